@@ -1,0 +1,47 @@
+"""Sizes by the corpus's averages. A single snapshot can be far from them.
+
+The totals are those that Together published for the whole corpus.
+"""
+
+from collections import Counter
+
+from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, NUMBERS, SIGNALS, SNAPSHOTS
+
+# Billions of documents and trillions of tokens, in head and middle together.
+_RAW = {"en": (24.5, 37.0), "de": (2.7, 4.1), "fr": (2.2, 3.7), "es": (2.3, 3.9), "it": (1.2, 1.9)}
+_DEDUPED = {
+    "en": (14.5, 20.5),
+    "de": (1.9, 3.0),
+    "fr": (1.6, 2.7),
+    "es": (1.8, 2.8),
+    "it": (0.9, 1.5),
+}
+# The same for tail, roughly. We divide it among the languages as head and middle are divided.
+_TAIL = (80.0, 73.0)
+_BYTES = {DOCUMENTS: 170e12, SIGNALS: 28e12, DUPLICATES: 260e9, MINHASH: 62e12}
+_PER_BUCKET = len(SNAPSHOTS) * NUMBERS
+
+# Numbers of shards, by language and by whether they are tail.
+Counts = Counter[tuple[str, bool]]
+
+
+def _total(counts: Counts, column: int, table: dict[str, tuple[float, float]]) -> float:
+    raw = sum(row[column] for row in _RAW.values())
+    return sum(
+        count / _PER_BUCKET * _TAIL[column] * _RAW[language][column] / raw
+        if tail
+        else count / (2 * _PER_BUCKET) * table[language][column]
+        for (language, tail), count in counts.items()
+    )
+
+
+def documents_and_tokens(counts: Counts, deduped: bool) -> tuple[float, float]:
+    table = _DEDUPED if deduped else _RAW
+    return 1e9 * _total(counts, 0, table), 1e12 * _total(counts, 1, table)
+
+
+def bytes_of(component: str, counts: Counts) -> float:
+    """Text and signals grow with the tokens; the other files with the documents."""
+    column = int(component in (DOCUMENTS, SIGNALS))
+    whole = sum(row[column] for row in _RAW.values()) + _TAIL[column] * (component == DOCUMENTS)
+    return _BYTES[component] * _total(counts, column, _RAW) / whole

@@ -1,0 +1,73 @@
+"""The index of files that the producer lists as missing. They are never requested."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, SIGNALS, Shard
+from rp2_utils.corpus.stored import cache_folder, digest_of, load_versioned
+
+FORMAT_VERSION = 1
+# What the producer calls each list.
+LISTS = {DOCUMENTS: "documents", SIGNALS: "signals", DUPLICATES: "duplicates"}
+
+
+def refreshed_index_path() -> Path:
+    return cache_folder() / "index.json"
+
+
+@dataclass(frozen=True)
+class Index:
+    files: frozenset[str]
+    source: str
+    date: str
+
+    @classmethod
+    def in_force(cls) -> Self:
+        """The user's refreshed index if there is one, or else the bundled one."""
+        refreshed = refreshed_index_path()
+        return cls.read([refreshed]) if refreshed.exists() else cls.bundled()
+
+    @classmethod
+    def bundled(cls) -> Self:
+        return cls.read(Path(__file__).with_name(f"missing_{name}.json") for name in LISTS.values())
+
+    @classmethod
+    def read(cls, paths: Iterable[Path]) -> Self:
+        parts = [load_versioned(path.read_bytes(), FORMAT_VERSION, path) for path in paths]
+        files = frozenset(file for part in parts for file in part["files"])
+        return cls(files, parts[0]["source"], parts[0]["date"])
+
+    def to_json(self, component: str = "") -> bytes:
+        """The stored form of the whole index, or of one component's list."""
+        stored: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "source": self.source,
+            "date": self.date,
+            "files": sorted(file for file in self.files if file.startswith(component)),
+        }
+        return json.dumps(stored, indent=1).encode() + b"\n"
+
+    def digest(self) -> str:
+        return digest_of(sorted(self.files))
+
+    def lists(self, shard: Shard, component: str) -> bool:
+        return shard.path(component) in self.files
+
+    def listed(self, shard: Shard, components: Iterable[str]) -> list[str]:
+        """Those of the components that the shard is known to lack."""
+        return [name for name in components if shard.has(name) and self.lists(shard, name)]
+
+    def expected(self, shard: Shard, components: Iterable[str]) -> list[str]:
+        """Those of the components to request. Without its documents, a shard has none."""
+        if self.lists(shard, DOCUMENTS):
+            return []
+        return [name for name in components if shard.has(name) and not self.lists(shard, name)]
+
+    def gaps(self, selection: Selection, component: str) -> list[Shard]:
+        """The selected shards whose file of this component is listed."""
+        shards = (Shard.named(file) for file in sorted(self.files) if file.startswith(component))
+        return [shard for shard in shards if shard and shard in selection and shard.has(component)]

@@ -1,0 +1,82 @@
+"""A set of shards in row order, held as runs so that the whole corpus takes a few kilobytes."""
+
+import hashlib
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, product
+from typing import Self
+
+from rp2_utils.corpus.shard import NUMBERS, SHARD_COUNT, Shard
+
+
+class Selection:
+    """Runs are (first ordinal, length): sorted, maximal, and never across two blocks."""
+
+    def __init__(self, runs: Iterable[tuple[int, int]]) -> None:
+        self.runs = tuple(runs)
+        self._before = tuple(accumulate((length for _, length in self.runs), initial=0))
+
+    @classmethod
+    def of(cls, shards: Iterable[Shard]) -> Self:
+        marks = bytearray(SHARD_COUNT)
+        for shard in shards:
+            marks[shard.ordinal] = 1
+        return cls(
+            run
+            for start in range(0, SHARD_COUNT, NUMBERS)
+            if marks.find(1, start, start + NUMBERS) >= 0
+            for run in _marked_runs(marks[start : start + NUMBERS], start)
+        )
+
+    @classmethod
+    def grid(
+        cls,
+        languages: Iterable[str],
+        snapshots: Iterable[str],
+        buckets: Iterable[str],
+        numbers: Iterable[int],
+    ) -> Self:
+        marks = bytearray(NUMBERS)
+        for number in numbers:
+            marks[number] = 1
+        runs = _marked_runs(marks, 0)
+        starts = sorted(
+            Shard(*block, 0).ordinal for block in product(languages, snapshots, buckets)
+        )
+        return cls((start + first, length) for start in starts for first, length in runs)
+
+    def __len__(self) -> int:
+        return self._before[-1]
+
+    def __getitem__(self, position: int) -> Shard:
+        run = bisect_right(self._before, position) - 1
+        return Shard.at(self.runs[run][0] + position - self._before[run])
+
+    def __iter__(self) -> Iterator[Shard]:
+        for first, length in self.runs:
+            yield from map(Shard.at, range(first, first + length))
+
+    def __contains__(self, shard: Shard) -> bool:
+        run = bisect_right(self.runs, (shard.ordinal, NUMBERS)) - 1
+        return run >= 0 and shard.ordinal < sum(self.runs[run])
+
+    def in_language(self, language: str) -> Self:
+        return type(self)(run for run in self.runs if Shard.at(run[0]).language == language)
+
+    def count_by(self, coordinate: str) -> Counter[str]:
+        """How many shards each "language", "snapshot" or "bucket" has."""
+        counts: Counter[str] = Counter()
+        for first, length in self.runs:
+            counts[getattr(Shard.at(first), coordinate)] += length
+        return counts
+
+    def digest(self) -> str:
+        """Equal for equal sets of shards, however they were asked for. Stored formats hold it."""
+        text = ",".join(f"{first}+{length}" for first, length in self.runs)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _marked_runs(marks: bytearray, start: int) -> list[tuple[int, int]]:
+    return [(start + run.start(), len(run[0])) for run in re.finditer(b"\x01+", marks)]

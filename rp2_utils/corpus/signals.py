@@ -1,0 +1,94 @@
+"""The names of the quality signals, and where each exists."""
+
+import re
+from collections.abc import Mapping
+
+from rp2_utils.corpus.values import share, unknown, words
+
+DOCUMENT_SIGNALS = (
+    "ccnet_length",
+    "ccnet_original_length",
+    "ccnet_nlines",
+    "ccnet_original_nlines",
+    "ccnet_language_score",
+    "ccnet_perplexity",
+    "ccnet_bucket",
+    "rps_doc_curly_bracket",
+    "rps_doc_ldnoobw_words",
+    "rps_doc_lorem_ipsum",
+    "rps_doc_stop_word_fraction",
+    "rps_doc_ut1_blacklist",
+    *(f"rps_doc_frac_chars_dupe_{n}grams" for n in range(5, 11)),
+    *(f"rps_doc_frac_chars_top_{n}gram" for n in range(2, 5)),
+    "rps_doc_frac_all_caps_words",
+    "rps_doc_frac_lines_end_with_ellipsis",
+    "rps_doc_frac_no_alph_words",
+    "rps_doc_frac_unique_words",
+    "rps_doc_mean_word_length",
+    "rps_doc_num_sentences",
+    "rps_doc_symbol_to_word_ratio",
+    "rps_doc_unigram_entropy",
+    "rps_doc_word_count",
+    "rps_doc_ml_palm_score",
+    "rps_doc_ml_wikipedia_score",
+    "rps_doc_ml_wikiref_score",
+    "rps_doc_books_importance",
+    "rps_doc_openwebtext_importance",
+    "rps_doc_wikipedia_importance",
+)
+LINE_SIGNALS = (
+    "rps_lines_ending_with_terminal_punctution_mark",  # spelled so in the data
+    "rps_lines_javascript_counts",
+    "rps_lines_num_words",
+    "rps_lines_numerical_chars_fraction",
+    "rps_lines_start_with_bulletpoint",
+    "rps_lines_uppercase_letter_fraction",
+)
+ALL_SIGNALS = DOCUMENT_SIGNALS + LINE_SIGNALS
+
+_ENGLISH_ONLY = {
+    "rps_doc_ml_palm_score",
+    "rps_doc_ml_wikiref_score",
+    "rps_doc_books_importance",
+    "rps_doc_openwebtext_importance",
+}
+
+
+def short_name(signal: str) -> str:
+    return signal.removeprefix("rps_doc_").removeprefix("rps_lines_")
+
+
+SPELLINGS = {spelling: name for name in ALL_SIGNALS for spelling in (name, short_name(name))}
+
+
+def signal_named(word: str) -> str:
+    """The signal's full name. The `rps_doc_` and `rps_lines_` prefixes are optional."""
+    if (word := word.strip().lower()) not in SPELLINGS:
+        raise unknown(word, SPELLINGS)
+    return SPELLINGS[word]
+
+
+def exists_in(signal: str, language: str) -> bool:
+    """False where the producer left the signal null for the whole language."""
+    if language == "en":
+        return signal != "rps_doc_ml_wikipedia_score"
+    return signal not in _ENGLISH_ONLY
+
+
+def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | None], ...]:
+    """Parse "signal=low:high" items, or a mapping of signals to pairs. An end may be left open."""
+    if isinstance(value, Mapping):
+        value = [
+            f"{name}={':'.join('' if end is None else str(end) for end in ends)}"
+            for name, ends in value.items()
+        ]
+    bounds = {}
+    for word in words(value):
+        match = re.fullmatch(r"(\w+)=(.*?)\.\.(.*)", word)
+        if not match or not any(match.group(2, 3)):
+            raise ValueError(f"cannot read {word!r}. Write word_count=0.05:0.95, or =:0.95.")
+        low, high = (share(end) if end else None for end in match.group(2, 3))
+        if low is not None and high is not None and low > high:
+            raise ValueError(f"the bounds of {match[1]} run backwards. Put the lower one first.")
+        bounds[signal_named(match[1])] = (low, high)
+    return tuple((signal, *ends) for signal, ends in bounds.items())

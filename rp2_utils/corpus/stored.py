@@ -1,0 +1,38 @@
+"""What all stored formats share: a version field, and digests of their content."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from rp2_utils.errors import UsageError
+
+
+def check_version(stored: Any, version: int, name: object) -> dict[str, Any]:
+    found = stored.get("format_version") if isinstance(stored, dict) else None
+    if found is None:
+        raise UsageError(f"{name} has no format_version: rp2_utils did not write it. Move it away.")
+    if found != version:
+        raise UsageError(
+            f"{name} has format_version {found}, and this release reads {version}. "
+            "Upgrade rp2_utils."
+        )
+    return dict(stored)
+
+
+def load_versioned(data: bytes, version: int, name: object) -> dict[str, Any]:
+    try:
+        stored = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is damaged ({error}). Delete it and run again.") from None
+    return check_version(stored, version, name)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get("RP2_CACHE") or Path(base, "rp2_utils")).expanduser()
