@@ -1,0 +1,1 @@
+"""Getting bytes from a source, whole: retry, resume and gzip validation."""

@@ -1,0 +1,100 @@
+"""A folder on this machine, or on a shared file system."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from rp2_utils.corpus.shard import COMPONENTS
+from rp2_utils.errors import AccessError, MissingFileError, storage_errors
+from rp2_utils.transfer.levels import level_hint
+from rp2_utils.transfer.source import Body, Store, Version
+
+# Where a mirror or an export keeps our own records.
+RECORDS = ".rp2"
+
+
+@dataclass(frozen=True)
+class Folder(Store):
+    root: Path
+    temporary: str = f"{RECORDS}/tmp"
+
+    @classmethod
+    def at(cls, root: Path) -> "Folder":
+        return cls(str(root), 0.0, 0.0, root)
+
+    def open_in_place(self, path: str) -> IO[bytes]:
+        with storage_errors(self.root / path):
+            try:
+                return (self.root / path).open("rb")
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                raise MissingFileError.about(path, f"no such file in {self.label}") from None
+            except PermissionError:
+                raise AccessError(f"{self.root / path}: permission denied. Fix its mode.") from None
+
+    @contextmanager
+    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+        with self.open_in_place(path) as file:
+            status = os.fstat(file.fileno())
+            found = Version(str(status.st_mtime_ns), "", status.st_size)
+            yield Body(file.seek(offset), found, iter(lambda: file.read(1 << 20), b""))
+
+    def walk(self, folder: str) -> Iterator[str]:
+        # os.walk would pass over a folder that it cannot read.
+        with storage_errors(self.root / folder):
+            if not (self.root / folder).is_dir():
+                return
+            with os.scandir(self.root / folder) as entries:
+                found = sorted((entry.name, entry.is_dir()) for entry in entries)
+        for name, is_folder in found:
+            path = f"{folder}/{name}".lstrip("/")
+            yield from self.walk(path) if is_folder else [path]
+
+    def stamp(self, path: str) -> list[int] | None:
+        """The size and the time of the last change, or None if there is no such file."""
+        with storage_errors(self.root / path), suppress(FileNotFoundError, NotADirectoryError):
+            status = (self.root / path).stat()
+            return [status.st_size, status.st_mtime_ns]
+        return None
+
+    def size(self, path: str) -> int | None:
+        stamp = self.stamp(path)
+        return stamp[0] if stamp else None
+
+    @contextmanager
+    def scratch(self) -> Iterator[IO[bytes]]:
+        path = self.root / self.temporary / f".{uuid.uuid4().hex}.tmp"
+        with storage_errors(self.root):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with path.open("w+b") as file:
+                    yield file
+            finally:
+                path.unlink(missing_ok=True)
+
+    def put(self, path: str, file: IO[bytes]) -> None:
+        """`file` must be a named file on the same disk, such as one from `scratch`."""
+        with storage_errors(self.root / path):
+            file.flush()
+            os.fsync(file.fileno())
+            (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(file.name, self.root / path)
+
+    def delete(self, path: str) -> None:
+        with storage_errors(self.root / path):
+            (self.root / path).unlink(missing_ok=True)
+
+    def holds_corpus(self) -> bool:
+        return any(os.path.isdir(self.root / name) for name in (*COMPONENTS, RECORDS))
+
+    def hint(self) -> str:
+        # wget -x puts the corpus three folders down.
+        below = (
+            path.relative_to(self.root).as_posix() + "/"
+            for depth in range(4)
+            for path in self.root.glob("*/" * depth + "documents/20??-??")
+        )
+        return level_hint(self.label, below)

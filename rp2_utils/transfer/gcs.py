@@ -1,0 +1,114 @@
+"""Google Cloud Storage, through its own client with its own retries off."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+from urllib.parse import quote
+
+import google.auth
+import google.auth.exceptions as auth_errors
+from google.api_core.exceptions import GoogleAPICallError
+from google.auth.credentials import AnonymousCredentials
+from google.auth.transport.requests import AuthorizedSession, Request
+from google.cloud import storage
+from google.cloud.storage.exceptions import DataCorruption
+
+from rp2_utils.errors import AccessError, MissingFileError, UsageError
+from rp2_utils.transfer import clients
+from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
+from rp2_utils.transfer.replies import broken, is_transient, refusal
+from rp2_utils.transfer.retry import Transient, without_secrets
+from rp2_utils.transfer.source import Body, Bucket, Page, Version
+
+
+class _Lookup(Request):
+    """Raises what google-auth would swallow: it reports one 429 as "no credentials"."""
+
+    def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            reply = super().__call__(url, *args, **kwargs)
+        except auth_errors.TransportError as error:
+            # No metadata server at all is the usual case off Google's cloud; a reset is not.
+            if "Connection aborted" in str(error) or "Read timed out" in str(error):
+                raise Transient(f"looking up credentials: {error}") from None
+            raise
+        if is_transient(reply.status):
+            raise refusal(url, reply.status, f"from {url}, looking up credentials", reply.headers)
+        return reply
+
+
+@dataclass(frozen=True)
+class GcsBucket(Bucket):
+    @contextmanager
+    def _calling(self, what: str) -> Iterator[tuple[Any, Any]]:
+        try:
+            yield self._client()
+        except GoogleAPICallError as error:
+            headers = getattr(error.response, "headers", {})
+            raise refusal(what, error.code or 500, error.message[:300], headers) from None
+        except (*CONNECTION_ERRORS, json.JSONDecodeError, DataCorruption) as error:
+            raise broken(what, error) from None
+        except auth_errors.GoogleAuthError as error:
+            causes = (error, error.__cause__)
+            if error.retryable or any(isinstance(e, auth_errors.TransportError) for e in causes):
+                raise broken(what, error) from None
+            raise AccessError(
+                f"{what}: {without_secrets(error)} Check the Google credentials for {self.label}. "
+                "For a public bucket, pass anonymous=True (--anonymous)."
+            ) from None
+
+    def _client(self) -> tuple[Any, Any]:
+        key = (self.anonymous, clients.environment("GOOGLE_", "GCE_", "STORAGE_", "CLOUDSDK_"))
+
+        def find_credentials() -> Any:
+            if self.anonymous:
+                return AnonymousCredentials()
+            return google.auth.default(scopes=storage.Client.SCOPE, request=_Lookup())[0]
+
+        def connect() -> tuple[Any, Any]:
+            credentials = clients.client(("gcs credentials", key), find_credentials)
+            lookup = _Lookup()
+            if not credentials.valid:
+                credentials.refresh(lookup)
+            session = widen(AuthorizedSession(credentials, auth_request=lookup))
+            # Given no credentials, the client goes anonymous by itself on an emulator.
+            return storage.Client(project=None, credentials=credentials, _http=session), session
+
+        gcs, session = clients.client(("gcs", key), connect)
+        return gcs, session
+
+    @contextmanager
+    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+        # The client's downloader hides the reply, which resuming and timing out both need.
+        with self._calling(path) as (gcs, session):
+            name = quote(self.prefix + path, safe="")
+            url = f"{gcs.api_endpoint}/download/storage/v1/b/{self.bucket}/o/{name}?alt=media"
+            # Without this, GCS inflates an object that was stored with Content-Encoding: gzip.
+            headers = {"Accept-Encoding": "gzip"} if path.endswith(".gz") else {}
+            with get(session, url, headers, path, offset, version, self.timeout) as body:
+                yield body
+
+    def _page(self, prefix: str, token: str | None) -> Page:
+        try:
+            with self._calling(self.label) as (gcs, _):
+                blobs = gcs.list_blobs(
+                    self.bucket, prefix=prefix, page_token=token, retry=None, timeout=self.timeout
+                )
+                page = next(blobs.pages)
+        except MissingFileError:
+            raise UsageError(f"{self.label}: there is no such bucket. Check the name.") from None
+        if not page.raw_page:
+            raise Transient("the reply is not a listing")
+        return [(blob.name, blob.size) for blob in page], blobs.next_page_token
+
+    def _upload(self, key: str, file: IO[bytes]) -> None:
+        size = file.seek(0, 2)
+        with self._calling(key) as (gcs, _):
+            blob = gcs.bucket(self.bucket).blob(key)
+            blob.upload_from_file(file, rewind=True, size=size, retry=None, timeout=self.timeout)
+
+    def _remove(self, key: str) -> None:
+        with suppress(MissingFileError), self._calling(key) as (gcs, _):
+            gcs.bucket(self.bucket).delete_blob(key, retry=None, timeout=self.timeout)

@@ -1,0 +1,67 @@
+"""The lines of a gzip file, checked as they are inflated, in bounded memory."""
+
+import io
+from collections.abc import Iterator
+from typing import IO
+
+from isal import igzip_lib
+
+from rp2_utils.errors import storage_errors
+from rp2_utils.transfer.damage import Damage, describe_start
+from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_ROWS
+
+# Small enough that a block is still in the processor's cache when it is parsed.
+BLOCK = 1 << 20
+_READ = 1 << 18
+_MAGIC = b"\x1f\x8b"
+
+
+def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
+    """Blocks of the inflated bytes. They are known to be right only once the last has come."""
+    position, total = 0, 0
+    with storage_errors(path):
+        end = file.seek(0, io.SEEK_END)
+        while position < end or position == 0:
+            file.seek(position)
+            if file.read(2) != _MAGIC:
+                cause = "junk after the gzip data" if position else describe_start(file, "gzip")
+                raise Damage(cause, path)
+            file.seek(position)
+            member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+            while not member.eof:
+                data = file.read(_READ) if member.needs_input else b""
+                starved = member.needs_input and not data
+                try:
+                    block = member.decompress(data, BLOCK)
+                except igzip_lib.IsalError as error:
+                    raise Damage(f"damaged gzip data ({error})", path) from None
+                if starved and not block and not member.eof:
+                    raise Damage("a truncated gzip file", path)
+                if (total := total + len(block)) > MAX_FILE_BYTES:
+                    raise _past(f"{MAX_FILE_BYTES >> 30} GiB inflated", path)
+                if block:
+                    yield block
+            position = file.tell() - len(member.unused_data)
+
+
+def gzip_lines(file: IO[bytes], path: str) -> Iterator[list[bytes]]:
+    """Lists of whole lines. Only the byte \\n ends a line."""
+    pending: list[bytes] = []
+    count = 0
+    for block in inflate(file, path):
+        lines = io.BytesIO(block).readlines()
+        if sum(map(len, pending)) + len(lines[0]) > MAX_LINE_BYTES:
+            raise _past(f"{MAX_LINE_BYTES >> 20} MiB for a line", path)
+        unfinished = [] if block.endswith(b"\n") else [lines.pop()]
+        if lines:
+            lines[0], pending = b"".join([*pending, lines[0]]), []
+            if (count := count + len(lines)) > MAX_ROWS:
+                raise _past(f"{MAX_ROWS:,} lines", path)
+            yield lines
+        pending += unfinished
+    if pending:
+        yield [b"".join(pending)]
+
+
+def _past(limit: str, path: str) -> Damage:
+    return Damage(f"past the limit of {limit}", path, past_limit=True)

@@ -1,0 +1,5 @@
+"""Limits on one file. Real shards reach about 200 MB inflated and 35,000 rows."""
+
+MAX_FILE_BYTES = 4 << 30  # as transferred, and again once inflated
+MAX_LINE_BYTES = 64 << 20
+MAX_ROWS = 2_000_000

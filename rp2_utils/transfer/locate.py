@@ -1,0 +1,95 @@
+"""From what the user typed to a source or a destination."""
+
+import importlib
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from rp2_utils import corpus
+from rp2_utils.corpus import values
+from rp2_utils.corpus.options import Options, parse_value
+from rp2_utils.corpus.shard import PUBLIC_HOST
+from rp2_utils.errors import UsageError
+from rp2_utils.transfer.folder import Folder
+from rp2_utils.transfer.retry import without_secrets
+from rp2_utils.transfer.source import Source, Store
+
+DEMO = Path(corpus.__file__).with_name("demo")
+# Scheme to module (and extra), and class. They are imported on use: each needs its own SDK.
+_BUCKETS = {"s3": ("s3", "S3Bucket"), "gs": ("gcs", "GcsBucket")}
+
+
+def scheme_of(place: str) -> str:
+    match = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", place)
+    return match[1].lower() if match else ""
+
+
+def label_of(url: str) -> str:
+    """The URL less its password and query string, which may be secrets."""
+    rest = re.sub(r"^[^/]*@|\?.*", "", url.partition("://")[2], flags=re.DOTALL)
+    return f"{scheme_of(url)}://{rest.rstrip('/')}"
+
+
+def locate(place: str, options: Options) -> Source:
+    scheme = scheme_of(place)
+    if scheme in ("", "file"):
+        path = unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place
+        return Folder.at(parse_value("folder", path, values.path))
+    label = label_of(place)
+    if scheme in _BUCKETS:
+        return _bucket(label, options)
+    if scheme not in ("http", "https"):
+        raise UsageError(f"{label}: use a folder, or an http(s)://, s3:// or gs:// address.")
+    try:
+        valid = bool(urlsplit(place).hostname) and urlsplit(place).port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError("the source's URL has no valid host and port. Check how it is written.")
+    from rp2_utils.transfer.http import HttpSource
+
+    return HttpSource(label, options.retry_for, options.timeout, place)
+
+
+def _bucket(label: str, options: Options) -> Source:
+    scheme, _, rest = label.partition("://")
+    extra, class_name = _BUCKETS[scheme]
+    bucket, _, prefix = rest.partition("/")
+    if not re.fullmatch(r"[\w.-]+", bucket):
+        raise UsageError(f"{label} names no bucket. Write {scheme}://BUCKET/PREFIX.")
+    try:
+        module = importlib.import_module(f"rp2_utils.transfer.{extra}")
+    except ImportError as error:
+        raise UsageError(f'{label}: {error}. Run: pip install "rp2_utils[{extra}]"') from None
+    source: Source = getattr(module, class_name)(
+        label,
+        options.retry_for,
+        options.timeout,
+        bucket,
+        prefix and f"{prefix}/",
+        options.anonymous,
+    )
+    return source
+
+
+def source_of(options: Options, token: str | bool | None = None) -> Source:
+    if options.source is None and options.name == "sample":
+        from rp2_utils.transfer.http import hub_source
+
+        return hub_source("sample", options.retry_for, options.timeout, token)
+    place = options.source or PUBLIC_HOST
+    source = Folder.at(DEMO) if place.lower() == "demo" else locate(place, options)
+    if isinstance(source, Folder) and not source.holds_corpus():
+        found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
+        hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
+        raise UsageError(f"the source {source.label} {found}.{hint}")
+    return source
+
+
+def store_at(place: object, options: Options) -> Store:
+    store = locate(parse_value("DEST", place, values.text), options)
+    if not isinstance(store, Store):
+        raise UsageError(f"{without_secrets(place)} cannot be listed or written. Give a folder.")
+    if isinstance(store, Folder) and store.root.is_file():
+        raise UsageError(f"{store.label} is a file. Give a folder.")
+    return store

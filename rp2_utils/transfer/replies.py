@@ -1,0 +1,82 @@
+"""What HTTP replies mean, for every source that speaks HTTP underneath."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+from rp2_utils.errors import AccessError, MissingFileError, TransferError
+from rp2_utils.transfer.retry import Transient, without_secrets
+from rp2_utils.transfer.source import Body, Changed, Version
+
+# Bytes a second, averaged over `timeout`, below which a connection counts as stalled.
+SLOWEST = 1024
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def refusal(what: str, status: int, reason: str, headers: Mapping[str, str]) -> Exception:
+    """The error to raise for a reply that is not the file. Header names are in lower case."""
+    cause = without_secrets(f"HTTP {status} {reason}".strip())
+    if is_transient(status):
+        return Transient(cause, _retry_after(headers), throttled=status in (429, 503))
+    if status in (412, 416):
+        return Changed(cause)
+    if status in (404, 410):
+        return MissingFileError.about(what, cause)
+    if status in (401, 403, 407):
+        return AccessError(f"{what}: {cause}. Check the credentials and what they may access.")
+    return TransferError.about(what, f"{cause}. Check that the source is right.")
+
+
+def broken(what: str, error: Exception) -> Exception:
+    """The error to raise when the connection itself failed."""
+    cause = without_secrets(f"{type(error).__name__}: {error}")
+    if "CERTIFICATE_VERIFY_FAILED" in cause or "CertificateError" in cause:
+        return AccessError(
+            f"{what}: the server's certificate was refused ({cause}). To trust a private CA, "
+            "set REQUESTS_CA_BUNDLE, or AWS_CA_BUNDLE for S3."
+        )
+    if re.search(r"Tunnel connection failed: 40[137]", cause):
+        return AccessError(f"{what}: the proxy refused ({cause}). Check HTTPS_PROXY.")
+    return Transient(cause)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "")
+    try:
+        seconds = float(value)
+    except ValueError:
+        # Against the server's own clock, where it gives one.
+        then, now = parsedate_tz(value), parsedate_tz(headers.get("date", ""))
+        seconds = mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else 0
+    return max(seconds, 0.0) if math.isfinite(seconds) else 0.0
+
+
+def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -> Body:
+    """`raw` is the urllib3 response. It is read undecoded, so that bytes can be counted."""
+    start, length = "0", headers.get("content-length", "")
+    if status == 206:
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", headers.get("content-range", "").strip())
+        if not span:
+            raise Changed("a partial reply with no usable Content-Range")
+        start, length = span.groups()
+    size = int(length) if length.isdecimal() else None
+    version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size)
+    return Body(int(start), version, _chunks(raw, timeout))
+
+
+def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
+    # read1 returns what has come, so a drip cannot hide inside one long read.
+    since, count = time.monotonic(), 0
+    while chunk := raw.read1(1 << 18, decode_content=False):
+        yield chunk
+        count += len(chunk)
+        if (elapsed := time.monotonic() - since) > timeout:
+            if count < SLOWEST * timeout:
+                raise Transient(f"timed out: only {count} bytes came in {elapsed:.1f} s")
+            since, count = time.monotonic(), 0
