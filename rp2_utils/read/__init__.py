@@ -1,0 +1,1 @@
+"""One shard's files to Arrow batches: check, join, dedupe and filter."""

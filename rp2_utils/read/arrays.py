@@ -1,0 +1,81 @@
+"""Arrow arrays straight from buffers. `pyarrow.array` would import pandas and copy each string."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def offsets_of(items: Sequence[Any]) -> Ints:
+    offsets = np.zeros(len(items) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
+    return offsets
+
+
+def _bits(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def _validity(valid: Mask | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else _bits(valid)
+
+
+def _present(items: Sequence[Any]) -> Mask | None:
+    return np.array([item is not None for item in items], bool) if None in items else None
+
+
+def utf8(data: bytes | bytearray, offsets: Ints, valid: Mask | None = None) -> pa.Array:
+    buffers = [_validity(valid), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def encoded(items: Sequence[bytes], valid: Mask | None = None) -> pa.Array:
+    return utf8(b"".join(items), offsets_of(items), valid)
+
+
+def strings(items: Sequence[str | None]) -> pa.Array:
+    return encoded([(item or "").encode() for item in items], _present(items))
+
+
+def numbers(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
+    buffers = [_validity(valid), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def floats(values: Floats | Sequence[float | None]) -> pa.Array:
+    """NaN becomes null: JSON has no NaN of its own."""
+    array = np.asarray(values, np.float64)
+    return numbers(array, ~np.isnan(array))
+
+
+def integers(items: Sequence[int | None]) -> pa.Array:
+    return numbers(np.array([item or 0 for item in items], np.int64), _present(items))
+
+
+def booleans(values: Mask) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bits(values)])
+
+
+def lists(values: pa.Array, offsets: Ints, valid: Mask | None) -> pa.Array:
+    buffers = [_validity(valid), pa.py_buffer(offsets.astype(np.int32))]
+    return pa.Array.from_buffers(
+        pa.list_(values.type), len(offsets) - 1, buffers, children=[values]
+    )
+
+
+def integer_lists(items: Sequence[list[int] | None]) -> pa.Array:
+    filled = [item or [] for item in items]
+    values = np.fromiter(chain.from_iterable(filled), np.int64)
+    return lists(numbers(values), offsets_of(filled), _present(items))
+
+
+def as_numpy(array: pa.Array, dtype: Any) -> NDArray[Any]:
+    """A view of an array of numbers that has no nulls."""
+    return np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset :][: len(array)]

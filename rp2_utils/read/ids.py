@@ -1,0 +1,42 @@
+"""Document ids, as the signals, duplicates and minhash files give them."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from rp2_utils.corpus.shard import DOCUMENTS, Shard
+from rp2_utils.read.arrays import Ints
+from rp2_utils.transfer.damage import Damage
+
+_NUMBER = r"(?:0|[1-9][0-9]{0,8})"
+
+
+@lru_cache(maxsize=16)
+def _pattern(prefix: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:{re.escape(prefix)}{_NUMBER}\n)*+")
+
+
+def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
+    """The row numbers in the ids, which must all be this shard's."""
+    prefix = shard.id_prefix
+    text = "\n".join([*ids, ""])
+    if text.count("\n") != len(ids) or not _pattern(prefix).fullmatch(text):
+        wrong = next(
+            one for one in ids if "\n" in one or not _pattern(prefix).fullmatch(f"{one}\n")
+        )
+        raise Damage(f"holds an id of another shard ({wrong[:80]!r})", path)
+    return np.fromiter(map(int, text.replace(prefix, "").split()), np.int64, len(ids))
+
+
+def disagreement(shard: Shard, component: str, cause: str) -> Damage:
+    """Either of the two files may be the wrong one."""
+    documents = shard.path(DOCUMENTS)
+    return Damage(f"does not match {documents}: {cause}", shard.path(component), documents)
+
+
+def check_within(last_row: int, lines: int, shard: Shard, component: str) -> None:
+    if last_row >= lines:
+        cause = f"the id of row {last_row} is past the last document, row {lines - 1}"
+        raise disagreement(shard, component, cause)

@@ -1,0 +1,182 @@
+"""The one reader: fetch a shard's files, check them, join by id, drop, and yield batches."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO, Generic, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.recipe import DUPLICATE, Recipe
+from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, SIGNALS, Shard
+from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.errors import SKIP_CURE, FileError
+from rp2_utils.read.documents import read_documents
+from rp2_utils.read.duplicates import Duplicates
+from rp2_utils.read.joined import Joined
+from rp2_utils.read.rules import apply_recipe
+from rp2_utils.read.schema import schema_of
+from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import OutOfOrder, SignalJoin, SignalLines, line_decoder
+from rp2_utils.read.tally import Tally
+from rp2_utils.transfer.damage import Damage, with_files
+from rp2_utils.transfer.inflate import inflate
+from rp2_utils.transfer.retry import Watcher
+from rp2_utils.transfer.source import Source
+
+T = TypeVar("T")
+Batches = Iterator[pa.RecordBatch]
+Files = Mapping[str, IO[bytes]]
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """What came of a shard: a value, or under `on_error="skip"` the error that left it out."""
+
+    value: T | None
+    tally: Tally
+    error: FileError | None = None
+
+    def warn(self, shard: Shard) -> None:
+        self.tally.warn(shard)
+        if self.error:
+            cause = str(self.error).replace(f", or {SKIP_CURE}", "")
+            logging.getLogger("rp2_utils").warning("Skipped shard %s. %s", shard.tag, cause)
+
+
+class ShardReader(Protocol):
+    """The reader, or something that replays what it read."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def read(
+        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
+    ) -> Outcome[T]: ...
+
+
+@dataclass(frozen=True)
+class Reader:
+    source: Source
+    index: Index
+    columns: tuple[str, ...]
+    dedupe: bool = False
+    recipe: Recipe | None = None
+    skip_errors: bool = False
+
+    def signal_names(self, language: str) -> tuple[str, ...]:
+        for_rules = self.recipe.signals(language) if self.recipe else ()
+        return tuple(name for name in ALL_SIGNALS if name in for_rules or name in self.columns)
+
+    def components(self, language: str) -> list[str]:
+        """Documents are always needed: they alone say which rows exist."""
+        whole = "quality_signals" in self.columns
+        needed = {
+            DOCUMENTS: True,
+            SIGNALS: whole or bool(self.signal_names(language)),
+            DUPLICATES: whole or self.dedupe or "is_duplicate" in self.columns,
+        }
+        return [component for component, is_needed in needed.items() if is_needed]
+
+    def listed(self, shard: Shard) -> list[str]:
+        """All that the index has to do with this shard's rows."""
+        if self.index.lists(shard, DOCUMENTS):
+            return [DOCUMENTS]
+        return self.index.listed(shard, self.components(shard.language))
+
+    def guarded(self, read: Callable[[], tuple[T, Tally]]) -> Outcome[T]:
+        try:
+            return Outcome(*read())
+        except FileError as error:
+            if not self.skip_errors:
+                raise
+            return Outcome(None, Tally(), error.with_traceback(None))
+
+    def read(
+        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
+    ) -> Outcome[T]:
+        """Pass the shard's batches to `consume`.
+
+        Files are checked while they are read, so `consume` must read to the end and show nothing
+        to anyone before it returns. After a refetch it is called afresh.
+        """
+
+        def once(files: Files, sort: bool) -> tuple[T, Tally]:
+            tally = Tally(gaps=Counter(f"listed_{name}" for name in self.listed(shard)))
+            return consume(self._batches(shard, files, tally, sort, watcher or Watcher())), tally
+
+        def use(files: Files) -> tuple[T, Tally]:
+            try:
+                try:
+                    return once(files, sort=False)
+                except OutOfOrder:
+                    return once(files, sort=True)
+            except Damage as damage:
+                raise true_cause(damage, files) from None
+
+        components = self.index.expected(shard, self.components(shard.language))
+        paths = [shard.path(component) for component in components]
+        return self.guarded(lambda: with_files(self.source, paths, use, watcher))
+
+    def _batches(
+        self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher
+    ) -> Batches:
+        if not files:
+            return
+        names = self.signal_names(shard.language)
+        duplicates = Duplicates(files.get(shard.path(DUPLICATES)), shard)
+        signals = None
+        if signals_file := files.get(shard.path(SIGNALS)):
+            decode = line_decoder(None if "quality_signals" in self.columns else names)
+            signals = SignalJoin(SignalLines(signals_file, shard, decode), sort)
+        expects_signals = SIGNALS in self.components(shard.language) and not shard.is_tail
+
+        for block in read_documents(files[shard.path(DOCUMENTS)], shard):
+            watcher.pause()
+            rows, documents = block.rows, block.documents
+            found = signals.take(rows, block.stop) if signals else [None] * len(rows)
+            duplicates.check_digests(rows, [document.digest for document in documents])
+            tally.rows_read += len(rows)
+            tally.gaps["bad_document_lines"] += block.bad_lines
+            tally.gaps["rows_without_signals"] += expects_signals * sum(s is None for s in found)
+            joined = Joined(shard, rows, documents, found, duplicates.mark(rows))
+            if batch := self._kept(joined, names, tally.dropped):
+                yield batch
+
+        duplicates.check_end(block.stop)
+        if signals:
+            signals.check_end(block.stop)
+            tally.gaps["bad_signal_lines"] += signals.lines.bad_lines
+
+    def _kept(
+        self, joined: Joined, names: tuple[str, ...], dropped: Counter[str]
+    ) -> pa.RecordBatch | None:
+        language = joined.shard.language
+        if self.dedupe:
+            dropped[DUPLICATE] += int(joined.duplicate.sum())
+            joined = joined.take(np.flatnonzero(~joined.duplicate))
+        items = joined.signals if names else [None] * len(joined)
+        scores = Scores(items, names, joined.shard.path(SIGNALS))
+        if self.recipe:
+            domains = [document.source_domain for document in joined.documents]
+            kept = apply_recipe(self.recipe, language, scores, domains, dropped)
+            joined, scores = joined.take(kept), scores.of(kept)
+        if not joined:
+            return None
+        line_rules = self.recipe.line_rules[language] if self.recipe else ()
+        columns = [joined.column(name, scores, line_rules) for name in self.columns]
+        return pa.RecordBatch.from_arrays(columns, schema=schema_of(self.columns))
+
+
+def true_cause(damage: Damage, files: Files) -> Damage:
+    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
+    try:
+        for path in damage.suspects:
+            if path.endswith(".gz") and path in files and not damage.past_limit:
+                deque(inflate(files[path], path), maxlen=0)
+    except Damage as deeper:
+        return deeper
+    return damage

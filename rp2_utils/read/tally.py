@@ -1,0 +1,56 @@
+"""Counts of what was read, dropped and found wanting. Nothing is left out uncounted."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from rp2_utils.corpus.shard import DOCUMENTS, MINHASH, SIGNALS, Shard
+
+log = logging.getLogger("rp2_utils")
+
+# Gaps that only reading can find, each with its file and what became of the rows.
+_FOUND = {
+    "bad_document_lines": (DOCUMENTS, "skipped %d line(s) that are not documents"),
+    "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
+    "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
+    "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),
+}
+
+
+@dataclass
+class Tally:
+    rows_read: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
+    cluster_sizes: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def rows_kept(self) -> int:
+        return self.rows_read - self.dropped.total()
+
+    def add(self, other: "Tally") -> None:
+        self.rows_read += other.rows_read
+        self.dropped += other.dropped
+        self.gaps += other.gaps
+        self.cluster_sizes += other.cluster_sizes
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "rows_read": self.rows_read,
+            "rows_written": self.rows_kept,
+            "dropped": dict(sorted((+self.dropped).items())),
+            "gaps": dict(sorted((+self.gaps).items())),
+            "cluster_sizes": dict(sorted(self.cluster_sizes.items())),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        sizes = Counter({int(size): count for size, count in stored["cluster_sizes"].items()})
+        return cls(stored["rows_read"], Counter(stored["dropped"]), Counter(stored["gaps"]), sizes)
+
+    def warn(self, shard: Shard) -> None:
+        for gap, (component, text) in _FOUND.items():
+            # A listed file was announced before the run.
+            if self.gaps[gap] and not self.gaps[f"listed_{component}"]:
+                log.warning(f"%s: {text}.", shard.path(component), self.gaps[gap])
