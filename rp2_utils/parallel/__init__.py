@@ -1,0 +1,1 @@
+"""Running a task for each shard, here or on a cluster, and showing progress."""

@@ -1,0 +1,1 @@
+"""Comparing rows across shards through sorted files, in bounded memory."""
