@@ -1,0 +1,1 @@
+"""The `datasets` builder, and `load_dataset` on top of it."""
