@@ -1,0 +1,90 @@
+"""A worker's checkpoint, and where a worker starts given the checkpoints of an earlier run."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from rp2_utils.corpus.stored import check_version, digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.train.lanes import Work, deal
+from rp2_utils.train.world import Slot
+
+FORMAT_VERSION = 1
+KIND = "rp2_utils.TrainingStream"
+_MAX_DEPTH = 8
+
+
+class Checkpoint(msgspec.Struct):
+    """`deal` names the division of work that all workers of a run share."""
+
+    identity: dict[str, Any]
+    deal: str
+    slot: Slot
+    yielded: int
+    work: dict[str, Work]
+    kind: str = KIND
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return stored
+
+
+def checkpoints_in(state: object, identity: Mapping[str, Any]) -> list[Checkpoint]:
+    """From our own state, a StatefulDataLoader's, or a list of either."""
+    found = []
+    for stored in _ours(state, _MAX_DEPTH):
+        check_version(stored, FORMAT_VERSION, "the checkpoint")
+        try:
+            found.append(checkpoint := msgspec.convert(stored, Checkpoint))
+        except msgspec.ValidationError as error:
+            raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
+        if other := [key for key in identity if checkpoint.identity.get(key) != identity[key]]:
+            raise UsageError(
+                f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
+                "Build the stream with the same options and seed as before."
+            )
+    if not found:
+        raise UsageError("this holds no state of a TrainingStream. Pass what state_dict() gave.")
+    runs = {(one.deal, one.slot.world_size, one.slot.workers) for one in found}
+    if len(runs) > 1 or len({one.slot for one in found}) < len(found):
+        raise UsageError(
+            "the states repeat a rank, or are of different runs. Give each rank's once."
+        )
+    return sorted(found, key=lambda checkpoint: checkpoint.slot)
+
+
+def _ours(state: object, depth: int) -> Iterator[Mapping[str, Any]]:
+    if isinstance(state, Mapping) and state.get("kind") == KIND:
+        yield state
+    elif isinstance(state, Mapping | list | tuple) and depth:
+        if isinstance(state, Mapping) and state.get("_steps_since_snapshot"):
+            raise UsageError(
+                "the loader's state lies between two of its snapshots, so rows would repeat. "
+                "Save with snapshot_every_n_steps=1, or at a multiple of it."
+            )
+        for item in state.values() if isinstance(state, Mapping) else state:
+            yield from _ours(item, depth - 1)
+
+
+def starting_point(
+    earlier: list[Checkpoint], slot: Slot, identity: dict[str, Any], sizes: Mapping[str, int]
+) -> Checkpoint:
+    """The slot's own checkpoint if the layout is the same, or else its share of what is left."""
+    for checkpoint in earlier:
+        if checkpoint.slot == slot:
+            return copy.deepcopy(checkpoint)
+    if earlier and len(earlier) < (old := earlier[0].slot).count:
+        raise UsageError(
+            f"the checkpoint covers {len(earlier)} of the {old.count} workers of a run on "
+            f"{old.world_size} rank(s), and rank {slot.rank} of {slot.world_size} with "
+            f"{slot.workers} worker(s) is not among them. Pass the list of all ranks' states to "
+            "the stream's load_state_dict."
+        )
+    work = {
+        name: deal([one.work[name] for one in copy.deepcopy(earlier)], size, slot.index, slot.count)
+        for name, size in sizes.items()
+    }
+    return Checkpoint(identity, digest_of([one.to_json() for one in earlier]), slot, 0, work)
