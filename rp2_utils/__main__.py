@@ -1,0 +1,5 @@
+import sys
+
+from rp2_utils.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `rp2` command, with one file for each subcommand."""

@@ -1,0 +1,91 @@
+"""A subcommand: its flags come from the declared options, and it calls the function of its name."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import rp2_utils
+from rp2_utils.corpus import values
+from rp2_utils.corpus.options import ACCEPTED, DECLARED
+from rp2_utils.errors import UsageError
+from rp2_utils.jobs.reports import Report
+
+
+class _Extend(argparse.Action):
+    """A list flag that is given twice means both lists."""
+
+    def __call__(self, _: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{earlier},{value}" if earlier else value)
+
+
+@dataclass(frozen=True)
+class Command:
+    """`argument` is the positional one as (keyword, metavar, help); brackets make it optional."""
+
+    name: str
+    help: str
+    example: str
+    summary: Callable[[Any], Iterable[str]]
+    argument: tuple[str, str, str] | None = None
+
+    @property
+    def function(self) -> str:
+        return self.name.replace("-", "_").replace(" ", "_")
+
+    def add_to(self, commands: Any) -> None:
+        *groups, last = self.name.split()
+        about = {
+            "help": self.help,
+            "description": f"{self.help[0].upper()}{self.help[1:]}.",
+            "epilog": f"example:\n  {self.example}",
+            "formatter_class": argparse.RawDescriptionHelpFormatter,
+        }
+        for group in groups:
+            commands = commands.add_parser(group, **about).add_subparsers(
+                metavar=last, required=True
+            )
+        parser = commands.add_parser(last, allow_abbrev=False, **about)
+        parser.set_defaults(command=self)
+        if self.argument:
+            _, metavar, text = self.argument
+            parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
+        for name in ACCEPTED[self.function]:
+            flag = "--config" if name == "name" else f"--{name.replace('_', '-')}"
+            parser.add_argument(flag, dest=name, **_how_to_take(name))
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+    def run(self, given: dict[str, Any]) -> Report:
+        if self.argument:
+            keyword, metavar, _ = self.argument
+            value = given.pop("argument")
+            if value is None and not _is_dedupe_mode(given.get("dedupe")):
+                # In `rp2 export --dedupe DEST`, the flag has swallowed DEST.
+                value, given["dedupe"] = given["dedupe"], True
+            if value is not None:
+                given[keyword] = value
+            elif not metavar.startswith("["):
+                raise UsageError(f"{metavar} is missing. For example: {self.example}")
+        report: Report = getattr(rp2_utils, self.function)(**given)
+        return report
+
+
+def _how_to_take(name: str) -> dict[str, Any]:
+    metavar, text = DECLARED[name]["metavar"], DECLARED[name]["help"].replace("%", "%%")
+    if not metavar:
+        return {"action": "store_true", "default": None, "help": text}
+    extra = {"nargs": "?", "const": True} if name == "dedupe" else {}
+    return {
+        "metavar": metavar,
+        "help": text,
+        "action": _Extend if metavar == "LIST" else "store",
+    } | extra
+
+
+def _is_dedupe_mode(value: object) -> bool:
+    try:
+        values.dedupe(value or False)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,59 @@
+"""The entry point: parse, run one command, print its report, and pick the exit status."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import rp2_utils
+from rp2_utils.cli import download, export, index, near_dedupe, plan, recipes, stats, verify
+from rp2_utils.cli.command import Command
+from rp2_utils.errors import Rp2Error, UsageError
+
+_MODULES = (plan, download, verify, export, near_dedupe, stats, recipes, index)
+COMMANDS: list[Command] = [module.COMMAND for module in _MODULES]
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rp2",
+        description="Download, dedupe, filter and export RedPajama-Data-V2.",
+        epilog="example: rp2 export out --source demo --dedupe",
+    )
+    parser.add_argument("--version", action="version", version=rp2_utils.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        command.add_to(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    given = vars(build_parser().parse_args(argv))
+    command, as_json = given.pop("command"), given.pop("json")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("rp2: %(message)s"))
+    logging.getLogger("rp2_utils").addHandler(handler)
+    # numpy would start a thread a core, for linear algebra that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        if given.get("urls") and not as_json:
+            plan.print_urls(given)
+            return 0
+        report = command.run(given)
+        if as_json:
+            print(json.dumps(report.to_dict(), indent=1))
+        else:
+            print("\n".join(command.summary(report)))
+        sys.stdout.flush()
+    except Rp2Error as error:
+        print(f"rp2: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("rp2: interrupted. Run the same command again to continue.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `rp2 plan --urls | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0 if report.ok else 1

@@ -1,0 +1,34 @@
+"""`rp2 verify`."""
+
+from collections.abc import Iterator
+
+from rp2_utils.cli.command import Command
+from rp2_utils.cli.summaries import failures
+from rp2_utils.jobs.reports import VerifyReport
+
+
+def summary(report: VerifyReport) -> Iterator[str]:
+    yield f"{report.target}: {report.files_intact:,} files are intact."
+    lists = {
+        "Listed as missing at the host, which is no fault": report.listed,
+        "Repaired": report.repaired,
+        "Absent": report.absent,
+    }
+    for title, paths in lists.items():
+        if paths:
+            yield f"{title} ({len(paths):,}):"
+            yield from (f"  {path}" for path in paths)
+    yield from failures("Damaged", report.damaged)
+    if report.shards_unfinished:
+        yield f"{report.shards_unfinished:,} shards of the export are not finished."
+    if not report.ok:
+        yield "To mend a mirror, add --repair and --source. To mend an export, run it again."
+
+
+COMMAND = Command(
+    "verify",
+    "read every file of a mirror or an export, and report what is wrong",
+    "rp2 verify mirror --repair",
+    summary,
+    ("target", "MIRROR", "a mirror or an export: a folder, or an s3:// or gs:// address"),
+)

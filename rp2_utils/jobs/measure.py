@@ -1,0 +1,81 @@
+"""One shard's distributions and rule counts, from its signals file."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rp2_utils.corpus.recipe import DUPLICATE
+from rp2_utils.corpus.shard import DUPLICATES, SIGNALS, Shard
+from rp2_utils.corpus.signals import ALL_SIGNALS, DOCUMENT_SIGNALS, LINE_SIGNALS
+from rp2_utils.jobs.sketch import Sketch
+from rp2_utils.read.arrays import Floats
+from rp2_utils.read.duplicates import Duplicates
+from rp2_utils.read.reader import Files, Outcome, Reader, true_cause
+from rp2_utils.read.rules import apply_recipe, passes, value_of
+from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import SignalLines, line_decoder
+from rp2_utils.read.tally import Tally
+from rp2_utils.transfer.damage import Damage, with_files
+
+
+@dataclass
+class Measures:
+    """`rules` holds the value that each rule bounds; `failing` ignores the rules' order."""
+
+    signals: defaultdict[str, Sketch] = field(default_factory=lambda: defaultdict(Sketch))
+    rules: defaultdict[str, Sketch] = field(default_factory=lambda: defaultdict(Sketch))
+    failing: Counter[str] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
+
+    def add(self, other: "Measures") -> None:
+        for mine, theirs in ((self.signals, other.signals), (self.rules, other.rules)):
+            for name, sketch in theirs.items():
+                mine[name] += sketch
+        self.failing += other.failing
+        self.tally.add(other.tally)
+
+
+def measure(reader: Reader, shard: Shard) -> Outcome[Measures]:
+    components = [SIGNALS, *[DUPLICATES] * reader.dedupe]
+    expected = reader.index.expected(shard, components)
+    listed = Counter(f"listed_{name}" for name in reader.listed(shard))
+    if SIGNALS not in expected:
+        return Outcome(Measures(tally=Tally(gaps=listed)), Tally(gaps=listed))
+
+    def use(files: Files) -> tuple[Measures, Tally]:
+        measures = Measures(tally=Tally(gaps=listed.copy()))
+        try:
+            _fill(measures, reader, shard, files)
+        except Damage as damage:
+            raise true_cause(damage, files) from None
+        return measures, measures.tally
+
+    paths = list(map(shard.path, expected))
+    return reader.guarded(lambda: with_files(reader.source, paths, use))
+
+
+def _fill(measures: Measures, reader: Reader, shard: Shard, files: Files) -> None:
+    path, tally, recipe = shard.path(SIGNALS), measures.tally, reader.recipe
+    duplicates = Duplicates(files.get(shard.path(DUPLICATES)), shard)
+    lines = SignalLines(files[path], shard, line_decoder(ALL_SIGNALS, domain=True))
+    signals: defaultdict[str, list[Floats]] = defaultdict(list)
+    rules: defaultdict[str, list[Floats]] = defaultdict(list)
+    for rows, all_records in lines:
+        records = [all_records[n] for n in np.flatnonzero(~duplicates.mark(rows))]
+        tally.rows_read += len(rows)
+        tally.dropped[DUPLICATE] += len(rows) - len(records)
+        scores = Scores([record.quality_signals for record in records], ALL_SIGNALS, path)
+        for name in DOCUMENT_SIGNALS:
+            signals[name].append(scores.of_documents(name))
+        for name in LINE_SIGNALS:
+            signals[name].append(scores.of_lines(name).aggregate("mean"))
+        if recipe:
+            domains = [record.metadata.source_domain for record in records]
+            apply_recipe(recipe, shard.language, scores, domains, tally.dropped)
+            for rule in recipe.rules[shard.language]:
+                rules[rule.name].append(values := value_of(rule, scores))
+                measures.failing[rule.name] += int((~passes(rule, values)).sum())
+    tally.gaps["bad_signal_lines"] += lines.bad_lines
+    for sketches, columns in ((measures.signals, signals), (measures.rules, rules)):
+        sketches.update({name: Sketch.of(np.concatenate(parts)) for name, parts in columns.items()})

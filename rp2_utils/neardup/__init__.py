@@ -1,0 +1,1 @@
+"""Near-dedupe: from minhash bands to an export of the survivors."""
