@@ -44,6 +44,10 @@ class Recipe:
     allow: frozenset[str] | None
     block: frozenset[str]
 
+    @property
+    def uses_domains(self) -> bool:
+        return self.allow is not None or bool(self.block)
+
     def signals(self, language: str) -> tuple[str, ...]:
         rules = self.rules[language] + self.line_rules[language]
         return tuple(dict.fromkeys(signal for rule in rules for signal in rule.signals))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from rp2_utils.corpus.recipe import DUPLICATE
@@ -14,7 +15,7 @@ from rp2_utils.read.duplicates import Duplicates
 from rp2_utils.read.reader import Files, Outcome, Reader, true_cause
 from rp2_utils.read.rules import apply_recipe, passes, value_of
 from rp2_utils.read.scores import Scores
-from rp2_utils.read.signals import SignalLines, line_decoder
+from rp2_utils.read.signals import DOMAIN, SignalLines
 from rp2_utils.read.tally import Tally
 from rp2_utils.transfer.damage import Damage, with_files
 
@@ -58,20 +59,20 @@ def measure(reader: Reader, shard: Shard) -> Outcome[Measures]:
 def _fill(measures: Measures, reader: Reader, shard: Shard, files: Files) -> None:
     path, tally, recipe = shard.path(SIGNALS), measures.tally, reader.recipe
     duplicates = Duplicates(files.get(shard.path(DUPLICATES)), shard)
-    lines = SignalLines(files[path], shard, line_decoder(ALL_SIGNALS, domain=True))
+    lines = SignalLines(files[path], shard, (*ALL_SIGNALS, DOMAIN))
     signals: defaultdict[str, list[Floats]] = defaultdict(list)
     rules: defaultdict[str, list[Floats]] = defaultdict(list)
-    for rows, all_records in lines:
-        records = [all_records[n] for n in np.flatnonzero(~duplicates.mark(rows))]
+    for rows, cells in lines:
+        scores = Scores(cells, np.ones(len(rows), bool), lines.fields, path)
+        scores = scores.of(~duplicates.mark(rows))
         tally.rows_read += len(rows)
-        tally.dropped[DUPLICATE] += len(rows) - len(records)
-        scores = Scores([record.quality_signals for record in records], ALL_SIGNALS, path)
+        tally.dropped[DUPLICATE] += len(rows) - len(scores)
         for name in DOCUMENT_SIGNALS:
             signals[name].append(scores.of_documents(name))
         for name in LINE_SIGNALS:
             signals[name].append(scores.of_lines(name).aggregate("mean"))
         if recipe:
-            domains = [record.metadata.source_domain for record in records]
+            domains = [str(msgspec.json.decode(raw) or "") for raw in scores.raw(DOMAIN)]
             apply_recipe(recipe, shard.language, scores, domains, tally.dropped)
             for rule in recipe.rules[shard.language]:
                 rules[rule.name].append(values := value_of(rule, scores))

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-from msgspec import Raw
 
 from rp2_utils.corpus.recipe import Recipe, Rule
 from rp2_utils.corpus.shard import SIGNALS, Shard
@@ -14,6 +13,7 @@ from rp2_utils.read.reader import Batches
 from rp2_utils.read.request import Request
 from rp2_utils.read.rules import value_of
 from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import cells_of, pick
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
 SHARDS_PER_LANGUAGE = 3
@@ -52,8 +52,9 @@ def _nearest(shard: Shard, recipe: Recipe, count: int, batches: Batches) -> Samp
     best: Samples = defaultdict(list)
     for batch in batches:
         rows = batch.to_pylist()
-        maps = [Raw(row["quality_signals"].encode()) for row in rows]
-        scores = Scores(maps, recipe.signals(shard.language), shard.path(SIGNALS))
+        names = recipe.signals(shard.language)
+        cells = cells_of(pick([row["quality_signals"].encode() for row in rows], names), len(rows))
+        scores = Scores(cells, np.ones(len(rows), bool), names, shard.path(SIGNALS))
         for rule in recipe.rules[shard.language]:
             values = value_of(rule, scores)
             for end, bound, sign in _bounds(rule):

@@ -10,7 +10,7 @@ from rp2_utils.read.duplicates import Duplicates
 from rp2_utils.read.ids import check_within
 from rp2_utils.read.minhash import read_minhash
 from rp2_utils.read.reader import true_cause
-from rp2_utils.read.signals import SignalLines, line_decoder
+from rp2_utils.read.signals import WHOLE, SignalLines
 from rp2_utils.transfer.damage import Damage
 
 
@@ -51,7 +51,7 @@ class ShardCheck:
             duplicates.check_end(self.lines)
 
     def _signals(self, file: IO[bytes]) -> int:
-        return max(int(rows.max()) for rows, _ in SignalLines(file, self.shard, line_decoder(())))
+        return max(int(rows.max()) for rows, _ in SignalLines(file, self.shard, (WHOLE,)))
 
     def _minhash(self, file: IO[bytes]) -> int:
         return max(int(rows.max()) for rows, _ in read_minhash(file, self.shard, BANDS))

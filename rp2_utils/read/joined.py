@@ -15,11 +15,11 @@ from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.read.documents import Document
 from rp2_utils.read.ids import disagreement
 from rp2_utils.read.rules import kept_lines
 from rp2_utils.read.schema import type_of
 from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.unescape import json_strings
 
 _BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
@@ -28,6 +28,7 @@ _BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
     pa.float64(): arrays.floats,
     pa.list_(pa.int64()): arrays.integer_lists,
 }
+META_FIELDS = ("language", "source_domain", "date_download")
 _MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
 
 
@@ -35,24 +36,24 @@ _MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (
 class Joined:
     shard: Shard
     rows: Ints
-    documents: list[Document]
-    signals: list[Any]
+    documents: list[Any]
+    scores: Scores
     duplicate: Mask
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, positions: Ints) -> "Joined":
-        chosen = positions.tolist()
         return Joined(
             self.shard,
             self.rows[positions],
-            [self.documents[n] for n in chosen],
-            [self.signals[n] for n in chosen],
+            [self.documents[n] for n in positions.tolist()],
+            self.scores.of(positions),
             self.duplicate[positions],
         )
 
-    def column(self, name: str, scores: Scores, line_rules: tuple[Rule, ...]) -> pa.Array:
+    def column(self, name: str, line_rules: tuple[Rule, ...]) -> pa.Array:
+        scores = self.scores
         if name == "raw_content":
             texts = json_strings([document.raw_content for document in self.documents])
             return self._without_lines(texts, scores, line_rules) if line_rules else texts
@@ -94,8 +95,9 @@ class Joined:
         """The producer's own bytes, with `is_duplicate` in place of the closing brace."""
         marks = [None] * len(self) if self.shard.is_tail else self.duplicate.tolist()
         parts: list[bytes | memoryview] = []
-        for raw, mark in zip(self.signals, marks, strict=True):
-            if raw is None or _is_empty_map(raw):
+        maps, present = self.scores.raw(WHOLE), self.scores.present.tolist()
+        for raw, found, mark in zip(maps, present, marks, strict=True):
+            if not found or _is_empty_map(raw):
                 parts += (b"{", _MARKS[mark][1:])
             else:
                 parts += (memoryview(raw)[:-1], _MARKS[mark])

@@ -16,11 +16,12 @@ from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import SKIP_CURE, FileError
 from rp2_utils.read.documents import read_documents
 from rp2_utils.read.duplicates import Duplicates
-from rp2_utils.read.joined import Joined
+from rp2_utils.read.join import OutOfOrder, SignalJoin
+from rp2_utils.read.joined import META_FIELDS, Joined
 from rp2_utils.read.rules import apply_recipe
 from rp2_utils.read.schema import schema_of
 from rp2_utils.read.scores import Scores
-from rp2_utils.read.signals import OutOfOrder, SignalJoin, SignalLines, line_decoder
+from rp2_utils.read.signals import WHOLE, SignalLines
 from rp2_utils.read.tally import Tally
 from rp2_utils.transfer.damage import Damage, with_files
 from rp2_utils.transfer.inflate import inflate
@@ -67,17 +68,22 @@ class Reader:
     recipe: Recipe | None = None
     skip_errors: bool = False
 
-    def signal_names(self, language: str) -> tuple[str, ...]:
+    def signal_fields(self, language: str) -> tuple[str, ...]:
         for_rules = self.recipe.signals(language) if self.recipe else ()
-        return tuple(name for name in ALL_SIGNALS if name in for_rules or name in self.columns)
+        fields = (WHOLE, *ALL_SIGNALS)
+        return tuple(name for name in fields if name in for_rules or name in self.columns)
+
+    def _document_fields(self) -> frozenset[str]:
+        by_domain = self.recipe is not None and self.recipe.uses_domains
+        meta = META_FIELDS if "meta" in self.columns else ()
+        return frozenset([*self.columns, *meta, *["source_domain"] * by_domain])
 
     def components(self, language: str) -> list[str]:
         """Documents are always needed: they alone say which rows exist."""
-        whole = "quality_signals" in self.columns
         needed = {
             DOCUMENTS: True,
-            SIGNALS: whole or bool(self.signal_names(language)),
-            DUPLICATES: whole or self.dedupe or "is_duplicate" in self.columns,
+            SIGNALS: bool(self.signal_fields(language)),
+            DUPLICATES: self.dedupe or WHOLE in self.columns or "is_duplicate" in self.columns,
         }
         return [component for component, is_needed in needed.items() if is_needed]
 
@@ -126,24 +132,27 @@ class Reader:
     ) -> Batches:
         if not files:
             return
-        names = self.signal_names(shard.language)
+        fields, signals_path = self.signal_fields(shard.language), shard.path(SIGNALS)
         duplicates = Duplicates(files.get(shard.path(DUPLICATES)), shard)
         signals = None
-        if signals_file := files.get(shard.path(SIGNALS)):
-            decode = line_decoder(None if "quality_signals" in self.columns else names)
-            signals = SignalJoin(SignalLines(signals_file, shard, decode), sort)
-        expects_signals = SIGNALS in self.components(shard.language) and not shard.is_tail
+        if signals_path in files:
+            signals = SignalJoin(SignalLines(files[signals_path], shard, fields), sort)
 
-        for block in read_documents(files[shard.path(DOCUMENTS)], shard):
+        for block in read_documents(files[shard.path(DOCUMENTS)], shard, self._document_fields()):
             watcher.pause()
             rows, documents = block.rows, block.documents
-            found = signals.take(rows, block.stop) if signals else [None] * len(rows)
-            duplicates.check_digests(rows, [document.digest for document in documents])
+            if signals:
+                scores = signals.take(rows, block.stop)
+            else:
+                scores = Scores.absent(len(rows), fields, signals_path)
+            marks = duplicates.mark(rows)
+            listed = np.flatnonzero(marks).tolist()
+            duplicates.check_digests(rows[marks], [documents[n].digest for n in listed])
             tally.rows_read += len(rows)
             tally.gaps["bad_document_lines"] += block.bad_lines
-            tally.gaps["rows_without_signals"] += expects_signals * sum(s is None for s in found)
-            joined = Joined(shard, rows, documents, found, duplicates.mark(rows))
-            if batch := self._kept(joined, names, tally.dropped):
+            if fields and not shard.is_tail:
+                tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
+            if batch := self._kept(Joined(shard, rows, documents, scores, marks), tally.dropped):
                 yield batch
 
         duplicates.check_end(block.stop)
@@ -151,23 +160,20 @@ class Reader:
             signals.check_end(block.stop)
             tally.gaps["bad_signal_lines"] += signals.lines.bad_lines
 
-    def _kept(
-        self, joined: Joined, names: tuple[str, ...], dropped: Counter[str]
-    ) -> pa.RecordBatch | None:
+    def _kept(self, joined: Joined, dropped: Counter[str]) -> pa.RecordBatch | None:
         language = joined.shard.language
         if self.dedupe:
             dropped[DUPLICATE] += int(joined.duplicate.sum())
             joined = joined.take(np.flatnonzero(~joined.duplicate))
-        items = joined.signals if names else [None] * len(joined)
-        scores = Scores(items, names, joined.shard.path(SIGNALS))
         if self.recipe:
-            domains = [document.source_domain for document in joined.documents]
-            kept = apply_recipe(self.recipe, language, scores, domains, dropped)
-            joined, scores = joined.take(kept), scores.of(kept)
+            domains = [one.source_domain for one in joined.documents if self.recipe.uses_domains]
+            joined = joined.take(
+                apply_recipe(self.recipe, language, joined.scores, domains, dropped)
+            )
         if not joined:
             return None
         line_rules = self.recipe.line_rules[language] if self.recipe else ()
-        columns = [joined.column(name, scores, line_rules) for name in self.columns]
+        columns = [joined.column(name, line_rules) for name in self.columns]
         return pa.RecordBatch.from_arrays(columns, schema=schema_of(self.columns))
 
 

@@ -1,5 +1,6 @@
 """Lines of JSON to records, with None for each line that is not one."""
 
+import io
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -8,19 +9,41 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.read.arrays import utf8
+from rp2_utils.transfer.inflate import past_limit
+from rp2_utils.transfer.limits import MAX_ROWS
 
 T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def decode_each(decode: Callable[[bytes], T], lines: list[bytes]) -> list[T | None]:
+def lines_of(block: bytes) -> list[bytes]:
+    """Only the byte \\n ends a line: text can hold U+2028 and the like."""
+    return io.BytesIO(block).readlines()
+
+
+def check_line_count(count: int, path: str) -> None:
+    if count > MAX_ROWS:
+        raise past_limit(f"{MAX_ROWS:,} lines", path)
+
+
+def is_utf8(block: bytes) -> bool:
+    try:
+        if not block.isascii():
+            utf8(block, np.array([0, len(block)])).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def decode_lines(decode: Callable[[bytes], T], block: bytes) -> list[T | None]:
+    lines = lines_of(block)
     # msgspec does not check the UTF-8 of what it skips or leaves raw.
-    if _is_utf8(lines):
+    if is_utf8(block):
         try:
             return list(map(decode, lines))
         except INVALID:
             pass
-    return [_decode_one(decode, line) for line in lines]
+    return [_decode_one(decode, line) if b"{" in line else None for line in lines]
 
 
 def _decode_one(decode: Callable[[bytes], T], line: bytes) -> T | None:
@@ -29,12 +52,3 @@ def _decode_one(decode: Callable[[bytes], T], line: bytes) -> T | None:
         return decode(line)
     except INVALID:
         return None
-
-
-def _is_utf8(lines: list[bytes]) -> bool:
-    data = b"".join([line for line in lines if not line.isascii()])
-    try:
-        utf8(data, np.array([0, len(data)])).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -64,7 +64,7 @@ def apply_recipe(
             alive, scores = alive[positions], scores.of(positions)
 
     if recipe.signals(language):
-        keep(NO_SIGNALS, [item is not None for item in scores.items])
+        keep(NO_SIGNALS, scores.present)
     if recipe.allow is not None:
         keep(NOT_ALLOWED, [covers(recipe.allow, domains[n]) for n in alive.tolist()])
     if recipe.block:

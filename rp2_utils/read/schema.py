@@ -1,6 +1,6 @@
 """The Arrow type of every column. Types are fixed, never inferred."""
 
-from collections.abc import Iterable
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -21,5 +21,6 @@ def type_of(column: str) -> pa.DataType:
     return _TYPES.get(column, pa.string())
 
 
-def schema_of(columns: Iterable[str]) -> pa.Schema:
+@lru_cache(maxsize=16)
+def schema_of(columns: tuple[str, ...]) -> pa.Schema:
     return pa.schema([(column, type_of(column)) for column in columns])

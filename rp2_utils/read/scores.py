@@ -1,18 +1,14 @@
 """Signals as columns of numbers. Only the named ones are decoded; NaN stands for null."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Raw
 
 from rp2_utils.read.arrays import Floats, Ints, Mask, offsets_of
 from rp2_utils.read.records import INVALID
-from rp2_utils.read.signals import NULL, picked_type
+from rp2_utils.read.signals import Cells
 from rp2_utils.transfer.damage import Damage
 
 
@@ -23,11 +19,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
 
 
 _decode_spans = msgspec.json.Decoder(list[list[Span] | None]).decode
-
-
-@cache
-def _picker(names: tuple[str, ...]) -> Callable[[Raw], Any]:
-    return msgspec.json.Decoder(picked_type(names)).decode
+_ZERO, _ONE = (int.from_bytes(ending, "little") for ending in (b",0.0", b",1.0"))
 
 
 @dataclass(frozen=True)
@@ -53,37 +45,66 @@ class LineScores:
         return result
 
 
+@dataclass(frozen=True)
 class Scores:
-    """The signals of some rows. An item is None, the raw map, or the picked signals."""
+    """The signals of some rows. One that has no line in the file is not `present`."""
 
-    def __init__(self, items: list[Any], names: tuple[str, ...], path: str) -> None:
-        self.names, self.path = names, path
-        self.items = [_picker(names)(item) if type(item) is Raw else item for item in items]
+    cells: Cells
+    present: Mask
+    fields: tuple[str, ...]
+    path: str
+
+    @classmethod
+    def absent(cls, count: int, fields: tuple[str, ...], path: str) -> "Scores":
+        cells = np.empty((count, len(fields)), object)
+        cells.fill(b"null")
+        return cls(cells, np.zeros(count, bool), fields, path)
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.present)
 
-    def of(self, positions: Ints) -> "Scores":
-        return Scores([self.items[n] for n in positions.tolist()], self.names, self.path)
+    def of(self, chosen: Ints | Mask) -> "Scores":
+        return Scores(self.cells[chosen], self.present[chosen], self.fields, self.path)
 
-    def _json(self, name: str) -> bytes:
-        get = attrgetter(name)
-        return b"[%b]" % b",".join([NULL if item is None else get(item) for item in self.items])
+    def raw(self, name: str) -> list[Any]:
+        values: list[Any] = self.cells[:, self.fields.index(name)].tolist()
+        return values
 
     def spans(self, name: str) -> list[list[Span] | None]:
         try:
-            return _decode_spans(self._json(name))
+            found = _decode_spans(b"[%b]" % b",".join(self.raw(name)))
+            if len(found) != len(self):
+                raise msgspec.DecodeError("a value is followed by another")
         except INVALID as error:
             cause = f"{name} is not a list of [start, end, score] ({error})"
             raise Damage(cause, self.path) from None
+        return found
 
     def of_documents(self, name: str) -> Floats:
-        return np.array([spans[0].score if spans else None for spans in self.spans(name)], float)
+        found = self.spans(name)
+        return np.array([spans[0].score if spans else None for spans in found], float)
 
     def of_lines(self, name: str) -> LineScores:
+        if flags := _flags(self.raw(name)):
+            return flags
         found = self.spans(name)
         filled = [spans or () for spans in found]
         scores = np.array([span.score for spans in filled for span in spans], float)
-        return LineScores(
-            scores, offsets_of(filled), np.array([s is not None for s in found], bool)
-        )
+        present = np.array([spans is not None for spans in found], bool)
+        return LineScores(scores, offsets_of(filled), present)
+
+
+def _flags(values: list[Any]) -> LineScores | None:
+    """Reads a signal whose scores are all 0.0 or 1.0 off the ends of its spans, with no parse."""
+    data, offsets = b"".join(values), offsets_of(values)
+    if len(data) < 4:
+        return None
+    closers = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("]"))
+    endings = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[np.maximum(closers - 4, 0)]
+    ones = endings == _ONE
+    is_span = ones | (endings == _ZERO)
+    # Any other bracket must be the one that ends a value.
+    if not np.array_equal(closers[~is_span], offsets[1:] - 1):
+        return None
+    starts = closers.searchsorted(offsets) - np.arange(len(offsets))
+    return LineScores(ones[is_span].astype(float), starts, np.ones(len(values), bool))

@@ -1,70 +1,81 @@
-"""A shard's signals file, joined to its documents by id."""
+"""A shard's signals file, as tables of JSON values that are still undecoded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import IO, Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw
+from numpy.typing import NDArray
 
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.ids import check_within, rows_of
-from rp2_utils.read.records import decode_each
+from rp2_utils.read.ids import rows_of
+from rp2_utils.read.records import check_line_count, decode_lines
+from rp2_utils.read.scan import scan_signals
 from rp2_utils.transfer.damage import Damage
-from rp2_utils.transfer.inflate import gzip_lines
-from rp2_utils.transfer.scratch import scratch_errors, temporary_file
+from rp2_utils.transfer.inflate import line_blocks
 
+# A row for each line and a column for each field; a cell is JSON, as bytes or Raw.
+Cells = NDArray[np.object_]
+# Beside the names of signals, a field may be the whole map, or the document's domain.
+WHOLE, DOMAIN = "quality_signals", "source_domain"
 NULL = Raw(b"null")
 _BRACE = ord("{")
-_SORTED_BLOCK = 64
-
-
-class OutOfOrder(Exception):
-    """The lines are not in row order, so the shard must be read again with `sort`."""
 
 
 class _Metadata(msgspec.Struct, gc=False):
-    source_domain: str | None = None
+    source_domain: Raw = NULL
 
 
 @cache
-def picked_type(names: tuple[str, ...]) -> Any:
-    """A struct of the named signals, each still undecoded."""
+def _picked(names: tuple[str, ...]) -> Any:
     return msgspec.defstruct("Picked", [(name, Raw, NULL) for name in names], gc=False)
 
 
 @cache
-def line_decoder(names: tuple[str, ...] | None, domain: bool = False) -> Callable[[bytes], Any]:
-    """With no `names`, `quality_signals` is left as the JSON of the whole map."""
-    fields: list[Any] = [
-        ("id", str),
-        ("quality_signals", Raw if names is None else picked_type(names)),
-    ]
-    fields += [("metadata", _Metadata, msgspec.field(default_factory=_Metadata))] * domain
-    return msgspec.json.Decoder(msgspec.defstruct("Line", fields, gc=False)).decode
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    return msgspec.json.Decoder(kind).decode
+
+
+@cache
+def _line(signals: Any, domain: bool) -> Any:
+    metadata = [("metadata", _Metadata, msgspec.field(default_factory=_Metadata))] * domain
+    return msgspec.defstruct("Line", [("id", str), (WHOLE, signals), *metadata], gc=False)
+
+
+def cells_of(columns: Sequence[Sequence[Any]], count: int) -> Cells:
+    cells = np.empty((count, len(columns)), object)
+    for place, column in enumerate(columns):
+        cells[:, place] = np.fromiter(column, object, count)
+    return cells
+
+
+def pick(maps: Sequence[Any], names: tuple[str, ...]) -> list[list[Raw]]:
+    """For each name, its value in each of the JSON maps."""
+    records = list(map(_decoder(_picked(names)), maps)) if names else []
+    return [list(map(attrgetter(name), records)) for name in names]
 
 
 class SignalLines:
-    """Iterates over blocks of (rows, decoded lines), and checks the file as it goes."""
+    """Iterates over blocks of (rows, cells) in the file's order, and checks it as it goes."""
 
-    def __init__(self, file: IO[bytes], shard: Shard, decode: Callable[[bytes], Any]) -> None:
-        self.file, self.shard, self.decode = file, shard, decode
+    def __init__(self, file: IO[bytes], shard: Shard, fields: tuple[str, ...]) -> None:
+        self.file, self.shard, self.fields = file, shard, fields
         self.path = shard.path(SIGNALS)
         self.bad_lines, self.last_row = 0, -1
+        self._names = tuple(name for name in fields if name not in (WHOLE, DOMAIN))
 
-    def _blocks(self) -> Iterator[tuple[Ints, list[Any], list[bytes]]]:
-        seen = []
-        for lines in gzip_lines(self.file, self.path):
-            records: list[Any] = decode_each(self.decode, lines)
-            if not all(map(_is_valid, records)):
-                good = [n for n, record in enumerate(records) if _is_valid(record)]
-                self.bad_lines += len(lines) - len(good)
-                records, lines = [records[n] for n in good], [lines[n] for n in good]
-            if records:
-                seen.append(rows_of([record.id for record in records], self.shard, self.path))
-                yield seen[-1], records, lines
+    def __iter__(self) -> Iterator[tuple[Ints, Cells]]:
+        seen, count = [], 0
+        for block in line_blocks(self.file, self.path):
+            ids, columns = self._parse(block)
+            check_line_count((count := count + len(ids)) + self.bad_lines, self.path)
+            if ids:
+                seen.append(rows_of(ids, self.shard, self.path))
+                yield seen[-1], cells_of([columns[name] for name in self.fields], len(ids))
         if not seen:
             raise Damage("not one line holds quality signals", self.path)
         rows = np.sort(np.concatenate(seen))
@@ -72,60 +83,26 @@ class SignalLines:
             raise Damage(f"has two lines for row {repeated[0]}", self.path)
         self.last_row = int(rows[-1])
 
-    def __iter__(self) -> Iterator[tuple[Ints, list[Any]]]:
-        return ((rows, records) for rows, records, _ in self._blocks())
+    def _parse(self, block: bytes) -> tuple[list[str], dict[str, Sequence[Any]]]:
+        names, whole = self._names, WHOLE in self.fields
+        scanned = scan_signals(block, names) if names and DOMAIN not in self.fields else None
+        if scanned and not whole:
+            return scanned[0], dict(zip(names, scanned[1], strict=True))
 
-    def sorted(self) -> Iterator[tuple[Ints, list[Any]]]:
-        """The same in row order, by way of a temporary file."""
-        with temporary_file() as spill, scratch_errors():
-            places = []
-            for rows, _, lines in self._blocks():
-                for row, line in zip(rows.tolist(), lines, strict=True):
-                    places.append((row, spill.tell(), spill.write(line)))
-            places.sort()
-            for start in range(0, len(places), _SORTED_BLOCK):
-                block, records = places[start : start + _SORTED_BLOCK], []
-                for _, offset, length in block:
-                    spill.seek(offset)
-                    records.append(self.decode(spill.read(length)))
-                yield np.array([place[0] for place in block]), records
-
-
-def _is_valid(record: Any) -> bool:
-    if record is None:
-        return False
-    signals = record.quality_signals
-    return type(signals) is not Raw or memoryview(signals)[0] == _BRACE
-
-
-class SignalJoin:
-    """Hands out the signals of rising rows, holding about one block of lines at a time."""
-
-    def __init__(self, lines: SignalLines, sort: bool) -> None:
-        self.lines = lines
-        self._blocks = lines.sorted() if sort else iter(lines)
-        self._held: dict[int, Any] = {}
-        self._reached = -1
-
-    def _advance(self) -> list[tuple[int, Any]]:
-        for rows, records in self._blocks:
-            if (np.diff(rows, prepend=self._reached) <= 0).any():
-                raise OutOfOrder
-            self._reached = int(rows[-1])
-            return list(zip(rows.tolist(), records, strict=True))
-        return []
-
-    def take(self, rows: Ints, stop: int) -> list[Any]:
-        """Each row's `quality_signals`, or None. All rows before `stop` are then forgotten."""
-        while self._reached < stop - 1 and (more := self._advance()):
-            self._held.update(more)
-        held, self._held = (
-            self._held,
-            {row: line for row, line in self._held.items() if row >= stop},
-        )
-        return [line and line.quality_signals for line in map(held.get, rows.tolist())]
-
-    def check_end(self, document_lines: int) -> None:
-        while self._advance():
-            pass
-        check_within(self.lines.last_row, document_lines, self.lines.shard, SIGNALS)
+        # What is passed on whole must be known to be valid JSON.
+        kind = _line(Raw if whole else _picked(names), DOMAIN in self.fields)
+        decoded = decode_lines(_decoder(kind), block)
+        lines = [line for line in decoded if line is not None]
+        if whole:
+            lines = [line for line in lines if memoryview(line.quality_signals)[0] == _BRACE]
+        self.bad_lines += len(decoded) - len(lines)
+        ids, maps = [line.id for line in lines], [line.quality_signals for line in lines]
+        values: Sequence[Sequence[Any]]
+        if not whole:
+            values = [list(map(attrgetter(name), maps)) for name in names]
+        else:
+            values = scanned[1] if scanned and scanned[0] == ids else pick(maps, names)
+        columns: dict[str, Sequence[Any]] = {WHOLE: maps, **dict(zip(names, values, strict=True))}
+        if DOMAIN in self.fields:
+            columns[DOMAIN] = [line.metadata.source_domain for line in lines]
+        return ids, columns

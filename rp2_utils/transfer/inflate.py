@@ -8,11 +8,11 @@ from isal import igzip_lib
 
 from rp2_utils.errors import storage_errors
 from rp2_utils.transfer.damage import Damage, describe_start
-from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_ROWS
+from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_LINE_BYTES
 
 # Small enough that a block is still in the processor's cache when it is parsed.
-BLOCK = 1 << 20
-_READ = 1 << 18
+BLOCK = 1 << 21
+_READ = 1 << 20
 _MAGIC = b"\x1f\x8b"
 
 
@@ -38,30 +38,26 @@ def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
                 if starved and not block and not member.eof:
                     raise Damage("a truncated gzip file", path)
                 if (total := total + len(block)) > MAX_FILE_BYTES:
-                    raise _past(f"{MAX_FILE_BYTES >> 30} GiB inflated", path)
+                    raise past_limit(f"{MAX_FILE_BYTES >> 30} GiB inflated", path)
                 if block:
                     yield block
             position = file.tell() - len(member.unused_data)
 
 
-def gzip_lines(file: IO[bytes], path: str) -> Iterator[list[bytes]]:
-    """Lists of whole lines. Only the byte \\n ends a line."""
-    pending: list[bytes] = []
-    count = 0
+def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
+    """Blocks that each end where a line does."""
+    pending: list[bytes | memoryview] = []
     for block in inflate(file, path):
-        lines = io.BytesIO(block).readlines()
-        if sum(map(len, pending)) + len(lines[0]) > MAX_LINE_BYTES:
-            raise _past(f"{MAX_LINE_BYTES >> 20} MiB for a line", path)
-        unfinished = [] if block.endswith(b"\n") else [lines.pop()]
-        if lines:
-            lines[0], pending = b"".join([*pending, lines[0]]), []
-            if (count := count + len(lines)) > MAX_ROWS:
-                raise _past(f"{MAX_ROWS:,} lines", path)
-            yield lines
-        pending += unfinished
+        if sum(map(len, pending)) + (block.find(b"\n") + 1 or len(block)) > MAX_LINE_BYTES:
+            raise past_limit(f"{MAX_LINE_BYTES >> 20} MiB for a line", path)
+        if end := block.rfind(b"\n") + 1:
+            yield b"".join([*pending, memoryview(block)[:end]])
+            pending = []
+        if end < len(block):
+            pending.append(block[end:])
     if pending:
-        yield [b"".join(pending)]
+        yield b"".join(pending)
 
 
-def _past(limit: str, path: str) -> Damage:
+def past_limit(limit: str, path: str) -> Damage:
     return Damage(f"past the limit of {limit}", path, past_limit=True)
