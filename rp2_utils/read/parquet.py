@@ -1,5 +1,6 @@
 """Reading a parquet file that may be damaged. Its magic numbers prove nothing."""
 
+import io
 from collections.abc import Iterator, Sequence
 from typing import IO
 
@@ -16,6 +17,9 @@ def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Itera
     file.seek(0)
     if file.read(4) != b"PAR1":
         raise Damage(describe_start(file, "parquet"), path)
+    file.seek(-4, io.SEEK_END)
+    if file.read() != b"PAR1":
+        raise Damage("a parquet file that is truncated, or has junk after its end", path)
     try:
         parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
         groups = [parquet.metadata.row_group(n) for n in range(parquet.metadata.num_row_groups)]
@@ -31,7 +35,7 @@ def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Itera
             yield batch
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())[:160].rstrip(".")
-        raise Damage(f"a truncated or damaged parquet file ({cause})", path) from None
+        raise Damage(f"a damaged parquet file ({cause})", path) from None
     if rows:
         raise Damage("a damaged parquet file (its rows do not add up)", path)
 

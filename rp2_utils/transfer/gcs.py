@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 from urllib.parse import quote
 
@@ -19,23 +20,31 @@ from rp2_utils.errors import AccessError, MissingFileError, UsageError
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
 from rp2_utils.transfer.replies import broken, is_transient, refusal
-from rp2_utils.transfer.retry import Transient, without_secrets
+from rp2_utils.transfer.retry import Transient, persist, without_secrets
 from rp2_utils.transfer.source import Body, Bucket, Page, Version
 
 
 class _Lookup(Request):
-    """Raises what google-auth would swallow: it reports one 429 as "no credentials"."""
+    """Retries each request for credentials. google-auth reports one 429 as "no credentials"."""
+
+    def __init__(self, retry_for: float) -> None:
+        super().__init__()
+        self._retry_for = retry_for
 
     def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        attempt = partial(self._attempt, url, *args, **kwargs)
+        return persist("looking up credentials for GCS", attempt, self._retry_for)
+
+    def _attempt(self, url: str, *args: Any, **kwargs: Any) -> Any:
         try:
             reply = super().__call__(url, *args, **kwargs)
         except auth_errors.TransportError as error:
             # No metadata server at all is the usual case off Google's cloud; a reset is not.
             if "Connection aborted" in str(error) or "Read timed out" in str(error):
-                raise Transient(f"looking up credentials: {error}") from None
+                raise Transient(str(error)) from None
             raise
         if is_transient(reply.status):
-            raise refusal(url, reply.status, f"from {url}, looking up credentials", reply.headers)
+            raise refusal(url, reply.status, f"from {url}", reply.headers)
         return reply
 
 
@@ -65,11 +74,13 @@ class GcsBucket(Bucket):
         def find_credentials() -> Any:
             if self.anonymous:
                 return AnonymousCredentials()
-            return google.auth.default(scopes=storage.Client.SCOPE, request=_Lookup())[0]
+            return google.auth.default(
+                scopes=storage.Client.SCOPE, request=_Lookup(self.retry_for)
+            )[0]
 
         def connect() -> tuple[Any, Any]:
             credentials = clients.client(("gcs credentials", key), find_credentials)
-            lookup = _Lookup()
+            lookup = _Lookup(self.retry_for)
             if not credentials.valid:
                 credentials.refresh(lookup)
             session = widen(AuthorizedSession(credentials, auth_request=lookup))

@@ -1,0 +1,95 @@
+import fcntl
+import json
+import os
+import pty
+import struct
+import subprocess
+import termios
+
+import pytest
+
+import rp2_utils
+from rp2_utils.cli.main import COMMANDS
+from tests.support.running import command, python, rp2
+
+
+@pytest.mark.parametrize("words", [[], ["index"], *(one.name.split() for one in COMMANDS)], ids=str)
+def test_every_help_has_an_example(words):
+    done = rp2(*words, "--help")
+    assert done.returncode == 0
+    assert f"rp2 {' '.join(words)}" in done.stdout.partition("example:")[2]
+
+
+def test_the_public_surface_is_documented_and_has_a_function_for_each_command():
+    assert {one.function for one in COMMANDS} < set(rp2_utils.__all__)
+    assert all(getattr(rp2_utils, name).__doc__ for name in rp2_utils.__all__)
+
+
+@pytest.mark.parametrize(
+    ("words", "unneeded"),
+    [
+        (["plan"], {"numpy", "pyarrow", "requests"}),
+        (["export", "out", "--source=demo", "--filter=c4", "--layout=typed"], {"pandas", "polars"}),
+    ],
+)
+def test_commands_import_only_what_they_need(words, unneeded, tmp_path):
+    code = (
+        "import sys; from rp2_utils.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    )
+    loaded = set(python(code, *words, cwd=tmp_path).split())
+    assert "rp2_utils.corpus.shard" in loaded
+    assert not loaded & {"datasets", "torch", *unneeded}
+
+
+@pytest.mark.parametrize(
+    "words", [["--dedupe", "out"], ["out", "--dedupe"], ["--dedupe", "selection", "out"]], ids=str
+)
+def test_dedupe_may_stand_before_dest_and_the_report_adds_up(words, tmp_path):
+    done = rp2("export", "--source", "demo", "--json", *words, cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["dest"]) == (0, str(tmp_path / "out"))
+    assert report["rows_read"] - report["dropped"]["duplicate"] == report["rows_written"] > 0
+
+
+def test_a_list_flag_given_twice_means_both():
+    done = rp2("plan", "--languages", "it", "--languages", "de", "--config", "sample-10B", "--json")
+    assert json.loads(done.stdout)["shards"] == 2 * 84 * 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["download", "out"], "about 200 TB"),
+        (["export", "out"], "--all"),
+        (["export", "--source", "demo"], "DEST is missing"),
+        (["export", "out", "--source", "demo", "--workers", "none"], "whole number"),
+        (["export", "out", "--source", "absent"], "is not a folder"),
+        (["stats", "--source", "demo", "--samples", "3"], "Add --html"),
+        (["verify", "."], "holds no documents"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_cure_and_no_traceback(words, message, tmp_path, host):
+    # Should a refusal ever break, the request would go to our own server.
+    done = rp2(*words, cwd=tmp_path, env=os.environ | {"HTTPS_PROXY": host.url})
+    assert (done.returncode, done.stdout, os.listdir(tmp_path)) == (2, "", [])
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_closed_pipe_ends_the_urls_quietly():
+    with subprocess.Popen(
+        command("plan", "--urls"), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        assert process.stdout.readline().endswith(b"/documents/2014-15/0000/en_head.json.gz\n")
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_progress_is_a_bar_on_a_terminal_and_a_line_in_a_log(tmp_path):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    subprocess.run(command("download", tmp_path / "a", "--source=demo"), stderr=theirs, check=True)
+    shown = os.read(ours, 1 << 16).decode()
+    assert all(part in shown for part in ("\rdownload: 100%|", "9/9", "<00:00", "B/s"))
+    logged = rp2("download", tmp_path / "b", "--source=demo").stderr
+    assert (logged.count("\n"), "9/9" in logged, "|" in logged) == (1, True, False)

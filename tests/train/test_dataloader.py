@@ -1,0 +1,141 @@
+import itertools
+import json
+import os
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import rp2_utils
+from rp2_utils import CorruptFileError, TrainingStream, UsageError
+from tests.support import corpora, plain
+from tests.support.isolation import ROOT
+from tests.support.running import BIN, free_port, started, wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def loader(source, workers, context=None, earlier=None, **options):
+    stream = TrainingStream(source=source, columns="doc_id", **options)
+    if earlier:
+        stream.load_state_dict(earlier)
+    return StatefulDataLoader(
+        stream, batch_size=3, num_workers=workers, multiprocessing_context=context
+    )
+
+
+def ids(batches, count=None):
+    return [one for batch in itertools.islice(batches, count) for one in batch["doc_id"]]
+
+
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (2, "spawn")])
+def test_a_stateful_loader_resumes_twice_to_the_undisturbed_sequence(corpus, workers, context):
+    expected, found, state = ids(loader(corpus, workers, epochs=2)), [], None
+    for count in (7, 90, None):
+        batches = loader(corpus, workers, context, epochs=2)
+        if state:
+            batches.load_state_dict(state)
+        found += ids(batches, count)
+        state = batches.state_dict()
+    assert found == expected
+    assert Counter(found) == Counter(2 * plain.ids(plain.rows(corpus)))
+
+
+@pytest.mark.parametrize(
+    "layouts",
+    [[(4, 2), (3, 1), (2, 3)], [(1, 0), (3, 4), (1, 2)], [(4, 0), (3, 0), (3, 2)]],
+    ids=str,
+)
+def test_an_elastic_resume_yields_exactly_the_rows_not_yet_seen(corpus, layouts):
+    seen, states = [], None
+    for leg, (world, workers) in enumerate(layouts):
+        earlier, states = states, []
+        for rank in range(world):
+            batches = loader(corpus, workers, earlier=earlier, rank=rank, world_size=world)
+            seen += ids(batches, None if leg == 2 else 2 + 3 * rank)
+            states.append(batches.state_dict())
+    assert sorted(seen) == sorted(plain.ids(plain.rows(corpus)))
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_the_parent_does_not_pass_off_position_zero_as_progress(corpus, context):
+    stream = TrainingStream(source=corpus)
+    assert stream.state_dict()["yielded"] == 0
+    next(iter(DataLoader(stream, batch_size=None, num_workers=1, multiprocessing_context=context)))
+    with pytest.raises(UsageError, match="StatefulDataLoader"):
+        stream.state_dict()
+
+
+def test_a_loader_state_between_snapshots_is_refused(corpus):
+    stream = TrainingStream(source=corpus, columns="doc_id")
+    batches = StatefulDataLoader(stream, num_workers=1, snapshot_every_n_steps=5)
+    ids(batches, 7)
+    with pytest.raises(UsageError, match="snapshot_every_n_steps"):
+        stream.load_state_dict([batches.state_dict()])
+
+
+@pytest.mark.parametrize("way", ["TrainingStream", "load_dataset"])
+def test_a_workers_error_reaches_the_trainer_with_its_class_and_text(mirror, way):
+    path = corpora.SHARD.path("documents")
+    os.truncate(mirror / path, 900)
+    how = {"streaming": True, "split": "train"} if way == "load_dataset" else {}
+    rows = getattr(rp2_utils, way)(source=mirror, **how)
+    with pytest.raises(CorruptFileError, match=f"{path}: a truncated gzip file"):
+        list(DataLoader(rows, batch_size=None, num_workers=2))
+
+
+def test_a_shuffled_datasets_stream_gives_every_worker_a_share(tmp_path):
+    from torch.utils.data import get_worker_info
+
+    root = corpora.numbered(tmp_path, [5] * 8)
+    rows = rp2_utils.load_dataset(source=root, streaming=True, split="train").shuffle(seed=0)
+    rows = rows.map(lambda _: {"worker": get_worker_info().id})
+    found = list(DataLoader(rows, batch_size=None, num_workers=2))
+    assert Counter(row["worker"] for row in found) == {0: 20, 1: 20}
+    assert len(set(plain.ids(found))) == 40
+
+
+def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s3, tmp_path):
+    def run(folder, steps):
+        words = [
+            BIN / "torchrun",
+            "--nproc-per-node",
+            2,
+            "--master-addr",
+            "127.0.0.1",
+            "--master-port",
+            free_port(),
+        ]
+        words += [
+            ROOT / "examples/train_bytes.py",
+            folder,
+            "--steps",
+            steps,
+            "--source",
+            s3.options["source"],
+        ]
+        return started(words, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, stderr=None)
+
+    def log(folder, rank):
+        lines = map(json.loads, (folder / f"rank{rank}.jsonl").read_text().splitlines())
+        return {line["step"]: line for line in lines}
+
+    killed, calm = tmp_path / "killed", tmp_path / "calm"
+    with run(killed, 10**6) as process:
+        wait_until((killed / "checkpoint.pt").exists, 120)
+        ranks = subprocess.run(
+            ["pgrep", "-P", str(process.pid)], capture_output=True
+        ).stdout.split()
+        for pid in ranks:
+            os.kill(int(pid), signal.SIGKILL)
+        assert process.wait(60) != 0
+    steps = max(log(killed, 0)) + 30
+    with run(killed, steps) as again, run(calm, steps) as undisturbed:
+        assert (again.wait(180), undisturbed.wait(180)) == (0, 0)
+    for rank in range(2):
+        assert log(killed, rank) == log(calm, rank)
+    assert (killed / "rank0.jsonl").read_text().count('"step": 1,') == 1
+    assert log(calm, 0)[steps]["loss"] < log(calm, 0)[1]["loss"]

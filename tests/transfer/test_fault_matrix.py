@@ -1,0 +1,165 @@
+"""Fault by component by source: right rows, or the named error."""
+
+import pytest
+
+import rp2_utils
+from rp2_utils import AccessError, CorruptFileError, MissingFileError, TransferError
+from rp2_utils.corpus.shard import COMPONENTS
+from tests.support import faults, plain
+from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
+from tests.support.faults import ALWAYS, DAMAGE, TRANSIENT
+
+pytestmark = pytest.mark.parametrize("component", COMPONENTS)
+
+
+class Jobs:
+    """Every way of getting the one shard, each returning something to compare."""
+
+    def __init__(self, options, component, folder):
+        self.options, self.component, self.folder = options | ONLY_PLAIN, component, folder
+
+    def __iter__(self):
+        if self.component == "minhash":
+            return iter([self.download, self.near_dedupe])
+        return iter([self.download, self.export, self.load, self.stream])
+
+    def download(self):
+        report = rp2_utils.download(self.folder / "mirror", components=COMPONENTS, **self.options)
+        return report.failed or plain.files(self.folder / "mirror")
+
+    def export(self):
+        rp2_utils.export(self.folder / "out", **self.options)
+        return plain.exported(self.folder / "out")
+
+    def near_dedupe(self):
+        rp2_utils.near_dedupe(self.folder / "out", **self.options)
+        return plain.exported(self.folder / "out")
+
+    def load(self, streaming=False):
+        how = {"split": "train", "streaming": streaming, "cache_dir": str(self.folder / "cache")}
+        rows = iter(rp2_utils.load_dataset(**how, **self.options))
+        first = next(rows)
+        try:
+            return plain.parsed([first, *rows])
+        except rp2_utils.Rp2Error:
+            pytest.fail("a row was yielded before the fault was found")
+
+    def stream(self):
+        return self.load(streaming=True)
+
+
+@pytest.fixture(scope="module")
+def right(corpus):
+    rows = [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    best = plain.survivors(corpus, rows, "0.8")
+    return {
+        **dict.fromkeys(("export", "load", "stream"), rows),
+        "near_dedupe": [row for row in rows if best[row["doc_id"]] == row["doc_id"]],
+        "download": {name: data for name, data in plain.files(corpus).items() if PLAIN in name},
+    }
+
+
+@pytest.fixture
+def jobs(remote, component, tmp_path):
+    return Jobs(remote.options, component, tmp_path)
+
+
+def skip_if_impossible(name, component):
+    if (name, component) == ("foreign-ids", "documents"):
+        pytest.skip("documents hold no ids")
+
+
+@pytest.mark.parametrize("name", TRANSIENT)
+def test_a_passing_fault_is_retried_with_a_warning(remote, jobs, component, name, right, caplog):
+    path = SHARD.path(component)
+    if "stall" in name or name == "drip":
+        jobs.options["timeout"] = 0.25
+    for job in jobs:
+        caplog.clear()
+        remote.server.inject(path, TRANSIENT[name])
+        assert job() == right[job.__name__]
+        assert any(text.startswith(path) and "Retrying" in text for text in caplog.messages)
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damage_is_fetched_again_and_then_named(remote, jobs, component, name, right):
+    skip_if_impossible(name, component)
+    path, server = SHARD.path(component), remote.server
+    for job in jobs:
+        server.reset()
+        server.inject(path, faults.serving(DAMAGE[name]), ALWAYS)
+        assert_fails(job, CorruptFileError, path, "on 3 tries")
+        assert len(server.requests(path)) == 3
+        server.reset()
+        server.inject(path, faults.serving(DAMAGE[name]))
+        assert job() == right[job.__name__]
+
+
+def assert_fails(job, kind, path, words):
+    if job.__name__ == "download" and kind is not AccessError:
+        [failure] = job()
+        text = failure.error
+        assert not (job.__self__.folder / "mirror" / path).exists()
+    else:
+        with pytest.raises(kind) as raised:
+            job()
+        text = str(raised.value)
+        assert job.__name__ != "export" or not plain.files(job.__self__.folder / "out", "data")
+    assert text.startswith(path)
+    assert words in text
+    assert ("not found" in text) == (kind is MissingFileError)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [
+        (404, MissingFileError, "rp2 index refresh"),
+        (401, AccessError, "401"),
+        (403, AccessError, "403"),
+    ],
+)
+def test_a_refusal_fails_at_once_with_its_cause(remote, jobs, component, code, kind, words):
+    path = SHARD.path(component)
+    for job in jobs:
+        remote.server.reset()
+        remote.server.inject(path, faults.status(code), ALWAYS)
+        assert_fails(job, kind, path, words)
+        # On a 401, Google's session refreshes its token and asks twice more by itself.
+        assert len(remote.server.requests(path)) <= (3 if code == 401 else 1)
+
+
+def test_an_outage_past_retry_for_is_not_reported_as_a_missing_file(remote, jobs, component):
+    jobs.options["retry_for"] = 0.05
+    remote.server.inject(SHARD.path(component), faults.status(503), ALWAYS)
+    for job in jobs:
+        assert_fails(job, TransferError, SHARD.path(component), "no progress within retry_for")
+
+
+def test_a_cut_resumes_from_the_last_byte(remote, jobs, component, right):
+    path = SHARD.path(component)
+    remote.server.inject(path, faults.cut)
+    assert jobs.download() == right["download"]
+    first, second = remote.server.requests(path)
+    assert second.headers["range"] == f"bytes={len(right['download'][path]) // 2}-"
+    assert second.headers["if-match"].startswith('"')
+
+
+@pytest.mark.parametrize("server_checks", [True, False])
+def test_two_versions_of_a_file_are_never_spliced(
+    remote, jobs, component, right, server_checks, caplog
+):
+    def old_version(reply):
+        faults.serving(lambda data: bytes(len(data)))(reply)
+        faults.cut(reply)
+
+    def ignoring_if_match(reply):
+        data = right["download"][path]
+        vars(reply).update(vars(faults.ranged(data, {"range": reply.asked["range"]})))
+
+    path = SHARD.path(component)
+    remote.server.inject(path, old_version)
+    if not server_checks:
+        remote.server.inject(path, ignoring_if_match)
+    assert jobs.download() == right["download"]
+    assert "the file changed" in caplog.text
+    assert "Fetching it again" not in caplog.text
