@@ -29,12 +29,8 @@ class ShardStream(ExamplesIterable):
         self.identity, self._features = identity, features
 
     @property
-    def is_typed(self) -> bool:
-        """Spares `datasets` from casting each row to the features that it already has."""
-        return self._features is not None
-
-    @property
     def features(self) -> Any:
+        """Spares `datasets` from casting each row. (`is_typed` would break `filter` on 3.6.)"""
         return self._features
 
     def _like(self, plain: ExamplesIterable) -> "ShardStream":

@@ -66,6 +66,10 @@ def test_datasets_polars_and_duckdb_open_an_export(corpus, out, tmp_path, kind, 
         export_rows(out, source=corpus, format=kind, **layout), key=lambda r: r["doc_id"]
     )
     loaded = datasets.load_dataset(str(out), split="train", cache_dir=str(tmp_path / "cache"))
+    if kind == "jsonl" and layout:  # its JSON reader respells whatever looks like a date
+        loaded = [
+            row | {"date_download": row["date_download"].replace(" ", "T") + "Z"} for row in loaded
+        ]
     assert sorted(plain.parsed(loaded), key=lambda row: row["doc_id"]) == expected
     pattern = f"{out}/data/*/*/*.{kind}"
     scan = polars.scan_parquet if kind == "parquet" else polars.scan_ndjson

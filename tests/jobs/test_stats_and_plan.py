@@ -30,7 +30,7 @@ def test_quantiles_come_from_the_signals_alone(host, corpus, listing):
                 exact = (
                     present[max(0, math.ceil(float(share) * len(present)) - 1)] if present else None
                 )
-                assert value == pytest.approx(exact, rel=5e-4)
+                assert value == (exact and pytest.approx(exact, rel=5e-4))
 
 
 def test_a_sketch_stays_small_and_close():

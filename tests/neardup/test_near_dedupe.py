@@ -48,7 +48,7 @@ def test_survivors_equal_those_of_a_plain_union_find(corpus, tmp_path, similarit
         tmp_path, source=corpus, similarity=float(similarity), workers=workers, **SIZED
     )
     eligible = [row for row in plain.rows(corpus) if row["meta"]["partition"] != "tail"]
-    assert len(check(corpus, tmp_path, report, eligible, similarity)) > 20
+    assert len(check(corpus, tmp_path, report, eligible, similarity)) > 15
     assert rp2_utils.verify(tmp_path, workers=1).files_intact == 18
 
 

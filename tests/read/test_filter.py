@@ -151,7 +151,8 @@ def test_domain_lists_cover_subdomains_and_need_no_signals(corpus, tmp_path):
 
 def test_line_rules_remove_lines_and_drop_a_document_that_has_none_left(tmp_path):
     texts = [
-        "Menu\nThe first 😀 line stays.\nToo short.\nTurn on JavaScript now.\nThe second one stays!\nEnd",
+        "Menu\nThe first 😀 line stays.\nToo short.\n"
+        "Turn on JavaScript now.\nThe second one stays!\nEnd",
         "One whole line here. Two whole. Three whole.\n",
         "One.\nTwo.\nThree.",
     ]

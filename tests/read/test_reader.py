@@ -111,7 +111,7 @@ BAD_LINES = [
     b'{"url": "u", "digest": "d", "raw_content": null}',
     b'{"url": "u", "digest": "d", "raw_content": "\xff"}',
     b'{"url": "u", "digest": "d", "raw_content": "\\ud800 alone"}',
-    b'{"url": "u", "digest": "d", "raw_content": "a"} {"url": "u", "digest": "d", "raw_content": "b"}',
+    b'{"url": "u", "digest": "d", "raw_content": "a"} ' * 2,
     b'{"deep": ' + b"[" * 100_000,
 ]
 

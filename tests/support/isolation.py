@@ -1,4 +1,4 @@
-"""An environment in which no library reaches a real host, a metadata address or the user's files."""
+"""Settings under which no library reaches a real host, a metadata address or the user's files."""
 
 import os
 import runpy

@@ -251,6 +251,7 @@ def test_it_runs_without_torch_and_takes_its_rank_from_the_environment(root, tmp
         "RANK": "1",
         "WORLD_SIZE": "2",
     }
-    code = "import rp2_utils, sys; print(*(r['doc_id'] for r in rp2_utils.TrainingStream(source=sys.argv[1])))"
+    code = """import rp2_utils, sys
+print(*(row["doc_id"] for row in rp2_utils.TrainingStream(source=sys.argv[1])))"""
     expected = plain.ids(TrainingStream(source=root, rank=1, world_size=2))
     assert python(code, root, env=env).split() == expected

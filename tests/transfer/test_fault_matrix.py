@@ -139,7 +139,7 @@ def test_a_cut_resumes_from_the_last_byte(remote, jobs, component, right):
     path = SHARD.path(component)
     remote.server.inject(path, faults.cut)
     assert jobs.download() == right["download"]
-    first, second = remote.server.requests(path)
+    _, second = remote.server.requests(path)
     assert second.headers["range"] == f"bytes={len(right['download'][path]) // 2}-"
     assert second.headers["if-match"].startswith('"')
 

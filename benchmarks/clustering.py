@@ -1,0 +1,62 @@
+"""From minhash files to clusters: python -m benchmarks.clustering ours|peer FOLDER OUT
+
+Each prints the number of documents dropped, the sum of their rows, and the largest cluster.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+COLUMN, BANDS = "signature_sim0.8", 9
+
+
+def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
+    """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
+    from rp2_utils.corpus.shard import Shard
+    from rp2_utils.neardup.bands import Bands
+    from rp2_utils.neardup.clusters import cluster
+    from rp2_utils.parallel.executors import Runner
+    from rp2_utils.read.tally import Tally
+    from rp2_utils.spill.nodes import rows_in
+    from rp2_utils.spill.pile import EVERYTHING
+    from rp2_utils.spill.workspace import Workspace, rows_within
+    from rp2_utils.transfer.folder import Folder
+
+    def bands(file: Path) -> list[np.ndarray]:
+        rows = pq.read_metadata(file).num_rows
+        return [Bands(Folder.at(root), "0.8")(Shard.named(str(file)), np.arange(rows), Tally(rows))]
+
+    workspace = Workspace(Folder.at(out), "steps", Runner(), rows_within(2 * 10**9, 1))
+    records = workspace.gather(workspace.step("bands", bands, files, 3).files, 3)
+    found = cluster(records, workspace)
+    rows = sum(int(rows_in(chunk[0]).sum()) for chunk in found.members.chunks(EVERYTHING, 10**6))
+    return found.members.rows(), rows, int(found.sizes.read()[1].max())
+
+
+def peer(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
+    """In memory, with polars and scipy. Bands become 64-bit hashes, or 20 million would not fit."""
+    import polars as pl
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    hashes = [pl.col(COLUMN).list.get(band).hash().alias(str(band)) for band in range(BANDS)]
+    row = pl.col("id").str.split("/").list.last().cast(pl.Int64).alias("row")
+    frame = pl.concat(pl.read_parquet(file).select(row, *hashes) for file in files).with_row_index()
+    edges = pl.concat(
+        frame.select("index", first=pl.col("index").min().over(str(band))).filter(
+            pl.col("index") != pl.col("first")
+        )
+        for band in range(BANDS)
+    )
+    ends = (edges["index"].to_numpy(), edges["first"].to_numpy())
+    graph = coo_array((np.ones(len(edges), bool), ends), shape=(len(frame), len(frame)))
+    labels = pl.Series(connected_components(graph, directed=False)[1])
+    dropped = frame["row"].filter(~labels.is_first_distinct())
+    return len(dropped), dropped.sum(), int(np.bincount(labels).max())
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[2])
+    print(globals()[sys.argv[1]](sorted(root.glob("minhash/*/*/*")), root, Path(sys.argv[3])))

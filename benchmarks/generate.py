@@ -1,0 +1,105 @@
+"""Full-size made-up inputs."""
+
+import base64
+import itertools
+import json
+import random
+import string
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rp2_utils.corpus.shard import DOCUMENTS, MINHASH, SIGNALS, Shard
+from tools import made_up
+
+ROWS = 26_000
+_POOL = 700
+_BANDS, _BAND_BYTES = 9, 52
+
+
+def shard(number: int) -> Shard:
+    return Shard("en", "2023-06", "head", number)
+
+
+def _pool(rng: random.Random) -> list[str]:
+    """Pages of words with Zipf frequencies, about 3 kB each."""
+    words = [
+        "".join(rng.choices("eeettaaooiinnsshrdlcumwfgypb", k=rng.randint(2, 9)))
+        for _ in range(30_000)
+    ]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
+
+    def line() -> str:
+        return " ".join(rng.choices(words, cum_weights=weights, k=rng.randint(2, 36))) + rng.choice(
+            "..é”"
+        )
+
+    return [
+        "\n".join(line() for _ in range(int(rng.expovariate(1 / 26)) + 1)) for _ in range(_POOL)
+    ]
+
+
+def mirror(root: Path, shards: int, rows: int = ROWS) -> Path:
+    """Each pass over the pool has its own alphabet, so that no text repeats."""
+    rng = random.Random(0)
+    documents = [made_up.document(shard(0), *pair) for pair in enumerate(_pool(rng))]
+    signals = [made_up.signals(shard(0), *pair) for pair in enumerate(documents)]
+    rests = [json.dumps(one, separators=(",", ":")).partition(",")[2].encode() for one in signals]
+
+    def disguised(digests: list[str]):
+        for row, digest in enumerate(digests):
+            if row % _POOL == 0:
+                order = "".join(rng.sample(string.ascii_lowercase, 26)).encode()
+                alphabet = bytes.maketrans(string.ascii_lowercase.encode(), order)
+            one = documents[row % _POOL]
+            text = one["raw_content"].encode().translate(alphabet).decode()
+            yield one | {
+                "raw_content": text,
+                "digest": digest,
+                "url": f"{one['url']}?{digest[5:13]}",
+            }
+
+    for one in map(shard, range(shards)):
+        digests = ["sha1:" + base64.b32encode(rng.randbytes(20)).decode() for _ in range(rows)]
+        made_up.write_lines(root, one, DOCUMENTS, disguised(digests))
+        ids = (f"{one.id_prefix}{row}".encode() for row in range(rows))
+        lines = (b'{"id":"%b",%b' % pair for pair in zip(ids, itertools.cycle(rests)))
+        made_up.write_lines(root, one, SIGNALS, lines)
+        made_up.write_duplicates(
+            root, one, {n: d for n, d in enumerate(digests) if rng.random() < 0.25}
+        )
+    return root
+
+
+def signatures(root: Path, count: int) -> Path:
+    """Minhash files with bands at 0.8. A fifth of the rows copy some bands of another's.
+
+    Bands are a function of a seed for each, so that rows in different shards can share them. One
+    row in twenty is the same page, which makes a cluster of a million among twenty million.
+    """
+    rng = np.random.default_rng(0)
+    salts = rng.integers(0, 1 << 63, _BAND_BYTES // 4, np.uint64) * np.uint64(2) + np.uint64(1)
+    for number, start in enumerate(range(0, count, ROWS)):
+        rows = min(ROWS, count - start)
+        owners = np.repeat(np.arange(start, start + rows)[:, None], _BANDS, axis=1)
+        kind = rng.random((rows, 1))
+        shared = (kind < 0.2) & (rng.random((rows, _BANDS)) < 0.6)
+        owners = np.where(shared, rng.integers(0, count, (rows, 1)), owners)
+        seeds = (np.where(kind > 0.95, 0, owners) * _BANDS + np.arange(_BANDS) + 1).astype(
+            np.uint64
+        )
+        mixed = seeds.reshape(-1, 1) * salts
+        words = ((mixed ^ mixed >> np.uint64(29)) * salts >> np.uint64(32)).astype(np.uint32)
+        bands = pa.Array.from_buffers(
+            pa.binary(_BAND_BYTES), rows * _BANDS, [None, pa.py_buffer(words)]
+        )
+        column = pa.ListArray.from_arrays(np.arange(rows + 1) * _BANDS, bands.cast(pa.binary()))
+        ids = [f"{shard(number).id_prefix}{row}" for row in range(rows)]
+        path = root / shard(number).path(MINHASH)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(
+            pa.table({"id": ids, "signature_sim0.8": column}), path, use_dictionary=False
+        )
+    return root
