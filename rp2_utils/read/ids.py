@@ -27,7 +27,7 @@ def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
             one for one in ids if "\n" in one or not _pattern(prefix).fullmatch(f"{one}\n")
         )
         raise Damage(f"holds an id of another shard ({wrong[:80]!r})", path)
-    return np.fromiter(map(int, text.replace(prefix, "").split()), np.int64, len(ids))
+    return np.fromstring(text.replace(prefix, ""), np.int64, sep="\n")
 
 
 def disagreement(shard: Shard, component: str, cause: str) -> Damage:

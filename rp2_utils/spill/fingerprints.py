@@ -39,8 +39,7 @@ def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
         if width % 4:
             matrix = np.pad(matrix, ((0, 0), (0, -width % 4)))
         coefficients = _coefficients(width)
-        words = matrix.view("<u4")
-        sums = np.stack([np.einsum("ij,j->i", words, half[2:]) for half in coefficients])
+        sums = coefficients[:, 2:] @ matrix.view("<u4").T.astype(np.uint64)
         if groups is not None:
             sums += coefficients[:, 1:2] * groups[chosen].astype(np.uint64)
         result[:, chosen] = sums + coefficients[:, :1]

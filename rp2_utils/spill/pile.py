@@ -1,4 +1,4 @@
-"""Tables of uint64 on disk, as files that are each sorted by their first column.
+"""Tables of uint64 on disk, as files that are each sorted by their first column's upper half.
 
 That column is always a hash, so any even slice of its range is an even share of the table.
 """
@@ -20,13 +20,16 @@ Table = NDArray[np.uint64]
 # A range of the upper 32 bits of the first column.
 Part = tuple[int, int]
 EVERYTHING: Part = (0, 1 << 32)
+_LOWER = np.uint64(0xFFFFFFFF)
 
 
 def write_run(folder: Folder, path: str, table: Table) -> None:
-    order = np.argsort(table[0])
+    # Sorting positions packed under the keys' upper halves is several times faster than argsort.
+    packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
+    order = (packed & _LOWER).view(np.int64)
     with folder.scratch() as file:
         for column in table:
-            file.write(column[order].data)
+            file.write(column.take(order).data)
         folder.put(path, file)
 
 
@@ -56,23 +59,17 @@ class Pile:
 
     def chunks(self, part: Part, limit: int) -> Iterator[Table]:
         """The part's rows, at most `limit` at a time. One key may be far commoner than others."""
-        held: list[Table] = []
-        room = limit
+        chunk, filled = np.empty((self.width, limit), np.uint64), 0
         for rows in self._slices(part):
-            while rows.shape[1]:
-                held.append(rows[:, :room].copy())
-                rows, room = rows[:, room:], room - held[-1].shape[1]
-                if not room:
-                    yield _drain(held)
-                    room = limit
-        if held:
-            yield _drain(held)
+            while count := min(rows.shape[1], limit - filled):
+                chunk[:, filled : filled + count] = rows[:, :count]
+                rows, filled = rows[:, count:], filled + count
+                if filled == limit:
+                    yield chunk
+                    chunk, filled = np.empty_like(chunk), 0
+        if filled:
+            yield chunk[:, :filled]
 
     def read(self, part: Part = EVERYTHING) -> Table:
-        return next(self.chunks(part, 1 << 62), np.empty((self.width, 0), np.uint64))
-
-
-def _drain(held: list[Table]) -> Table:
-    table = np.concatenate(held, axis=1)
-    held.clear()
-    return table
+        slices = (rows.copy() for rows in self._slices(part))
+        return np.concatenate([np.empty((self.width, 0), np.uint64), *slices], axis=1)
