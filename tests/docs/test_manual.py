@@ -1,0 +1,68 @@
+"""The manual's sh, python and toml blocks, run in order from a wheel, outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.isolation import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def run(words, folder, env=None):
+    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, f"{words[-1]}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The environment of a user who has installed a wheel, itself built from the sdist."""
+    work = tmp_path_factory.mktemp("wheel")
+    unwanted = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "__pycache__")
+    shutil.copytree(ROOT, work / "source", symlinks=True, ignore=unwanted)
+    run([sys.executable, "-m", "build", "--no-isolation", "--outdir", work, "source"], work)
+    shutil.rmtree(work / "source")
+    wheel, site = next(work.glob("*.whl")), work / "site"
+    run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel], work)
+    return site
+
+
+def environment(site):
+    path = os.pathsep.join([str(site / "bin"), os.environ["PATH"]])
+    return os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{os.environ['PYTHONPATH']}", "PATH": path}
+
+
+def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_path):
+    where = run([sys.executable, "-c", "import rp2_utils; print(rp2_utils.__file__)"], tmp_path, environment(installed))
+    package = installed / "rp2_utils"
+    assert where.strip() == str(package / "__init__.py")
+    index = (package / "corpus/missing_duplicates.json").read_bytes()
+    assert index == (ROOT / "missing_duplicates.json").read_bytes()
+    assert (package / "py.typed").exists()
+    assert 0 < sum(path.stat().st_size for path in package.glob("corpus/demo/*/*/*/*")) < 300_000
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, installed, s3, tmp_path):
+    for language, code in blocks(page):
+        if language == "toml":
+            (tmp_path / code.split()[1]).write_text(code)
+        else:
+            runner = ["bash", "-euc"] if language == "sh" else [sys.executable, "-c"]
+            assert run([*runner, code], tmp_path, environment(installed)) or "assert" in code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
+    for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
+        assert (page.parent / target).exists(), target
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
