@@ -97,17 +97,19 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         typed = features if features == self.info.features else None
         return ShardStream(split_generator.gen_kwargs, identity, typed)
 
-    def download_and_prepare(self, output_dir: Any = None, *args: Any, **arguments: Any) -> None:
-        self._inputs = builds.inputs_stamp(self.request)
-        if output_dir is None and builds.is_stale(self._fs, self._cache_dir, self._inputs):
+    def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
+        self._inputs, self._built = builds.inputs_stamp(self.request), False
+        super().download_and_prepare(output_dir, **arguments)
+        # Checked afterwards, since another process may have built it while we waited for the lock.
+        if not self._built and builds.is_stale(self._fs, self._output_dir, self._inputs):
             arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
-        super().download_and_prepare(output_dir, *args, **arguments)
+            super().download_and_prepare(output_dir, **arguments)
 
     def _download_and_prepare(
         self, dl_manager: Any, verification_mode: Any, **arguments: Any
     ) -> None:
         # A forced rebuild may rightly differ from the counts of the last one.
-        self.info.splits = None
+        self.info.splits, self._built = None, True
         workers = arguments.get("num_proc")
         with builds.reader_for(self.request, self._cache_dir_root, workers) as self._reader:
             super()._download_and_prepare(dl_manager, verification_mode, **arguments)

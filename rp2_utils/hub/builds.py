@@ -18,6 +18,7 @@ from rp2_utils.spill.workspace import rows_within
 from rp2_utils.transfer.folder import Folder
 
 _INPUTS, _SKIPPED = "rp2-inputs", "rp2-skipped"
+_MEMORY = 10**9  # for each process
 log = logging.getLogger("rp2_utils")
 
 
@@ -44,9 +45,9 @@ def mark_skipped(fs: Any, build: str, shard: Shard) -> None:
 
 
 def is_stale(fs: Any, build: str, stamp: bytes) -> bool:
-    """Whether there is a build that lacks shards, or whose input files have changed."""
+    """Whether the build lacks shards, or its input files have changed."""
     path = f"{build}/{_INPUTS}"
-    return bool(fs.exists(build)) and not (fs.exists(path) and fs.cat(path) == stamp)
+    return not (fs.exists(path) and fs.cat(path) == stamp)
 
 
 @contextmanager
@@ -58,6 +59,6 @@ def reader_for(request: Request, cache: str, workers: int | None) -> Iterator[Sh
     with tempfile.TemporaryDirectory(prefix="rp2-work-", dir=cache) as work:
         staging = Staging(request.reader, Folder.at(Path(work).absolute()), by_digest=True)
         with runner_for(workers) as runner:
-            limit = rows_within(request.options.memory // 2, 1)
+            limit = rows_within(_MEMORY, 1)
             survivors = find_survivors(staging, request.selection, runner, limit)
         yield survivors

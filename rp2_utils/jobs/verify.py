@@ -8,7 +8,7 @@ from typing import Any
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.options import ACCEPTED, Options
-from rp2_utils.corpus.shard import COMPONENTS, MINHASH, SIGNALS, Shard, shard_of_file
+from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, MINHASH, SIGNALS, Shard, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.jobs.download import update_mirror
 from rp2_utils.jobs.manifest import MANIFEST, SETTINGS
@@ -39,7 +39,7 @@ def verify(target: str | os.PathLike[str], **options: Any) -> VerifyReport:
     parsed = Options.parse(options, ACCEPTED["verify"])
     parsed = replace(parsed, workers=parsed.workers or min(8, os.cpu_count() or 1))
     store = store_at(DEMO if target == "demo" else target, parsed)
-    if store.size(MANIFEST) is not None or store.size(SETTINGS) is not None:
+    if store.size(SETTINGS) or (store.size(MANIFEST) and not any(store.walk(DOCUMENTS))):
         return verify_export(store, parsed)
     if parsed.repair and not isinstance(store, Folder):
         raise UsageError(

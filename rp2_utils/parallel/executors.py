@@ -81,6 +81,7 @@ def _processes(workers: int) -> Iterator[Runner]:
     pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
     try:
         yield Runner(pool.submit, 2 * workers)
+        pool.shutdown()
     except BrokenExecutor as error:
         raise _lost_worker(error) from None
     finally:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -18,10 +18,21 @@ def _pattern(prefix: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{re.escape(prefix)}{_NUMBER}\n)*+")
 
 
+@cache
+def _numerals() -> list[str]:
+    return [f"{row}\n" for row in range(40_000)]
+
+
 def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
     """The row numbers in the ids, which must all be this shard's."""
     prefix = shard.id_prefix
     text = "\n".join([*ids, ""])
+    # Nearly always the rows simply follow one another.
+    if (last := text[-12:-1].rpartition("/")[2]).isdecimal():
+        start, stop = int(last) + 1 - len(ids), int(last) + 1
+        numerals = _numerals()[max(start, 0) : stop]
+        if len(numerals) == len(ids) and text == prefix + prefix.join(numerals):
+            return np.arange(start, stop)
     if text.count("\n") != len(ids) or not _pattern(prefix).fullmatch(text):
         wrong = next(
             one for one in ids if "\n" in one or not _pattern(prefix).fullmatch(f"{one}\n")

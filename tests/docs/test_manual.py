@@ -32,17 +32,37 @@ def installed(tmp_path_factory):
     run([sys.executable, "-m", "build", "--no-isolation", "--outdir", work, "source"], work)
     shutil.rmtree(work / "source")
     wheel, site = next(work.glob("*.whl")), work / "site"
-    run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel], work)
+    run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-deps",
+            "--no-index",
+            "--target",
+            site,
+            wheel,
+        ],
+        work,
+    )
     return site
 
 
 def environment(site):
     path = os.pathsep.join([str(site / "bin"), os.environ["PATH"]])
-    return os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{os.environ['PYTHONPATH']}", "PATH": path}
+    return os.environ | {
+        "PYTHONPATH": f"{site}{os.pathsep}{os.environ['PYTHONPATH']}",
+        "PATH": path,
+    }
 
 
 def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_path):
-    where = run([sys.executable, "-c", "import rp2_utils; print(rp2_utils.__file__)"], tmp_path, environment(installed))
+    where = run(
+        [sys.executable, "-c", "import rp2_utils; print(rp2_utils.__file__)"],
+        tmp_path,
+        environment(installed),
+    )
     package = installed / "rp2_utils"
     assert where.strip() == str(package / "__init__.py")
     index = (package / "corpus/missing_duplicates.json").read_bytes()
@@ -51,7 +71,9 @@ def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_p
     assert 0 < sum(path.stat().st_size for path in package.glob("corpus/demo/*/*/*/*")) < 300_000
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_the_examples_run(page, installed, s3, tmp_path):
     for language, code in blocks(page):
         if language == "toml":

@@ -126,7 +126,9 @@ def test_ranks_split_a_download(host, corpus, listing, dest):
 
 
 def test_verify_tells_absent_damaged_and_listed_apart_and_repairs_only_those(host, corpus, mirror):
+    (mirror / "manifest.json").write_text("the user's own")
     assert rp2("verify", mirror).returncode == 0
+    os.remove(mirror / "manifest.json")
     other = corpora.Shard.named("2023-14/0000/es_head")
     os.remove(mirror / other.path("documents"))
     (mirror / SIGNALS).write_bytes(faults.altered((corpus / SIGNALS).read_bytes()))

@@ -2,17 +2,21 @@
 
 import gzip
 import io
+import itertools
 import json
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
+from rp2_utils.read.ids import rows_of
 from rp2_utils.read.scan import scan_signals
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE, SignalLines, cells_of
 from rp2_utils.read.unescape import json_strings
+from rp2_utils.transfer.damage import Damage
 from tests.support.corpora import SHARD
 
 TEXT = st.text(
@@ -95,3 +99,19 @@ def test_line_scores_and_their_aggregates_equal_plain_python(documents, spacing)
     }.items():
         expected = [plain(one) if one and None not in one else np.nan for one in scores]
         np.testing.assert_allclose(lines.aggregate(how), expected, rtol=1e-12, atol=1e-12)
+
+
+@given(
+    st.integers(0, 40_005), st.lists(st.sampled_from([1, 1, 1, 0, 2, -1]), max_size=4), st.data()
+)
+def test_row_numbers_are_read_from_ids_and_any_odd_id_is_damage(start, steps, data):
+    rows = [abs(row) for row in itertools.accumulate(steps, initial=start)]
+    ids = [f"{SHARD.id_prefix}{row}" for row in rows]
+    assert rows_of(ids, SHARD, "path").tolist() == rows
+    place = data.draw(st.integers(0, len(ids) - 1))
+    old, new = data.draw(
+        st.sampled_from([("head", "tail"), ("gz/", "gz/0"), ("gz/", "gz/-"), ("2023", "\n2023")])
+    )
+    ids[place] = ids[place].replace(old, new)
+    with pytest.raises(Damage, match="another shard"):
+        rows_of(ids, SHARD, "path")
