@@ -20,9 +20,11 @@ def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str
     if f"{kind}_file" in table:
         path = folder / Path(values.text(table[f"{kind}_file"])).expanduser()
         with path.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                if entry := line.partition("#")[0].strip():
-                    found.add(_domain(entry, f"{path}, line {number}"))
+            entries = enumerate((line.partition("#")[0].strip() for line in lines), 1)
+            listed = {_domain(entry, f"{path}, line {n}") for n, entry in entries if entry}
+        if not listed:
+            raise ValueError(f"{path} names no domain. Fill it, or remove {kind}_file.")
+        found |= listed
     if kind == "allow" and not found:
         raise ValueError("the allow list is empty, which would drop everything. Fill or remove it.")
     return frozenset(found)

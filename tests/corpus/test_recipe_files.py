@@ -66,6 +66,7 @@ def test_a_child_changes_rules_in_place_adds_to_them_and_can_turn_them_off(tmp_p
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * (2 << 20), "larger than 1 MiB"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("domains.block_file = '/dev/null'", "names no domain"),
         ("domains.allow = []", "allow list is empty"),
         ("domains.block = ['a.example/page']", "not a domain"),
         ("domains.block_file = 'absent.txt'", "absent.txt"),
