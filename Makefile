@@ -32,7 +32,7 @@ bench: .venv-bench/ready
 .venv-datasets3/ready: INSTALL = -e '.[test]' 'datasets==3.6.0'
 # Every lower bound in setup.cfg, as a pin.
 .venv-lowest/ready: INSTALL = -e '.[test]' 'moto[server]' gcp-storage-emulator \
-	$(shell sed -n 's/^.* \([a-z0-9_-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg)
+	$(shell sed -n 's/^.* \([a-z][a-z0-9_-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg)
 
 %/ready: setup.cfg
 	$(PYTHON) -m venv --clear $*
