@@ -83,7 +83,11 @@ class GcsBucket(Bucket):
             lookup = _Lookup(self.retry_for)
             if not credentials.valid:
                 credentials.refresh(lookup)
-            session = widen(AuthorizedSession(credentials, auth_request=lookup))
+            # After a 401, one try with a fresh token, if there is such a thing.
+            refreshes = 0 if self.anonymous else 1
+            session = widen(
+                AuthorizedSession(credentials, max_refresh_attempts=refreshes, auth_request=lookup)
+            )
             # Given no credentials, the client goes anonymous by itself on an emulator.
             return storage.Client(project=None, credentials=credentials, _http=session), session
 

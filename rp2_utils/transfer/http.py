@@ -17,6 +17,12 @@ from rp2_utils.transfer.retry import without_secrets
 from rp2_utils.transfer.source import Body, Source, Version
 
 CONNECTION_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
+_HOPELESS = (
+    requests.TooManyRedirects,
+    requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,
+    requests.exceptions.MissingSchema,
+)
 
 
 def widen(session: requests.Session) -> requests.Session:
@@ -55,7 +61,7 @@ def _send(
 ) -> requests.Response:
     try:
         return session.get(url, headers=headers, stream=True, timeout=timeout)
-    except (requests.TooManyRedirects, ValueError) as error:
+    except _HOPELESS as error:
         cure = "Check the source's URL and the proxy settings."
         raise TransferError.about(path, f"{without_secrets(error)} {cure}") from None
     except CONNECTION_ERRORS:

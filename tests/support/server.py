@@ -137,14 +137,16 @@ class Server(ThreadingHTTPServer):
 
     def _forward(self, method, target, asked, sent):
         connection = http.client.HTTPConnection(self.upstream)
-        connection.request(method, target, sent, {k: v for k, v in asked.items() if k != "expect"})
+        # The GCS emulator knows no ETags, unlike the real service, so ranges are served here.
+        media = "alt=media" in target
+        withheld = ("expect", *["range"] * media)
+        connection.request(method, target, sent, {k: asked[k] for k in asked.keys() - withheld})
         answer = connection.getresponse()
         dropped = ("connection", "transfer-encoding", "content-length")
         headers = {k.lower(): v for k, v in answer.getheaders() if k.lower() not in dropped}
         reply = Reply(answer.status, headers, answer.read())
         connection.close()
-        # The GCS emulator knows neither ranges nor ETags; the real service knows both.
-        return ranged(reply.body, asked) if "alt=media" in target and reply.status == 200 else reply
+        return ranged(reply.body, asked) if media and reply.status == 200 else reply
 
 
 def ranged(data, asked):

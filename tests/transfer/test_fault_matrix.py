@@ -124,8 +124,7 @@ def test_a_refusal_fails_at_once_with_its_cause(remote, jobs, component, code, k
         remote.server.reset()
         remote.server.inject(path, faults.status(code), ALWAYS)
         assert_fails(job, kind, path, words)
-        # On a 401, Google's session refreshes its token and asks twice more by itself.
-        assert len(remote.server.requests(path)) <= (3 if code == 401 else 1)
+        assert len(remote.server.requests(path)) == 1
 
 
 def test_an_outage_past_retry_for_is_not_reported_as_a_missing_file(remote, jobs, component):
