@@ -10,7 +10,20 @@ from rp2_utils.hub.builder import RedPajamaV2Builder
 _FOR_PREPARING = ("download_config", "download_mode", "verification_mode", "num_proc")
 # These concern fetching a script, and there is none to fetch.
 _FOR_SCRIPTS = ("trust_remote_code", "revision", "save_infos")
+_NAME = "red_pajama_data_v2"
 _PRODUCERS_PATH = "togethercomputer/redpajama-data-v2"
+
+
+class _InstalledBuilder(RedPajamaV2Builder):
+    """`datasets` 2 and 3 make a lock file beside a builder's package, unless it is their own.
+
+    Ours may be installed read-only, so the instance names a module of theirs that does no I/O.
+    """
+
+    def __init__(self, **arguments: Any) -> None:
+        self.__module__ = "datasets.exceptions"
+        super().__init__(dataset_name=_NAME, **arguments)
+        self.name = self.info.builder_name = _NAME
 
 
 def load_dataset(
@@ -36,7 +49,7 @@ def load_dataset(
         arguments.pop(key, None)
     if "token" not in arguments and preparing["download_config"]:
         arguments["token"] = preparing["download_config"].token
-    builder = RedPajamaV2Builder(dataset_name="red_pajama_data_v2", config_name=name, **arguments)
+    builder = _InstalledBuilder(config_name=name, **arguments)
     if streaming:
         return builder.as_streaming_dataset(split=split)
     builder.download_and_prepare(storage_options=arguments.get("storage_options"), **preparing)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 from functools import partial
 
 import datasets
@@ -243,3 +244,22 @@ print({held() - before for _ in rows}, held() - before)
         assert (
             python(code, host.url, scratch, env=os.environ | {"TMPDIR": str(scratch)}) == "{1} 0\n"
         )
+
+
+def test_nothing_is_written_beside_the_package_which_may_be_read_only(corpus, tmp_path):
+    site = tmp_path / "site"
+    shutil.copytree(ROOT / "rp2_utils", site / "rp2_utils")
+    code = """
+import os, pickle, sys
+sys.dont_write_bytecode = True
+import rp2_utils
+assert rp2_utils.__file__.startswith(os.getcwd())
+for how in ({"num_proc": 2}, {"streaming": True}):
+    rows = rp2_utils.load_dataset(source=sys.argv[1], split="train", cache_dir=sys.argv[2], **how)
+    print(len(list(pickle.loads(pickle.dumps(rows)))))
+"""
+    # Permissions do not bind root, but a folder's time shows even a file that came and went.
+    before = {path: path.stat().st_mtime_ns for path in (site, *site.rglob("*"))}
+    counts = python(code, corpus, tmp_path / "cache", cwd=site).split()
+    assert counts == [str(len(plain.rows(corpus)))] * 2
+    assert {path: path.stat().st_mtime_ns for path in before} == before
