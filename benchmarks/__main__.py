@@ -115,12 +115,15 @@ def stream(bench: Bench) -> None:
     table("TrainingStream, to the first row", results, **{"Seconds beyond imports": seconds})
 
 
-def scale(bench: Bench) -> None:
+def workers(bench: Bench) -> None:
     two = bench.compare(
         {f"{n} worker(s)": bench.exporting(*FILTERED, "--workers", n) for n in (2, 1)}
     )
     agree("exports", {name: bench.checksum(name) for name in two})
     table("Workers", two)
+
+
+def memory(bench: Bench) -> None:
     sources = {
         "1 shard": generate.mirror(bench.work / "one", 1),
         "10 shards": generate.mirror(bench.work / "ten", 10),
@@ -168,7 +171,9 @@ def near(bench: Bench) -> None:
     table("Clustering signatures", results)
 
 
-BENCHMARKS = {one.__name__: one for one in (export, load, stream, scale, start, connections, near)}
+BENCHMARKS = {
+    one.__name__: one for one in (export, load, stream, workers, memory, start, connections, near)
+}
 
 
 def main() -> None:
