@@ -16,8 +16,8 @@ _DEDUPED = {
     "es": (1.8, 2.8),
     "it": (0.9, 1.5),
 }
-# The same for tail, roughly. We divide it among the languages as head and middle are divided.
-_TAIL = (80.0, 73.0)
+# The same for tail (Weber et al. 2024). We divide it among the languages as head and middle are.
+_TAIL = (80.5, 73.0)
 _BYTES = {DOCUMENTS: 170e12, SIGNALS: 28e12, DUPLICATES: 260e9, MINHASH: 62e12}
 _PER_BUCKET = len(SNAPSHOTS) * NUMBERS
 
