@@ -72,7 +72,8 @@ def _fill(measures: Measures, reader: Reader, shard: Shard, files: Files) -> Non
         for name in LINE_SIGNALS:
             signals[name].append(scores.of_lines(name).aggregate("mean"))
         if recipe:
-            domains = [str(msgspec.json.decode(raw) or "") for raw in scores.raw(DOMAIN)]
+            undecoded = scores.raw(DOMAIN) if recipe.uses_domains else []
+            domains = [str(msgspec.json.decode(raw) or "") for raw in undecoded]
             apply_recipe(recipe, shard.language, scores, domains, tally.dropped)
             for rule in recipe.rules[shard.language]:
                 rules[rule.name].append(values := value_of(rule, scores))

@@ -166,7 +166,8 @@ class Reader:
             dropped[DUPLICATE] += int(joined.duplicate.sum())
             joined = joined.take(np.flatnonzero(~joined.duplicate))
         if self.recipe:
-            domains = [one.source_domain for one in joined.documents if self.recipe.uses_domains]
+            documents = joined.documents if self.recipe.uses_domains else []
+            domains = [one.source_domain for one in documents]
             joined = joined.take(
                 apply_recipe(self.recipe, language, joined.scores, domains, dropped)
             )

@@ -84,7 +84,7 @@ def starting_point(
             "the stream's load_state_dict."
         )
     work = {
-        name: deal([one.work[name] for one in copy.deepcopy(earlier)], size, slot.index, slot.count)
+        name: deal([one.work[name] for one in earlier], size, slot.index, slot.count)
         for name, size in sizes.items()
     }
     return Checkpoint(identity, digest_of([one.to_json() for one in earlier]), slot, 0, work)
