@@ -32,6 +32,11 @@ class Rule:
     def signals(self) -> tuple[str, ...]:
         return (self.signal, self.per) if self.per else (self.signal,)
 
+    @property
+    def bounds(self) -> dict[str, float]:
+        ends = {"min": self.min, "max": self.max}
+        return {end: bound for end, bound in ends.items() if bound is not None}
+
 
 @dataclass(frozen=True)
 class Recipe:

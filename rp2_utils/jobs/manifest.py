@@ -17,7 +17,7 @@ from rp2_utils.jobs.ledger import Ledger
 from rp2_utils.jobs.share import Share
 from rp2_utils.read.request import Request
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import with_files
+from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.scratch import temporary_file
@@ -67,7 +67,7 @@ def _earlier_settings(store: Store, has_manifest: bool) -> Any:
         return None
 
     if has_manifest:  # a copy of an export, made without its hidden folder
-        return with_files(store, [MANIFEST], lambda files: from_manifest(files[MANIFEST]))
+        return with_file(store, MANIFEST, from_manifest)
     return None
 
 

@@ -12,12 +12,11 @@ from rp2_utils.corpus.signals import ALL_SIGNALS, DOCUMENT_SIGNALS, LINE_SIGNALS
 from rp2_utils.jobs.sketch import Sketch
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.duplicates import Duplicates
-from rp2_utils.read.reader import Files, Outcome, Reader, true_cause
+from rp2_utils.read.reader import Files, Outcome, Reader
 from rp2_utils.read.rules import apply_recipe, passes, value_of
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import DOMAIN, SignalLines
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import Damage, with_files
 
 
 @dataclass
@@ -38,22 +37,15 @@ class Measures:
 
 
 def measure(reader: Reader, shard: Shard) -> Outcome[Measures]:
-    components = [SIGNALS, *[DUPLICATES] * reader.dedupe]
-    expected = reader.index.expected(shard, components)
-    listed = Counter(f"listed_{name}" for name in reader.listed(shard))
-    if SIGNALS not in expected:
-        return Outcome(Measures(tally=Tally(gaps=listed)), Tally(gaps=listed))
-
     def use(files: Files) -> tuple[Measures, Tally]:
-        measures = Measures(tally=Tally(gaps=listed.copy()))
-        try:
+        measures = Measures(tally=reader.opening_tally(shard))
+        if files:
             _fill(measures, reader, shard, files)
-        except Damage as damage:
-            raise true_cause(damage, files) from None
         return measures, measures.tally
 
-    paths = list(map(shard.path, expected))
-    return reader.guarded(lambda: with_files(reader.source, paths, use))
+    has_signals = reader.index.expected(shard, [SIGNALS])
+    components = [SIGNALS, *[DUPLICATES] * reader.dedupe] if has_signals else []
+    return reader.using_files(shard, components, use)
 
 
 def _fill(measures: Measures, reader: Reader, shard: Shard, files: Files) -> None:

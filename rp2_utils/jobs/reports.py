@@ -17,6 +17,10 @@ class Failure:
     def of(cls, error: FileError) -> "Failure":
         return cls(error.path, str(error))
 
+    @classmethod
+    def about(cls, path: str, text: str) -> "Failure":
+        return cls.of(FileError.about(path, text))
+
 
 @dataclass(frozen=True)
 class Report:

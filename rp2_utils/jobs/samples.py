@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from rp2_utils.corpus.recipe import Recipe, Rule
+from rp2_utils.corpus.recipe import Recipe
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.read.reader import Batches
 from rp2_utils.read.request import Request
@@ -57,8 +57,8 @@ def _nearest(shard: Shard, recipe: Recipe, count: int, batches: Batches) -> Samp
         scores = Scores(cells, np.ones(len(rows), bool), names, shard.path(SIGNALS))
         for rule in recipe.rules[shard.language]:
             values = value_of(rule, scores)
-            for end, bound, sign in _bounds(rule):
-                margins = sign * (values - bound)
+            for end, bound in rule.bounds.items():
+                margins = values - bound if end == "min" else bound - values
                 for inside, side in ((True, margins >= 0), (False, margins < 0)):
                     found = best[shard.language, rule.name, end, inside]
                     for n in sorted(np.flatnonzero(side), key=lambda n: abs(margins[n]))[:count]:
@@ -68,8 +68,3 @@ def _nearest(shard: Shard, recipe: Recipe, count: int, batches: Batches) -> Samp
                         )
                     found[:] = sorted(found)[:count]
     return best
-
-
-def _bounds(rule: Rule) -> list[tuple[str, float, int]]:
-    ends = (("min", rule.min, 1), ("max", rule.max, -1))
-    return [(end, bound, sign) for end, bound, sign in ends if bound is not None]

@@ -84,9 +84,7 @@ def _card(name: str, sketch: Sketch, summary: Mapping[str, object]) -> str:
 
 
 def _rule(language: str, rule: Rule, found: Measures, samples: Samples) -> str:
-    bounds = {
-        end: bound for end, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
-    }
+    bounds = rule.bounds
     asks = ", ".join(f"{end} {bound:g}" for end, bound in bounds.items()) or f"null: {rule.null}"
     sketch = found.rules.get(rule.name) or found.signals[rule.signal]
     parts = [f"<h4>{escape(rule.name)}: {asks}</h4>", _histogram(sketch, bounds.values())]

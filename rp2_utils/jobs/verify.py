@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.options import ACCEPTED, Options
@@ -18,9 +18,8 @@ from rp2_utils.jobs.verify_export import verify_export
 from rp2_utils.parallel.executors import runner_for
 from rp2_utils.parallel.progress import Progress
 from rp2_utils.read.checks import ShardCheck
-from rp2_utils.read.reader import Files
 from rp2_utils.transfer.asked import asked_of
-from rp2_utils.transfer.damage import Damage, with_files
+from rp2_utils.transfer.damage import Damage, with_file
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.locate import DEMO, source_of, store_at
 from rp2_utils.transfer.pace import Pace
@@ -58,9 +57,7 @@ def verify(target: str | os.PathLike[str], **options: Any) -> VerifyReport:
             progress.advance()
             intact += len(wanted[1]) - len(findings)
             absent += [path for path, cause in findings.items() if cause is None]
-            damaged += [
-                Failure(path, f"{path}: {cause}") for path, cause in findings.items() if cause
-            ]
+            damaged += [Failure.about(path, cause) for path, cause in findings.items() if cause]
             unsound += [wanted] * bool(findings)
     damaged.sort(key=lambda failure: failure.path)
     report = VerifyReport(
@@ -117,16 +114,16 @@ def _inspect(store: Store, wanted: Wanted) -> dict[str, str | None]:
     check = ShardCheck(shard)
     findings: dict[str, str | None] = {}
 
-    def use(component: str, path: str, files: Files) -> None:
+    def use(component: str, path: str, file: IO[bytes]) -> None:
         try:
-            check.check(component, files[path])
+            check.check(component, file)
         except Damage as damage:
             findings[path] = str(damage)
 
     for component in components:
         path = shard.path(component)
         try:
-            with_files(store, [path], partial(use, component, path))
+            with_file(store, path, partial(use, component, path))
         except MissingFileError:
             findings[path] = None
     return findings

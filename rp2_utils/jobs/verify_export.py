@@ -15,7 +15,7 @@ from rp2_utils.jobs.reports import Failure, VerifyReport
 from rp2_utils.jobs.writing import sha256_of
 from rp2_utils.parallel.executors import runner_for
 from rp2_utils.parallel.progress import Progress
-from rp2_utils.transfer.damage import with_files
+from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.source import Store
 
 _CURE = "Delete it, and run the same export again."
@@ -28,7 +28,7 @@ def verify_export(store: Store, options: Options) -> VerifyReport:
     if store.size(MANIFEST) is None:
         raise MissingFileError.about(MANIFEST, f"not in {store.label}. Run the same export again.")
     try:
-        return with_files(store, [MANIFEST], lambda files: _verify(store, files[MANIFEST], options))
+        return with_file(store, MANIFEST, lambda manifest: _verify(store, manifest, options))
     except (ijson.JSONError, KeyError, TypeError) as error:
         cause = str(error).splitlines()[0]
         raise CorruptFileError.about(MANIFEST, f"damaged ({cause}). {_CURE}") from None
@@ -62,21 +62,17 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
                 absent.append(entry["path"])
             else:
                 damaged.append(
-                    _failure(entry["path"], f"its SHA-256 is not the manifest's. {_CURE}")
+                    Failure.about(entry["path"], f"its SHA-256 is not the manifest's. {_CURE}")
                 )
     for folder, marks in named.items():
         for path in store.walk(folder):
             shard = _shard_at(path, folder, suffix)
             # Only what a reader's glob would pick up matters.
             if path.endswith((".parquet", ".jsonl")) and not (shard and marks[shard.ordinal]):
-                damaged.append(_failure(path, f"not in the manifest. {_CURE}"))
+                damaged.append(Failure.about(path, f"not in the manifest. {_CURE}"))
     damaged.sort(key=lambda failure: failure.path)
     unfinished = shards["selected"] - shards["finished"]
     return VerifyReport(store.label, intact, [], sorted(absent), damaged, [], unfinished)
-
-
-def _failure(path: str, text: str) -> Failure:
-    return Failure(path, f"{path}: {text}")
 
 
 def _shard_at(path: str, folder: str, data_suffix: str) -> Shard | None:
@@ -86,8 +82,7 @@ def _shard_at(path: str, folder: str, data_suffix: str) -> Shard | None:
 
 
 def _sha256(store: Store, entry: dict[str, Any]) -> str | None:
-    path = entry["path"]
     try:
-        return with_files(store, [path], lambda files: sha256_of(files[path]))
+        return with_file(store, entry["path"], sha256_of)
     except MissingFileError:
         return None

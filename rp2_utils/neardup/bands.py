@@ -1,6 +1,7 @@
 """Stage one: a shard's minhash bands as (fingerprint, node) records."""
 
 from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 
@@ -8,12 +9,11 @@ from rp2_utils.corpus.shard import BANDS, MINHASH, Shard
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.ids import check_within
 from rp2_utils.read.minhash import read_minhash
-from rp2_utils.read.reader import Files
 from rp2_utils.read.tally import Tally
 from rp2_utils.spill.fingerprints import fingerprints
 from rp2_utils.spill.nodes import nodes_of
 from rp2_utils.spill.pile import Table
-from rp2_utils.transfer.damage import with_files
+from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.source import Source
 
 _EMPTY = np.empty((3, 0), np.uint64)
@@ -33,9 +33,9 @@ class Bands:
         is_kept = np.zeros(lines, bool)
         is_kept[kept] = True
 
-        def use(files: Files) -> Table:
+        def use(file: IO[bytes]) -> Table:
             records, found = [_EMPTY], 0
-            for all_rows, [(rows, bands)] in read_minhash(files[path], shard, [self.similarity]):
+            for all_rows, [(rows, bands)] in read_minhash(file, shard, [self.similarity]):
                 check_within(int(all_rows.max(initial=-1)), lines, shard, MINHASH)
                 found += int(is_kept[all_rows].sum())
                 prints = fingerprints(bands, np.tile(np.arange(count), len(rows)))
@@ -45,4 +45,4 @@ class Bands:
             tally.gaps["rows_without_minhash"] = len(kept) - found
             return np.concatenate(records, axis=1)
 
-        return with_files(self.source, [path], use)
+        return with_file(self.source, path, use)

@@ -9,9 +9,8 @@ from rp2_utils.read.documents import read_documents
 from rp2_utils.read.duplicates import Duplicates
 from rp2_utils.read.ids import check_within
 from rp2_utils.read.minhash import read_minhash
-from rp2_utils.read.reader import true_cause
 from rp2_utils.read.signals import WHOLE, SignalLines
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.transfer.inflate import finding_true_cause
 
 
 class ShardCheck:
@@ -24,7 +23,7 @@ class ShardCheck:
 
     def check(self, component: str, file: IO[bytes]) -> None:
         """Raises Damage."""
-        try:
+        with finding_true_cause({self.shard.path(component): file}):
             if component == DOCUMENTS:
                 self._documents(file)
             elif component == DUPLICATES:
@@ -33,8 +32,6 @@ class ShardCheck:
                 last_row = self._signals(file) if component == SIGNALS else self._minhash(file)
                 if self.lines:
                     check_within(last_row, self.lines, self.shard, component)
-        except Damage as damage:
-            raise true_cause(damage, {self.shard.path(component): file}) from None
 
     def _documents(self, file: IO[bytes]) -> None:
         self.lines = 0

@@ -1,7 +1,7 @@
 """The one reader: fetch a shard's files, check them, join by id, drop, and yield batches."""
 
 import logging
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Generic, Protocol, TypeVar
@@ -23,8 +23,8 @@ from rp2_utils.read.schema import schema_of
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE, SignalLines
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import Damage, with_files
-from rp2_utils.transfer.inflate import inflate
+from rp2_utils.transfer.damage import with_files
+from rp2_utils.transfer.inflate import finding_true_cause
 from rp2_utils.transfer.retry import Watcher
 from rp2_utils.transfer.source import Source
 
@@ -93,6 +93,10 @@ class Reader:
             return [DOCUMENTS]
         return self.index.listed(shard, self.components(shard.language))
 
+    def opening_tally(self, shard: Shard) -> Tally:
+        """The gaps that are known before any file is read."""
+        return Tally(gaps=Counter(f"listed_{name}" for name in self.listed(shard)))
+
     def guarded(self, read: Callable[[], tuple[T, Tally]]) -> Outcome[T]:
         try:
             return Outcome(*read())
@@ -100,6 +104,22 @@ class Reader:
             if not self.skip_errors:
                 raise
             return Outcome(None, Tally(), error.with_traceback(None))
+
+    def using_files(
+        self,
+        shard: Shard,
+        components: list[str],
+        use: Callable[[Files], tuple[T, Tally]],
+        watcher: Watcher | None = None,
+    ) -> Outcome[T]:
+        """Call `use` on those of the files that are not listed, and again after a refetch."""
+
+        def diagnosed(files: Files) -> tuple[T, Tally]:
+            with finding_true_cause(files):
+                return use(files)
+
+        paths = list(map(shard.path, self.index.expected(shard, components)))
+        return self.guarded(lambda: with_files(self.source, paths, diagnosed, watcher))
 
     def read(
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
@@ -111,21 +131,16 @@ class Reader:
         """
 
         def once(files: Files, sort: bool) -> tuple[T, Tally]:
-            tally = Tally(gaps=Counter(f"listed_{name}" for name in self.listed(shard)))
+            tally = self.opening_tally(shard)
             return consume(self._batches(shard, files, tally, sort, watcher or Watcher())), tally
 
         def use(files: Files) -> tuple[T, Tally]:
             try:
-                try:
-                    return once(files, sort=False)
-                except OutOfOrder:
-                    return once(files, sort=True)
-            except Damage as damage:
-                raise true_cause(damage, files) from None
+                return once(files, sort=False)
+            except OutOfOrder:
+                return once(files, sort=True)
 
-        components = self.index.expected(shard, self.components(shard.language))
-        paths = [shard.path(component) for component in components]
-        return self.guarded(lambda: with_files(self.source, paths, use, watcher))
+        return self.using_files(shard, self.components(shard.language), use, watcher)
 
     def _batches(
         self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher
@@ -176,14 +191,3 @@ class Reader:
         line_rules = self.recipe.line_rules[language] if self.recipe else ()
         columns = [joined.column(name, line_rules) for name in self.columns]
         return pa.RecordBatch.from_arrays(columns, schema=schema_of(self.columns))
-
-
-def true_cause(damage: Damage, files: Files) -> Damage:
-    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
-    try:
-        for path in damage.suspects:
-            if path.endswith(".gz") and path in files and not damage.past_limit:
-                deque(inflate(files[path], path), maxlen=0)
-    except Damage as deeper:
-        return deeper
-    return damage

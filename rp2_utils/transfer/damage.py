@@ -98,3 +98,7 @@ def with_files(
         for path in paths:
             fetch(path)
         return until_intact(source, lambda: use(files), fetch_again, SKIP_CURE)
+
+
+def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
+    return with_files(source, [path], lambda files: use(files[path]))

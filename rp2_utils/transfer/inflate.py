@@ -1,7 +1,9 @@
 """The lines of a gzip file, checked as they are inflated, in bounded memory."""
 
 import io
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO
 
 from isal import igzip_lib
@@ -57,6 +59,18 @@ def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
             pending.append(block[end:])
     if pending:
         yield b"".join(pending)
+
+
+@contextmanager
+def finding_true_cause(files: Mapping[str, IO[bytes]]) -> Iterator[None]:
+    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
+    try:
+        yield
+    except Damage as damage:
+        for path in damage.suspects:
+            if path.endswith(".gz") and path in files and not damage.past_limit:
+                deque(inflate(files[path], path), maxlen=0)
+        raise
 
 
 def past_limit(limit: str, path: str) -> Damage:
