@@ -1,6 +1,7 @@
 """Damaged files: fetch them again a few times, then name them."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, TypeVar
@@ -39,7 +40,7 @@ def describe_start(file: IO[bytes], expected: str) -> str:
 def until_intact(
     source: Source, use: Callable[[], T], fetch_again: Callable[[str], object], cure: str
 ) -> T:
-    tries = 1
+    tries: Counter[str] = Counter()  # by file: one's damage must not use up another's tries
     while True:
         try:
             return use()
@@ -48,14 +49,14 @@ def until_intact(
         if isinstance(source, Folder):
             repair = f"Run `rp2 verify {source.label} --repair`, or {cure}."
             raise CorruptFileError.about(suspects[0], f"{cause}. {repair}")
-        if past_limit or tries == TRIES:
-            count = "" if past_limit else f", on {tries} tries"
+        tries[suspects[0]] += 1
+        if past_limit or tries[suspects[0]] == TRIES:
+            count = "" if past_limit else f", on {TRIES} tries"
             advice = f"Try again later or from another source, or {cure}."
             raise CorruptFileError.about(suspects[0], f"{cause}{count}. {advice}")
         log.warning("%s: %s. Fetching it again.", suspects[0], cause)
         for path in reversed(suspects):
             fetch_again(path)
-        tries += 1
 
 
 @contextmanager

@@ -164,6 +164,16 @@ def test_every_error_survives_pickling_and_rebuilding_from_its_text():
         assert isinstance(copy, rp2_utils.Rp2Error)
 
 
+@pytest.mark.parametrize("times", [1, 2])
+def test_each_file_of_a_shard_has_its_own_tries(host, corpus, tmp_path, times):
+    paths = [SHARD.path(name) for name in ("documents", "quality_signals", "duplicates")]
+    for path in paths:
+        host.inject(path, faults.serving(faults.DAMAGE["html"]), times)
+    rows = export_rows(tmp_path, source=host.url, **ONLY_PLAIN)
+    assert rows == [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    assert [len(host.requests(path)) for path in paths] == [times + 1] * 3
+
+
 def test_a_soak_with_a_third_of_requests_faulted_changes_nothing(tmp_path):
     root = corpora.numbered(tmp_path / "root", [3] * 150)
     options = ONLY_PLAIN | {"shards": range(150)}
