@@ -12,8 +12,9 @@ demo: .venv-demo/ready
 test: lint .venv-datasets3/ready .venv-lowest/ready
 	.venv/bin/python $(PYTEST)
 	.venv-datasets3/bin/python $(PYTEST) tests/hub
-	.venv-lowest/bin/python $(PYTEST) tests/hub tests/corpus tests/read tests/spill tests/neardup \
-		tests/train/test_stream.py tests/jobs/test_download.py tests/transfer/test_buckets.py \
+	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read \
+		tests/steps tests/dedupe tests/train/test_stream.py tests/mirrors/test_download.py \
+	 tests/transfer/test_buckets.py \
 		-k "not (dataloader or own_clients or 24_processes or pages)"
 
 lint: .venv/ready

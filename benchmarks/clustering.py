@@ -14,14 +14,15 @@ COLUMN, BANDS = "signature_sim0.8", 9
 
 def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
-    from rp2_utils.corpus.shard import Shard
-    from rp2_utils.neardup.bands import Bands
-    from rp2_utils.neardup.clusters import cluster
+    from rp2_utils.dedupe.bands import Bands
     from rp2_utils.parallel.executors import Runner
+
+    from rp2_utils.corpus.shard import Shard
+    from rp2_utils.dedupe.clusters import cluster
+    from rp2_utils.dedupe.nodes import rows_in
+    from rp2_utils.dedupe.sorted_runs import EVERYTHING
+    from rp2_utils.dedupe.workspace import Workspace, rows_within
     from rp2_utils.read.tally import Tally
-    from rp2_utils.spill.nodes import rows_in
-    from rp2_utils.spill.pile import EVERYTHING
-    from rp2_utils.spill.workspace import Workspace, rows_within
     from rp2_utils.transfer.folder import Folder
 
     def bands(file: Path) -> list[np.ndarray]:

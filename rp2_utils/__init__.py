@@ -16,30 +16,55 @@ from rp2_utils.errors import (
     TransferError,
     UsageError,
 )
+from rp2_utils.reports import (
+    DownloadReport,
+    ExportReport,
+    Failure,
+    PlanReport,
+    ReadReport,
+    RecipesReport,
+    RefreshReport,
+    Report,
+    StatsReport,
+    VerifyReport,
+    WithdrawReport,
+)
 
 if TYPE_CHECKING:
-    from rp2_utils.hub.load import load_dataset
-    from rp2_utils.jobs.download import download
-    from rp2_utils.jobs.export import export
-    from rp2_utils.jobs.plan import plan
-    from rp2_utils.jobs.recipes import recipes
-    from rp2_utils.jobs.refresh import index_refresh
-    from rp2_utils.jobs.stats import stats
-    from rp2_utils.jobs.verify import verify
-    from rp2_utils.neardup.job import near_dedupe
-    from rp2_utils.train.stream import TrainingStream
+    from rp2_utils.api.download import download
+    from rp2_utils.api.export import export
+    from rp2_utils.api.index_refresh import index_refresh
+    from rp2_utils.api.load_dataset import load_dataset, report_of
+    from rp2_utils.api.near_dedupe import near_dedupe
+    from rp2_utils.api.plan import plan
+    from rp2_utils.api.recipes import recipes
+    from rp2_utils.api.stats import stats
+    from rp2_utils.api.training_stream import TrainingStream
+    from rp2_utils.api.verify import verify
+    from rp2_utils.api.withdraw import withdraw
 
 __version__ = "0.1.0"
 __all__ = [
     "AccessError",
     "CorruptFileError",
+    "DownloadReport",
+    "ExportReport",
+    "Failure",
     "FileError",
     "MissingFileError",
+    "PlanReport",
+    "ReadReport",
+    "RecipesReport",
+    "RefreshReport",
+    "Report",
     "Rp2Error",
+    "StatsReport",
     "StorageError",
     "TrainingStream",
     "TransferError",
     "UsageError",
+    "VerifyReport",
+    "WithdrawReport",
     "download",
     "export",
     "index_refresh",
@@ -47,30 +72,26 @@ __all__ = [
     "near_dedupe",
     "plan",
     "recipes",
+    "report_of",
     "stats",
     "verify",
+    "withdraw",
 ]
 
 # Imported on first use: `datasets` and torch take seconds, and most commands need neither.
-_HOMES = {
-    "TrainingStream": "train.stream",
-    "download": "jobs.download",
-    "export": "jobs.export",
-    "index_refresh": "jobs.refresh",
-    "load_dataset": "hub.load",
-    "near_dedupe": "neardup.job",
-    "plan": "jobs.plan",
-    "recipes": "jobs.recipes",
-    "stats": "jobs.stats",
-    "verify": "jobs.verify",
+# A name that is not here has a module of the same name in `api`.
+_MODULES = {
+    "TrainingStream": "api.training_stream",
+    "report_of": "api.load_dataset",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'rp2_utils' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"rp2_utils.{_HOMES[name]}"), name)
+        module = _MODULES.get(name, f"api.{name}")
+        return getattr(importlib.import_module(f"rp2_utils.{module}"), name)
 
 
 def __dir__() -> list[str]:

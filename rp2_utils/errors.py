@@ -3,13 +3,33 @@
 Each takes one string, because a torch DataLoader rebuilds a worker's error from its text alone.
 """
 
+import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+_SECRETS = re.compile(
+    r"""
+    (?<=://)[^/\s]*@                                  # a user or token after the scheme
+    | (?<![^\s/'"(=])[^\s/:@'"(=]++:(?!/|\d+/)\S*@    # user:password@, even with no scheme
+    | \?[^\s'")]*=[^\s'")]*                           # a query string
+    | (?<=/)\?[^\s'")]+
+    """,
+    re.VERBOSE,
+)
+
+
+def without_secrets(text: object) -> str:
+    """The text less the passwords and query strings of any URLs in it, even mistyped ones."""
+    return _SECRETS.sub("", str(text))
+
 
 class Rp2Error(Exception):
     """The base of every expected error. Its text gives the cause and the cure."""
+
+    def __init__(self, *texts: object) -> None:
+        super().__init__(*map(without_secrets, texts))
 
 
 class UsageError(Rp2Error, ValueError):
@@ -17,7 +37,7 @@ class UsageError(Rp2Error, ValueError):
 
 
 class AccessError(Rp2Error):
-    """Credentials or a certificate were refused. Never retried, and never skipped."""
+    """Credentials or a certificate were refused. Never skipped."""
 
 
 class StorageError(Rp2Error):
@@ -49,16 +69,32 @@ class TransferError(FileError):
     """The source did not deliver a file in time. The file may well exist."""
 
 
+class SourceError(TransferError):
+    """The whole source is failing, or has told us to stay away. Never skipped."""
+
+
 SKIP_CURE = 'pass on_error="skip" (--on-error skip) to leave this shard out'
+
+
+def storage_error(place: object, error: OSError) -> StorageError:
+    """An operating-system error, against the file that it names or else against `place`."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        cure = "Raise the limit on open files with `ulimit -n`, or use fewer workers"
+    else:
+        cure = "Check its free space and permissions"
+    cause = str(error.strerror or error).rstrip(".")
+    return StorageError(
+        f"{error.filename or place}: {cause}. {cure}, then run the same command again."
+    )
 
 
 @contextmanager
 def storage_errors(place: object) -> Iterator[None]:
-    """Report an operating-system error against the file it names, or else against `place`."""
     try:
         yield
     except OSError as error:
-        raise StorageError(
-            f"{error.filename or place}: {error.strerror or error}. "
-            "Check its free space and permissions, then run the same command again."
-        ) from None
+        raise storage_error(place, error) from None
+
+
+def missing_extra(what: str, extra: str, error: ImportError) -> UsageError:
+    return UsageError(f'{what}: {error}. Run: pip install "rp2_utils[{extra}]"')

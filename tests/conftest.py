@@ -113,3 +113,15 @@ def metadata(monkeypatch):
         for name in ("HOST", "IP", "ROOT"):
             monkeypatch.setenv(f"GCE_METADATA_{name}", server.address)
         yield server
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a Dask cluster with two workers."""
+    import distributed
+
+    how = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(
+        n_workers=2, processes=True, scheduler_kwargs={"dashboard": False}, **how
+    ) as cluster:
+        yield cluster.scheduler_address

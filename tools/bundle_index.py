@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rp2_utils.corpus import index
-from rp2_utils.jobs.refresh import build_index
+from rp2_utils.mirrors.refresh import build_index
 from rp2_utils.transfer.folder import Folder
 
 

@@ -6,18 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import rp2_utils
-from rp2_utils.corpus import values
-from rp2_utils.corpus.options import ACCEPTED, DECLARED
+from rp2_utils.cli.flags import add_flags
 from rp2_utils.errors import UsageError
-from rp2_utils.jobs.reports import Report
-
-
-class _Extend(argparse.Action):
-    """A list flag that is given twice means both lists."""
-
-    def __call__(self, _: Any, namespace: Any, value: Any, option: Any = None) -> None:
-        earlier = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, f"{earlier},{value}" if earlier else value)
+from rp2_utils.options import values
+from rp2_utils.reports import Report
 
 
 @dataclass(frozen=True)
@@ -51,9 +43,7 @@ class Command:
         if self.argument:
             _, metavar, text = self.argument
             parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
-        for name in ACCEPTED[self.function]:
-            flag = "--config" if name == "name" else f"--{name.replace('_', '-')}"
-            parser.add_argument(flag, dest=name, **_how_to_take(name))
+        add_flags(parser, self.function)
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
     def run(self, given: dict[str, Any]) -> Report:
@@ -69,18 +59,6 @@ class Command:
                 raise UsageError(f"{metavar} is missing. For example: {self.example}")
         report: Report = getattr(rp2_utils, self.function)(**given)
         return report
-
-
-def _how_to_take(name: str) -> dict[str, Any]:
-    metavar, text = DECLARED[name]["metavar"], DECLARED[name]["help"].replace("%", "%%")
-    if not metavar:
-        return {"action": "store_true", "default": None, "help": text}
-    extra = {"nargs": "?", "const": True} if name == "dedupe" else {}
-    return {
-        "metavar": metavar,
-        "help": text,
-        "action": _Extend if metavar == "LIST" else "store",
-    } | extra
 
 
 def _is_dedupe_mode(value: object) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.summaries import BYTES, failures, rounded
-from rp2_utils.jobs.reports import DownloadReport
+from rp2_utils.reports import DownloadReport
 
 
 def summary(report: DownloadReport) -> Iterator[str]:
@@ -14,6 +14,8 @@ def summary(report: DownloadReport) -> Iterator[str]:
         f"and {report.files_listed:,} are listed as missing."
     )
     yield from failures("Failed, and tried again by the same command", report.failed)
+    if report.files_untried:
+        yield f"The source failed, so {report.files_untried:,} files were not tried."
 
 
 COMMAND = Command(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.summaries import counts, failures
-from rp2_utils.jobs.reports import ExportReport
+from rp2_utils.reports import ExportReport
 
 
 def summary(report: ExportReport) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
-from rp2_utils.jobs.reports import RefreshReport
+from rp2_utils.reports import RefreshReport
 
 
 def summary(report: RefreshReport) -> Iterator[str]:

@@ -8,16 +8,28 @@ import sys
 from collections.abc import Sequence
 
 import rp2_utils
-from rp2_utils.cli import download, export, index, near_dedupe, plan, recipes, stats, verify
+from rp2_utils.cli import (
+    download,
+    export,
+    index,
+    near_dedupe,
+    plan,
+    recipes,
+    stats,
+    verify,
+    withdraw,
+)
 from rp2_utils.cli.command import Command
+from rp2_utils.cli.flags import Parser
 from rp2_utils.errors import Rp2Error, UsageError
+from rp2_utils.run.failures import IN_REPORT
 
-_MODULES = (plan, download, verify, export, near_dedupe, stats, recipes, index)
+_MODULES = (plan, download, verify, withdraw, export, near_dedupe, stats, recipes, index)
 COMMANDS: list[Command] = [module.COMMAND for module in _MODULES]
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="rp2",
         description="Download, dedupe, filter and export RedPajama-Data-V2.",
         epilog="example: rp2 export out --source demo --dedupe",
@@ -34,7 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json = given.pop("command"), given.pop("json")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("rp2: %(message)s"))
+    if not as_json:  # the summary says it
+        handler.addFilter(lambda record: not hasattr(record, IN_REPORT))
     logging.getLogger("rp2_utils").addHandler(handler)
+    # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
+    for name in ("distributed.client", "tornado.application"):
+        logging.getLogger(name).addFilter(lambda record: not record.exc_info)
     # numpy would start a thread a core, for linear algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rp2_utils.cli import export
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.summaries import counts
-from rp2_utils.jobs.reports import ExportReport
+from rp2_utils.reports import ExportReport
 
 
 def summary(report: ExportReport) -> Iterator[str]:

@@ -5,23 +5,25 @@ from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.summaries import BYTES, WORDS, counts, rounded
-from rp2_utils.corpus.options import ACCEPTED, Options
-from rp2_utils.jobs.reports import PlanReport
+from rp2_utils.options.parsed import ACCEPTED, Options
+from rp2_utils.reports import PlanReport
 
 
 def summary(report: PlanReport) -> Iterator[str]:
     yield f"{report.source}: {report.shards:,} shards"
     yield from counts("Files", report.files)
     yield from counts("Listed as missing", report.listed)
-    yield "Estimates, from the real corpus's averages and before any filter:"
+    yield "Estimates, from the real corpus's averages:"
     yield f"  about {rounded(report.estimated_bytes, BYTES)} to transfer"
     yield f"  about {rounded(report.estimated_documents, WORDS)} documents"
     yield f"  about {rounded(report.estimated_tokens, WORDS)} tokens"
+    yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
+    yield "newest snapshots keep more than that, and old ones far less."
 
 
 def print_urls(given: dict[str, object]) -> None:
     """One by one, since the whole corpus has 15 million."""
-    from rp2_utils.jobs.plan import Plan
+    from rp2_utils.planning.job import Plan
 
     sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
     sys.stdout.flush()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
-from rp2_utils.jobs.reports import RecipesReport
+from rp2_utils.reports import RecipesReport
 
 
 def summary(report: RecipesReport) -> Iterator[str]:

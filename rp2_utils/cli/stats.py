@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.summaries import counts, failures
-from rp2_utils.jobs.reports import StatsReport
+from rp2_utils.reports import StatsReport
 
 
 def _row(name: str, cells: list[str]) -> str:

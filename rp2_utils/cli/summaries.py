@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rp2_utils.jobs.reports import Failure
+from rp2_utils.reports import Failure, lines_by_cause
 
+_MOST_PATHS = 5
 BYTES = ("B", "kB", "MB", "GB", "TB")
 WORDS = ("", "thousand", "million", "billion", "trillion")
 
@@ -17,7 +18,15 @@ def counts(title: str, found: dict[Any, int]) -> Iterator[str]:
 def failures(title: str, failed: list[Failure]) -> Iterator[str]:
     if failed:
         yield f"{title} ({len(failed):,}):"
-        yield from (f"  {failure.error}" for failure in failed)
+        yield from (f"  {line}" for line in lines_by_cause(failed))
+
+
+def paths(title: str, found: list[str]) -> Iterator[str]:
+    if found:
+        yield f"{title} ({len(found):,}):"
+        yield from (f"  {path}" for path in found[:_MOST_PATHS])
+        if len(found) > _MOST_PATHS:
+            yield f"  and {len(found) - _MOST_PATHS:,} more; --json lists them all"
 
 
 def rounded(number: float, units: tuple[str, ...]) -> str:

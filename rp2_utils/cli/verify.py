@@ -3,21 +3,16 @@
 from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
-from rp2_utils.cli.summaries import failures
-from rp2_utils.jobs.reports import VerifyReport
+from rp2_utils.cli.summaries import failures, paths
+from rp2_utils.reports import VerifyReport
 
 
 def summary(report: VerifyReport) -> Iterator[str]:
     yield f"{report.target}: {report.files_intact:,} files are intact."
-    lists = {
-        "Listed as missing at the host, which is no fault": report.listed,
-        "Repaired": report.repaired,
-        "Absent": report.absent,
-    }
-    for title, paths in lists.items():
-        if paths:
-            yield f"{title} ({len(paths):,}):"
-            yield from (f"  {path}" for path in paths)
+    yield from paths("Listed as missing at the host, which is no fault", report.listed)
+    yield from paths("Repaired", report.repaired)
+    yield from paths("Absent", report.absent)
+    yield from paths("Not named as on the host, so not read", report.unread)
     yield from failures("Damaged", report.damaged)
     if report.shards_unfinished:
         yield f"{report.shards_unfinished:,} shards of the export are not finished."

@@ -1,1 +1,1 @@
-"""What the corpus is and what users can ask of it. No network, and quick to import."""
+"""Facts about the corpus: shards, components, signals and the index of missing files."""

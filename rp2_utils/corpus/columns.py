@@ -1,8 +1,7 @@
 """The columns of each layout."""
 
-from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS, SPELLINGS
-from rp2_utils.corpus.values import unknown
-from rp2_utils.errors import UsageError
+from rp2_utils.corpus.components import COMPONENT_COLUMNS
+from rp2_utils.corpus.signals import DOCUMENT_SIGNALS
 
 DOCUMENT_FIELDS = (
     "raw_content",
@@ -24,28 +23,14 @@ DOCUMENT_FIELDS = (
 )
 UPSTREAM = ("raw_content", "doc_id", "meta", "quality_signals")
 TYPED = ("doc_id", *DOCUMENT_FIELDS, *DOCUMENT_SIGNALS, "is_duplicate")
-CLUSTER_SIZE = "cluster_size"
+# Every column that a user can ask of a mirror.
+ALL_COLUMNS = tuple(
+    name for name in dict.fromkeys([*TYPED, *COMPONENT_COLUMNS, "meta"]) if not name.startswith("_")
+)
+# These always have a value. The others can be null.
+NEVER_NULL = (*UPSTREAM, "url", "digest")
+# The document's fields that `meta` holds.
+META_FIELDS = ("url", "language", "source_domain", "date_download", "digest")
+TEXT, CLUSTER_SIZE = "raw_content", "cluster_size"
 # For the package's own use: a document's row number in its shard.
 ROW = "_row"
-
-
-def choose_columns(layout: str, asked: tuple[str, ...], extra: tuple[str, ...]) -> tuple[str, ...]:
-    """The columns in the order asked. `extra` are those that only this job can add."""
-    default = UPSTREAM if layout == "upstream" else TYPED
-    groups = {"default": default, "lines": LINE_SIGNALS}
-    typed = (*TYPED, *LINE_SIGNALS, "meta", "quality_signals", *extra)
-    valid = (*UPSTREAM, *extra) if layout == "upstream" else typed
-    chosen = [
-        column
-        for word in asked or ("default",)
-        for column in groups.get(word, (SPELLINGS.get(word, word),))
-    ]
-    for column in chosen:
-        if column not in typed:
-            raise UsageError(f"columns: {unknown(column, valid)}")
-        if column not in valid:
-            raise UsageError(
-                f"columns: {column} is not in the upstream layout ({', '.join(UPSTREAM)}). "
-                'Pass layout="typed" (--layout typed).'
-            )
-    return tuple(dict.fromkeys(chosen))

@@ -1,14 +1,15 @@
 """The index of files that the producer lists as missing. They are never requested."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, SIGNALS, Shard
-from rp2_utils.corpus.stored import cache_folder, digest_of, load_versioned
+from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 
 FORMAT_VERSION = 1
 # What the producer calls each list.
@@ -57,15 +58,31 @@ class Index:
     def lists(self, shard: Shard, component: str) -> bool:
         return shard.path(component) in self.files
 
+    def presumes_lost(self, shard: Shard, component: str) -> bool:
+        """Whether a file that has no list of its own was lost with one that is listed."""
+        other = COMPONENT_BY_NAME[component].lost_with
+        return other is not None and self.lists(shard, other)
+
     def listed(self, shard: Shard, components: Iterable[str]) -> list[str]:
         """Those of the components that the shard is known to lack."""
         return [name for name in components if shard.has(name) and self.lists(shard, name)]
 
-    def expected(self, shard: Shard, components: Iterable[str]) -> list[str]:
-        """Those of the components to request. Without its documents, a shard has none."""
+    def expected(
+        self, shard: Shard, components: Iterable[str], holds: Callable[[str], bool] | None = None
+    ) -> list[str]:
+        """Those of the components to request. Without its documents, a shard has none.
+
+        A file that is presumed lost is requested only if `holds` says that the source has it.
+        """
         if self.lists(shard, DOCUMENTS):
             return []
-        return [name for name in components if shard.has(name) and not self.lists(shard, name)]
+        return [
+            name
+            for name in components
+            if shard.has(name)
+            and not self.lists(shard, name)
+            and (not self.presumes_lost(shard, name) or (holds and holds(shard.path(name))))
+        ]
 
     def gaps(self, selection: Selection, component: str) -> list[Shard]:
         """The selected shards whose file of this component is listed."""

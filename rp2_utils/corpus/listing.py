@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import UsageError
+from rp2_utils.errors import UsageError, without_secrets
 
 MAX_LINE = 4096
 _TRAILER = re.compile(r"(?:^|\s)#.*|\?.*")
@@ -41,7 +41,7 @@ def _shard(entry: str, place: str) -> Shard:
     shard = Shard.named(entry)
     # Two entries on one line would otherwise count as the last alone.
     if shard is None or len(re.findall(r"/[a-z]{2}_(?:head|middle|tail)\b", entry)) > 1:
-        shown = re.sub(r"//[^/]*@", "//", entry)[:120]
+        shown = without_secrets(entry)[:120]
         raise UsageError(
             f"{place}: {shown!r} does not name one shard of the corpus. Write a tag such as "
             "2023-06/0708/en_middle, or a file's path or URL, or start the line with #."

@@ -65,6 +65,19 @@ class Selection:
     def in_language(self, language: str) -> Self:
         return type(self)(run for run in self.runs if Shard.at(run[0]).language == language)
 
+    def covers(self, other: "Selection") -> bool:
+        """Whether every shard of `other` is in this selection."""
+        for first, length in other.runs:
+            run = bisect_right(self.runs, (first, NUMBERS)) - 1
+            if run < 0 or first + length > sum(self.runs[run]):
+                return False
+        return True
+
+    def examples(self) -> Iterator[Shard]:
+        """A shard of each language and bucket that the selection has."""
+        firsts = (Shard.at(first) for first, _ in self.runs)
+        return iter({(shard.language, shard.bucket): shard for shard in firsts}.values())
+
     def count_by(self, coordinate: str) -> Counter[str]:
         """How many shards each "language", "snapshot" or "bucket" has."""
         counts: Counter[str] = Counter()

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from rp2_utils.corpus.components import COMPONENT_BY_NAME
+
 PUBLIC_HOST = "https://data.together.xyz/redpajama-data-v2/v1.0.0"
 HUB_REPOSITORY = "togethercomputer/RedPajama-Data-V2"
 
@@ -26,15 +28,9 @@ NUMBERS = 5000
 SHARD_COUNT = len(LANGUAGES) * len(SNAPSHOTS) * len(BUCKETS) * NUMBERS
 
 DOCUMENTS, SIGNALS, DUPLICATES, MINHASH = "documents", "quality_signals", "duplicates", "minhash"
-SUFFIXES = {
-    DOCUMENTS: ".json.gz",
-    SIGNALS: ".signals.json.gz",
-    DUPLICATES: ".duplicates.parquet",
-    MINHASH: ".minhash.parquet",
-}
-COMPONENTS = tuple(SUFFIXES)
+SUFFIXES = {name: component.suffix for name, component in COMPONENT_BY_NAME.items()}
+COMPONENTS = tuple(COMPONENT_BY_NAME)
 DEFAULT_COMPONENTS = (DOCUMENTS, SIGNALS, DUPLICATES)
-BANDS = {"0.7": 14, "0.8": 9, "0.9": 5, "1.0": 1}
 
 # A block is the 5,000 shards that differ only in their number. These are in row order.
 _BLOCKS = [(language, s, bucket) for language in LANGUAGES for s in SNAPSHOTS for bucket in BUCKETS]
@@ -88,7 +84,8 @@ class Shard:
         return self.bucket == "tail"
 
     def has(self, component: str) -> bool:
-        return component == DOCUMENTS or not self.is_tail
+        """Whether the host publishes this component for shards of this bucket."""
+        return COMPONENT_BY_NAME[component].in_tail or not self.is_tail
 
     def path(self, component: str) -> str:
         return f"{component}/{self.tag}{SUFFIXES[component]}"

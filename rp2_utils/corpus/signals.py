@@ -1,10 +1,5 @@
 """The names of the quality signals, and where each exists."""
 
-import re
-from collections.abc import Mapping
-
-from rp2_utils.corpus.values import share, unknown, words
-
 DOCUMENT_SIGNALS = (
     "ccnet_length",
     "ccnet_original_length",
@@ -61,34 +56,8 @@ def short_name(signal: str) -> str:
 SPELLINGS = {spelling: name for name in ALL_SIGNALS for spelling in (name, short_name(name))}
 
 
-def signal_named(word: str) -> str:
-    """The signal's full name. The `rps_doc_` and `rps_lines_` prefixes are optional."""
-    if (word := word.strip().lower()) not in SPELLINGS:
-        raise unknown(word, SPELLINGS)
-    return SPELLINGS[word]
-
-
 def exists_in(signal: str, language: str) -> bool:
     """False where the producer left the signal null for the whole language."""
     if language == "en":
         return signal != "rps_doc_ml_wikipedia_score"
     return signal not in _ENGLISH_ONLY
-
-
-def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | None], ...]:
-    """Parse "signal=low:high" items, or a mapping of signals to pairs. An end may be left open."""
-    if isinstance(value, Mapping):
-        value = [
-            f"{name}={':'.join('' if end is None else str(end) for end in ends)}"
-            for name, ends in value.items()
-        ]
-    bounds = {}
-    for word in words(value):
-        match = re.fullmatch(r"(\w+)=(.*?)\.\.(.*)", word)
-        if not match or not any(match.group(2, 3)):
-            raise ValueError(f"cannot read {word!r}. Write word_count=0.05:0.95, or =:0.95.")
-        low, high = (share(end) if end else None for end in match.group(2, 3))
-        if low is not None and high is not None and low > high:
-            raise ValueError(f"the bounds of {match[1]} run backwards. Put the lower one first.")
-        bounds[signal_named(match[1])] = (low, high)
-    return tuple((signal, *ends) for signal, ends in bounds.items())

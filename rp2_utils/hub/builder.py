@@ -11,20 +11,24 @@ import datasets
 import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 
-from rp2_utils.corpus.options import CONFIGS, READING, Options
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import DOCUMENTS
-from rp2_utils.corpus.stored import digest_of
-from rp2_utils.errors import Rp2Error, UsageError
-from rp2_utils.hub import builds
-from rp2_utils.hub.stream import ShardStream, groups_of
-from rp2_utils.read.reader import ShardReader
-from rp2_utils.read.request import Request
-from rp2_utils.read.schema import schema_of
-from rp2_utils.read.spool import Spool
+from rp2_utils.corpus.shard import DOCUMENTS, HUB_REPOSITORY
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
+from rp2_utils.hub import cache
+from rp2_utils.hub.stream import ShardStream, groups_of, spools
+from rp2_utils.options.declared import CONFIGS
+from rp2_utils.options.parsed import ACCEPTED, Options
+from rp2_utils.reports import ReadReport
+from rp2_utils.request.freshness import stamp_of_inputs
+from rp2_utils.request.journal import Journal
+from rp2_utils.request.known_gaps import warn_of_nulls
+from rp2_utils.request.reader import ShardReader
+from rp2_utils.request.request import Request
+from rp2_utils.selecting.scope import Scope
 
 # Raise this when the same options come to give other rows, so that old caches are not reused.
-ROWS_VERSION = 1
+ROWS_VERSION = 2
 _OWN_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
 
 
@@ -45,86 +49,99 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         given = {key: arguments.pop(key) for key in set(arguments) - _OWN_ARGUMENTS}
         if arguments.get("data_dir") or arguments.get("data_files"):
             raise UsageError("data_dir and data_files do not apply. Use source and listing.")
-        options = Options.parse({"name": arguments.get("config_name"), **given}, READING)
-        self.request = Request.of(options, token=arguments.get("token"))
-        self._reader: ShardReader = self.request.reader
-        reader, selection = self.request.reader, self.request.selection
-        if len(reader.index.gaps(selection, DOCUMENTS)) == len(selection):
+        given["name"] = arguments.get("config_name")
+        options = Options.parse(given, ACCEPTED["load_dataset"])
+        self.request = request = Request.of(Scope.of(options, token=arguments.get("token")))
+        index, selection = request.scope.index, request.selection
+        if len(index.gaps(selection, DOCUMENTS)) == len(selection):
             raise UsageError(
                 f"the documents of every selected shard ({selection[0].tag}) are listed as "
                 "missing, so there are no rows. Select more shards."
             )
-        self.request.announce()
-        key = [
-            ROWS_VERSION,
-            self.request.rows_identity(),
-            reader.source.label,
-            reader.index.digest(),
-        ]
-        super().__init__(**arguments | {"config_name": options.name}, cache_key=digest_of(key))
+        request.announce()
+        self._reader: ShardReader = request.reader
+        self.journal = Journal.temporary()
+        self.report: ReadReport | None = None
+        # The sample is the same through any endpoint of the Hub.
+        is_on_hub = options.name == "sample" and not options.source
+        source = HUB_REPOSITORY if is_on_hub else request.reader.source.label
+        self._key = digest_of([ROWS_VERSION, request.identity(), source, index.digest()])
+        with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
+            super().__init__(**arguments | {"config_name": options.name}, cache_key=self._key)
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(
             description="RedPajama-Data-V2: web text in five languages, with quality signals.",
             homepage="https://github.com/togethercomputer/RedPajama-Data",
-            features=datasets.Features.from_arrow_schema(schema_of(self.request.reader.columns)),
+            features=datasets.Features.from_arrow_schema(self.request.reader.schema),
         )
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        selection = self.request.selection
         gen_kwargs = {
-            "groups": groups_of(selection),
-            "selection": selection,
+            "groups": groups_of(self.request.selection),
+            "selection": self.request.selection,
             "reader": self._reader,
+            "journal": self.journal,
         }
         return [datasets.SplitGenerator(datasets.Split.TRAIN, gen_kwargs)]
 
     def _generate_tables(
-        self, groups: list[range], selection: Selection, reader: ShardReader
+        self, groups: list[range], selection: Selection, reader: ShardReader, journal: Journal
     ) -> Iterator[tuple[str, pa.Table]]:
-        for shard in (selection[position] for group in groups for position in group):
-            with Spool(reader, shard) as spool:
-                if spool.skipped:
-                    builds.mark_skipped(self._fs, self._output_dir, shard)
-                for number in range(spool.page_count):
-                    yield f"{shard.tag}/{number}", spool.page(number)
+        shards = (selection[position] for group in groups for position in group)
+        for shard, spool in spools(reader, shards, journal, reads_ahead=True):
+            for number in range(spool.page_count):
+                yield f"{shard.tag}/{number}", spool.page(number)
 
     def _get_examples_iterable_for_split(self, split_generator: Any) -> ShardStream:
         self.request.refuse_selection_dedupe("streaming")
+        warn_of_nulls(self.request.reader)
         # Rows one by one: a stream of tables loses rows when it resumes after map or filter.
         features = self._info().features
-        identity = digest_of(self.request.rows_identity())
-        typed = features if features == self.info.features else None
-        return ShardStream(split_generator.gen_kwargs, identity, typed)
+        return ShardStream(
+            split_generator.gen_kwargs,
+            digest_of(self.request.identity()),
+            features if features == self.info.features else None,
+            reads_ahead=self.request.options.connections is not None,
+        )
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
-        self._inputs, self._built = builds.inputs_stamp(self.request), False
-        super().download_and_prepare(output_dir, **arguments)
-        # Checked afterwards, since another process may have built it while we waited for the lock.
-        if not self._built and builds.is_stale(self._fs, self._output_dir, self._inputs):
-            arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
+        self._inputs, self.report = stamp_of_inputs(self.request), None
+        with storage_errors(output_dir or self._cache_dir_root):
             super().download_and_prepare(output_dir, **arguments)
+            # Checked afterwards: another process may have built it while we waited for the lock.
+            self.report = self.report or cache.reusable_report(
+                self._fs, self._output_dir, self._inputs
+            )
+            if self.report is None:
+                arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
+                super().download_and_prepare(output_dir, **arguments)
 
     def _download_and_prepare(
         self, dl_manager: Any, verification_mode: Any, **arguments: Any
     ) -> None:
         # A forced rebuild may rightly differ from the counts of the last one.
-        self.info.splits, self._built = None, True
-        workers = arguments.get("num_proc")
-        with builds.reader_for(self.request, self._cache_dir_root, workers) as self._reader:
+        self.info.splits = None
+        root, workers = self._cache_dir_root, arguments.get("num_proc")
+        with cache.reader_for(self.request, root, self._key, workers) as self._reader:
             super()._download_and_prepare(dl_manager, verification_mode, **arguments)
         if not self.info.splits["train"].num_examples:
             raise UsageError(
                 "no row is left: every document of the selection was dropped or skipped. "
                 "Loosen the filter or select more shards; `rp2 stats` shows what each rule drops."
             )
-        builds.record_inputs(self._fs, self._output_dir, self._inputs)
+        self.report = self.journal.report()
+        cache.write_receipt(self._fs, self._output_dir, self._inputs, self.report)
 
     def _prepare_split_single(self, *args: Any, **arguments: Any) -> Iterator[Any]:
         """Runs in each process. `datasets` would hide our error behind one with no cause in it."""
         try:
             yield from super()._prepare_split_single(*args, **arguments)
-        except DatasetGenerationError as error:
-            if isinstance(error.__cause__, Rp2Error):
-                raise error.__cause__ from None
-            raise
+            return
+        except (DatasetGenerationError, OSError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, Rp2Error | OSError):
+                raise
+        # Raised out here, so that the two errors do not refer to each other, which breaks pickling.
+        # `datasets` would take an OSError for a missing data file.
+        raise storage_error(self._cache_dir_root, cause) if isinstance(cause, OSError) else cause

@@ -1,17 +1,32 @@
 """`load_dataset` for every version of `datasets`, those that refuse scripts included."""
 
+import os
+import re
+from contextlib import ExitStack
 from typing import Any
 
+import datasets
 from datasets.utils.info_utils import is_small_dataset
 
 from rp2_utils.errors import UsageError
 from rp2_utils.hub.builder import RedPajamaV2Builder
+from rp2_utils.options.parsed import ACCEPTED
+from rp2_utils.reports import ReadReport
+from rp2_utils.request.journal import Journal
 
+_FOR_BUILDING = (
+    "cache_dir",
+    "features",
+    "storage_options",
+    "writer_batch_size",
+    "data_dir",
+    "data_files",
+)
 _FOR_PREPARING = ("download_config", "download_mode", "verification_mode", "num_proc")
-# These concern fetching a script, and there is none to fetch.
-_FOR_SCRIPTS = ("trust_remote_code", "revision", "save_infos")
 _NAME = "red_pajama_data_v2"
-_PRODUCERS_PATH = "togethercomputer/redpajama-data-v2"
+# The producer's repository, a fork or clone of it, or the script.
+_REPOSITORY = re.compile(r"(?:^|/)redpajama-data-v2(?:\.py)?/?$", re.IGNORECASE)
+_REPORT = "_rp2_report"
 
 
 class _InstalledBuilder(RedPajamaV2Builder):
@@ -26,33 +41,70 @@ class _InstalledBuilder(RedPajamaV2Builder):
         self.name = self.info.builder_name = _NAME
 
 
-def load_dataset(
-    name: str | None = None,
-    *,
-    split: Any = None,
-    streaming: bool = False,
-    keep_in_memory: bool | None = None,
-    **arguments: Any,
-) -> Any:
-    """Load a subset of RedPajama-Data-V2 as `datasets.load_dataset` would, and return its types.
-
-    `name` is the config. Our options are `source`, `snapshots`, `languages`, `partition`, `shards`,
-    `listing`, `dedupe`, `filter`, `layout`, `columns`, `on_error`, `retry_for`, `timeout` and
-    `anonymous`. The other arguments, such as `cache_dir` and `num_proc`, are those of `datasets`.
-    """
-    if str(name).lower() == _PRODUCERS_PATH:
-        raise UsageError("the first argument is the config, such as 'default'. Drop the path.")
-    preparing = {key: arguments.pop(key, None) for key in _FOR_PREPARING}
-    if streaming and preparing["num_proc"] is not None:
+def load_dataset(given: dict[str, Any]) -> Any:
+    """`given` has every argument of the public function."""
+    options = {key: given[key] for key in ACCEPTED["load_dataset"]}
+    options["name"], clone = _config_and_clone(given["path"], given["name"])
+    if options["source"] is None:
+        options["source"] = clone
+    if given["streaming"] and given["num_proc"] is not None:
         raise UsageError("num_proc does not apply to a stream. Use a DataLoader with workers.")
-    for key in _FOR_SCRIPTS:
-        arguments.pop(key, None)
-    if "token" not in arguments and preparing["download_config"]:
-        arguments["token"] = preparing["download_config"].token
-    builder = _InstalledBuilder(config_name=name, **arguments)
-    if streaming:
-        return builder.as_streaming_dataset(split=split)
-    builder.download_and_prepare(storage_options=arguments.get("storage_options"), **preparing)
-    if keep_in_memory is None:
-        keep_in_memory = is_small_dataset(builder.info.dataset_size)
-    return builder.as_dataset(split=split, in_memory=keep_in_memory)
+    tokens = (
+        given["token"],
+        given["use_auth_token"],
+        getattr(given["download_config"], "token", None),
+    )
+    builder = _InstalledBuilder(
+        config_name=options.pop("name"),
+        token=next((token for token in tokens if token is not None), None),
+        **{key: given[key] for key in _FOR_BUILDING if given[key] is not None},
+        **options,
+    )
+    if given["streaming"]:
+        return _with_report(builder.as_streaming_dataset(split=given["split"]), builder.journal)
+    with ExitStack() as stack:
+        if not builder.request.options.progress and datasets.is_progress_bar_enabled():
+            datasets.disable_progress_bar()
+            stack.callback(datasets.enable_progress_bar)
+        preparing = {key: given[key] for key in _FOR_PREPARING}
+        builder.download_and_prepare(storage_options=given["storage_options"], **preparing)
+        in_memory = given["keep_in_memory"]
+        if in_memory is None:
+            in_memory = is_small_dataset(builder.info.dataset_size)
+        loaded = builder.as_dataset(split=given["split"], in_memory=in_memory)
+    return _with_report(loaded, builder.report)
+
+
+def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str | None]:
+    """The first argument is the producer's path, as in `datasets`, or else the config."""
+    if path is None:
+        return name, None
+    if not _REPOSITORY.search(str(path)):
+        if name is not None:
+            raise UsageError(
+                f"{path} is not togethercomputer/RedPajama-Data-V2. Give a mirror as source=."
+            )
+        return str(path), None
+    sample = os.path.join(str(path), "sample")
+    return name, sample if str(name).lower() == "sample" and os.path.isdir(sample) else None
+
+
+def _with_report(loaded: Any, report: ReadReport | Journal | None) -> Any:
+    if isinstance(loaded, dict | list):
+        for part in loaded.values() if isinstance(loaded, dict) else loaded:
+            _with_report(part, report)
+    else:
+        setattr(loaded, _REPORT, report)
+    return loaded
+
+
+def report_of(loaded: Any) -> ReadReport:
+    if isinstance(loaded, dict) and loaded:
+        loaded = next(iter(loaded.values()))
+    report: ReadReport | Journal | None = getattr(loaded, _REPORT, None)
+    if report is None:
+        raise UsageError(
+            "report_of takes what rp2_utils.load_dataset returned, before any map, filter or "
+            "shuffle. Keep that in a variable of its own."
+        )
+    return report.report() if isinstance(report, Journal) else report

@@ -1,14 +1,20 @@
 """The rows behind `load_dataset(streaming=True)`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from datasets.iterable_dataset import ExamplesIterable
 
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.stored import check_version
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import UsageError
-from rp2_utils.read.spool import PAGE_ROWS, Spool
+from rp2_utils.request.journal import Journal
+from rp2_utils.request.reader import Reader, ShardReader
+from rp2_utils.request.spool import PAGE_ROWS, Spool
+from rp2_utils.transfer.read_ahead import prefetched
 
 FORMAT_VERSION = 1
 # `datasets` splits by node without waste only if this divides by the world size. Most divide it.
@@ -21,12 +27,25 @@ def groups_of(selection: Selection) -> list[range]:
     return [range(total * n // count, total * (n + 1) // count) for n in range(count)]
 
 
+def spools(
+    reader: ShardReader, shards: Iterable[Shard], journal: Journal, reads_ahead: bool
+) -> Iterator[tuple[Shard, Spool]]:
+    """Each shard's rows. A spool is closed when the next is asked for."""
+    # A copy, so that two passes at once do not share one queue of transfers.
+    prefetcher = replace(reader) if reads_ahead and isinstance(reader, Reader) else None
+    for shard in prefetched(shards, prefetcher):
+        with Spool(prefetcher or reader, shard, journal) as spool:
+            yield shard, spool
+
+
 class ShardStream(ExamplesIterable):
     """Resumes at the shard, where its base class would read the whole group again."""
 
-    def __init__(self, kwargs: dict[str, Any], identity: str, features: Any) -> None:
+    def __init__(
+        self, kwargs: dict[str, Any], identity: str, features: Any, reads_ahead: bool
+    ) -> None:
         super().__init__(None, kwargs)
-        self.identity, self._features = identity, features
+        self.identity, self._features, self._reads_ahead = identity, features, reads_ahead
 
     @property
     def features(self) -> Any:
@@ -34,7 +53,7 @@ class ShardStream(ExamplesIterable):
         return self._features
 
     def _like(self, plain: ExamplesIterable) -> "ShardStream":
-        return ShardStream(plain.kwargs, self.identity, self._features)
+        return ShardStream(plain.kwargs, self.identity, self._features, self._reads_ahead)
 
     def shuffle_data_sources(self, *args: Any, **arguments: Any) -> "ShardStream":
         return self._like(super().shuffle_data_sources(*args, **arguments))
@@ -59,17 +78,17 @@ class ShardStream(ExamplesIterable):
         if state["rows"] != self.identity:
             raise UsageError("this state is of a stream with other options. Use the same options.")
         groups, selection = self.kwargs["groups"], self.kwargs["selection"]
-        while state["group"] < len(groups):
-            group = groups[state["group"]]
-            shard = selection[group[state["shard"]]]
+        positions = (position for group in groups[state["group"] :] for position in group)
+        shards = map(selection.__getitem__, islice(positions, state["shard"], None))
+        reader, journal = self.kwargs["reader"], self.kwargs["journal"]
+        for shard, spool in spools(reader, shards, journal, self._reads_ahead):
             after = {"shard": state["shard"] + 1, "row": 0}
-            if after["shard"] == len(group):
+            if after["shard"] == len(groups[state["group"]]):
                 after |= {"group": state["group"] + 1, "shard": 0}
-            with Spool(self.kwargs["reader"], shard) as spool:
-                row = state["row"]
-                for page in range(row // PAGE_ROWS, spool.page_count):
-                    for example in spool.page(page).slice(row % PAGE_ROWS).to_pylist():
-                        row += 1
-                        state.update(after if row == spool.rows else {"row": row})
-                        yield f"{shard.tag}/{row}", example
+            row = state["row"]
+            for page in range(row // PAGE_ROWS, spool.page_count):
+                for example in spool.page(page).slice(row % PAGE_ROWS).to_pylist():
+                    row += 1
+                    state.update(after if row == spool.rows else {"row": row})
+                    yield f"{shard.tag}/{row}", example
             state.update(after)

@@ -79,3 +79,17 @@ def integer_lists(items: Sequence[list[int] | None]) -> pa.Array:
 def as_numpy(array: pa.Array, dtype: Any) -> NDArray[Any]:
     """A view of an array of numbers that has no nulls."""
     return np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset :][: len(array)]
+
+
+def as_mask(array: pa.Array) -> Mask:
+    """True where an array of booleans is true, and False where it is false or null."""
+    return _unpacked(array, 1) & is_valid(array)
+
+
+def is_valid(array: pa.Array) -> Mask:
+    return _unpacked(array, 0) if array.null_count else np.ones(len(array), bool)
+
+
+def _unpacked(array: pa.Array, buffer: int) -> Mask:
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
+    return np.unpackbits(packed, bitorder="little").view(bool)[array.offset :][: len(array)]

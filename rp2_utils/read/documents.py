@@ -1,8 +1,8 @@
-"""A shard's documents file."""
+"""A shard's documents file. This alone decides which lines are documents."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import compress
 from typing import IO, Annotated, Any
 
@@ -11,74 +11,93 @@ import numpy as np
 
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.records import INVALID, check_line_count, decode_lines, lines_of
+from rp2_utils.read.records import (
+    INVALID,
+    check_line_count,
+    decode_lines,
+    lines_of,
+    read_leniently,
+)
 from rp2_utils.transfer.damage import Damage
 from rp2_utils.transfer.inflate import line_blocks
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-# These three make a line a document. The text stays escaped until its row is known to be kept.
-_REQUIRED = [("raw_content", msgspec.Raw), ("url", str), ("digest", str)]
-_OPTIONAL: dict[str, Any] = {
-    **dict.fromkeys(("title", "source_domain", "date_download", "cc_segment"), str),
-    **dict.fromkeys(("language", "bucket"), str),
-    **dict.fromkeys(("length", "nlines", "original_nlines", "original_length"), _Int64),
-    **dict.fromkeys(("language_score", "perplexity"), float),
-    "line_ids": list[_Int64],
-}
 _QUOTE = ord('"')
 
 
-@cache
-def _decoder(fields: frozenset[str]) -> Callable[[bytes], Any]:
-    optional = [(name, kind | None, None) for name, kind in _OPTIONAL.items() if name in fields]
-    document = msgspec.defstruct("Document", [*_REQUIRED, *optional], gc=False)
-    return msgspec.json.Decoder(document).decode
+class Document(msgspec.Struct, gc=False):
+    """The first three fields, as strings, make a line a document.
+
+    Every job decodes every field, so that all agree on what is damaged. The text stays escaped
+    until its row is known to be kept.
+    """
+
+    raw_content: msgspec.Raw
+    url: str
+    digest: str
+    title: str | None = None
+    source_domain: str | None = None
+    date_download: str | None = None
+    cc_segment: str | None = None
+    language: str | None = None
+    bucket: str | None = None
+    length: _Int64 | None = None
+    nlines: _Int64 | None = None
+    original_nlines: _Int64 | None = None
+    original_length: _Int64 | None = None
+    language_score: float | None = None
+    perplexity: float | None = None
+    line_ids: list[_Int64] | None = None
+
+
+_decode = msgspec.json.Decoder(Document).decode
 
 
 @dataclass(frozen=True)
 class DocumentBlock:
-    """The documents among lines `start` to `stop`, with their row numbers."""
+    """The documents among the lines before `stop`, with their row numbers."""
 
-    start: int
     stop: int
     rows: Ints
-    documents: list[Any]
-
-    @property
-    def bad_lines(self) -> int:
-        return self.stop - self.start - len(self.documents)
+    documents: list[Document]
 
 
-def read_documents(
-    file: IO[bytes], shard: Shard, fields: frozenset[str] = frozenset()
-) -> Iterator[DocumentBlock]:
-    """Only the named fields are decoded, but which lines are documents does not depend on them."""
-    path, start, valid, decode = shard.path(DOCUMENTS), 0, 0, _decoder(fields)
+def read_documents(file: IO[bytes], shard: Shard, gaps: Counter[str]) -> Iterator[DocumentBlock]:
+    path, start, valid = shard.path(DOCUMENTS), 0, 0
     for block in line_blocks(file, path):
-        documents = decode_lines(decode, block)
-        check_line_count(stop := start + len(documents), path)
+        found: list[Any] = decode_lines(_decode, block)
+        check_line_count(stop := start + len(found), path)
         rows = np.arange(start, stop)
-        if not all(good := _with_text(documents)):
-            _check_types(block, good, decode, start, path)
-            rows, documents = rows[good], list(compress(documents, good))
-        yield DocumentBlock(start, stop, rows, documents)
-        start, valid = stop, valid + len(documents)
+        good = [one is not None and memoryview(one.raw_content)[0] == _QUOTE for one in found]
+        if not all(good):
+            for place, line in enumerate(lines_of(block)):
+                if not good[place] and b"{" in line:
+                    found[place] = _unusual_document(line, start + place, path, gaps)
+                    good[place] = found[place] is not None
+            gaps["bad_document_lines"] += good.count(False)
+            rows, found = rows[good], list(compress(found, good))
+        yield DocumentBlock(stop, rows, found)
+        start, valid = stop, valid + len(found)
     if not valid:
         raise Damage("not one line is a document", path)
 
 
-def _with_text(documents: list[Any]) -> list[bool]:
-    return [one is not None and memoryview(one.raw_content)[0] == _QUOTE for one in documents]
+def _unusual_document(line: bytes, row: int, path: str, gaps: Counter[str]) -> Document | None:
+    """A document with NaN, a lone surrogate, or 10.0 for 10. None if the line is no document."""
+    record, had_surrogates = read_leniently(line)
+    required = ("raw_content", "url", "digest")
+    if not isinstance(record, dict) or not all(isinstance(record.get(k), str) for k in required):
+        return None
+    gaps["rows_with_lone_surrogates"] += had_surrogates
+    fields = {name: _whole_numbers(record.get(name)) for name in Document.__struct_fields__}
+    try:
+        return _decode(msgspec.json.encode(fields))
+    except (*INVALID, OverflowError) as error:
+        raise Damage(f"row {row} has a wrong field ({error})", path) from None
 
 
-def _check_types(
-    block: bytes, good: list[bool], decode: Callable[[bytes], Any], start: int, path: str
-) -> None:
-    """A document whose field cannot go in its column must not pass for a bad line."""
-    is_document = _with_text(decode_lines(_decoder(frozenset()), block))
-    for place, line in enumerate(lines_of(block)):
-        if is_document[place] and not good[place]:
-            try:
-                decode(line)
-            except INVALID as error:
-                raise Damage(f"row {start + place} has a wrong field ({error})", path) from None
+def _whole_numbers(value: object) -> object:
+    def whole(item: object) -> object:
+        return int(item) if isinstance(item, float) and item.is_integer() else item
+
+    return list(map(whole, value)) if isinstance(value, list) else whole(value)

@@ -41,13 +41,16 @@ def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
     return np.fromstring(text.replace(prefix, ""), np.int64, sep="\n")
 
 
-def disagreement(shard: Shard, component: str, cause: str) -> Damage:
+def disagreement(shard: Shard, component: str, cause: str, final: bool = False) -> Damage:
     """Either of the two files may be the wrong one."""
     documents = shard.path(DOCUMENTS)
-    return Damage(f"does not match {documents}: {cause}", shard.path(component), documents)
+    return Damage(
+        f"does not match {documents}: {cause}", shard.path(component), documents, final=final
+    )
 
 
-def check_within(last_row: int, lines: int, shard: Shard, component: str) -> None:
-    if last_row >= lines:
+def check_within(last_row: int, lines: int | None, shard: Shard, component: str) -> None:
+    """`lines` is the length of the documents file, or None if that was not read."""
+    if lines is not None and last_row >= lines:
         cause = f"the id of row {last_row} is past the last document, row {lines - 1}"
         raise disagreement(shard, component, cause)

@@ -26,7 +26,7 @@ def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Itera
         rows = parquet.metadata.num_rows
         if rows > MAX_ROWS or sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
             limit = f"past the limit of {MAX_ROWS:,} rows or {MAX_FILE_BYTES >> 30} GiB inflated"
-            raise Damage(limit, path)
+            raise Damage(limit, path, final=True)
         if absent := [name for name in columns if name not in parquet.schema_arrow.names]:
             raise Damage(f"has the wrong columns: no {', '.join(absent)}", path)
         for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):

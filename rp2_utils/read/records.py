@@ -1,8 +1,10 @@
-"""Lines of JSON to records, with None for each line that is not one."""
+"""Lines of JSON to records. msgspec is fast but strict, so `json.loads` has the last word."""
 
 import io
+import json
+import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +16,7 @@ from rp2_utils.transfer.limits import MAX_ROWS
 
 T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def lines_of(block: bytes) -> list[bytes]:
@@ -36,6 +39,7 @@ def is_utf8(block: bytes) -> bool:
 
 
 def decode_lines(decode: Callable[[bytes], T], block: bytes) -> list[T | None]:
+    """A record for each line, or None where the strict decoder refuses the line."""
     lines = lines_of(block)
     # msgspec does not check the UTF-8 of what it skips or leaves raw.
     if is_utf8(block):
@@ -52,3 +56,16 @@ def _decode_one(decode: Callable[[bytes], T], line: bytes) -> T | None:
         return decode(line)
     except INVALID:
         return None
+
+
+def read_leniently(data: bytes) -> tuple[Any, bool]:
+    """What `json.loads` reads, or None, and whether it had lone surrogates.
+
+    Those become U+FFFD. NaN and infinity stay, and become null when msgspec encodes them.
+    """
+    try:
+        text = json.dumps(json.loads(data), ensure_ascii=False)
+        text, replaced = _SURROGATE.subn("\ufffd", text)
+        return json.loads(text), replaced > 0
+    except (ValueError, RecursionError):
+        return None, False

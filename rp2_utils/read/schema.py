@@ -1,26 +1,34 @@
 """The Arrow type of every column. Types are fixed, never inferred."""
 
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
-from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
+from rp2_utils.corpus.components import COMPONENT_COLUMNS
 
-_TYPES = {
-    **dict.fromkeys(("length", "nlines", "original_nlines", "original_length"), pa.int64()),
-    **dict.fromkeys((ROW, CLUSTER_SIZE), pa.int64()),
-    **dict.fromkeys(("language_score", "perplexity", *DOCUMENT_SIGNALS), pa.float64()),
-    **dict.fromkeys(LINE_SIGNALS, pa.list_(pa.float64())),
-    "line_ids": pa.list_(pa.int64()),
-    "is_duplicate": pa.bool_(),
+_TYPE_NAMES = {
+    **dict.fromkeys(("length", "nlines", "original_nlines", "original_length"), "int64"),
+    **dict.fromkeys((ROW, CLUSTER_SIZE), "int64"),
+    **dict.fromkeys(("language_score", "perplexity"), "float64"),
+    "line_ids": "list:int64",
+    **COMPONENT_COLUMNS,
 }
 
 
+def type_named(name: str) -> pa.DataType:
+    """Raises ValueError for a name that Arrow does not know."""
+    item = pa.type_for_alias(name.removeprefix("list:"))
+    return pa.list_(item) if name.startswith("list:") else item
+
+
 def type_of(column: str) -> pa.DataType:
-    return _TYPES.get(column, pa.string())
+    return type_named(_TYPE_NAMES.get(column, "string"))
 
 
-@lru_cache(maxsize=16)
-def schema_of(columns: tuple[str, ...]) -> pa.Schema:
-    return pa.schema([(column, type_of(column)) for column in columns])
+def schema_of(columns: Iterable[str], added: Mapping[str, str] | None = None) -> pa.Schema:
+    """`added` has the type names of columns that are not the corpus's own."""
+    added = added or {}
+    return pa.schema(
+        [(name, type_named(added[name]) if name in added else type_of(name)) for name in columns]
+    )

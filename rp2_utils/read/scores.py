@@ -1,15 +1,15 @@
 """Signals as columns of numbers. Only the named ones are decoded; NaN stands for null."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from rp2_utils.read.arrays import Floats, Ints, Mask, offsets_of
-from rp2_utils.read.records import INVALID
-from rp2_utils.read.signals import Cells
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.read.records import INVALID, read_leniently
+from rp2_utils.read.signals import WHOLE, Cells
 
 
 class Span(msgspec.Struct, array_like=True, gc=False):
@@ -53,6 +53,8 @@ class Scores:
     present: Mask
     fields: tuple[str, ...]
     path: str
+    # The names of signals in which some value was not a list of spans.
+    unreadable: set[str] = field(default_factory=set)
 
     @classmethod
     def absent(cls, count: int, fields: tuple[str, ...], path: str) -> "Scores":
@@ -64,21 +66,36 @@ class Scores:
         return len(self.present)
 
     def of(self, chosen: Ints | Mask) -> "Scores":
-        return Scores(self.cells[chosen], self.present[chosen], self.fields, self.path)
+        return replace(self, cells=self.cells[chosen], present=self.present[chosen])
 
     def raw(self, name: str) -> list[Any]:
         values: list[Any] = self.cells[:, self.fields.index(name)].tolist()
         return values
 
     def spans(self, name: str) -> list[list[Span] | None]:
+        values = self.raw(name)
+        with suppress(*INVALID):
+            if len(found := _decode_spans(b"[%b]" % b",".join(values))) == len(values):
+                return found
+        return [self._unusual_spans(name, value) for value in values]
+
+    def _unusual_spans(self, name: str, value: Any) -> list[Span] | None:
         try:
-            found = _decode_spans(b"[%b]" % b",".join(self.raw(name)))
-            if len(found) != len(self):
-                raise msgspec.DecodeError("a value is followed by another")
-        except INVALID as error:
-            cause = f"{name} is not a list of [start, end, score] ({error})"
-            raise Damage(cause, self.path) from None
-        return found
+            parsed = read_leniently(bytes(value))[0]
+            if parsed is not None or bytes(value) == b"null":
+                return _decode_spans(msgspec.json.encode([parsed]))[0]
+        except INVALID:
+            pass
+        self.unreadable.add(name)
+        return None
+
+    def json_maps(self) -> list[Any]:
+        """Each row's map of all signals."""
+        return self.raw(WHOLE)
+
+    def line_spans(self, name: str) -> list[list[tuple[int, int]]] | None:
+        """Where each row's lines start and end in its text."""
+        return [[(int(s.start), int(s.end)) for s in spans or ()] for spans in self.spans(name)]
 
     def of_documents(self, name: str) -> Floats:
         found = self.spans(name)

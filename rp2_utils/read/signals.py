@@ -1,7 +1,14 @@
-"""A shard's signals file, as tables of JSON values that are still undecoded."""
+"""A shard's signals file, as tables of JSON values that are still undecoded.
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+Every job comes to the same verdict on a line, whichever signals it needs:
+
+- A line with an `id` and a `quality_signals` map holds signals. Any other is skipped and counted.
+- A known signal that is neither a list nor null makes the file damaged.
+- A list that cannot be read as spans is null, as is a number that is not finite.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import IO, Any
 
@@ -11,10 +18,11 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from rp2_utils.corpus.shard import SIGNALS, Shard
+from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read.arrays import Ints
+from rp2_utils.read.fast.scan import MAP_KEY, scan_signals
 from rp2_utils.read.ids import rows_of
-from rp2_utils.read.records import check_line_count, decode_lines
-from rp2_utils.read.scan import scan_signals
+from rp2_utils.read.records import check_line_count, decode_lines, lines_of, read_leniently
 from rp2_utils.transfer.damage import Damage
 from rp2_utils.transfer.inflate import line_blocks
 
@@ -23,27 +31,20 @@ Cells = NDArray[np.object_]
 # Beside the names of signals, a field may be the whole map, or the document's domain.
 WHOLE, DOMAIN = "quality_signals", "source_domain"
 NULL = Raw(b"null")
-_BRACE = ord("{")
+_BRACE, _LIST_OR_NULL = ord("{"), set(b"[n")
+_MEMBER = re.compile(rb'"([^"]*)":(\[[^"]*\])(?:,|\Z)')
 
 
-class _Metadata(msgspec.Struct, gc=False):
-    source_domain: Raw = NULL
+class _Line(msgspec.Struct, gc=False):
+    id: str
+    quality_signals: Raw
+    metadata: Raw = NULL
 
 
-@cache
-def _picked(names: tuple[str, ...]) -> Any:
-    return msgspec.defstruct("Picked", [(name, Raw, NULL) for name in names], gc=False)
-
-
-@cache
-def _decoder(kind: Any) -> Callable[[Any], Any]:
-    return msgspec.json.Decoder(kind).decode
-
-
-@cache
-def _line(signals: Any, domain: bool) -> Any:
-    metadata = [("metadata", _Metadata, msgspec.field(default_factory=_Metadata))] * domain
-    return msgspec.defstruct("Line", [("id", str), (WHOLE, signals), *metadata], gc=False)
+_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_known = msgspec.json.Decoder(
+    msgspec.defstruct("Known", [(name, Raw, NULL) for name in ALL_SIGNALS], gc=False)
+).decode
 
 
 def cells_of(columns: Sequence[Sequence[Any]], count: int) -> Cells:
@@ -53,9 +54,9 @@ def cells_of(columns: Sequence[Sequence[Any]], count: int) -> Cells:
     return cells
 
 
-def pick(maps: Sequence[Any], names: tuple[str, ...]) -> list[list[Raw]]:
+def pick(maps: Sequence[Any], names: Sequence[str]) -> list[list[Raw]]:
     """For each name, its value in each of the JSON maps."""
-    records = list(map(_decoder(_picked(names)), maps)) if names else []
+    records = list(map(_decode_known, maps)) if names else []
     return [list(map(attrgetter(name), records)) for name in names]
 
 
@@ -84,25 +85,57 @@ class SignalLines:
         self.last_row = int(rows[-1])
 
     def _parse(self, block: bytes) -> tuple[list[str], dict[str, Sequence[Any]]]:
-        names, whole = self._names, WHOLE in self.fields
-        scanned = scan_signals(block, names) if names and DOMAIN not in self.fields else None
-        if scanned and not whole:
-            return scanned[0], dict(zip(names, scanned[1], strict=True))
-
-        # What is passed on whole must be known to be valid JSON.
-        kind = _line(Raw if whole else _picked(names), DOMAIN in self.fields)
-        decoded = decode_lines(_decoder(kind), block)
-        lines = [line for line in decoded if line is not None]
-        if whole:
-            lines = [line for line in lines if memoryview(line.quality_signals)[0] == _BRACE]
-        self.bad_lines += len(decoded) - len(lines)
-        ids, maps = [line.id for line in lines], [line.quality_signals for line in lines]
-        values: Sequence[Sequence[Any]]
-        if not whole:
-            values = [list(map(attrgetter(name), maps)) for name in names]
-        else:
-            values = scanned[1] if scanned and scanned[0] == ids else pick(maps, names)
-        columns: dict[str, Sequence[Any]] = {WHOLE: maps, **dict(zip(names, values, strict=True))}
+        columns: dict[str, Sequence[Any]] = {}
+        lines: Sequence[Any]
+        if scanned := scan_signals(block, self._names):
+            lines = scanned[0]
+            columns.update(zip(self._names, scanned[1], strict=True))
+        # A map that is passed on whole must be known to be valid JSON, which the scan cannot say.
+        if not scanned or WHOLE in self.fields:
+            lines = self._parse_in_full(block)
+            columns[WHOLE] = [line.quality_signals for line in lines]
+        if not scanned:
+            columns.update(zip(ALL_SIGNALS, pick(columns[WHOLE], ALL_SIGNALS), strict=True))
+            self._check_lists(columns)
         if DOMAIN in self.fields:
-            columns[DOMAIN] = [line.metadata.source_domain for line in lines]
-        return ids, columns
+            columns[DOMAIN] = [_domain_in(line.metadata) for line in lines]
+        return [line.id for line in lines], columns
+
+    def _parse_in_full(self, block: bytes) -> list[_Line]:
+        decoded = decode_lines(_decode_line, block)
+        if not all(decoded):
+            pairs = zip(decoded, lines_of(block), strict=True)
+            decoded = [line or _unusual_line(data) for line, data in pairs]
+        lines = [one for one in decoded if one and _is_map(one.quality_signals)]
+        self.bad_lines += len(decoded) - len(lines)
+        return lines
+
+    def _check_lists(self, columns: dict[str, Sequence[Any]]) -> None:
+        for name in ALL_SIGNALS:
+            if not {memoryview(value)[0] for value in columns[name]} <= _LIST_OR_NULL:
+                raise Damage(f"{name} is not a list of [start, end, score]", self.path)
+
+
+def _unusual_line(data: bytes) -> _Line | None:
+    """A line with NaN, a lone surrogate, or a signal's list that is not JSON."""
+    if b"{" not in data:
+        return None
+    record = read_leniently(data)[0]
+    head, found, rest = data.partition(MAP_KEY + b"{")
+    if record is None and found and rest.endswith(b"]}}\n") and MAP_KEY not in rest:
+        record = read_leniently(head + MAP_KEY + b"null}")[0]
+        if isinstance(record, dict):
+            record[WHOLE] = {
+                name.decode(errors="replace"): read_leniently(value)[0]
+                for name, value in _MEMBER.findall(rest.removesuffix(b"}}\n"))
+            }
+    return decode_lines(_decode_line, msgspec.json.encode(record))[0]
+
+
+def _domain_in(metadata: Raw) -> bytes:
+    fields = msgspec.json.decode(metadata, type=dict[str, Raw]) if _is_map(metadata) else {}
+    return bytes(fields.get(DOMAIN, NULL))
+
+
+def _is_map(value: Raw) -> bool:
+    return memoryview(value)[0] == _BRACE

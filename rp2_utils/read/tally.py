@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from rp2_utils.corpus.shard import DOCUMENTS, MINHASH, SIGNALS, Shard
+from rp2_utils.read.arrays import Mask
+from rp2_utils.read.rows import Rows
 
 log = logging.getLogger("rp2_utils")
 
 # Gaps that only reading can find, each with its file and what became of the rows.
 _FOUND = {
     "bad_document_lines": (DOCUMENTS, "skipped %d line(s) that are not documents"),
+    "rows_with_lone_surrogates": (DOCUMENTS, "lone surrogates became U+FFFD in %d document(s)"),
+    "unreadable_signals": (SIGNALS, "%d signal(s) have values that are not spans, read as null"),
     "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
     "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
     "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),
@@ -29,6 +33,12 @@ class Tally:
     def rows_kept(self) -> int:
         return self.rows_read - self.dropped.total()
 
+    def keep(self, reason: str, rows: Rows, keep: Mask) -> Rows:
+        """The rows that are kept. The others are counted as dropped for this reason."""
+        kept = rows.where(keep)
+        self.dropped[reason] += len(rows) - len(kept)
+        return kept
+
     def add(self, other: "Tally") -> None:
         self.rows_read += other.rows_read
         self.dropped += other.dropped
@@ -42,6 +52,13 @@ class Tally:
             "dropped": dict(sorted((+self.dropped).items())),
             "gaps": dict(sorted((+self.gaps).items())),
             "cluster_sizes": dict(sorted(self.cluster_sizes.items())),
+        }
+
+    def to_report(self) -> dict[str, Any]:
+        """The fields that the reports of all reading jobs share."""
+        stored = self.to_json()
+        return {"rows_kept": self.rows_kept} | {
+            name: stored[name] for name in ("rows_read", "dropped", "gaps")
         }
 
     @classmethod

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from rp2_utils.corpus.stored import check_version, digest_of
+from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.request.request import differing_options
 from rp2_utils.train.lanes import Work, deal
 from rp2_utils.train.world import Slot
 
@@ -17,7 +18,7 @@ _MAX_DEPTH = 8
 
 
 class Checkpoint(msgspec.Struct):
-    """`deal` names the division of work that all workers of a run share."""
+    """`deal` is a digest of the checkpoints that the run started from. All its workers share it."""
 
     identity: dict[str, Any]
     deal: str
@@ -41,7 +42,7 @@ def checkpoints_in(state: object, identity: Mapping[str, Any]) -> list[Checkpoin
             found.append(checkpoint := msgspec.convert(stored, Checkpoint))
         except msgspec.ValidationError as error:
             raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
-        if other := [key for key in identity if checkpoint.identity.get(key) != identity[key]]:
+        if other := differing_options(checkpoint.identity, dict(identity)):
             raise UsageError(
                 f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
                 "Build the stream with the same options and seed as before."

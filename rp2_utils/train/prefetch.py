@@ -5,9 +5,10 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import Future, wait
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.parallel.executors import in_thread
-from rp2_utils.read.reader import Reader
-from rp2_utils.read.spool import Spool
+from rp2_utils.request.journal import Journal
+from rp2_utils.request.reader import Reader
+from rp2_utils.request.spool import Spool
+from rp2_utils.transfer.read_ahead import in_thread
 from rp2_utils.transfer.retry import Watcher
 
 # How long closing waits for threads to notice. One stalled on a socket is left to end by itself.
@@ -15,7 +16,8 @@ _GRACE = 2.0
 
 
 class Prefetch:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, journal: Journal) -> None:
+        self._journal = journal
         self._reader, self._watcher, self._pid = reader, Watcher(), os.getpid()
         self._spools: dict[Hashable, Future[Spool]] = {}
 
@@ -24,7 +26,9 @@ class Prefetch:
             self._spools.pop(key).add_done_callback(_close)
         for key, shard in wanted.items():
             if key not in self._spools:
-                self._spools[key] = in_thread(Spool, self._reader, shard, self._watcher)
+                self._spools[key] = in_thread(
+                    Spool, self._reader, shard, self._journal, self._watcher
+                )
 
     def get(self, key: Hashable) -> Spool:
         """After an error, the next `hold` fetches the shard afresh."""

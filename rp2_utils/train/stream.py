@@ -1,25 +1,30 @@
-"""`TrainingStream`: the corpus as a deterministic, resumable and elastic iterable."""
+"""The workings of `TrainingStream`: the corpus as a deterministic, resumable, elastic iterable."""
 
-import math
 import mmap
-import weakref
-from bisect import bisect_right
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
-from typing import Any, Self
+from typing import Any
 
-from rp2_utils.corpus import values
-from rp2_utils.corpus.options import READING, Options, parse_value
-from rp2_utils.corpus.stored import digest_of
+from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.read.reader import Reader
-from rp2_utils.read.request import Request
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import ReadReport
+from rp2_utils.request.journal import Journal
+from rp2_utils.request.known_gaps import warn_of_nulls
+from rp2_utils.request.request import Request
+from rp2_utils.selecting.scope import Scope
 from rp2_utils.train.checkpoint import Checkpoint, checkpoints_in, starting_point
-from rp2_utils.train.order import draw, key_of
-from rp2_utils.train.prefetch import Prefetch
-from rp2_utils.train.track import Course, Row, Track
-from rp2_utils.train.world import Slot, launcher, loader_worker, process_group
+from rp2_utils.train.iterator import RowIterator
+from rp2_utils.train.mixer import Row, ShardOrder
+from rp2_utils.train.resuming import LoadedState
+from rp2_utils.train.world import (
+    Slot,
+    is_divided_by_accelerate,
+    launcher,
+    loader_worker,
+    process_group,
+)
 
 try:
     from torch.utils.data import IterableDataset
@@ -30,78 +35,82 @@ except ImportError:
 WINDOW, WEIGHTED_WINDOW = 4, 2
 
 
-class TrainingStream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
-    """Yields row dicts: each row once an epoch, across all ranks and DataLoader workers.
-
-    Takes the options of `load_dataset`, and:
-
-    - `seed` and `shuffle`: the order, which differs by epoch.
-    - `epochs`: how many passes to make. None never ends.
-    - `weights`: each language's share of rows, as in {"en": 3, "it": 1}. Needs `epochs=None`.
-    - `rank` and `world_size`: by default from `torch.distributed`, or else RANK and WORLD_SIZE.
-    """
-
-    def __init__(
-        self,
-        name: str | None = None,
-        *,
-        seed: int = 0,
-        shuffle: bool = True,
-        epochs: int | None = 1,
-        weights: Mapping[str, float] | None = None,
-        **options: Any,
-    ) -> None:
-        seed = parse_value("seed", seed, values.whole(0))
-        shuffle = parse_value("shuffle", shuffle, values.flag)
-        epochs = None if epochs is None else parse_value("epochs", epochs, values.whole(1))
-        shares = {} if weights is None else parse_value("weights", weights, _shares)
-        if shares and epochs is not None:
+class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, options: Options, is_endless: bool) -> None:
+        shares = dict(options.weights)
+        if shares and not is_endless:
             raise UsageError("with weights, a language repeats when it runs out. Pass epochs=None.")
-        options["languages"] = options.get("languages") or list(shares)
-        parsed = Options.parse({"name": name, **options}, (*READING, "rank", "world_size"))
-        if shares and set(shares) != set(parsed.languages):
+        if shares and options.languages and set(shares) != set(options.languages):
             raise UsageError(
                 "weights and languages differ. Weigh each language, or drop languages."
             )
-        request = Request.of(parsed)
+        window = (WEIGHTED_WINDOW if shares else WINDOW) if options.shuffle else 1
+        connections = options.connections or (window + 1) * max(1, len(shares))
+        languages = options.languages or tuple(shares)
+        request = Request.of(
+            Scope.of(replace(options, languages=languages, connections=connections))
+        )
         request.refuse_selection_dedupe("TrainingStream")
         request.announce()
+        warn_of_nulls(request.reader)
 
         self._reader, self._shares = request.reader, shares or {"the selection": 1.0}
-        window = (WEIGHTED_WINDOW if shares else WINDOW) if shuffle else 1
-        self._courses = [
-            Course(
-                track,
-                request.selection.in_language(track) if shares else request.selection,
-                seed if shuffle else None,
-                epochs,
+        self._orders = [
+            ShardOrder(
+                name,
+                request.selection.in_language(name) if shares else request.selection,
+                options.seed if options.shuffle else None,
+                None if is_endless else options.epochs,
                 window,
             )
-            for track in self._shares
+            for name in self._shares
         ]
-        rows = {key: digest_of(value) for key, value in request.rows_identity().items()}
-        self._identity = rows | {
-            "seed": str(seed),
-            "shuffle": shuffle,
+        self._identity: dict[str, Any] = {
+            **{key: digest_of(value) for key, value in request.identity().items()},
+            "seed": str(options.seed),
+            "shuffle": options.shuffle,
             "weights": digest_of(shares),
         }
-        self._given = None if parsed.rank is None else (parsed.rank, parsed.world_size or 1)
-        self._loaded: list[Checkpoint] = []
+        self._given_ranks = (
+            None if options.rank is None else (options.rank, options.world_size or 1)
+        )
+        # Set in the copy for a spawned worker, which has no process group or stack to look at.
+        self._parents_ranks: tuple[int, int] | None = None
+        self._journal = Journal.temporary()
+        self._loaded: LoadedState | None = None
         self._checkpoint: Checkpoint | None = None
         # Shared with forked workers, which set it.
         self._in_workers = mmap.mmap(-1, 1)
 
-    def _start(self) -> Checkpoint:
-        ranks = self._given or process_group() or launcher()
-        slot = Slot(*ranks, *(loader_worker() or (0, 1)))
-        sizes = {course.name: len(course.selection) for course in self._courses}
-        return starting_point(self._loaded, slot, self._identity, sizes)
+    def _ranks(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks among which the stream divides its rows."""
+        found = self._parents_ranks or self._given_ranks or process_group() or launcher()
+        if found[1] == 1 or not is_divided_by_accelerate():
+            return found
+        if not self._given_ranks:
+            return 0, 1
+        if (process_group() or launcher())[1] > 1:
+            raise UsageError(
+                "Accelerate divides this loader's rows among the ranks, and with rank and "
+                "world_size the stream would divide them again, so that most are lost. Leave rank "
+                "and world_size out, or do not pass the loader to prepare()."
+            )
+        return found
 
-    def __iter__(self) -> "_Rows":
+    def _start(self) -> Checkpoint:
+        slot = Slot(*self._ranks(), *(loader_worker() or (0, 1)))
+        sizes = {order.name: len(order.selection) for order in self._orders}
+        earlier = self._loaded.for_worker(slot) if self._loaded else []
+        return starting_point(earlier, slot, self._identity, sizes)
+
+    def __iter__(self) -> Iterator[Row]:
         """Starts from the state just loaded, or else from the beginning."""
-        self._checkpoint, self._loaded = self._start(), []
+        self._checkpoint = at = self._start()
+        if self._loaded:
+            self._loaded.mark_used(at.slot)
         self._in_workers[0] = loader_worker() is not None
-        return _Rows(self._reader, self._courses, self._shares, self._checkpoint)
+        shares = list(self._shares.values())
+        return RowIterator(self._reader, self._journal, self._orders, shares, at)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that says where this process's latest iterator stands."""
@@ -117,62 +126,20 @@ class TrainingStream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
 
         Each state is one from `state_dict()`, or from a StatefulDataLoader's.
         """
-        self._loaded, self._checkpoint = checkpoints_in(state, self._identity), None
+        self._loaded, self._checkpoint = LoadedState(checkpoints_in(state, self._identity)), None
         self._in_workers[0] = loader_worker() is not None
+
+    def report(self) -> ReadReport:
+        """What was dropped and why, in the shards that this rank and its workers have read."""
+        return self._journal.report()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key != "_in_workers"}
         if get_spawning_popen() is not None:
             self._in_workers[0] = 1
-            # A spawned worker has no process group of its own.
-            state["_given"] = self._given or process_group()
+            if process_group():
+                state["_parents_ranks"] = self._ranks()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _in_workers=mmap.mmap(-1, 1))
-
-
-def _shares(weights: Any) -> dict[str, float]:
-    if not isinstance(weights, Mapping) or not weights:
-        raise ValueError('give a dict such as {"en": 3, "it": 1}.')
-    if not all(isinstance(w, int | float) and 0 < w < math.inf for w in weights.values()):
-        raise ValueError("each must be a number above 0. Leave a language out to drop it.")
-    by_code = {values.language(name): weight for name, weight in weights.items()}
-    if len(by_code) < len(weights):
-        raise ValueError("a language is named twice. Keep one.")
-    total = math.fsum(by_code.values())
-    return {code: round(by_code[code] / total, 12) for code in sorted(by_code)}
-
-
-class _Rows:
-    """Every choice is a function of the checkpoint, so that resuming repeats it."""
-
-    def __init__(
-        self, reader: Reader, courses: list[Course], shares: dict[str, float], at: Checkpoint
-    ) -> None:
-        self._at, self._key = at, key_of(at.identity["seed"], "mix", at.slot.index)
-        self._limits = [int(share * 2**32) for share in accumulate(shares.values())][:-1]
-        prefetches = [Prefetch(reader) for _ in courses]
-        self._tracks = [
-            Track(course, at.work[course.name], prefetch)
-            for course, prefetch in zip(courses, prefetches, strict=True)
-        ]
-        self._closers = [weakref.finalize(self, prefetch.close) for prefetch in prefetches]
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Row:
-        if not self._tracks:
-            raise StopIteration
-        language, luck = divmod(draw(self._key, self._at.yielded), 1 << 32)
-        row = self._tracks[bisect_right(self._limits, language)].next_row(luck)
-        if row is None:
-            raise StopIteration
-        self._at.yielded += 1
-        return row
-
-    def close(self) -> None:
-        self._tracks = []
-        for closer in self._closers:
-            closer()

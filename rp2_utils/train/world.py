@@ -2,11 +2,12 @@
 
 import os
 import sys
+from types import FrameType
 
 from msgspec import Struct
 
-from rp2_utils.corpus.options import Options
 from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
 
 
 class Slot(Struct, frozen=True, order=True):
@@ -48,3 +49,21 @@ def loader_worker() -> tuple[int, int] | None:
     data = sys.modules.get("torch.utils.data")
     info = data.get_worker_info() if data else None
     return (info.id, info.num_workers) if info else None
+
+
+def is_divided_by_accelerate() -> bool:
+    """Whether the caller is a loader that Accelerate prepared, and which divides rows by rank.
+
+    Such a loader reads on the first rank and hands batches out, or else reads everything on every
+    rank and keeps a share. It tells the dataset nothing, so the call stack is the only evidence.
+    A forked worker has its parent's stack.
+    """
+    module = sys.modules.get("accelerate.data_loader")
+    frame: FrameType | None = sys._getframe()
+    while module and frame:
+        if frame.f_globals is vars(module):
+            caller = frame.f_locals.get("self")
+            if issubclass(type(caller), (module.DataLoaderDispatcher, module.IterableDatasetShard)):
+                return True
+        frame = frame.f_back
+    return False

@@ -24,3 +24,7 @@ def client(key: Hashable, make: Callable[[], Any]) -> Any:
 def environment(*prefixes: str) -> Hashable:
     """The variables that shape a client, as part of its key."""
     return tuple(sorted(item for item in os.environ.items() if item[0].startswith(prefixes)))
+
+
+def replace_client(key: Hashable, new: Any) -> None:
+    _clients[os.getpid(), key] = new

@@ -1,12 +1,15 @@
 """Damaged files: fetch them again a few times, then name them."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, TypeVar
 
+from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
 from rp2_utils.errors import SKIP_CURE, CorruptFileError, MissingFileError
+from rp2_utils.transfer.download_requests import FOLDER as REQUESTS
 from rp2_utils.transfer.fetch import Transfer
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.retry import Watcher
@@ -14,16 +17,20 @@ from rp2_utils.transfer.scratch import scratch_errors, temporary_file
 from rp2_utils.transfer.source import Source
 
 T = TypeVar("T")
+Files = Mapping[str, IO[bytes]]
 TRIES = 3
 log = logging.getLogger("rp2_utils")
 
 
 class Damage(Exception):
-    """A file is not what it should be. Where two disagree, `suspects` has both."""
+    """A file is not what it should be. Where two disagree, `suspects` has both.
 
-    def __init__(self, cause: str, *suspects: str, past_limit: bool = False) -> None:
+    It is `final` if another copy of the file would be no better, as with one past a limit.
+    """
+
+    def __init__(self, cause: str, *suspects: str, final: bool = False) -> None:
         super().__init__(cause)
-        self.suspects, self.past_limit = suspects, past_limit
+        self.suspects, self.final = suspects, final
 
 
 def describe_start(file: IO[bytes], expected: str) -> str:
@@ -45,18 +52,20 @@ def until_intact(
         try:
             return use()
         except Damage as damage:
-            cause, suspects, past_limit = str(damage), damage.suspects, damage.past_limit
+            cause, suspects, final = str(damage), damage.suspects, damage.final
+        tries[path := suspects[0]] += 1
+        if final:
+            raise CorruptFileError.about(path, f"{cause}. Check the source, or {cure}.")
         if isinstance(source, Folder):
-            repair = f"Run `rp2 verify {source.label} --repair`, or {cure}."
-            raise CorruptFileError.about(suspects[0], f"{cause}. {repair}")
-        tries[suspects[0]] += 1
-        if past_limit or tries[suspects[0]] == TRIES:
-            count = "" if past_limit else f", on {TRIES} tries"
+            repair = f"rp2 verify {shlex.quote(source.label)} --repair"
+            advice = f"Run `{repair}`, with --source unless it came from the public host"
+            raise CorruptFileError.about(path, f"{cause}. {advice}, or {cure}.")
+        if tries[path] == TRIES:
             advice = f"Try again later or from another source, or {cure}."
-            raise CorruptFileError.about(suspects[0], f"{cause}{count}. {advice}")
-        log.warning("%s: %s. Fetching it again.", suspects[0], cause)
-        for path in reversed(suspects):
-            fetch_again(path)
+            raise CorruptFileError.about(path, f"{cause}, on {TRIES} tries. {advice}")
+        log.warning("%s: %s. Fetching it again.", path, cause)
+        for suspect in reversed(suspects):
+            fetch_again(suspect)
 
 
 @contextmanager
@@ -64,42 +73,60 @@ def explaining_absence(source: Source, path: str, cure: str) -> Iterator[None]:
     try:
         yield
     except MissingFileError as error:
-        finish = " If the mirror is unfinished, run `rp2 download` again." * isinstance(
-            source, Folder
-        )
+        if not shard_of_file(path):
+            raise
+        hints = source.hint() + _mirror_cure(source, path)
         raise MissingFileError.about(
             path,
             f"not found ({str(error).removeprefix(path + ': ')}), and not in the index of missing "
-            f"files.{source.hint()}{finish} Run `rp2 index refresh`, or {cure}.",
+            f"files.{hints} Run `rp2 index refresh`, or {cure}.",
         ) from None
 
 
+def _mirror_cure(source: Source, path: str) -> str:
+    shard = shard_of_file(path)
+    if not isinstance(source, Folder) or shard is None:
+        return ""
+    cure = " If the mirror is unfinished, run `rp2 download` again."
+    has_some = any(source.holds(shard.path(component)) for component in COMPONENTS)
+    if not has_some and any(source.walk(REQUESTS)):
+        withdraw = f"rp2 withdraw {shlex.quote(source.label)}"
+        cure += f" If its source lacks the shard, withdraw the request with `{withdraw}`."
+    return cure
+
+
+def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[bytes]:
+    """The file itself if it is in a folder, or else a nameless copy. The caller closes it."""
+    with explaining_absence(source, path, SKIP_CURE), scratch_errors(), ExitStack() as on_error:
+        if isinstance(source, Folder):
+            return source.open_in_place(path)
+        file = on_error.enter_context(temporary_file())
+        Transfer(source, path, file, watcher).run()
+        on_error.pop_all()
+        return file
+
+
 def with_files(
-    source: Source,
-    paths: list[str],
-    use: Callable[[Mapping[str, IO[bytes]]], T],
-    watcher: Watcher | None = None,
+    source: Source, paths: list[str], use: Callable[[Files], T], fetch: Callable[[str], IO[bytes]]
 ) -> T:
     """Call `use` on local copies of the files, and again after each Damage that it raises."""
     files: dict[str, IO[bytes]] = {}
-    with ExitStack() as stack:
 
-        def fetch(path: str) -> None:
-            with explaining_absence(source, path, SKIP_CURE), scratch_errors():
-                if isinstance(source, Folder):
-                    files[path] = stack.enter_context(source.open_in_place(path))
-                else:
-                    files[path] = files.get(path) or stack.enter_context(temporary_file())
-                    Transfer(source, path, files[path], watcher).run()
+    def fetch_again(path: str) -> None:
+        if path in files:
+            files.pop(path).close()
+            files[path] = fetch(path)
 
-        def fetch_again(path: str) -> None:
-            if path in files:
-                fetch(path)
-
+    try:
         for path in paths:
-            fetch(path)
+            files[path] = fetch(path)
         return until_intact(source, lambda: use(files), fetch_again, SKIP_CURE)
+    finally:
+        for file in files.values():
+            file.close()
 
 
 def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
-    return with_files(source, [path], lambda files: use(files[path]))
+    return with_files(
+        source, [path], lambda files: use(files[path]), lambda path: local_copy(source, path)
+    )

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import IO
 
 from rp2_utils.errors import CorruptFileError, storage_errors
+from rp2_utils.transfer.encoding import decode_in_place
 from rp2_utils.transfer.limits import MAX_FILE_BYTES
-from rp2_utils.transfer.retry import Transient, Watcher, persist
+from rp2_utils.transfer.retry import Transient, Watcher
 from rp2_utils.transfer.source import Body, Changed, Source, Store, Version
 
 
@@ -27,7 +28,8 @@ class Transfer:
 
     def run(self) -> None:
         self.file.seek(0, io.SEEK_END)
-        persist(self.path, self._attempt, self.source.retry_for, self.watcher, self.file.tell)
+        self.source.retry(self.path, self._attempt, self.watcher, self.file.tell)
+        decode_in_place(self.file, self.path, self.version.encoding if self.version else "")
         self.file.flush()
 
     def _attempt(self) -> None:

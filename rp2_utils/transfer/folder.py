@@ -2,23 +2,27 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, ClassVar, TypeVar
 
 from rp2_utils.corpus.shard import COMPONENTS
 from rp2_utils.errors import AccessError, MissingFileError, storage_errors
-from rp2_utils.transfer.levels import level_hint
+from rp2_utils.transfer.fingerprint import Fingerprint, fingerprint_of
+from rp2_utils.transfer.hints import level_hint
+from rp2_utils.transfer.retry import retry
 from rp2_utils.transfer.source import Body, Store, Version
 
+T = TypeVar("T")
 # Where a mirror or an export keeps our own records.
 RECORDS = ".rp2"
 
 
 @dataclass(frozen=True)
 class Folder(Store):
+    keeps_times: ClassVar[bool] = True
     root: Path
     temporary: str = f"{RECORDS}/tmp"
 
@@ -54,11 +58,23 @@ class Folder(Store):
             yield from self.walk(path) if is_folder else [path]
 
     def stamp(self, path: str) -> list[int] | None:
-        """The size and the time of the last change, or None if there is no such file."""
         with storage_errors(self.root / path), suppress(FileNotFoundError, NotADirectoryError):
             status = (self.root / path).stat()
             return [status.st_size, status.st_mtime_ns]
         return None
+
+    def fingerprint(self, path: str) -> Fingerprint | None:
+        with (
+            storage_errors(self.root / path),
+            suppress(MissingFileError),
+            self.open_in_place(path) as file,
+        ):
+            return fingerprint_of(file, path)
+        return None
+
+    def retry(self, what: str, attempt: Callable[[], T], *_: Any, **__: Any) -> T:
+        """A folder has no passing faults, and no limit on connections."""
+        return retry(what, attempt, 0.0)
 
     def size(self, path: str) -> int | None:
         stamp = self.stamp(path)

@@ -16,11 +16,11 @@ from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption
 
-from rp2_utils.errors import AccessError, MissingFileError, UsageError
+from rp2_utils.errors import AccessError, MissingFileError, UsageError, without_secrets
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
 from rp2_utils.transfer.replies import broken, is_transient, refusal
-from rp2_utils.transfer.retry import Transient, persist, without_secrets
+from rp2_utils.transfer.retry import Transient, retry
 from rp2_utils.transfer.source import Body, Bucket, Page, Version
 
 
@@ -33,7 +33,7 @@ class _Lookup(Request):
 
     def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
         attempt = partial(self._attempt, url, *args, **kwargs)
-        return persist("looking up credentials for GCS", attempt, self._retry_for)
+        return retry("looking up credentials for GCS", attempt, self._retry_for)
 
     def _attempt(self, url: str, *args: Any, **kwargs: Any) -> Any:
         try:

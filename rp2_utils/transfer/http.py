@@ -1,6 +1,5 @@
 """The public host, an HTTP mirror, or the Hub."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,12 +7,10 @@ from dataclasses import dataclass, field
 import requests
 import urllib3
 
-from rp2_utils.corpus.shard import HUB_REPOSITORY
-from rp2_utils.errors import AccessError, TransferError
+from rp2_utils.errors import AccessError, TransferError, without_secrets
 from rp2_utils.transfer import clients
-from rp2_utils.transfer.levels import level_hint
-from rp2_utils.transfer.replies import body_of, broken, refusal
-from rp2_utils.transfer.retry import without_secrets
+from rp2_utils.transfer.hints import level_hint
+from rp2_utils.transfer.replies import body_of, broken, refusal, stated_reason
 from rp2_utils.transfer.source import Body, Source, Version
 
 CONNECTION_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
@@ -49,11 +46,22 @@ def get(
     try:
         with _send(session, url, headers, path, timeout) as reply:
             if reply.status_code not in (200, 206):
-                reason = f"{reply.reason or ''} from {without_secrets(url).removesuffix(path)}"
-                raise refusal(path, reply.status_code, reason.rstrip("/"), reply.headers)
+                place = without_secrets(url).removesuffix(path).rstrip("/")
+                reason = f"{reply.reason or ''}{_explanation(reply)} from {place}"
+                raise refusal(path, reply.status_code, reason, reply.headers)
             yield body_of(reply.status_code, reply.headers, reply.raw, timeout)
     except CONNECTION_ERRORS as error:
         raise broken(path, error) from None
+
+
+def _explanation(reply: requests.Response) -> str:
+    if reply.status_code not in (400, 401, 402, 403):
+        return ""
+    try:
+        stated = stated_reason(reply.raw.read(4096, decode_content=True))
+    except CONNECTION_ERRORS:
+        return ""
+    return f" ({stated})" if stated else ""
 
 
 def _send(
@@ -85,18 +93,3 @@ class HttpSource(Source):
 
     def hint(self) -> str:
         return level_hint(self.label)
-
-
-def hub_source(folder: str, retry_for: float, timeout: float, token: str | bool | None) -> Source:
-    """A folder of the producer's Hub repository.
-
-    huggingface_hub gives the address and the token. Its own downloader would send HEAD requests,
-    and would bypass our retries and validation.
-    """
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers
-
-    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
-    url = hf_hub_url(HUB_REPOSITORY, folder, repo_type="dataset", endpoint=endpoint)
-    headers = build_hf_headers(token=token, library_name="rp2_utils")
-    return HttpSource(without_secrets(url), retry_for, timeout, url, headers)

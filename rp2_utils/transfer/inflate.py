@@ -68,10 +68,10 @@ def finding_true_cause(files: Mapping[str, IO[bytes]]) -> Iterator[None]:
         yield
     except Damage as damage:
         for path in damage.suspects:
-            if path.endswith(".gz") and path in files and not damage.past_limit:
+            if path.endswith(".gz") and path in files and not damage.final:
                 deque(inflate(files[path], path), maxlen=0)
         raise
 
 
 def past_limit(limit: str, path: str) -> Damage:
-    return Damage(f"past the limit of {limit}", path, past_limit=True)
+    return Damage(f"past the limit of {limit}", path, final=True)

@@ -1,22 +1,26 @@
 """From what the user typed to a source or a destination."""
 
 import importlib
+import logging
+import os
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from rp2_utils import corpus
-from rp2_utils.corpus import values
-from rp2_utils.corpus.options import Options, parse_value
 from rp2_utils.corpus.shard import PUBLIC_HOST
-from rp2_utils.errors import UsageError
+from rp2_utils.errors import UsageError, missing_extra, without_secrets
+from rp2_utils.options import values
+from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.retry import without_secrets
 from rp2_utils.transfer.source import Source, Store
+from rp2_utils.transfer.throttle import new_wait_file
 
 DEMO = Path(corpus.__file__).with_name("demo")
 # Scheme to module (and extra), and class. They are imported on use: each needs its own SDK.
 _BUCKETS = {"s3": ("s3", "S3Bucket"), "gs": ("gcs", "GcsBucket")}
+log = logging.getLogger("rp2_utils")
 
 
 def scheme_of(place: str) -> str:
@@ -25,16 +29,24 @@ def scheme_of(place: str) -> str:
 
 
 def label_of(url: str) -> str:
-    """The URL less its password and query string, which may be secrets."""
-    rest = re.sub(r"^[^/]*@|\?.*", "", url.partition("://")[2], flags=re.DOTALL)
+    """The URL as it is shown and stored."""
+    rest = without_secrets(url).partition("://")[2].partition("?")[0]
     return f"{scheme_of(url)}://{rest.rstrip('/')}"
+
+
+def remote_settings(options: Options) -> dict[str, Any]:
+    return {
+        "retry_for": options.retry_for,
+        "timeout": options.timeout,
+        "connections": options.connections or 1,
+        "wait_file": new_wait_file(),
+    }
 
 
 def locate(place: str, options: Options) -> Source:
     scheme = scheme_of(place)
     if scheme in ("", "file"):
-        path = unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place
-        return Folder.at(parse_value("folder", path, values.path))
+        return _folder(unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place)
     label = label_of(place)
     if scheme in _BUCKETS:
         return _bucket(label, options)
@@ -48,7 +60,15 @@ def locate(place: str, options: Options) -> Source:
         raise UsageError("the source's URL has no valid host and port. Check how it is written.")
     from rp2_utils.transfer.http import HttpSource
 
-    return HttpSource(label, options.retry_for, options.timeout, place)
+    return HttpSource(label, url=place, **remote_settings(options))
+
+
+def _folder(path: str) -> Folder:
+    root = parse_value("folder", path, values.path)
+    mistyped = without_secrets(path) != path or re.match(r"(?i)(https?|s3|gs):", path)
+    if mistyped and not os.path.exists(root):
+        raise UsageError(f"{path} is neither a folder nor a URL. A URL starts like https://HOST.")
+    return Folder.at(root)
 
 
 def _bucket(label: str, options: Options) -> Source:
@@ -60,25 +80,28 @@ def _bucket(label: str, options: Options) -> Source:
     try:
         module = importlib.import_module(f"rp2_utils.transfer.{extra}")
     except ImportError as error:
-        raise UsageError(f'{label}: {error}. Run: pip install "rp2_utils[{extra}]"') from None
+        raise missing_extra(label, extra, error) from None
     source: Source = getattr(module, class_name)(
         label,
-        options.retry_for,
-        options.timeout,
-        bucket,
-        prefix and f"{prefix}/",
-        options.anonymous,
+        bucket=bucket,
+        prefix=f"{prefix}/" if prefix else "",
+        anonymous=options.anonymous,
+        **remote_settings(options),
     )
     return source
 
 
 def source_of(options: Options, token: str | bool | None = None) -> Source:
     if options.source is None and options.name == "sample":
-        from rp2_utils.transfer.http import hub_source
+        from rp2_utils.transfer.hub import hub_source
 
-        return hub_source("sample", options.retry_for, options.timeout, token)
+        return hub_source("sample", token, remote_settings(options))
     place = options.source or PUBLIC_HOST
-    source = Folder.at(DEMO) if place.lower() == "demo" else locate(place, options)
+    if place.lower() == "demo":
+        if Folder.at(Path(place).absolute()).holds_corpus():
+            log.warning("demo is the packaged corpus. For the folder, write ./%s.", place)
+        return Folder.at(DEMO)
+    source = locate(place, options)
     if isinstance(source, Folder) and not source.holds_corpus():
         found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
         hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
@@ -89,7 +112,7 @@ def source_of(options: Options, token: str | bool | None = None) -> Source:
 def store_at(place: object, options: Options) -> Store:
     store = locate(parse_value("DEST", place, values.text), options)
     if not isinstance(store, Store):
-        raise UsageError(f"{without_secrets(place)} cannot be listed or written. Give a folder.")
+        raise UsageError(f"{store.label} cannot be listed or written. Give a folder.")
     if isinstance(store, Folder) and store.root.is_file():
         raise UsageError(f"{store.label} is a file. Give a folder.")
     return store

@@ -7,12 +7,17 @@ from collections.abc import Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from rp2_utils.errors import AccessError, MissingFileError, TransferError
-from rp2_utils.transfer.retry import Transient, without_secrets
+from rp2_utils.errors import AccessError, MissingFileError, TransferError, without_secrets
+from rp2_utils.transfer.retry import Blocked, Transient
 from rp2_utils.transfer.source import Body, Changed, Version
 
 # Bytes a second, averaged over `timeout`, below which a connection counts as stalled.
 SLOWEST = 1024
+# A 400 that says any of this is about the account, and would come for every file.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"credential|token|authori[sz]|authenticat|signature|billing|requester.?pays|user.?project",
+    re.IGNORECASE,
+)
 
 
 def is_transient(status: int) -> bool:
@@ -22,15 +27,29 @@ def is_transient(status: int) -> bool:
 def refusal(what: str, status: int, reason: str, headers: Mapping[str, str]) -> Exception:
     """The error to raise for a reply that is not the file. Header names are in lower case."""
     cause = without_secrets(f"HTTP {status} {reason}".strip())
+    if headers.get("cf-mitigated") == "challenge":
+        cause += ": Cloudflare takes us for a robot, so use fewer connections and workers"
+        return Blocked(cause, _retry_after(headers), throttled=True)
     if is_transient(status):
         return Transient(cause, _retry_after(headers), throttled=status in (429, 503))
     if status in (412, 416):
         return Changed(cause)
     if status in (404, 410):
         return MissingFileError.about(what, cause)
-    if status in (401, 403, 407):
+    if status in (401, 402, 403, 407) or (status == 400 and _ABOUT_THE_ACCOUNT.search(reason)):
         return AccessError(f"{what}: {cause}. Check the credentials and what they may access.")
     return TransferError.about(what, f"{cause}. Check that the source is right.")
+
+
+def stated_reason(body: bytes) -> str:
+    """The service's own words in the start of an error reply. A web page has none of use."""
+    text = body.decode(errors="replace")
+    found = re.search(r'"message"\s*:\s*"([^"]+)|<Details>([^<]+)|<Message>([^<]+)', text)
+    if found:
+        text = "".join(filter(None, found.groups()))
+    elif text.lstrip().startswith("<"):
+        return ""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
 
 
 def broken(what: str, error: Exception) -> Exception:
@@ -66,14 +85,15 @@ def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -
             raise Changed("a partial reply with no usable Content-Range")
         start, length = span.groups()
     size = int(length) if length.isdecimal() else None
-    version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size)
+    encoding = headers.get("content-encoding", "").strip().lower()
+    version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size, encoding)
     return Body(int(start), version, _chunks(raw, timeout))
 
 
 def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
     # read1 returns what has come, so a drip cannot hide inside one long read.
     since, count = time.monotonic(), 0
-    while chunk := raw.read1(1 << 18, decode_content=False):
+    while chunk := raw.read1(1 << 20, decode_content=False):
         yield chunk
         count += len(chunk)
         if (elapsed := time.monotonic() - since) > timeout:

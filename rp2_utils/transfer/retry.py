@@ -2,14 +2,13 @@
 
 import logging
 import random
-import re
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
-from rp2_utils.errors import TransferError
+from rp2_utils.errors import SourceError, TransferError, without_secrets
 
 T = TypeVar("T")
 FIRST_DELAY, LONGEST_DELAY = 0.2, 30.0
@@ -27,63 +26,75 @@ class Transient(Exception):
         self.wait, self.throttled = wait, throttled
 
 
+class Blocked(Transient):
+    """The server turns this client away, whichever file it asks for."""
+
+
 class Cancelled(Exception):
-    """Whoever wanted the result has gone."""
+    """The transfer was stopped, because its result is no longer wanted."""
 
 
 class Watcher:
-    """Follows transfers from another thread, and can cancel them. Subclasses fill in the hooks."""
+    """Counts the bytes of some transfers, and can cancel them from another thread."""
 
     def __init__(self) -> None:
         self.cancelled = threading.Event()
+        self.bytes = 0
+        self._counting = threading.Lock()
 
     def pause(self, seconds: float = 0.0) -> None:
+        """Sleep, or raise Cancelled."""
         if self.cancelled.wait(seconds):
             raise Cancelled
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Surrounds each try."""
-        yield
-
     def received(self, count: int) -> None:
-        """Called for each piece of a body."""
+        with self._counting:
+            self.bytes += count
 
 
-def without_secrets(text: object) -> str:
-    """The text less the passwords and query strings of any URLs in it."""
-    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s'\")]+", "", str(text))
+def told_to_wait(what: str, cause: str, seconds: float, retry_for: float) -> SourceError:
+    return SourceError.about(
+        what,
+        f"{cause}, and the server asks for {seconds:g} s more, which is beyond "
+        f"retry_for={retry_for:g} s. The job stops. Run it again after that time, or raise "
+        "retry_for (--retry-for).",
+    )
 
 
-def persist(
+def retry(
     what: str,
     attempt: Callable[[], T],
     retry_for: float,
     watcher: Watcher | None = None,
-    progress: Callable[[], int] = int,
+    progress: Callable[[], int] = lambda: 0,
+    connection: Callable[[str, Watcher], AbstractContextManager[None]] = lambda *_: nullcontext(),
 ) -> T:
-    """Try until it works, or until `progress` has set no record for `retry_for` seconds."""
+    """Try until it works, or until `progress` has not risen for `retry_for` seconds."""
     watcher = watcher or Watcher()
-    furthest, deadline, delay = progress(), 0.0, FIRST_DELAY
+    furthest, delay = progress(), FIRST_DELAY
+    deadline: float | None = None
     while True:
         watcher.pause()
         queued = time.monotonic()
         try:
-            with watcher.attempt():
+            with connection(what, watcher):
                 # Waiting behind other connections is no failure of the source.
-                deadline = deadline and deadline + time.monotonic() - queued
+                if deadline is not None:
+                    deadline += time.monotonic() - queued
                 return attempt()
         except Transient as failure:
             cause, asked = without_secrets(failure), failure.wait
-        if not deadline or progress() > furthest:
+            error_class = SourceError if isinstance(failure, Blocked) else TransferError
+        if deadline is None or progress() > furthest:
             furthest = max(furthest, progress())
             deadline, delay = time.monotonic() + retry_for, FIRST_DELAY
         left = deadline - time.monotonic()
-        if left <= asked:
-            refusal = f", and the server asks for {asked:g} s more" if asked else ""
-            raise TransferError.about(
+        if asked and left <= asked:
+            raise told_to_wait(what, cause, asked, retry_for)
+        if left <= 0:
+            raise error_class.about(
                 what,
-                f"{cause}. Gave up with no progress within retry_for={retry_for:g} s{refusal}. "
+                f"{cause}. Gave up with no progress within retry_for={retry_for:g} s. "
                 "Check the source and run again, or raise retry_for (--retry-for).",
             )
         pause = min(left, asked + delay * _jitter.uniform(0.5, 1.0))

@@ -1,6 +1,6 @@
 """S3 and its look-alikes, through boto3 with its own retries off."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -12,10 +12,10 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
-from rp2_utils.errors import AccessError, UsageError
+from rp2_utils.errors import AccessError, UsageError, without_secrets
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.replies import body_of, broken, refusal
-from rp2_utils.transfer.retry import Transient, without_secrets
+from rp2_utils.transfer.retry import Transient
 from rp2_utils.transfer.source import Body, Bucket, Page, Version
 
 _CONNECTION_ERRORS = (
@@ -32,16 +32,43 @@ _STATUS_BY_CODE = {
     "BadDigest": 500,
     "ExpiredToken": 403,
     "InvalidToken": 403,
+    "TokenRefreshRequired": 403,
+    # From STS, while a role's credentials are being fetched.
+    "Throttling": 429,
+    "ThrottlingException": 429,
+    "RequestLimitExceeded": 429,
+    "IDPCommunicationError": 500,
 }
+_EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
+# How often in a row a token may be called expired, though a new lookup gives the same one.
+_MOST_RENEWALS = 2
+
+
+@dataclass
+class _Connection:
+    s3: Any
+    credentials: Any
+    renewals: int = 0
+
+    def keys(self) -> Any:
+        return self.credentials and self.credentials.get_frozen_credentials()
 
 
 @dataclass(frozen=True)
 class S3Bucket(Bucket):
     @contextmanager
     def _calling(self, what: str) -> Iterator[Any]:
+        key = ("s3", self.anonymous, self.timeout, clients.environment("AWS_"))
         try:
-            key = ("s3", self.anonymous, self.timeout, clients.environment("AWS_"))
-            yield clients.client(key, self._connect)
+            connection = clients.client(key, self._connect)
+            try:
+                yield connection.s3
+            except exceptions.ClientError as error:
+                refused = self._refusal(what, error.response)
+                if isinstance(refused, AccessError) and not self.anonymous:
+                    self._renew(key, connection, error.response.get("Error", {}).get("Code", ""))
+                raise refused from None
+            connection.renewals = 0
         except exceptions.ClientError as error:
             raise self._refusal(what, error.response) from None
         except _CONNECTION_ERRORS as error:
@@ -52,12 +79,25 @@ class S3Bucket(Bucket):
                 "For a public bucket, pass anonymous=True (--anonymous)."
             ) from None
 
-    def _connect(self) -> Any:
+    def _renew(self, key: Hashable, old: _Connection, code: str) -> None:
+        """Look the credentials up again, and raise Transient if another try could succeed."""
+        new = self._connect()
+        clients.replace_client(key, new)
+        if code in _EXPIRED and old.renewals < _MOST_RENEWALS:
+            new.renewals = old.renewals + 1
+            raise Transient(f"{code}, so the credentials were looked up again")
+        # A role gives new keys at each lookup, so their change alone must not renew for ever.
+        if not old.renewals and new.keys() != old.keys():
+            new.renewals = 1
+            raise Transient(f"{code}, and the credentials have changed since")
+
+    def _connect(self) -> _Connection:
         core = botocore.session.get_session()
         # One throttled reply from the instance's metadata service must not mean "no credentials".
         if core.get_config_variable("metadata_service_num_attempts") == 1:
             core.set_config_variable("metadata_service_num_attempts", 5)
-        if not self.anonymous and core.get_credentials() is None:
+        credentials = None if self.anonymous else core.get_credentials()
+        if not self.anonymous and credentials is None:
             raise exceptions.NoCredentialsError
         config = Config(
             retries={"total_max_attempts": 1},
@@ -66,7 +106,8 @@ class S3Bucket(Bucket):
             max_pool_connections=clients.POOL_SIZE,
             signature_version=botocore.UNSIGNED if self.anonymous else None,
         )
-        return boto3.Session(botocore_session=core).client("s3", config=config)
+        s3 = boto3.Session(botocore_session=core).client("s3", config=config)
+        return _Connection(s3, credentials)
 
     def _refusal(self, what: str, reply: dict[str, Any]) -> Exception:
         error, meta = reply.get("Error", {}), reply["ResponseMetadata"]
@@ -77,6 +118,12 @@ class S3Bucket(Bucket):
             )
         status = _STATUS_BY_CODE.get(code, meta["HTTPStatusCode"])
         reason = f"{code} ({error.get('Message', '')}) from {self.label}"
+        if code == "AccessDenied":
+            return AccessError(
+                f"{what}: HTTP {status} {reason}. Reading needs s3:GetObject. Listing needs "
+                "s3:ListBucket, without which S3 also denies a file that is merely absent; "
+                "a `listing` of the shards avoids it. Requester-pays buckets are not supported."
+            )
         return refusal(what, status, reason, meta.get("HTTPHeaders", {}))
 
     @contextmanager

@@ -1,16 +1,22 @@
-"""What every source offers. A source makes single attempts; `retry.persist` repeats them."""
+"""What every source offers. A source makes single attempts; `retry` repeats them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import IO, ClassVar, NamedTuple, TypeVar
 
-from rp2_utils.transfer.levels import level_hint
-from rp2_utils.transfer.retry import persist
+from rp2_utils.errors import AccessError
+from rp2_utils.transfer import clients
+from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.transfer.hints import level_hint
+from rp2_utils.transfer.retry import Watcher, retry
 from rp2_utils.transfer.scratch import temporary_file
+from rp2_utils.transfer.throttle import Throttle
+
+T = TypeVar("T")
 
 
 class Version(NamedTuple):
@@ -19,6 +25,7 @@ class Version(NamedTuple):
     etag: str
     modified: str
     size: int | None
+    encoding: str = ""
 
     @property
     def is_strong(self) -> bool:
@@ -43,6 +50,29 @@ class Source(ABC):
     label: str  # never holds a secret
     retry_for: float
     timeout: float
+    connections: int = field(default=1, kw_only=True)
+    # Its name is unique to the job, so it also tells one job's throttle from another's.
+    wait_file: str = field(default="", kw_only=True, compare=False)
+
+    @property
+    def throttle(self) -> Throttle:
+        settings = (self.connections, self.retry_for, self.wait_file)
+        throttle: Throttle = clients.client(("throttle", settings), lambda: Throttle(*settings))
+        return throttle
+
+    def retry(
+        self,
+        what: str,
+        attempt: Callable[[], T],
+        watcher: Watcher | None = None,
+        progress: Callable[[], int] = lambda: 0,
+    ) -> T:
+        """Every request to the source goes through here, and so through its throttle."""
+        return retry(what, attempt, self.retry_for, watcher, progress, self.throttle.connection)
+
+    def holds(self, path: str) -> bool:
+        """Whether the source is known to have the file, without a request for it."""
+        return False
 
     @abstractmethod
     def open(self, path: str, offset: int, version: Version | None) -> AbstractContextManager[Body]:
@@ -57,6 +87,9 @@ class Source(ABC):
 class Store(Source):
     """A source that can also be listed and written: a folder or a bucket."""
 
+    # Whether `stamp` has the time of a file's last change.
+    keeps_times: ClassVar[bool] = False
+
     @abstractmethod
     def walk(self, folder: str) -> Iterator[str]:
         """The paths of all files under the folder."""
@@ -64,6 +97,20 @@ class Store(Source):
     @abstractmethod
     def size(self, path: str) -> int | None:
         """None if there is no such file."""
+
+    def holds(self, path: str) -> bool:
+        with suppress(AccessError):  # a bucket may allow reading, and no listing
+            return self.size(path) is not None
+        return False
+
+    def fingerprint(self, path: str) -> Fingerprint | None:
+        """None if there is no such file."""
+        size = self.size(path)
+        return None if size is None else [size]
+
+    def stamp(self, path: str) -> list[int] | None:
+        """The size and, in a folder, the time of the last change. None if there is no such file."""
+        return Store.fingerprint(self, path)
 
     @abstractmethod
     def put(self, path: str, file: IO[bytes]) -> None:
@@ -97,30 +144,31 @@ class Bucket(Store):
     @abstractmethod
     def _remove(self, key: str) -> None: ...
 
-    def _list(self, start: str) -> Iterator[tuple[str, int]]:
+    def sizes(self, start: str) -> Iterator[tuple[str, int]]:
+        """Each path that begins with `start`, and its size."""
         token = None
         while True:
             attempt = partial(self._page, self.prefix + start, token)
-            page, token = persist(f"listing {self.label}/{start}", attempt, self.retry_for)
+            page, token = self.retry(f"listing {self.label}/{start}", attempt)
             yield from ((key.removeprefix(self.prefix), size) for key, size in page)
             if token is None:
                 return
 
     def walk(self, folder: str) -> Iterator[str]:
-        return (path for path, _ in self._list(f"{folder}/".lstrip("/")))
+        return (path for path, _ in self.sizes(f"{folder}/".lstrip("/")))
 
     def size(self, path: str) -> int | None:
-        return dict(self._list(path)).get(path)
+        return dict(self.sizes(path)).get(path)
 
     def put(self, path: str, file: IO[bytes]) -> None:
         def attempt() -> None:
             file.seek(0)
             self._upload(self.prefix + path, file)
 
-        persist(f"{self.label}/{path}", attempt, self.retry_for)
+        self.retry(f"{self.label}/{path}", attempt)
 
     def delete(self, path: str) -> None:
-        persist(f"{self.label}/{path}", partial(self._remove, self.prefix + path), self.retry_for)
+        self.retry(f"{self.label}/{path}", partial(self._remove, self.prefix + path))
 
     def hint(self) -> str:
         return level_hint(self.label, islice(self.walk(""), 1000))

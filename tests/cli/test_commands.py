@@ -93,3 +93,21 @@ def test_progress_is_a_bar_on_a_terminal_and_a_line_in_a_log(tmp_path):
     assert all(part in shown for part in ("\rdownload: 100%|", "9/9", "<00:00", "B/s"))
     logged = rp2("download", tmp_path / "b", "--source=demo").stderr
     assert (logged.count("\n"), "9/9" in logged, "|" in logged) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [(["--filter=gopher", "--filter=c4"], "extends"), (["--source=a", "--source=b"], "Keep one")],
+)
+def test_two_values_for_an_option_that_takes_one_are_refused(words, cure, tmp_path):
+    done = rp2("plan", *words)
+    assert (done.returncode, cure in done.stderr) == (2, True)
+    assert rp2("plan", "--filter=c4", "--filter=c4").returncode == 0
+
+
+def test_the_line_recipe_says_where_it_departs_from_c4_and_its_override_works(tmp_path):
+    lines = rp2("recipes", "c4-lines").stdout.splitlines()
+    (tmp_path / "five.toml").write_text("\n".join(x[1:] for x in lines if x.startswith("#   ")))
+    rp2_utils.export(tmp_path / "out", source="demo", filter=tmp_path / "five.toml")
+    rules = json.loads((tmp_path / "out/manifest.json").read_text())["recipe"]["lines"]["en"]
+    assert [rule["min"] for rule in rules if rule["name"] == "num_words"] == [5]

@@ -3,7 +3,10 @@
 import itertools
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 from functools import partial
 
 import datasets
@@ -263,3 +266,70 @@ for how in ({"num_proc": 2}, {"streaming": True}):
     counts = python(code, corpus, tmp_path / "cache", cwd=site).split()
     assert counts == [str(len(plain.rows(corpus)))] * 2
     assert {path: path.stat().st_mtime_ns for path in before} == before
+
+
+REPOSITORY = "togethercomputer/RedPajama-Data-V2"
+
+
+def test_a_call_to_the_producers_script_works_with_only_the_function_changed(corpus, tmp_path):
+    options = {"source": corpus, **ONLY_PLAIN, "split": "train", "cache_dir": str(tmp_path)}
+    old = {"trust_remote_code": True, "use_auth_token": None, "ignore_verifications": True}
+    for rows in (
+        rp2_utils.load_dataset(REPOSITORY, name="sample-10B", **options),
+        rp2_utils.load_dataset(REPOSITORY, "sample-10B", **options, **old),
+        rp2_utils.load_dataset(path=REPOSITORY, **options),
+        rp2_utils.load_dataset("sample-10B", **options),
+    ):
+        assert len(rows) == 23
+    with pytest.raises(UsageError, match="source="):
+        rp2_utils.load_dataset("allenai/c4", "en", **options)
+
+
+def test_the_sample_needs_no_hub_once_it_is_cached_or_copied(load, mirror, tmp_path, monkeypatch):
+    folder = tmp_path / f"hub/datasets/{REPOSITORY}/resolve/main/sample"
+    folder.parent.mkdir(parents=True)
+    (mirror.rename(folder) / "sample_listings.txt").write_text(PLAIN)
+    with Server(tmp_path / "hub") as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        assert (len(load(name="sample", source=folder, retry_for=0)), hub.log) == (23, [])
+        load(name="sample")
+        rp2_utils.download(tmp_path / "copy", name="sample")
+        hub.reset()
+        assert len(load(name="sample")) == 23
+        monkeypatch.setenv("RP2_CACHE", str(tmp_path / "empty"))
+        assert len(load(name="sample", source=tmp_path / "copy")) == 23
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        with pytest.raises(rp2_utils.AccessError, match="HF_HUB_OFFLINE"):
+            load(name="sample")
+        assert not hub.log
+
+
+def test_a_script_that_ends_in_mid_stream_ends_in_silence():
+    code = """import rp2_utils
+rows = iter(rp2_utils.load_dataset(source="demo", streaming=True, split="train"))
+next(rows)
+more = iter(rp2_utils.TrainingStream(source="demo"))
+next(more)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_full_cache_is_one_of_our_errors(corpus, tmp_path):
+    code = """import resource, sys, rp2_utils
+load = rp2_utils.load_dataset
+resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+try:
+    load(source=sys.argv[1], cache_dir=sys.argv[2])
+except rp2_utils.StorageError as error:
+    print(error)"""
+    assert re.search(f"{tmp_path}.*free space", python(code, corpus, tmp_path))
+
+
+@pytest.mark.parametrize("mode", [{}, {"num_proc": 2}], ids=str)
+def test_the_report_of_a_dataset_says_what_was_dropped_also_from_the_cache(corpus, tmp_path, mode):
+    options = {"source": corpus, "dedupe": True, "filter": "c4"}
+    expected = rp2_utils.export(tmp_path / "out", **options)
+    for _ in range(2):
+        rows = rp2_utils.load_dataset(cache_dir=str(tmp_path / "cache"), **options, **mode)
+        report = rp2_utils.report_of(rows)
+        assert (report.dropped, report.rows_kept) == (expected.dropped, len(rows["train"]))

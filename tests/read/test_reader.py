@@ -110,7 +110,6 @@ BAD_LINES = [
     b'{"url": "u", "digest": "d"}',
     b'{"url": "u", "digest": "d", "raw_content": null}',
     b'{"url": "u", "digest": "d", "raw_content": "\xff"}',
-    b'{"url": "u", "digest": "d", "raw_content": "\\ud800 alone"}',
     b'{"url": "u", "digest": "d", "raw_content": "a"} ' * 2,
     b'{"deep": ' + b"[" * 100_000,
 ]
@@ -171,7 +170,7 @@ def test_files_that_disagree_are_corrupt(root, tmp_path):
 
 def test_no_altered_byte_of_a_duplicates_file_changes_the_rows(root):
     from rp2_utils.read.checks import ShardCheck
-    from rp2_utils.read.duplicates import Duplicates
+    from rp2_utils.read.duplicates import DuplicatesFile
     from rp2_utils.transfer.damage import Damage
 
     documents, _ = one_shard(root, 30, 5)
@@ -189,7 +188,10 @@ def test_no_altered_byte_of_a_duplicates_file_changes_the_rows(root):
                 except Damage:
                     caught += 1
                 else:
-                    assert sorted(Duplicates(file, SHARD).digests) == [1, 3, 11, 20], (place, bit)
+                    assert sorted(DuplicatesFile(file, SHARD).digests) == [1, 3, 11, 20], (
+                        place,
+                        bit,
+                    )
     assert caught > len(data) // 2
 
 

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
+from rp2_utils.read.fast.scan import scan_signals
+from rp2_utils.read.fast.unescape import json_strings
 from rp2_utils.read.ids import rows_of
-from rp2_utils.read.scan import scan_signals
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE, SignalLines, cells_of
-from rp2_utils.read.unescape import json_strings
 from rp2_utils.transfer.damage import Damage
 from tests.support.corpora import SHARD
 
@@ -72,11 +72,11 @@ def test_picked_signals_equal_json_loads_in_any_key_order_and_spacing(file, whol
 
 def test_the_scan_takes_lines_in_the_producers_form(corpus):
     data = gzip.decompress((corpus / SHARD.path("quality_signals")).read_bytes())
-    ids, [counts, last] = scan_signals(
+    heads, [counts, last] = scan_signals(
         data, ["rps_doc_word_count", "rps_lines_uppercase_letter_fraction"]
     )
     records = list(map(json.loads, data.splitlines()))
-    assert ids == [one["id"] for one in records]
+    assert [head.id for head in heads] == [one["id"] for one in records]
     assert list(map(json.loads, counts)) == [one[WHOLE]["rps_doc_word_count"] for one in records]
     assert json.loads(last[0]) == records[0][WHOLE]["rps_lines_uppercase_letter_fraction"]
     assert scan_signals(data[:-9] + b"\n", ["rps_doc_word_count"]) is None

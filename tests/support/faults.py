@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -88,12 +89,17 @@ DAMAGE = {
 
 
 def at_random(seed, share):
-    """A server policy. A file is never damaged twice running, since three times is an error."""
-    rng, damaged = random.Random(seed), set()
+    """A server policy. A file is damaged at most once, since three times is an error.
+
+    The nth request for a path always gets the same fault, however the threads interleave.
+    """
+    requests, damaged = Counter(), set()
     quick = [fault for name, fault in TRANSIENT.items() if "stall" not in name and name != "drip"]
     damage = [serving(DAMAGE[name]) for name in ("html", "empty", "truncated", "junk")]
 
     def policy(method, path):
+        requests[path] += 1
+        rng = random.Random(f"{seed} {path} {requests[path]}")
         if rng.random() >= share:
             return None
         policy.count += 1

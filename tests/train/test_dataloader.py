@@ -139,3 +139,31 @@ def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s
         assert log(killed, rank) == log(calm, rank)
     assert (killed / "rank0.jsonl").read_text().count('"step": 1,') == 1
     assert log(calm, 0)[steps]["loss"] < log(calm, 0)[1]["loss"]
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_only_the_first_pass_after_an_elastic_resume_starts_from_the_checkpoint(corpus, context):
+    seen = ids(first := loader(corpus, 0), 10)
+    stream = TrainingStream(source=corpus, columns="doc_id")
+    stream.load_state_dict([first.state_dict()])
+    batches = DataLoader(stream, batch_size=3, num_workers=2, multiprocessing_context=context)
+    expected = sorted(plain.ids(plain.rows(corpus)))
+    assert (sorted(seen + ids(batches)), sorted(ids(batches))) == (expected, expected)
+
+
+@pytest.mark.parametrize("way", ["TrainingStream", "load_dataset"])
+def test_a_stream_warns_of_nulls_and_reports_what_its_workers_dropped(
+    corpus, way, tmp_path, caplog
+):
+    options = {"source": corpus, "layout": "typed", "dedupe": True, "filter": "c4"}
+    how = {"streaming": True, "split": "train"} if way == "load_dataset" else {}
+    rows = getattr(rp2_utils, way)(**options, **how)
+    assert "collate_fn=list" in caplog.text
+    count = sum(map(len, DataLoader(rows, batch_size=5, num_workers=2, collate_fn=list)))
+    report = rp2_utils.report_of(rows) if how else rows.report()
+    expected = rp2_utils.export(tmp_path, **options)
+    assert (report.rows_kept, report.dropped, report.gaps) == (
+        count,
+        expected.dropped,
+        expected.gaps,
+    )

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rp2_utils import TrainingStream, UsageError
-from rp2_utils.train.order import permuted
+from rp2_utils.run.order import permuted
 from tests.support import corpora, faults, plain
 from tests.support.running import python, wait_until
 from tests.support.server import Server
@@ -180,15 +180,16 @@ def test_the_whole_corpus_starts_with_five_shards_and_dropping_it_cleans_up(corp
 
     data = (corpus / corpora.SHARD.path("documents")).read_bytes()
     gc.collect()
-    before = open_temporaries()
+    before, others = open_temporaries(), set(threading.enumerate())
     with Server(corpus) as host:
         host.policy = lambda *_: faults.changing(status=200, body=data)
         rows = iter(TrainingStream(source=host.url, columns="doc_id"))
         assert len({next(rows)["doc_id"][:7] for _ in range(20)}) == 4
         wait_until(lambda: len(host.log) == 5 and open_temporaries() == before + 5)
         del rows
-        assert (len(host.log), open_temporaries()) == (5, before)
-    wait_until(lambda: not [thread for thread in threading.enumerate() if thread.name == "rp2"])
+        wait_until(lambda: not {one for one in threading.enumerate() if one.name == "rp2"} - others)
+        wait_until(lambda: open_temporaries() <= before)
+        assert len(host.log) == 5
 
 
 @pytest.mark.parametrize(

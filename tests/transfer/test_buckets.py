@@ -169,7 +169,7 @@ def test_an_export_to_a_bucket_retries_resumes_and_verifies(bucket, host, listin
     checked = rp2_utils.verify(dest, anonymous=anonymous, workers=2)
     assert (checked.ok, checked.files_intact) == (True, 10)
 
-    from rp2_utils.corpus.options import Options
+    from rp2_utils.options.parsed import Options
     from rp2_utils.transfer.fetch import fetch_bytes
     from rp2_utils.transfer.locate import locate
 

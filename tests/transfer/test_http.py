@@ -192,27 +192,30 @@ def test_a_soak_with_a_third_of_requests_faulted_changes_nothing(tmp_path):
 
 
 def test_connections_slow_down_together_and_speed_up_again(tmp_path):
+    """Replies are held until the expected number are waiting, so the machine's speed is no part."""
     root = corpora.numbered(tmp_path / "root", [1] * 130)
-    lock, active, seen = threading.Lock(), set(), []
+    full, reduced, recovered = (threading.Barrier(count, timeout=60) for count in (8, 4, 8))
+    arrivals, crowded = itertools.count(), []
 
     def respond(reply):
-        with lock:
-            active.add(id(reply))
-            throttling, crowd = 16 <= len(seen) < 60, len(active)
-            seen.append(crowd)
-        time.sleep(0.08)
-        if throttling and crowd > 2:
+        number = next(arrivals)
+        if number < 8:
+            full.wait()
             faults.status(429)(reply)
-        with lock:
-            active.discard(id(reply))
+        elif number < 12:
+            reduced.wait()
+            time.sleep(0.3)  # a slower machine can only make a fifth request less likely
+            crowded.append(len(host.log) > 12)
+            reduced.wait()
+        elif 100 <= number < 108:
+            recovered.wait()
 
     with Server(root) as host:
         host.policy = lambda *_: respond
         options = ONLY_PLAIN | {"shards": range(130), "components": "documents"}
         assert rp2_utils.download(tmp_path / "mirror", source=host.url, connections=8, **options).ok
-    assert max(seen[:16]) >= 6
-    assert max(seen[40:60]) <= 4
-    assert max(seen[-30:]) >= 6
+    assert crowded == [False] * 4
+    assert not any(barrier.broken for barrier in (full, reduced, recovered))
 
 
 @pytest.mark.parametrize("spelling", ["{}/", "file://{}", "~/my mirror", " {} ", "my mirror"])

@@ -1,0 +1,60 @@
+"""`rp2_utils.download`."""
+
+from collections.abc import Iterable
+
+from rp2_utils.mirrors import download as job
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import DownloadReport
+
+
+@suggests_keywords
+def download(
+    dest: StrPath,
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    connections: int | None = None,
+    all: bool = False,
+    components: Words | None = None,
+    on_error: str = "raise",
+    rank: int | None = None,
+    world_size: int | None = None,
+    progress: bool = True,
+) -> DownloadReport:
+    """Copy the selected files into the folder `dest`, which is then a valid `source`.
+
+    It goes on past a file that cannot be had: see `failed` and `ok` in the report. A rerun
+    continues.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
+            signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        all: Take the whole corpus from the public host.
+        components: Of documents, quality_signals, duplicates and minhash.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        rank: Which share of the work to do, from 0.
+        world_size: How many ranks share the work.
+        progress: Show progress on stderr.
+    """
+    return job.download(dest, Options.of("download", locals()))

@@ -1,0 +1,80 @@
+"""`rp2_utils.near_dedupe`."""
+
+from collections.abc import Iterable
+
+from rp2_utils.exports import job
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import ExportReport
+
+
+@suggests_keywords
+def near_dedupe(
+    dest: StrPath,
+    *,
+    similarity: float | str = "0.8",
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    connections: int | None = None,
+    dedupe: bool | str = False,
+    filter: StrPath | None = None,
+    layout: str | None = None,
+    columns: Words | None = None,
+    on_error: str = "raise",
+    all: bool = False,
+    format: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+    rank: int | None = None,
+    world_size: int | None = None,
+    memory: int | str | None = None,
+    work_dir: StrPath | None = None,
+) -> ExportReport:
+    """Export the selection to `dest`, with one survivor from each cluster of near-duplicates.
+
+    Every other way of dropping rows applies first. `dest` also gets `clusters/`, with each
+    dropped id beside its survivor.
+
+    Options:
+        similarity: How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
+            signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name, or a TOML file.
+        layout: upstream (default: four string columns) or typed.
+        columns: The columns to keep. 'default' and 'lines' stand for groups.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        all: Take the whole corpus from the public host.
+        format: parquet (default) or jsonl.
+        workers: How many processes to use. By default 1; for verify, one a core.
+        scheduler: Run on the Dask scheduler at this address.
+        progress: Show progress on stderr.
+        rank: Which share of the work to do, from 0.
+        world_size: How many ranks share the work.
+        memory: For work across shards, shared by the workers. By default 2GB, or 500MB a worker if
+            more.
+        work_dir: Where work across shards keeps its files. By default inside DEST.
+    """
+    return job.near_dedupe(dest, Options.of("near_dedupe", locals()))

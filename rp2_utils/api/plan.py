@@ -1,0 +1,53 @@
+"""`rp2_utils.plan`."""
+
+from collections.abc import Iterable
+
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.planning import job
+from rp2_utils.reports import PlanReport
+
+
+@suggests_keywords
+def plan(
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    components: Words | None = None,
+    dedupe: bool | str = False,
+    filter: StrPath | None = None,
+    urls: bool = False,
+) -> PlanReport:
+    """Count a selection's shards, files and listed gaps, and estimate its size.
+
+    It works offline, except for a listing that is a URL and the first use of the `sample` config.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
+            signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        components: Of documents, quality_signals, duplicates and minhash.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name, or a TOML file.
+        urls: Give each file's URL, for aria2 or wget.
+    """
+    return job.plan(Options.of("plan", locals()))

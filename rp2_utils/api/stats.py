@@ -1,0 +1,69 @@
+"""`rp2_utils.stats`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import StatsReport
+from rp2_utils.statistics import job
+
+
+@suggests_keywords
+def stats(
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    connections: int | None = None,
+    all: bool = False,
+    dedupe: bool | str = False,
+    filter: StrPath | None = None,
+    on_error: str = "raise",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+    quantiles: float | str | Iterable[float | str] | None = None,
+    bounds: Words | Mapping[str, Sequence[float | str | None]] | None = None,
+    write_recipe: StrPath | None = None,
+    html: StrPath | None = None,
+    samples: int = 0,
+) -> StatsReport:
+    """Measure each signal's quantiles by language and, with `filter`, what each rule drops.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
+            signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        all: Take the whole corpus from the public host.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name, or a TOML file.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        workers: How many processes to use. By default 1; for verify, one a core.
+        scheduler: Run on the Dask scheduler at this address.
+        progress: Show progress on stderr.
+        quantiles: The quantiles to report, such as 0.1,0.5,0.9.
+        bounds: Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9.
+        write_recipe: Write the bounds to this recipe file.
+        html: Write a page with charts to this file.
+        samples: Show this many documents on each side of each bound, on the page.
+    """
+    return job.stats(Options.of("stats", locals()))

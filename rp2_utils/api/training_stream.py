@@ -1,0 +1,72 @@
+"""`rp2_utils.TrainingStream`."""
+
+from collections.abc import Iterable, Mapping
+
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.train.stream import Stream
+
+
+class TrainingStream(Stream):
+    """Yields row dicts: each row once an epoch, across all ranks and DataLoader workers.
+
+    `rank` and `world_size` come by default from `torch.distributed`, or else from RANK and
+    WORLD_SIZE. In a loader that Accelerate or Trainer prepares, they divide the rows instead.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
+            signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name, or a TOML file.
+        layout: upstream (default: four string columns) or typed.
+        columns: The columns to keep. 'default' and 'lines' stand for groups.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        seed: Decides every random choice. By default 0.
+        shuffle: Shuffle shards and rows, anew for each epoch.
+        epochs: How many passes to make. None never ends.
+        weights: Each language's share of the rows, such as en=3,it=1. Needs epochs=None.
+        rank: Which share of the work to do, from 0.
+        world_size: How many ranks share the work.
+    """
+
+    @suggests_keywords
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        snapshots: int | Words | None = None,
+        languages: Words | None = None,
+        partition: str | None = None,
+        shards: int | str | Iterable[int] | None = None,
+        listing: StrPath | None = None,
+        source: StrPath | None = None,
+        retry_for: float = 300.0,
+        timeout: float = 60.0,
+        anonymous: bool = False,
+        connections: int | None = None,
+        dedupe: bool | str = False,
+        filter: StrPath | None = None,
+        layout: str | None = None,
+        columns: Words | None = None,
+        on_error: str = "raise",
+        seed: int = 0,
+        shuffle: bool = True,
+        epochs: int | None = 1,
+        weights: str | Mapping[str, float] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(Options.of("TrainingStream", locals()), is_endless=epochs is None)

@@ -1,0 +1,1 @@
+"""Exports: one file for each shard, with a manifest and a card."""

@@ -1,0 +1,1 @@
+"""Filter recipes: their files, and the rules that they resolve to."""

@@ -1,1 +1,0 @@
-"""The jobs behind the commands. Each returns a report."""

@@ -1,0 +1,1 @@
+"""Mirrors: download, verify, repair, and the index of missing files."""

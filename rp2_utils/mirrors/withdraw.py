@@ -1,0 +1,44 @@
+"""`rp2 withdraw`: stop expecting files that a download was asked for and never got."""
+
+from collections import defaultdict
+
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import COMPONENTS, Shard
+from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import WithdrawReport
+from rp2_utils.run.ranks import RankShare
+from rp2_utils.selecting.shards import select
+from rp2_utils.transfer.download_requests import DownloadRequest, download_requests
+from rp2_utils.transfer.locate import store_at
+
+
+def withdraw(target: object, options: Options) -> WithdrawReport:
+    store, index = store_at(target, options), Index.in_force()
+    if not download_requests(store):
+        raise UsageError(f"{store.label} has no record of a download. Give the DEST of one.")
+    selection, withdrawn = select(options, None), set[str]()
+
+    def absent(shard: Shard, request: DownloadRequest) -> set[str]:
+        named = [name for name in request.components if name in (options.components or COMPONENTS)]
+        expected = index.expected(shard, named) if shard in selection else []
+        return {name for name in expected if not store.holds(shard.path(name))}
+
+    with RankShare().claim(store) as mirror:
+        for path, request in download_requests(mirror).items():
+            still_wanted: defaultdict[tuple[str, ...], list[Shard]] = defaultdict(list)
+            for shard in request.selection:
+                gone = absent(shard, request)
+                withdrawn.update(map(shard.path, gone))
+                left = tuple(name for name in request.components if name not in gone)
+                if not gone or index.expected(shard, left):
+                    still_wanted[left].append(shard)
+            # The new records come first, so that a kill in between loses no request.
+            kept = [
+                DownloadRequest(Selection.of(shards), components).save(mirror)
+                for components, shards in still_wanted.items()
+            ]
+            if path not in kept:
+                mirror.delete(path)
+    return WithdrawReport(store.label, sorted(withdrawn))

@@ -1,1 +1,0 @@
-"""Near-dedupe: from minhash bands to an export of the survivors."""

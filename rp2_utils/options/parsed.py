@@ -1,0 +1,96 @@
+"""Which options each job takes, and the checked values that it works with."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
+from rp2_utils.options import values
+from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, Declaration, Declared
+
+SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
+_TRANSFER = ("source", "retry_for", "timeout", "anonymous")
+_STEPS = ("dedupe", "filter")
+_FETCHING = (*SELECTORS, *_TRANSFER, "connections")
+_READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
+_CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
+_EXPORT = (*_READING, "all", "format", *_CLUSTER, *_RANKS, "memory", "work_dir")
+_STATS = ("quantiles", "bounds", "write_recipe", "html", "samples")
+# The options of each public function or class, by its name.
+ACCEPTED = {
+    "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "urls"),
+    "download": (*_FETCHING, "all", "components", "on_error", *_RANKS, "progress"),
+    "verify": (*_FETCHING, "components", "repair", *_CLUSTER),
+    "withdraw": (*SELECTORS, "components"),
+    "export": _EXPORT,
+    "near_dedupe": ("similarity", *_EXPORT),
+    "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, *_STATS),
+    "index_refresh": _TRANSFER,
+    "recipes": (),
+    "load_dataset": (*_READING, "progress"),
+    "TrainingStream": (*_READING, "seed", "shuffle", "epochs", "weights", *_RANKS),
+}
+
+
+# Where one job gives an option a meaning of its own.
+_EXCEPTIONS = {
+    ("index_refresh", "source"): replace(
+        DECLARED["source"], help="A folder or URL with the producer's lists. By default the Hub."
+    ),
+}
+
+
+def declaration_for(job: str, option: str) -> Declaration:
+    return _EXCEPTIONS.get((job, option), DECLARED[option])
+
+
+@dataclass(frozen=True, repr=False)
+class Options(Declared):
+    @classmethod
+    def parse(cls, given: Mapping[str, object], accepted: Collection[str], job: str = "") -> Self:
+        """Check and normalise what a user passed. None stands for an option's default."""
+        parsed = {}
+        for name, value in given.items():
+            if name not in accepted:
+                raise UsageError(f"option {values.unknown(name, accepted)}")
+            if value is not None:
+                parsed[name] = parse_value(name, value, declaration_for(job, name).kind.parse)
+        options = cls(**parsed)
+        if (options.rank is None) != (options.world_size is None):
+            raise UsageError("rank and world_size go together. Pass both, or neither.")
+        if (options.rank or 0) >= (options.world_size or 1):
+            raise UsageError(f"rank {options.rank} must be below world_size. Ranks count from 0.")
+        return options
+
+    @classmethod
+    def of(cls, job: str, arguments: Mapping[str, object]) -> Self:
+        """The options among the arguments of the public function called `job`."""
+        return cls.parse({name: arguments[name] for name in ACCEPTED[job]}, ACCEPTED[job], job)
+
+    @property
+    def buckets(self) -> tuple[str, ...]:
+        buckets = PARTITIONS[self.partition or "all"]
+        return tuple(name for name in buckets if self.name == "default" or name != "tail")
+
+    @property
+    def numbers(self) -> Collection[int]:
+        allowed = range(CONFIGS[self.name])
+        return {number for number in self.shards if number in allowed} if self.shards else allowed
+
+    def selector(self) -> Callable[[Shard], bool]:
+        """A test of whether a shard passes every selector but the listing."""
+        buckets, numbers = self.buckets, self.numbers
+        return lambda shard: (
+            shard.bucket in buckets
+            and shard.number in numbers
+            and (not self.languages or shard.language in self.languages)
+            and (not self.snapshots or shard.snapshot in self.snapshots)
+        )
+
+
+def parse_value(name: str, value: object, parse: Callable[[Any], Any]) -> Any:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None

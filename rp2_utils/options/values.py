@@ -1,0 +1,197 @@
+"""Parsers for option values as people type them. Each raises ValueError with the cure."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rp2_utils.corpus.components import BANDS
+from rp2_utils.corpus.shard import COMPONENTS, LANGUAGES, NUMBERS, SIGNALS, SNAPSHOTS
+
+_LANGUAGE_NAMES = {
+    "en": ("english", "eng"),
+    "de": ("german", "deutsch", "deu"),
+    "fr": ("french", "français", "francais", "fra"),
+    "es": ("spanish", "español", "espanol", "spa"),
+    "it": ("italian", "italiano", "ita"),
+}
+_LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
+
+
+def unknown(word: str, valid: Collection[str]) -> ValueError:
+    nearest = difflib.get_close_matches(word, valid, n=1, cutoff=0.6 if len(valid) <= 20 else 0.3)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    if len(valid) <= 20 or not nearest:
+        hint += f" Valid values: {', '.join(valid)}."
+    return ValueError(f"{word!r} is not known.{hint}")
+
+
+def _plain(value: object) -> str:
+    return re.sub(r"[-_ ]+", "_", str(value).strip().lower())
+
+
+def choice(*valid: str, aliases: Mapping[str, str] | None = None) -> Callable[[object], str]:
+    """A parser for one of a few words, whatever their letter case and hyphens."""
+    spellings = {_plain(word): word for word in valid} | dict(aliases or {})
+
+    def parse(value: object) -> str:
+        if _plain(value) not in spellings:
+            raise unknown(str(value), valid)
+        return spellings[_plain(value)]
+
+    return parse
+
+
+def words(value: Any) -> list[str]:
+    """The items of a list, or of a string with commas or spaces, in lower case."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    text = " ".join(",".join(map(str, items)).lower().split())
+    text = re.sub(r" ?(?:\.\.+|:| to ) ?", "..", text)
+    text = re.sub(r" ?= ?", "=", text)
+    return re.findall(r"[^,; ]+", re.sub(r" ?[-\u2013] ?", "-", text))
+
+
+def _some_of(valid: tuple[str, ...], found: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(found), key=valid.index))
+
+
+language = choice(*LANGUAGES, aliases=_LANGUAGE_CODES)
+
+
+def languages(value: object) -> tuple[str, ...]:
+    return _some_of(LANGUAGES, map(language, words(value)))
+
+
+def components(value: object) -> tuple[str, ...]:
+    component = choice(*COMPONENTS, aliases={"signals": SIGNALS})
+    return _some_of(COMPONENTS, map(component, words(value)))
+
+
+def snapshots(value: object) -> tuple[str, ...]:
+    return _some_of(SNAPSHOTS, (found for word in words(value) for found in _snapshot_range(word)))
+
+
+def _snapshot_range(word: str) -> tuple[str, ...]:
+    match = re.fullmatch(rf"{_SNAPSHOT}(?:(?:\.\.|-){_SNAPSHOT})?", word)
+    if not match:
+        raise ValueError(f"{word!r} is not a snapshot. Write 2023-06, 2022 or 2022-40..2023-14.")
+    first = _snapshots_of(match[1], match[2])[0]
+    last = _snapshots_of(*(match.group(3, 4) if match[3] else match.group(1, 2)))[-1]
+    if last < first:
+        raise ValueError(f"the range {word!r} runs backwards. Put the older snapshot first.")
+    return SNAPSHOTS[SNAPSHOTS.index(first) : SNAPSHOTS.index(last) + 1]
+
+
+def _snapshots_of(year: str, week: str | None) -> list[str]:
+    of_year = [snapshot for snapshot in SNAPSHOTS if snapshot.startswith(year)]
+    if not of_year:
+        raise ValueError(f"{year} has none. They run from {SNAPSHOTS[0]} to {SNAPSHOTS[-1]}.")
+    if week is None:
+        return of_year
+    if (snapshot := f"{year}-{int(week):02d}") not in of_year:
+        raise ValueError(f"there is no {snapshot}. That year has {', '.join(of_year)}.")
+    return [snapshot]
+
+
+def numbers(value: object) -> tuple[int, ...]:
+    found: set[int] = set()
+    if isinstance(value, range):
+        value = value[: NUMBERS + 1]
+    for word in words(value):
+        match = re.fullmatch(r"(\d{1,9})(?:(?:-|\.\.)(\d{1,9}))?", word)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < NUMBERS:
+            raise ValueError(f"{word!r} is not a number or rising range within 0-{NUMBERS - 1}.")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if not found:
+        raise ValueError("no number is given. Write 0-9,171, or leave the option out for all.")
+    return tuple(sorted(found))
+
+
+def flag(value: object) -> bool:
+    return _TRUTH[choice(*_TRUTH)(value)]
+
+
+def dedupe(value: object) -> bool | str:
+    word = choice("true", "false", "selection", aliases={key: key for key in _TRUTH})(value)
+    return _TRUTH.get(word, word)
+
+
+def whole(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"\d{1,30}", str(value).strip()) or int(str(value)) < least:
+            raise ValueError(f"{value!r} is not a whole number of at least {least}.")
+        return int(str(value))
+
+    return parse
+
+
+def number(value: Any) -> float:
+    """NaN for what is no number, which then fails every comparison."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def seconds(value: object) -> float:
+    if not number(value) >= 0:
+        raise ValueError(f"{value!r} is not a number of seconds, 0 or more.")
+    return number(value)
+
+
+def timeout(value: object) -> float:
+    if not 0 < number(value) <= 86_400:
+        raise ValueError(f"{value!r} is not a number of seconds above 0 and within a day.")
+    return number(value)
+
+
+def share(value: object) -> float:
+    text = str(value).strip()
+    part = number(text[:-1]) / 100 if text.endswith("%") else number(text)
+    if not 0 <= part <= 1:
+        raise ValueError(f"{value!r} is not a quantile. Write 0 to 1, or a percentage such as 5%.")
+    return part
+
+
+def shares(value: object) -> tuple[float, ...]:
+    return tuple(sorted(set(map(share, words(value)))))
+
+
+def similarity(value: object) -> str:
+    if (text := str(number(value))) not in BANDS:
+        raise unknown(str(value), BANDS)
+    return text
+
+
+def size(value: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size. Write 2GB, 512MiB or a number of bytes.")
+    power = " kmgt".index(match[2] or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError(f"{value!r} is empty or not text. Give a string or a Path.")
+    return os.fspath(value).strip()
+
+
+def name_or_path(value: object) -> str:
+    """Text that may be a built-in name, such as `demo` or `c4`. A Path is never such a name."""
+    written = text(value)
+    is_bare_path = isinstance(value, os.PathLike) and not {"/", "."} & set(written)
+    return f"./{written}" if is_bare_path else written
+
+
+def url_or_path(value: object) -> str:
+    return text(value) if "://" in str(value) else str(path(value))
+
+
+def path(value: object) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text(value))))

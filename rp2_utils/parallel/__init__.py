@@ -1,1 +1,0 @@
-"""Running a task for each shard, here or on a cluster, and showing progress."""

@@ -1,0 +1,60 @@
+"""`rp2 plan`: how much a selection is, without transferring it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rp2_utils.corpus.estimates import bytes_of, documents_and_tokens
+from rp2_utils.corpus.shard import DEFAULT_COMPONENTS, DOCUMENTS, PUBLIC_HOST, SIGNALS, Shard
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import PlanReport
+from rp2_utils.selecting.scope import Scope
+from rp2_utils.transfer.locate import label_of, scheme_of
+
+
+def plan(options: Options) -> PlanReport:
+    planned = Plan(options)
+    return replace(planned.report(), urls=list(planned.urls()) if options.urls else [])
+
+
+class Plan:
+    def __init__(self, options: Options) -> None:
+        place = options.source or PUBLIC_HOST
+        is_on_hub = options.name == "sample" and not options.source
+        scope = Scope.of(options, offline=scheme_of(place) not in ("", "file") and not is_on_hub)
+        self.options, self.selection, self.index = scope.options, scope.selection, scope.index
+        self.label = scope.source.label if scope.source else label_of(place)
+        self.components = options.components or DEFAULT_COMPONENTS
+
+    def urls(self) -> Iterator[str]:
+        for shard in self.selection:
+            for component in self.index.expected(shard, self.components):
+                yield f"{self.label}/{shard.path(component)}"
+
+    def _files(self, component: str) -> Counter[tuple[str, bool]]:
+        """How many files there are to fetch, by language and by whether they are tail."""
+        counts: Counter[tuple[str, bool]] = Counter()
+        for first, length in self.selection.runs:
+            shard = Shard.at(first)
+            if shard.has(component):
+                counts[shard.language, shard.is_tail] += length
+        # Only a shard that is on some list can lack a file.
+        lists = (self.index.gaps(self.selection, name) for name in (DOCUMENTS, SIGNALS, component))
+        gaps = {shard for shards in lists for shard in shards if shard.has(component)}
+        lacking = (shard for shard in gaps if not self.index.expected(shard, [component]))
+        return counts - Counter((shard.language, shard.is_tail) for shard in lacking)
+
+    def report(self) -> PlanReport:
+        files = {component: self._files(component) for component in self.components}
+        size = sum(bytes_of(component, counts) for component, counts in files.items())
+        documents, tokens = documents_and_tokens(self._files(DOCUMENTS), bool(self.options.dedupe))
+        return PlanReport(
+            source=self.label,
+            shards=len(self.selection),
+            files={component: counts.total() for component, counts in files.items()},
+            listed={name: len(self.index.gaps(self.selection, name)) for name in self.components},
+            estimated_bytes=round(size),
+            estimated_documents=round(documents),
+            estimated_tokens=round(tokens),
+            urls=[],
+        )

@@ -1,0 +1,93 @@
+"""Finding a few signals in a block of lines without parsing the rest, which is 90% of the bytes.
+
+The producer wrote every line with the same keys in the same order, so a key has the same quote
+number in every line. The start of each line is parsed, and every signal is checked to be a list.
+Any block that is not in this form gets None, and is parsed in full.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from rp2_utils.read.arrays import Ints
+from rp2_utils.read.records import INVALID, is_utf8
+
+MAP_KEY = b'"quality_signals":'
+_MAP, _END = MAP_KEY + b'{"', b"]}}\n"
+_SHORT = 64
+
+
+class Head(msgspec.Struct, gc=False):
+    """What a line holds before its signals."""
+
+    id: str
+    metadata: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_decode_heads = msgspec.json.Decoder(Head).decode_lines
+
+
+def scan_signals(block: bytes, names: Sequence[str]) -> tuple[list[Head], list[list[bytes]]] | None:
+    """Each line's head and, for each name, each line's JSON value."""
+    first = block[: block.find(b"\n") + 1]
+    if first.count(_MAP) != 1 or not is_utf8(block):
+        return None
+    view = np.frombuffer(block, np.uint8)
+    found, ends = np.flatnonzero(view == ord('"')), np.flatnonzero(view == ord("\n")) + 1
+    if len(found) != len(ends) * first.count(b'"') or ends[-1] != len(block):
+        return None
+    map_start = first.index(_MAP)
+    quotes = found.reshape(len(ends), -1)[:, first.count(b'"', 0, map_start) :]
+    maps, key_starts, key_ends = quotes[:, 0], quotes[:, 2::2], quotes[:, 3::2]
+    starts = np.append(0, ends[:-1])
+    marks = [
+        (maps, _MAP),
+        (key_ends.ravel() + 1, b":["),
+        (key_starts[:, 1:].ravel() - 2, b"],"),
+        (ends - len(_END), _END),
+    ]
+    keys = first[map_start:].split(b'"')[3::2]
+    is_within_lines = (maps > starts).all() and (quotes[:, -1] < ends).all()
+    if quotes.shape[1] % 2 or not is_within_lines or len(set(keys)) < len(keys):
+        return None
+    # A value runs up to the comma before the next key, or to the closing braces.
+    value_ends = np.column_stack([key_starts[:, 1:] - 1, ends - len(b"}}\n")])
+    spans = []
+    for key in map(str.encode, names):
+        if key not in keys:
+            return None
+        number = keys.index(key)
+        marks.append((key_starts[:, number], b'"%b"' % key))
+        spans.append((key_ends[:, number] + len(b'":'), value_ends[:, number]))
+    if not all(_all_read(block, places, text) for places, text in marks):
+        return None
+    try:
+        heads = _decode_heads(b'"":0}\n'.join([*_slices(block, starts, maps), b""]))
+    except INVALID:
+        return None
+    return (heads, [_slices(block, *span) for span in spans]) if len(heads) == len(ends) else None
+
+
+def _windows(block: bytes, width: int) -> NDArray[np.void]:
+    """Every run of `width` bytes in the block, as overlapping items."""
+    return np.ndarray(max(len(block) - width + 1, 0), f"V{width}", block, strides=(1,))
+
+
+def _all_read(block: bytes, places: Ints, text: bytes) -> bool:
+    windows = _windows(block, len(text))
+    is_inside = not len(places) or places[-1] < len(windows)
+    return bool(is_inside and windows[places].tobytes() == text * len(places))
+
+
+def _slices(block: bytes, starts: Ints, stops: Ints) -> list[bytes]:
+    lengths = stops - starts
+    width = int(lengths.max())
+    if not 0 < width <= _SHORT or starts[-1] + width > len(block):
+        return [block[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    # Three times as fast for short values. numpy drops the zeros that pad each one.
+    padded = _windows(block, width)[starts].view(np.uint8).reshape(-1, width)
+    padded *= np.arange(width, dtype=np.uint8) < lengths.astype(np.uint8)[:, None]
+    values: list[bytes] = padded.view(f"S{width}").ravel().tolist()
+    return values

@@ -1,0 +1,79 @@
+"""Rows from files in the host's layout: the documents, with the other components joined by id."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from rp2_utils.corpus.components import COMPONENT_BY_NAME
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.shard import DOCUMENTS, SIGNALS, Shard
+from rp2_utils.read.component import reader_of
+from rp2_utils.read.documents import read_documents
+from rp2_utils.read.origin import Origin
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.scores import Scores
+from rp2_utils.read.signal_join import rows_from_signals
+from rp2_utils.read.tally import Tally
+from rp2_utils.transfer.damage import Files
+from rp2_utils.transfer.source import Source
+
+
+@dataclass(frozen=True)
+class MirrorOrigin(Origin):
+    source: Source
+    index: Index
+    # Without the documents, the rows are those that the signals file has.
+    with_documents: bool = True
+
+    def components(self, columns: Collection[str]) -> list[str]:
+        joined = [
+            name
+            for name, component in COMPONENT_BY_NAME.items()
+            if any(column in component.columns for column in columns)
+        ]
+        return [DOCUMENTS, *joined] if self.with_documents else joined
+
+    def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
+        expected = self.index.expected(shard, self.components(columns), self.source.holds)
+        has_rows = self.with_documents or SIGNALS in expected
+        return list(map(shard.path, expected)) if has_rows else []
+
+    def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
+        if self.index.lists(shard, DOCUMENTS):
+            return [DOCUMENTS]
+        return self.index.listed(shard, self.components(columns))
+
+    def rows(
+        self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
+    ) -> Iterator[Rows]:
+        tally.gaps.update(f"listed_{name}" for name in self.listed(shard, columns))
+        if not files:
+            return
+        leading = DOCUMENTS if self.with_documents else SIGNALS
+        others = []
+        for name in self.components(columns):
+            file = files.get(shard.path(name))
+            if name != leading:
+                others.append(reader_of(name)(file, shard, columns, sort))
+            if file is None and shard.has(name) and self.index.presumes_lost(shard, name):
+                tally.gaps[f"listed_{name}"] += 1
+
+        stop = None
+        for rows, stop in self._leading_rows(files[shard.path(leading)], shard, columns, tally):
+            tally.rows_read += len(rows)
+            for other in others:
+                rows = other.join(rows, stop or 0, tally)
+            yield rows
+        for other in others:
+            other.finish(stop, tally)
+
+    def _leading_rows(
+        self, file: IO[bytes], shard: Shard, columns: Collection[str], tally: Tally
+    ) -> Iterator[tuple[Rows, int | None]]:
+        """Blocks of rows, each with the number of document lines so far, if those are read."""
+        if not self.with_documents:
+            yield from ((rows, None) for rows in rows_from_signals(file, shard, columns, tally))
+            return
+        for block in read_documents(file, shard, tally.gaps):
+            no_scores = Scores.absent(len(block.rows), (), shard.path(SIGNALS))
+            yield Rows(shard, block.rows, block.documents, no_scores), block.stop

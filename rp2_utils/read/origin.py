@@ -1,0 +1,49 @@
+"""Where a shard's rows come from. The reader needs no more of a source than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import AccessError
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.tally import Tally
+from rp2_utils.transfer.damage import Files
+from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.transfer.source import Source, Store
+
+
+class Origin(ABC):
+    """In each method, `columns` are all those that the job and its steps need."""
+
+    source: Source
+
+    @cached_property
+    def can_fingerprint(self) -> bool:
+        """Whether a file can be told from another without fetching it."""
+        if not isinstance(self.source, Store):
+            return False
+        try:
+            self.source.size("manifest.json")
+        except AccessError:  # a bucket may allow reading, and no listing
+            return False
+        return True
+
+    def fingerprint(self, path: str) -> Fingerprint | None:
+        """None if the source has no such file."""
+        assert isinstance(self.source, Store)
+        return self.source.fingerprint(path)
+
+    @abstractmethod
+    def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
+        """The files to fetch."""
+
+    @abstractmethod
+    def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
+        """The components that would be read, were they not in the index of missing files."""
+
+    @abstractmethod
+    def rows(
+        self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
+    ) -> Iterator[Rows]:
+        """The shard's rows. They are known to be right only once the last has come."""

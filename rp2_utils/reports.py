@@ -1,0 +1,162 @@
+"""What each job returns. `--json` prints the same fields."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rp2_utils.errors import FileError
+
+
+@dataclass(frozen=True, order=True)
+class Failure:
+    """A file that could not be had. `error` names it, with the cause and the cure."""
+
+    path: str
+    error: str
+
+    @classmethod
+    def of(cls, error: FileError) -> "Failure":
+        return cls(error.path, str(error))
+
+    @classmethod
+    def about(cls, path: str, text: str) -> "Failure":
+        return cls.of(FileError.about(path, text))
+
+
+def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
+    """One line for each cause: the first file that it struck, and how many more."""
+    groups: dict[str, list[Failure]] = {}
+    for failure in failures:
+        cause = re.sub(r"\S*/\S*|(?<!HTTP )\b\d+", "", failure.error)
+        groups.setdefault(cause, []).append(failure)
+    return [
+        first.error
+        + (f" The same for {len(rest):,} more: {1 + len(rest):,} files." if rest else "")
+        for first, *rest in groups.values()
+    ]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The base of all reports. A field can also be read as `report["name"]`."""
+
+    @property
+    def ok(self) -> bool:
+        """False if some file could not be had: the command then exits with 1."""
+        return not getattr(self, "failed", ())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields and `ok`, as `--json` prints them."""
+        return asdict(self) | {"ok": self.ok}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.to_dict()[name]
+
+
+@dataclass(frozen=True)
+class DownloadReport(Report):
+    """What `download` did. Files are left untried only after the whole source has failed."""
+
+    dest: str
+    shards: int
+    files_fetched: int
+    files_present: int
+    files_listed: int
+    bytes_fetched: int
+    failed: list[Failure]
+    files_untried: int = 0
+
+
+@dataclass(frozen=True)
+class WithdrawReport(Report):
+    """The absent files that the mirror no longer expects."""
+
+    mirror: str
+    withdrawn: list[str]
+
+
+@dataclass(frozen=True)
+class VerifyReport(Report):
+    """What `verify` found. `absent` and `damaged` are what is still wrong, after any repair.
+
+    `unread` files look like shards, but have names that no job reads. One that stands in for a
+    file that the mirror lacks is also under `damaged`.
+    """
+
+    target: str
+    files_intact: int
+    listed: list[str]
+    absent: list[str]
+    damaged: list[Failure]
+    repaired: list[str]
+    shards_unfinished: int = 0
+    unread: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.absent or self.damaged or self.shards_unfinished)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadReport(Report):
+    """What became of the rows of some shards. `dropped` and `gaps` are counts by reason."""
+
+    shards: int
+    rows_read: int
+    rows_kept: int
+    dropped: dict[str, int]
+    gaps: dict[str, int]
+    failed: list[Failure]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportReport(ReadReport):
+    """What `export` or `near_dedupe` wrote: this rank's shards, those of earlier runs included."""
+
+    dest: str
+    shards_reused: int
+    shards_outstanding: int
+    rows_written: int
+    cluster_sizes: dict[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatsReport(ReadReport):
+    """What `stats` measured. `signals` and `rules` are by language, and then by name."""
+
+    signals: dict[str, dict[str, dict[str, Any]]]
+    rules: dict[str, dict[str, dict[str, int]]]
+
+
+@dataclass(frozen=True)
+class PlanReport(Report):
+    """The size of a selection. `files` and `listed` are exact counts, by component."""
+
+    source: str
+    shards: int
+    files: dict[str, int]
+    listed: dict[str, int]
+    estimated_bytes: int
+    estimated_documents: int
+    estimated_tokens: int
+    urls: list[str]
+
+
+@dataclass(frozen=True)
+class RefreshReport(Report):
+    """The new index of missing files, and how it differs from the old one."""
+
+    source: str
+    path: str
+    files: int
+    added: list[str]
+    removed: list[str]
+
+
+@dataclass(frozen=True)
+class RecipesReport(Report):
+    """Each recipe's description, and the TOML text of the one that was asked for."""
+
+    recipes: dict[str, str]
+    text: str | None

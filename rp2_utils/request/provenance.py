@@ -1,0 +1,38 @@
+"""The part of a manifest that says what was asked for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rp2_utils.errors import without_secrets
+from rp2_utils.options.parsed import Options
+from rp2_utils.request.request import Request
+
+
+def selectors_of(options: Options) -> dict[str, Any]:
+    return {
+        "name": options.name,
+        "snapshots": options.snapshots,
+        "languages": options.languages,
+        "partition": options.partition or "all",
+        "shards": options.shards,
+        "listing": options.listing and without_secrets(options.listing),
+    }
+
+
+def provenance_of(request: Request, settings: dict[str, Any], own: Sequence[str]) -> dict[str, Any]:
+    """`own` names the job's own settings, which are shown among the options."""
+    options, scope = request.options, request.scope
+    is_demo = (options.source or "").lower() == "demo"
+    return {
+        "options": {
+            "name": options.name,
+            "source": "demo" if is_demo else request.reader.source.label,
+            **selectors_of(options),
+            "filter": options.filter,
+            "layout": options.layout or "upstream",
+            **{key: settings[key] for key in ("columns", "dedupe", *own)},
+        },
+        "recipe": scope.recipe and {"name": scope.recipe.name, **settings["filter"]},
+        "settings": settings,
+        "index": {"digest": scope.index.digest(), "date": scope.index.date},
+    }

@@ -1,0 +1,174 @@
+"""The one reader: fetch a shard's files, check them, join by id, run the steps, yield batches."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO, Any, Protocol, TypeVar
+
+import pyarrow as pa
+
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import FileError
+from rp2_utils.read.component import OutOfOrder
+from rp2_utils.read.origin import Origin
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.schema import schema_of
+from rp2_utils.read.tally import Tally
+from rp2_utils.request.outcome import Outcome
+from rp2_utils.steps.step import Step
+from rp2_utils.transfer.damage import Files, local_copy, with_files
+from rp2_utils.transfer.fingerprint import fingerprint_of
+from rp2_utils.transfer.folder import Folder
+from rp2_utils.transfer.inflate import finding_true_cause
+from rp2_utils.transfer.read_ahead import FetchQueue
+from rp2_utils.transfer.retry import Watcher
+from rp2_utils.transfer.source import Source
+
+T = TypeVar("T")
+Batches = Iterator[pa.RecordBatch]
+
+
+class ShardReader(Protocol):
+    """The reader, or something that replays what it read."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def read(
+        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
+    ) -> Outcome[T]: ...
+
+
+class _ProcessState:
+    """What a reader holds in one process. A pickled copy starts empty."""
+
+    def __init__(self) -> None:
+        self.pid, self.lock = os.getpid(), threading.Lock()
+        self.is_set_up = False
+        self.queue: FetchQueue[IO[bytes]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ProcessState, ()
+
+    def current(self) -> "_ProcessState":
+        if self.pid != os.getpid():  # after a fork
+            _ProcessState.__init__(self)
+        return self
+
+
+@dataclass(frozen=True)
+class Reader:
+    origin: Origin
+    columns: tuple[str, ...]
+    steps: tuple[Step, ...] = ()
+    skip_errors: bool = False
+    # The type names of columns that are not the corpus's own.
+    added: Mapping[str, str] = field(default_factory=dict)
+    _state: _ProcessState = field(default_factory=_ProcessState, init=False, compare=False)
+
+    @property
+    def source(self) -> Source:
+        return self.origin.source
+
+    @property
+    def schema(self) -> pa.Schema:
+        return schema_of(self.columns, self.added)
+
+    def needs(self, shard: Shard) -> set[str]:
+        return set(self.columns).union(*(step.needs(shard) for step in self.steps))
+
+    def paths(self, shard: Shard) -> list[str]:
+        return self.origin.paths(shard, self.needs(shard))
+
+    def listed(self, shard: Shard) -> list[str]:
+        """The shard's components that are not read because the index lists them as missing."""
+        return self.origin.listed(shard, self.needs(shard))
+
+    def read(
+        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
+    ) -> Outcome[T]:
+        """Pass the shard's batches to `consume`.
+
+        Files are checked while they are read, so `consume` must read to the end and show nothing
+        to anyone before it returns. After a refetch it is called afresh.
+        """
+        schema = self.schema
+        return self.read_rows(
+            shard, lambda blocks, _: consume(rows.to_batch(schema) for rows in blocks), watcher
+        )
+
+    def read_rows(
+        self,
+        shard: Shard,
+        consume: Callable[[Iterator[Rows], Tally], T],
+        watcher: Watcher | None = None,
+    ) -> Outcome[T]:
+        """Like `read`, for a job that builds its own columns."""
+
+        def once(files: Files, sort: bool) -> Outcome[T]:
+            tally = Tally()
+            value = consume(self._rows(shard, files, tally, sort, watcher or Watcher()), tally)
+            inputs = {path: fingerprint_of(file, path) for path, file in files.items()}
+            return Outcome(value, tally, None, inputs)
+
+        def use(files: Files) -> Outcome[T]:
+            with finding_true_cause(files):
+                try:
+                    return once(files, sort=False)
+                except OutOfOrder:
+                    return once(files, sort=True)
+
+        paths, queue = self.paths(shard), self._state.current().queue
+        fetch = queue.take if queue else partial(local_copy, self.source, watcher=watcher)
+        try:
+            outcome = with_files(self.source, paths, use, fetch)
+        except FileError as error:
+            if not self.skip_errors:
+                raise
+            outcome = Outcome(None, Tally(), error.with_traceback(None))
+        finally:
+            if queue:
+                queue.discard(paths)
+        if paths and not isinstance(self.source, Folder):
+            self.source.throttle.count_shard(outcome.error)
+        return outcome
+
+    def _rows(
+        self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher
+    ) -> Iterator[Rows]:
+        self._set_up_steps()
+        for rows in self.origin.rows(shard, files, self.needs(shard), tally, sort):
+            watcher.pause()
+            for step in self.steps:
+                rows = step.apply(rows, tally) if rows else rows
+            if rows:
+                yield rows
+
+    def _set_up_steps(self) -> None:
+        state = self._state.current()
+        with state.lock:
+            if not state.is_set_up:
+                for step in self.steps:
+                    step.setup()
+                state.is_set_up = True
+
+    # The three members of a Prefetcher.
+
+    @property
+    def lookahead(self) -> int:
+        return 0 if isinstance(self.source, Folder) else self.source.connections
+
+    def prefetch(self, shard: Shard) -> None:
+        if self.lookahead:
+            state = self._state.current()
+            fetch = partial(local_copy, self.source)
+            state.queue = state.queue or FetchQueue(self.source.connections, fetch)
+            state.queue.request(self.paths(shard))
+
+    def close(self) -> None:
+        state = self._state.current()
+        if state.queue:
+            state.queue.close()
+        state.queue = None

@@ -1,0 +1,101 @@
+"""From a user's options to a reader and the shards to give it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.options.columns import choose_columns
+from rp2_utils.options.parsed import Options
+from rp2_utils.read.mirror_origin import MirrorOrigin
+from rp2_utils.request.known_gaps import refuse_absent_component, warn_of_gaps
+from rp2_utils.request.reader import Reader
+from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.registry import steps_for
+
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A source, a selection and steps."""
+
+    scope: Scope
+    reader: Reader
+
+    @classmethod
+    def of(cls, scope: Scope, optional_columns: Sequence[str] = ()) -> Self:
+        """Refuses all that cannot work, before any shard is transferred."""
+        assert scope.source
+        options, steps = scope.options, steps_for(scope)
+        added = {name: kind for step in steps for name, kind in step.adds.items()}
+        columns = choose_columns(options.layout, options.columns, list(added), optional_columns)
+        origin = MirrorOrigin(scope.source, scope.index)
+        return cls(scope, Reader(origin, columns, steps, options.on_error == "skip", added))
+
+    @property
+    def options(self) -> Options:
+        return self.scope.options
+
+    @property
+    def selection(self) -> Selection:
+        return self.scope.selection
+
+    def identity(self) -> dict[str, Any]:
+        """The options that decide the rows, normalised. Stored formats compare and hash this.
+
+        The source is no part of it, so that work can move to another copy of the files.
+        """
+        identity = {
+            "shards": self.selection.digest(),
+            "dedupe": self.options.dedupe,
+            "filter": None,
+            "columns": list(self.reader.columns),
+        }
+        for step in self.reader.steps:
+            identity |= step.identity(self.selection.count_by("language"))
+        return identity
+
+    def identity_by_language(self) -> dict[str, str]:
+        """For each language, a digest of what decides one shard's rows, whatever the selection."""
+        return {
+            language: digest_of(
+                [self.reader.columns, *(step.identity([language]) for step in self.reader.steps)]
+            )
+            for language in self.selection.count_by("language")
+        }
+
+    def refuse_selection_dedupe(self, what: str) -> None:
+        if self.options.dedupe == "selection":
+            raise UsageError(
+                f'{what} cannot use dedupe="selection", which needs a full pass first. '
+                "Run `rp2 export DEST --dedupe selection` and read the export, or use dedupe=True."
+            )
+
+    def announce(self) -> None:
+        """Say, once, what is known to be lacking before any transfer."""
+        refuse_absent_component(self.scope, self.reader)
+        warn_of_gaps(self.scope, self.reader)
+
+
+def differing_options(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The keys in which two identities differ, without those that differ only as a consequence."""
+    changed = [key for key in now | earlier if earlier.get(key) != now.get(key)]
+    if "shards" in changed and "filter" in changed:
+        filters = [earlier.get("filter"), now.get("filter")]
+        # A recipe is described for the selected languages. A checkpoint has only its digest.
+        is_digest = all(isinstance(one, str) for one in filters)
+        if is_digest or (all(filters) and _same_where_both_apply(*filters)):
+            changed.remove("filter")
+    return changed
+
+
+def _same_where_both_apply(one: Any, other: Any) -> bool:
+    shared = one["rules"].keys() & other["rules"].keys()
+    same_rules = all(
+        one[key][name] == other[key][name] for key in ("rules", "lines") for name in shared
+    )
+    return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])

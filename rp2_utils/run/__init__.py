@@ -1,0 +1,1 @@
+"""The job loop: workers, ranks, the records of finished work, and progress."""

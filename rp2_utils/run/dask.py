@@ -1,0 +1,72 @@
+"""Running tasks on a Dask cluster."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cloudpickle
+
+from rp2_utils.errors import Rp2Error, UsageError, missing_extra
+from rp2_utils.run.processes import lost_worker
+from rp2_utils.run.threads import as_they_finish
+from rp2_utils.transfer.read_ahead import Prefetcher
+
+# Room for workers that join later, and still a bound on what the driver holds.
+_LEAST_WINDOW = 64
+
+
+def _call(shared: tuple[Callable[[Any], Any], Prefetcher | None], item: Any) -> Any:
+    # Dask does not say which item a worker gets next, so only this item's files overlap.
+    task, prefetcher = shared
+    if prefetcher:
+        prefetcher.prefetch(item)
+    return task(item)
+
+
+class DaskPool:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError as error:
+            raise missing_extra("scheduler", "dask", error) from None
+        try:
+            self._client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"scheduler {address}: {error}. Check the address.") from None
+        self._address, self._killed_worker = address, distributed.KilledWorker
+
+    def run(
+        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
+    ) -> Iterator[tuple[Any, Any]]:
+        client = self._client
+        try:
+            # A result that all items depend on, so Dask moves it once to each worker.
+            shared = client.submit(pickle.loads, cloudpickle.dumps((task, prefetcher)), pure=False)
+            submit = partial(client.get_executor(pure=False).submit, _call, shared)
+            window = max(_LEAST_WINDOW, 2 * sum(client.nthreads().values()))
+            yield from as_they_finish(submit, items, window, self._check_connection)
+        except self._killed_worker as error:
+            raise lost_worker(str(error).splitlines()[0]) from None
+        except CancelledError:
+            raise self._lost_scheduler() from None
+        except Exception as error:
+            if not isinstance(error, Rp2Error):
+                self._check_connection()
+            raise
+
+    def _check_connection(self) -> None:
+        if self._client.status != "running":
+            raise self._lost_scheduler() from None
+
+    def _lost_scheduler(self) -> Rp2Error:
+        return Rp2Error(
+            f"the connection to the Dask scheduler at {self._address} was lost. Start it again, "
+            "then run the same command to continue."
+        )
+
+    def close(self) -> None:
+        with suppress(OSError, TimeoutError):
+            self._client.close(timeout=5)

@@ -1,0 +1,38 @@
+"""The folder in which a job keeps its intermediate files, and the memory that it may use."""
+
+from pathlib import Path
+
+from rp2_utils.corpus.versions import cache_folder, digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
+from rp2_utils.transfer.folder import RECORDS, Folder
+from rp2_utils.transfer.source import Store
+
+# The version of what it holds is part of its name.
+WORK = "work-1"
+# A process with its libraries loaded, and the least that leaves it room to work.
+BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
+_DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
+
+
+def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
+    name = f"{WORK}-{digest_of([dest.label, settings])}"
+    if work_dir:
+        return Folder.at(work_dir / name)
+    if isinstance(dest, Folder):
+        return Folder.at(dest.root / RECORDS / WORK)
+    return Folder.at(cache_folder().absolute() / name)
+
+
+def spare_bytes(options: Options) -> int:
+    """How much memory each worker may use for rows."""
+    workers = options.workers or 1
+    memory = options.memory
+    if memory is None:
+        memory = max(_DEFAULT_BYTES, _DEFAULT_WORKER_BYTES * workers)
+    if memory < _LEAST_BYTES * workers:
+        raise UsageError(
+            f"memory: {memory / 1e6:.0f} MB is too little for {workers} worker(s), which need "
+            f"{_LEAST_BYTES // 10**6} MB each. Raise --memory, or lower --workers."
+        )
+    return memory // workers - BASE_BYTES

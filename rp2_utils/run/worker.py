@@ -1,0 +1,61 @@
+"""The program that each process of a pool runs."""
+
+import os
+import pickle
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any
+
+from rp2_utils.errors import Rp2Error
+from rp2_utils.transfer.read_ahead import in_thread
+
+
+def serve() -> None:
+    connection, inbox = Connection(int(sys.argv[1])), SimpleQueue[Any]()
+    os.set_inheritable(connection.fileno(), False)
+    in_thread(_receive, connection, inbox)
+    while True:
+        task, item = inbox.get()
+        try:
+            reply = pickle.dumps((task(item), None))
+        except Exception as error:
+            reply = pickle.dumps((None, _portable(error)))
+        sys.stdout.flush()
+        connection.send_bytes(reply)
+
+
+def _receive(connection: Connection, inbox: SimpleQueue[Any]) -> None:
+    """Starts each item's transfers as soon as it arrives, and ends the process with its parent."""
+    task = prefetcher = None
+    while True:
+        try:
+            new_task, pickled_item = connection.recv()
+        except (EOFError, OSError):
+            os._exit(1)
+        try:
+            if new_task:
+                task, prefetcher = pickle.loads(new_task)
+            item = pickle.loads(pickled_item)
+            if prefetcher:
+                prefetcher.prefetch(item)
+            inbox.put((task, item))
+        except Exception as error:
+            inbox.put((_raise, error))
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _portable(error: Exception) -> Exception:
+    """The error with its traceback as a note, or a stand-in if it cannot be pickled."""
+    trace = "".join(traceback.format_exception(error))
+    if not isinstance(error, Rp2Error) or error.__cause__:
+        error.add_note(f"In a worker:\n{trace}")
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(trace)
+    return error

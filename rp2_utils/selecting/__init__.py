@@ -1,0 +1,1 @@
+"""From the selectors to the shards that they name. Planning needs no more than this."""

@@ -1,0 +1,68 @@
+"""A distribution in bounded memory: counts of values rounded to four significant digits.
+
+Adding sketches is exact, so the result does not depend on the order or the number of workers.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rp2_utils.read.arrays import Floats, Ints
+
+DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Sketch:
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    # The least and the greatest of the true values that were rounded to each of `values`.
+    lows: Floats = field(default_factory=lambda: np.empty(0))
+    highs: Floats = field(default_factory=lambda: np.empty(0))
+    nulls: int = 0
+
+    @classmethod
+    def of(cls, column: Floats) -> "Sketch":
+        present = column[np.isfinite(column)]
+        magnitude = np.floor(np.log10(np.maximum(np.abs(present), 1e-12))) - (DIGITS - 1)
+        # Whole powers of ten are exact, so that 0.83 stays 0.83.
+        up, down = 10 ** np.maximum(-magnitude, 0), 10 ** np.maximum(magnitude, 0)
+        rounded = np.round(present * up / down) * down / up + 0.0
+        ones = np.ones(len(present), np.int64)
+        return cls(rounded, ones, present, present, len(column) - len(present))._grouped()
+
+    def __add__(self, other: "Sketch") -> "Sketch":
+        return Sketch(
+            np.concatenate([self.values, other.values]),
+            np.concatenate([self.counts, other.counts]),
+            np.concatenate([self.lows, other.lows]),
+            np.concatenate([self.highs, other.highs]),
+            self.nulls + other.nulls,
+        )._grouped()
+
+    def _grouped(self) -> "Sketch":
+        order = np.argsort(self.values)
+        values = self.values[order]
+        starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+        return Sketch(
+            values[starts],
+            np.add.reduceat(self.counts[order], starts),
+            np.minimum.reduceat(self.lows[order], starts),
+            np.maximum.reduceat(self.highs[order], starts),
+            self.nulls,
+        )
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    def _place_of(self, share: float) -> int:
+        return int(np.searchsorted(np.cumsum(self.counts), round(share * self.count, 6)))
+
+    def quantile(self, share: float) -> float | None:
+        """The smallest value that at least this share of the values do not exceed."""
+        return float(self.values[self._place_of(share)]) if self.count else None
+
+    def bound(self, end: str, share: float) -> float:
+        """The quantile as a "min" or "max" that no value which was rounded to it would fail."""
+        return float((self.lows if end == "min" else self.highs)[self._place_of(share)])

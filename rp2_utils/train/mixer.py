@@ -1,0 +1,117 @@
+"""One worker's way through one set of shards: the whole selection, or one weighted language."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
+from rp2_utils.read.arrays import numbers
+from rp2_utils.request.spool import PAGE_ROWS, Spool
+from rp2_utils.run.order import key_of, permuted, row_order
+from rp2_utils.train.lanes import Piece, Work
+from rp2_utils.train.prefetch import Prefetch
+
+Row = dict[str, Any]
+_LEAST_EMPTY_STREAK = 64
+
+
+@dataclass(frozen=True)
+class ShardOrder:
+    """What all workers agree on. `seed` is None for no shuffling; `window` shards are mixed."""
+
+    name: str
+    selection: Selection
+    seed: int | None
+    epochs: int | None
+    window: int
+
+    def shard_at(self, position: int) -> Shard:
+        epoch, index = divmod(position, len(self.selection))
+        if self.seed is not None:
+            index = permuted(index, len(self.selection), key_of(self.seed, self.name, epoch))
+        return self.selection[index]
+
+    def row_key(self, position: int) -> int | None:
+        return None if self.seed is None else key_of(self.seed, self.name, "rows", position)
+
+
+class ShardMixer:
+    """Changes `work` in place, so that it is a right checkpoint after every row."""
+
+    def __init__(self, order: ShardOrder, work: Work, prefetch: Prefetch) -> None:
+        self._order, self._work, self._prefetch = order, work, prefetch
+        self._rows: dict[int, Iterator[Row]] = {}
+        self._window_is_full, self._empty_streak = False, 0
+
+    def next_row(self, random_number: int) -> Row | None:
+        """A row from the open shard that `random_number` picks, or None at the end."""
+        pieces = self._work.open
+        while True:
+            if not self._window_is_full:
+                self._fill_window()
+            if not pieces:
+                return None
+            piece = pieces[place := random_number % len(pieces)]
+            try:
+                if id(piece) not in self._rows:
+                    self._rows[id(piece)] = self._read(piece, self._prefetch.get(piece.position))
+                row = next(self._rows[id(piece)], None)
+            except BaseException:
+                # So that a caller who goes on after the error loses no row.
+                self._rows.pop(id(piece), None)
+                self._window_is_full = False
+                raise
+            piece.first += piece.stride
+            if piece.first >= (piece.rows or 0):
+                del self._rows[id(pieces.pop(place))]
+                self._window_is_full = False
+            if row is not None:
+                self._empty_streak = 0
+                return row
+            self._count_empty()
+
+    def _fill_window(self) -> None:
+        """Fill the window from one epoch, and start fetching it and the shard after it."""
+        work, order = self._work, self._order
+        size = len(order.selection)
+        while True:
+            position = work.upcoming().next.position
+            more = order.epochs is None or position // size < order.epochs
+            same_epoch = not work.open or work.open[0].position // size == position // size
+            if not (more and same_epoch and len(work.open) < order.window):
+                break
+            work.take_upcoming()
+        positions = [piece.position for piece in work.open]
+        if more:
+            positions.append(position)
+        self._prefetch.hold({position: order.shard_at(position) for position in positions})
+        self._window_is_full = True
+
+    def _read(self, piece: Piece, spool: Spool) -> Iterator[Row]:
+        if piece.rows not in (None, spool.rows) and not spool.skipped:
+            raise UsageError(
+                f"shard {self._order.shard_at(piece.position).tag} has {spool.rows} rows, but had "
+                f"{piece.rows} at the checkpoint. Use the same source and index of missing files."
+            )
+        piece.rows = spool.rows
+        ours = row_order(spool.rows, self._order.row_key(piece.position))[
+            piece.first :: piece.stride
+        ]
+        for rows in np.split(ours, np.flatnonzero(np.diff(ours // PAGE_ROWS)) + 1):
+            if len(rows):
+                page = spool.page(int(rows[0]) // PAGE_ROWS)
+                yield from page.take(numbers(rows % PAGE_ROWS)).to_pylist()
+
+    def _count_empty(self) -> None:
+        self._empty_streak += 1
+        order = self._order
+        patience = max(_LEAST_EMPTY_STREAK, 2 * len(order.selection))
+        if order.epochs is None and self._empty_streak > patience:
+            raise UsageError(
+                f"a worker found no row in {patience} shards in a row of {order.name}, and "
+                "would never end. Loosen the filter, select more shards or use fewer workers."
+            )

@@ -1,0 +1,85 @@
+"""Checking an export against its manifest."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+from rp2_utils.corpus.versions import check_version
+from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import Failure, VerifyReport
+from rp2_utils.request.freshness import FileEntry, sha256_of
+from rp2_utils.run.loop import job_loop
+from rp2_utils.transfer.damage import with_file
+from rp2_utils.transfer.manifests import (
+    FORMAT_VERSION,
+    MANIFEST,
+    UNREADABLE,
+    manifest_field,
+    manifest_items,
+)
+from rp2_utils.transfer.source import Store
+
+_CURE = "Delete it, and run the same command again."
+_LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters")
+# Only what a reader's glob would pick up matters.
+_DATA_SUFFIXES = (".parquet", ".jsonl")
+
+
+def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
+    if options.repair:
+        raise UsageError(
+            f"{store.label} is no mirror. Delete its damaged files, and run the command that "
+            "made it again."
+        )
+    if store.size(MANIFEST) is None:
+        raise MissingFileError.about(MANIFEST, f"not in {store.label}. Run the same command again.")
+    try:
+        return with_file(store, MANIFEST, lambda manifest: _verify(store, manifest, options))
+    except UNREADABLE as error:
+        cause = str(error).splitlines()[0]
+        raise CorruptFileError.about(MANIFEST, f"damaged ({cause}). {_CURE}") from None
+
+
+def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport:
+    version = {"format_version": manifest_field(manifest, "format_version")}
+    check_version(version, FORMAT_VERSION, MANIFEST)
+    shards = manifest_field(manifest, "shards")
+    # Hashes, since millions of paths would take a gigabyte.
+    named: set[int] = set()
+    absent: list[str] = []
+    damaged: list[Failure] = []
+
+    def entries() -> Iterator[FileEntry]:
+        for name in _LISTS:
+            for entry in manifest_items(manifest, f"{name}.item"):
+                folder, *rest = entry["path"].split("/")
+                if folder not in _FOLDERS or ".." in rest:
+                    raise KeyError(f"{entry['path']} is no path of ours")
+                named.add(hash(entry["path"]))
+                yield entry
+
+    def record(entry: FileEntry, digest: str | None) -> None:
+        if digest is None:
+            absent.append(entry["path"])
+        elif digest != entry["sha256"]:
+            damaged.append(
+                Failure.about(entry["path"], f"its SHA-256 is not the manifest's. {_CURE}")
+            )
+
+    with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
+        loop.run(partial(_sha256, store), entries(), record, progress)
+    intact = len(named) - len(absent) - len(damaged)
+    for folder in _FOLDERS:
+        for path in store.walk(folder):
+            if path.endswith(_DATA_SUFFIXES) and hash(path) not in named:
+                damaged.append(Failure.about(path, f"not in the manifest. {_CURE}"))
+    unfinished = shards["selected"] - shards["finished"]
+    return VerifyReport(store.label, intact, [], sorted(absent), sorted(damaged), [], unfinished)
+
+
+def _sha256(store: Store, entry: FileEntry) -> str | None:
+    try:
+        return with_file(store, entry["path"], sha256_of)
+    except MissingFileError:
+        return None

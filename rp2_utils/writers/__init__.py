@@ -1,0 +1,1 @@
+"""Rows to files. Each format is one file, listed in `registry`."""

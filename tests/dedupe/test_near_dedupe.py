@@ -1,0 +1,157 @@
+import os
+import random
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rp2_utils
+from rp2_utils import MissingFileError, UsageError
+from rp2_utils.dedupe.clusters import cluster
+from rp2_utils.dedupe.nodes import to_nodes
+from rp2_utils.dedupe.sorted_runs import write_run
+from rp2_utils.dedupe.workspace import Workspace
+from rp2_utils.run.loop import JobLoop, ThisThread
+from rp2_utils.run.stages import Stages
+from rp2_utils.transfer.folder import Folder
+from tests.support import corpora, plain
+from tests.support.corpora import PLAIN, SHARD
+from tests.support.running import export_rows
+from tools import made_up
+
+SIZED = {"columns": "doc_id,cluster_size"}
+
+
+def check(root, out, report, eligible, similarity):
+    best = plain.survivors(root, eligible, similarity)
+    sizes = Counter(best.values())
+    kept = [
+        {"doc_id": one, "cluster_size": sizes[one]} for one in plain.ids(eligible) if one in sizes
+    ]
+    assert plain.exported(out) == kept
+    pairs = [row for path in out.glob("clusters/*/*/*") for row in pq.read_table(path).to_pylist()]
+    dropped = {one: other for one, other in best.items() if one != other}
+    assert {row["doc_id"]: row["survivor_id"] for row in pairs} == dropped
+    assert report.dropped.get("near_duplicate", 0) == len(pairs) == len(dropped)
+    assert report.cluster_sizes == Counter(sizes.values())
+    return dropped
+
+
+@pytest.mark.parametrize("similarity", ["0.7", "0.8", "0.9", "1.0"])
+def test_survivors_equal_those_of_a_plain_union_find(corpus, tmp_path, similarity):
+    workers = 1 + (similarity == "0.8")
+    report = rp2_utils.near_dedupe(
+        tmp_path, source=corpus, similarity=float(similarity), workers=workers, **SIZED
+    )
+    eligible = [row for row in plain.rows(corpus) if row["meta"]["partition"] != "tail"]
+    assert len(check(corpus, tmp_path, report, eligible, similarity)) > 15
+    assert rp2_utils.verify(tmp_path, workers=1).files_intact == 18
+
+
+@pytest.mark.parametrize("dedupe", [True, "selection"])
+def test_the_filter_and_dedupe_apply_first(corpus, tmp_path, dedupe):
+    options = {"source": corpus, "filter": "lucie", "dedupe": dedupe}
+    eligible = export_rows(tmp_path / "exact", **options)
+    report = rp2_utils.near_dedupe(tmp_path / "near", **options, **SIZED)
+    assert check(corpus, tmp_path / "near", report, eligible, "0.8")
+    assert report.rows_read - sum(report.dropped.values()) == report.rows_written
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_chains_stars_and_clusters_across_shards(tmp_path, seed):
+    rng, root = random.Random(seed), tmp_path / "in"
+    tags = [
+        f"{s}/000{n}/{name}"
+        for s in ("2019-04", "2023-06")
+        for n in (0, 3)
+        for name in ("it_head", "de_middle")
+    ]
+    made_up.write_corpus(root, {tag: [f"{tag} {n}" for n in range(12)] for tag in tags})
+    places = [(tag, row) for tag in tags for row in range(12)]
+    rng.shuffle(places)
+    bands = {place: [rng.randbytes(52) for _ in range(9)] for place in places}
+    chain, star, copies, crossed = places[:30], places[30:40], places[40:55], places[55:57]
+    for n in range(1, len(chain)):
+        bands[chain[n]][n % 9] = bands[chain[n - 1]][n % 9]
+    for n, leaf in enumerate(star[1:]):
+        bands[leaf][n] = bands[star[0]][n]
+    bands |= dict.fromkeys(copies, bands[copies[0]]) | dict.fromkeys(places[60:65])
+    bands[crossed[0]][0] = bands[crossed[1]][1]  # one value in two different bands joins nothing
+    for tag in tags:
+        signatures = {
+            row: {"0.8": bands[tag, row]} for row in range(12) if (tag, row) != places[-1]
+        }
+        made_up.write_minhash(root, corpora.Shard.named(tag), signatures)
+    report = rp2_utils.near_dedupe(tmp_path / "out", source=root, **SIZED)
+    check(root, tmp_path / "out", report, plain.rows(root), "0.8")
+    assert report.cluster_sizes == {1: 41, 10: 1, 15: 1, 30: 1}
+    assert report.gaps == {"rows_without_minhash": 1}
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(["chain", "star", "random", "copies"]),
+    st.integers(0, 10**6),
+    st.integers(9, 40),
+)
+def test_clusters_are_right_when_little_fits_in_memory(shape, seed, limit):
+    rng, count = random.Random(seed), 60
+    order = rng.sample(range(count), count)
+    groups = {
+        "chain": [order[n : n + 2] for n in range(count - 1)],
+        "star": [[order[0], other] for other in order[1:]],
+        "random": [rng.sample(order, rng.randint(1, 3)) for _ in range(35)],
+        "copies": [order[:50]] * 2,
+    }[shape]
+    nodes = np.array([(n // 4) << 32 | n for n in range(count)], np.uint64)
+    prints = [(rng.getrandbits(3) << 61, rng.getrandbits(64)) for _ in groups]  # halves collide
+    records = [(*mark, nodes[n]) for mark, group in zip(prints, groups, strict=True) for n in group]
+    table = np.array(rng.sample(records, len(records)), np.uint64).T
+    with tempfile.TemporaryDirectory() as work:
+        folder = Folder.at(Path(work))
+        parts = enumerate(np.array_split(table, 9, axis=1))
+        files = [write_run(folder, f"in/{n}", part) for n, part in parts]
+        workspace = Workspace(Stages(folder, "steps", JobLoop(ThisThread())), limit, most_files=4)
+        found = cluster(workspace.runs_of(files, 3), workspace)
+        members, (keys, sizes) = to_nodes(found.members.read()) & 0xFF, found.sizes.read()
+    roots = plain.union_find(count, [(group[0], n) for group in groups for n in group])
+    assert sorted(members.T.tolist()) == [[n, root] for n, root in enumerate(roots) if n != root]
+    expected = {root: size for root, size in Counter(roots).items() if size > 1}
+    assert dict(zip((keys & 0xFF).tolist(), sizes.tolist(), strict=True)) == expected
+
+
+def test_an_absent_minhash_file_follows_on_error_and_a_rerun_fetches_only_that_shard(
+    mirror, corpus, host, listing, tmp_path
+):
+    os.remove(mirror / SHARD.path("minhash"))
+    out, options = tmp_path / "out", {"listing": listing, **SIZED}
+    with pytest.raises(MissingFileError, match=SHARD.path("minhash")):
+        rp2_utils.near_dedupe(out, source=mirror, **options)
+    rows = [row for row in plain.rows(corpus) if row["meta"]["partition"] != "tail"]
+    report = rp2_utils.near_dedupe(out, source=mirror, on_error="skip", **options)
+    check(corpus, out, report, [row for row in rows if PLAIN not in row["doc_id"]], "0.8")
+    assert report.failed[0].path == SHARD.path("minhash")
+    check(corpus, out, rp2_utils.near_dedupe(out, source=host.url, **options), rows, "0.8")
+    # Beside the skipped shard, one is fetched to show that the new source is a true copy.
+    fetched = {corpora.Shard.named(one.path).tag for one in host.log}
+    assert fetched == {PLAIN, "2023-06/0000/en_middle"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"partition": "tail"}, "no quality signals or minhash"),
+        ({"similarity": 0.85}, "0.7, 0.8, 0.9, 1.0"),
+        ({"memory": "1GB", "workers": 8}, "lower --workers"),
+        ({"rank": 0, "world_size": 2}, "--scheduler"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_transfer(host, tmp_path, options, message):
+    with pytest.raises(UsageError, match=message):
+        rp2_utils.near_dedupe(tmp_path, source=host.url, **options)
+    assert not host.log

@@ -1,0 +1,103 @@
+"""Every column, filter and command agrees on which lines are rows, and on what is damaged."""
+
+import json
+
+import pytest
+
+import rp2_utils
+from rp2_utils import CorruptFileError
+from tests.support import plain
+from tests.support.corpora import SHARD, one_shard
+from tests.support.running import export_rows
+from tools.made_up import write_lines
+
+WAYS = [
+    {"columns": "doc_id", "filter": "c4"},
+    {"filter": "c4"},
+    {"layout": "typed", "filter": "c4"},
+    {"layout": "typed", "columns": "default,lines,quality_signals", "filter": "c4"},
+]
+ALL_IDS = [f"{SHARD.id_prefix}{row}" for row in range(6)]
+
+
+def verdicts(root, folder):
+    """The ids that each way of reading gives, or "damaged", and whether verify agrees."""
+    found = []
+    for number, options in enumerate(WAYS):
+        try:
+            found.append(plain.ids(export_rows(folder / str(number), source=root, **options)))
+        except CorruptFileError:
+            found.append("damaged")
+    assert found == [found[0]] * len(WAYS)
+    assert rp2_utils.verify(root, workers=1).ok == (found[0] != "damaged")
+    return found[0]
+
+
+@pytest.mark.parametrize(
+    ("field", "written", "expected"),
+    [
+        ("perplexity", "NaN", None),
+        ("language_score", "-Infinity", None),
+        ("perplexity", "1e999", None),
+        ("length", "10.0", 10),
+        ("nlines", "NaN", None),
+        ("line_ids", "[1.0, 2]", [1, 2]),
+        ("title", '"half \\ud83d"', "half \ufffd"),
+        ("raw_content", '"\\ude00 and \\ud83d\\ude00"', "\ufffd and 😀"),
+    ],
+)
+def test_what_json_loads_reads_is_a_document(tmp_path, field, written, expected):
+    root = tmp_path / "in"
+    documents, _ = one_shard(root)
+    documents[2] = json.dumps(documents[2] | {field: "HERE"}).replace('"HERE"', written).encode()
+    write_lines(root, SHARD, "documents", documents)
+    assert verdicts(root, tmp_path) == ALL_IDS
+    report = rp2_utils.export(tmp_path / "out", source=root, layout="typed")
+    assert plain.exported(tmp_path / "out")[2][field] == expected
+    assert report.gaps == ({"rows_with_lone_surrogates": 1} if "\\u" in written else {})
+
+
+@pytest.mark.parametrize("field", ["length", "title", "line_ids"])
+def test_a_field_of_the_wrong_type_is_damage_to_every_job(tmp_path, field):
+    documents, _ = one_shard(tmp_path / "in")
+    documents[2][field] = {"not": "right"}
+    write_lines(tmp_path / "in", SHARD, "documents", documents)
+    assert verdicts(tmp_path / "in", tmp_path) == "damaged"
+
+
+def with_odd_signal(root, row, name, written):
+    _, signals = one_shard(root)
+    signals[row]["quality_signals"][name] = "HERE"
+    line = json.dumps(signals[row], separators=(",", ":"))
+    signals[row] = line.replace('"HERE"', written).encode()
+    write_lines(root, SHARD, "quality_signals", signals)
+
+
+ODD_LISTS = ["[[0,1,NaN]]", "[[0,1,-Infinity]]", "[[0,1,1e999]]", "[[0,1]]", "[[0,1,oops]]"]
+
+
+@pytest.mark.parametrize("row", [0, 3])
+@pytest.mark.parametrize("written", [*ODD_LISTS, '[[0,1,"x"]]', "NaN"])
+def test_a_score_that_is_no_number_is_null_whether_or_not_a_rule_uses_it(tmp_path, written, row):
+    root = tmp_path / "in"
+    with_odd_signal(root, row, "ccnet_perplexity", written)
+    assert verdicts(root, tmp_path / "unused") == ALL_IDS
+    found = plain.exported(tmp_path / "unused/2")[row]
+    assert (found["ccnet_perplexity"], found["rps_doc_word_count"]) == (None, 60)
+    assert rp2_utils.stats(source=root).signals["en"]["ccnet_perplexity"]["nulls"] == 1
+    with_odd_signal(root, row, "rps_doc_num_sentences", written)
+    assert verdicts(root, tmp_path / "used") == ALL_IDS[:row] + ALL_IDS[row + 1 :]
+
+
+@pytest.mark.parametrize("written", ["3", '"three"', "{}"])
+def test_a_signal_that_is_no_list_is_damage_even_if_no_rule_uses_it(tmp_path, written):
+    with_odd_signal(tmp_path / "in", 3, "ccnet_perplexity", written)
+    assert verdicts(tmp_path / "in", tmp_path) == "damaged"
+
+
+def test_a_signals_line_whose_start_is_not_json_is_skipped_by_every_job(tmp_path):
+    _, signals = one_shard(tmp_path / "in")
+    line = json.dumps(signals[3] | {"id_int": 7}, separators=(",", ":"))
+    signals[3] = line.replace('"id_int":7', '"id_int":oops').encode()
+    write_lines(tmp_path / "in", SHARD, "quality_signals", signals)
+    assert verdicts(tmp_path / "in", tmp_path) == ALL_IDS[:3] + ALL_IDS[4:]

@@ -1,0 +1,133 @@
+import os
+import resource
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+
+import pytest
+
+import rp2_utils
+from tests.support import corpora, faults, plain
+from tests.support.running import (
+    BIN,
+    command,
+    free_port,
+    listening,
+    python,
+    rp2,
+    started,
+    wait_until,
+)
+
+
+def workers_of(process):
+    found = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, text=True)
+    return list(map(int, found.stdout.split()))
+
+
+@pytest.mark.parametrize("requests", [4, 25, 26])
+def test_an_export_ends_right_though_a_worker_is_killed(host, corpus, listing, tmp_path, requests):
+    def kill_one(reply):
+        if len(host.log) >= requests and not killed:
+            killed.append(workers_of(process)[-1])
+            os.kill(killed[0], signal.SIGKILL)
+
+    killed, host.policy = [], lambda *_: kill_one
+    words = ["export", tmp_path, "--source", host.url, "--listing", listing, "--workers", 2]
+    with started(command(*words)) as process:
+        assert process.wait(60) == 0
+    assert killed
+    assert plain.exported(tmp_path) == plain.rows(corpus)
+
+
+def test_a_task_that_kills_every_worker_ends_the_job_with_a_cause():
+    from rp2_utils.options.parsed import Options
+    from rp2_utils.run.loop import job_loop
+
+    with (
+        job_loop(Options(workers=2)) as loop,
+        pytest.raises(rp2_utils.Rp2Error, match="worker died"),
+    ):
+        loop.run(os._exit, [3], print)
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_a_task_is_sent_once_to_each_worker(request, tmp_path, on_dask):
+    from rp2_utils.options.parsed import Options
+    from rp2_utils.run.loop import job_loop
+
+    @dataclass
+    class Task:
+        log: str
+
+        def __setstate__(self, state):
+            self.log = state["log"]
+            with open(self.log, "a") as file:
+                print(os.getpid(), file=file)
+
+        def __call__(self, item):
+            time.sleep(0.01)
+            return -item
+
+    results = {}
+    where = {"scheduler": request.getfixturevalue("scheduler")} if on_dask else {"workers": 2}
+    with job_loop(Options(**where)) as loop:
+        loop.run(Task(str(tmp_path / "log")), range(100), results.__setitem__)
+    assert results == {item: -item for item in range(100)}
+    pids = (tmp_path / "log").read_text().split()
+    assert len(pids) == len(set(pids)) <= 2
+
+
+def test_too_few_file_descriptors_for_the_workers_is_one_of_our_errors(tmp_path):
+    def few():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (14, 14))
+
+    root = corpora.numbered(tmp_path / "in", [1] * 16)
+    done = rp2("export", tmp_path / "out", "--source", root, "--workers", 16, preexec_fn=few)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "ulimit -n" in done.stderr
+
+
+def test_a_lost_dask_scheduler_is_one_of_our_errors(host, listing, tmp_path):
+    port, here = free_port(), ["--host", "127.0.0.1", "--no-dashboard"]
+    here += ["--dashboard-address", "127.0.0.1:0"]
+    address = f"tcp://127.0.0.1:{port}"
+    host.policy = lambda *_: faults.halfway("stall")
+    with started([BIN / "dask", "scheduler", "--port", port, *here]) as scheduler:
+        wait_until(lambda: listening(port))
+        words = ["export", tmp_path, "--source", host.url, "--listing", listing]
+        with (
+            started([BIN / "dask", "worker", address, "--no-nanny", *here]),
+            started(command(*words, "--scheduler", address), stderr=subprocess.PIPE) as job,
+        ):
+            wait_until(lambda: host.log)
+            scheduler.kill()
+            errors = job.communicate(timeout=90)[1].decode()
+    assert (job.returncode, "Traceback" in errors) == (1, False), errors
+    assert "scheduler" in errors.splitlines()[-1]
+
+
+COUNT_OPENS = """
+import sys, rp2_utils
+opens = []
+sys.addaudithook(lambda event, args: event == "open" and opens.append(str(args[0])))
+options = {"dedupe": "selection", "memory": "300MB", "columns": "doc_id"}
+rp2_utils.export(sys.argv[2], source=sys.argv[1], **options)
+print(sum(path.endswith(".u64") for path in opens))
+"""
+
+
+def test_the_opens_of_comparison_files_grow_in_step_with_the_shards(tmp_path):
+    import gzip
+
+    line = b'{"url":"","raw_content":"","digest":"%d"}\n'
+    opens = []
+    for count in (70, 280):
+        for number in range(count):
+            path = tmp_path / f"{count}/documents/2023-06/{number:04d}/en_tail.json.gz"
+            path.parent.mkdir(parents=True)
+            digests = range(number * 2900, number * 2900 + 3000)
+            path.write_bytes(gzip.compress(b"".join(line % digest for digest in digests), 1))
+        opens.append(int(python(COUNT_OPENS, tmp_path / str(count), tmp_path / f"out{count}")))
+    assert opens[1] < 5 * opens[0]

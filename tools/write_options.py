@@ -1,0 +1,98 @@
+"""Write the declared options into the public signatures, their docstrings and the manual.
+
+    python -m tools.write_options
+
+In each file of `rp2_utils/api`, it rewrites the declared keywords after `*` and the docstring's
+"Options:" section. A test fails if the result differs from what is there.
+"""
+
+import re
+import textwrap
+from dataclasses import fields
+from pathlib import Path
+
+from rp2_utils.cli.flags import flag_of
+from rp2_utils.options.declared import DECLARED, Declared
+from rp2_utils.options.parsed import ACCEPTED, declaration_for
+
+ROOT = Path(__file__).parents[1]
+_DEFAULTS = {one.name: one.default for one in fields(Declared)}
+_KEYWORDS = re.compile(r"^( +)\*,\n((?:\1\w+: .*\n)*)", re.MULTILINE)
+_PAGE = """# Options
+
+Every option of the functions, the loading script and the commands. Lists may be Python lists, or
+text with commas. Letter case, spaces and repeats do not matter, and `None` stands for the default.
+A bad value fails before any transfer. This page is written by `python -m tools.write_options`.
+"""
+
+
+def _keyword(job: str, name: str) -> str:
+    annotation, default = declaration_for(job, name).kind.annotation, _DEFAULTS[name]
+    default = default if isinstance(default, bool | int | float | str) else None
+    if default is None or name == "epochs":
+        annotation += " | None"
+    return f"{name}: {annotation} = {default!r}".replace("'", '"')
+
+
+def _with_options(job: str, source: str) -> str:
+    match = _KEYWORDS.search(source)
+    assert match, job
+    indent, signature_start = match[1], source.rindex("def ", 0, match.start())
+    positional = re.findall(r"(\w+): ", source[signature_start : match.start()])
+    own = [
+        line.strip() for line in match[2].splitlines() if line.split(":")[0].strip() not in DECLARED
+    ]
+    ours = [f"{_keyword(job, name)}," for name in ACCEPTED[job] if name not in positional]
+    source = (
+        source[: match.start(2)]
+        + "".join(f"{indent}{line}\n" for line in ours + own)
+        + source[match.end(2) :]
+    )
+    explained = (
+        textwrap.fill(
+            f"{name}: {declaration_for(job, name).help}",
+            100,
+            initial_indent=" " * 8,
+            subsequent_indent=" " * 12,
+        )
+        for name in ACCEPTED[job]
+    )
+    section = "    Options:\n" + "\n".join(explained) + '\n    """'
+    return re.sub(r'    Options:\n.*?    """', lambda _: section, source, count=1, flags=re.DOTALL)
+
+
+def _load_options(signature: str, source: str) -> str:
+    match = _KEYWORDS.search(signature)
+    assert match
+    keywords = (line.partition(" = ")[0] for line in match[2].splitlines())
+    lines = [line for line in keywords if not line.startswith(("    split:", "    streaming:"))]
+    return source.partition("total=False):\n")[0] + "total=False):\n" + "\n".join(lines) + "\n"
+
+
+def _page() -> str:
+    lines = [_PAGE]
+    for heading in dict.fromkeys(one.heading for one in DECLARED.values()):
+        lines += [f"## {heading}\n", "| Option | Flag | Meaning | Taken by |", "|---|---|---|---|"]
+        for name in (name for name, one in DECLARED.items() if one.heading == heading):
+            jobs = [job for job, names in ACCEPTED.items() if name in names]
+            is_on_command_line = set(jobs) - {"load_dataset", "TrainingStream"}
+            flag = f"`{flag_of(name)}`" if is_on_command_line else ""
+            lines.append(f"| `{name}` | {flag} | {DECLARED[name].help} | {', '.join(jobs)} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def rendered() -> dict[Path, str]:
+    """Each file, as it should be."""
+    api, files = ROOT / "rp2_utils/api", {ROOT / "docs/options.md": _page()}
+    for job in filter(ACCEPTED.get, ACCEPTED):
+        path = api / f"{re.sub(r'(?<=[a-z])(?=[A-Z])', '_', job).lower()}.py"
+        files[path] = _with_options(job, path.read_text())
+    path = api / "load_options.py"
+    files[path] = _load_options(files[api / "load_dataset.py"], path.read_text())
+    return files
+
+
+if __name__ == "__main__":
+    for file, text in rendered().items():
+        file.write_text(text)
