@@ -1,7 +1,8 @@
 """A shard's documents file. This alone decides which lines are documents."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import IO, Annotated, Any
@@ -22,13 +23,13 @@ from rp2_utils.transfer.damage import Damage
 from rp2_utils.transfer.inflate import line_blocks
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_QUOTE = ord('"')
+_QUOTE, _LIST_OR_NULL = ord('"'), set(b"[n")
 
 
 class Document(msgspec.Struct, gc=False):
     """The first three fields, as strings, make a line a document.
 
-    Every job decodes every field, so that all agree on what is damaged. The text stays escaped
+    Every job checks every field, so that all agree on what is damaged. The text stays escaped
     until its row is known to be kept.
     """
 
@@ -47,10 +48,14 @@ class Document(msgspec.Struct, gc=False):
     original_length: _Int64 | None = None
     language_score: float | None = None
     perplexity: float | None = None
-    line_ids: list[_Int64] | None = None
+    # A list or null. Its items are read only on request, and it is null if they are no numbers.
+    line_ids: msgspec.Raw = msgspec.Raw(b"null")
 
 
 _decode = msgspec.json.Decoder(Document).decode
+_decode_line_ids: Callable[[Any], list[int] | None] = msgspec.json.Decoder(
+    list[_Int64] | None
+).decode
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def read_documents(file: IO[bytes], shard: Shard, gaps: Counter[str]) -> Iterato
         found: list[Any] = decode_lines(_decode, block)
         check_line_count(stop := start + len(found), path)
         rows = np.arange(start, stop)
-        good = [one is not None and memoryview(one.raw_content)[0] == _QUOTE for one in found]
+        good = [one is not None and _has_right_kinds(one) for one in found]
         if not all(good):
             for place, line in enumerate(lines_of(block)):
                 if not good[place] and b"{" in line:
@@ -91,9 +96,26 @@ def _unusual_document(line: bytes, row: int, path: str, gaps: Counter[str]) -> D
     gaps["rows_with_lone_surrogates"] += had_surrogates
     fields = {name: _whole_numbers(record.get(name)) for name in Document.__struct_fields__}
     try:
-        return _decode(msgspec.json.encode(fields))
+        document = _decode(msgspec.json.encode(fields))
     except (*INVALID, OverflowError) as error:
         raise Damage(f"row {row} has a wrong field ({error})", path) from None
+    if not _has_right_kinds(document):
+        raise Damage(f"row {row} has a wrong field (line_ids is not a list)", path)
+    return document
+
+
+def _has_right_kinds(document: Document) -> bool:
+    text, line_ids = memoryview(document.raw_content), memoryview(document.line_ids)
+    return text[0] == _QUOTE and line_ids[0] in _LIST_OR_NULL
+
+
+def line_ids_of(document: Document) -> list[int] | None:
+    with suppress(*INVALID):
+        return _decode_line_ids(document.line_ids)
+    with suppress(*INVALID):
+        items = _whole_numbers(read_leniently(bytes(document.line_ids))[0])
+        return _decode_line_ids(msgspec.json.encode(items))
+    return None
 
 
 def _whole_numbers(value: object) -> object:

@@ -14,7 +14,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.read.documents import Document
+from rp2_utils.read.documents import Document, line_ids_of
 from rp2_utils.read.fast.unescape import json_strings
 from rp2_utils.read.schema import type_of
 from rp2_utils.read.scores import Scores
@@ -23,8 +23,8 @@ _BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
     pa.string(): arrays.strings,
     pa.int64(): arrays.integers,
     pa.float64(): arrays.floats,
-    pa.list_(pa.int64()): arrays.integer_lists,
 }
+_DECODED_FIELDS = set(Document.__struct_fields__) - {TEXT, "line_ids"}
 _MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
 
 
@@ -35,6 +35,8 @@ class Rows:
     documents: list[Document] | None  # None if the documents file is not read
     scores: Scores
     built: dict[str, pa.Array] = field(default_factory=dict)
+    # For a column that was built before some rows were dropped, the places of those that are left.
+    places: dict[str, Ints] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -44,21 +46,27 @@ class Rows:
             return self
         places = np.flatnonzero(keep)
         documents = self.documents and list(map(self.documents.__getitem__, places.tolist()))
-        indices = arrays.numbers(places)
-        built = {name: column.take(indices) for name, column in self.built.items()}
-        return Rows(self.shard, self.numbers[places], documents, self.scores.of(places), built)
+        left = {
+            name: self.places[name][places] if name in self.places else places
+            for name in self.built
+        }
+        scores = self.scores.of(places)
+        return Rows(self.shard, self.numbers[places], documents, scores, dict(self.built), left)
 
     def with_column(self, name: str, column: pa.Array) -> "Rows":
-        return replace(self, built=self.built | {name: column})
+        places = {other: found for other, found in self.places.items() if other != name}
+        return replace(self, built=self.built | {name: column}, places=places)
 
     def column(self, name: str) -> pa.Array:
         if name not in self.built:
             self.built[name] = self._build(name)
+        elif name in self.places:
+            self.built[name] = self.built[name].take(arrays.numbers(self.places.pop(name)))
         return self.built[name]
 
     def values(self, name: str) -> list[Any]:
         """A column as Python values."""
-        if name not in self.built and name != TEXT and name in Document.__struct_fields__:
+        if name not in self.built and name in _DECODED_FIELDS:
             return list(map(attrgetter(name), self.documents or ()))
         values: list[Any] = self.column(name).to_pylist()
         return values
@@ -72,6 +80,8 @@ class Rows:
         if name == "doc_id":
             template = self.shard.id_prefix.encode() + b"%d"
             return arrays.encoded([template % row for row in self.numbers.tolist()])
+        if name == "line_ids":
+            return arrays.integer_lists(list(map(line_ids_of, self.documents or ())))
         if name == "meta":
             return self._meta()
         if name == "quality_signals":

@@ -55,9 +55,12 @@ class SignalsFile(ComponentFile):
         held, cells = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
         places, end = held.searchsorted(rows.numbers), held.searchsorted(stop)
         self._rows, self._cells = held[end:], cells[end:]
-        scores = Scores.absent(len(rows), self._fields, self.shard.path(SIGNALS))
-        scores.present[:] = np.append(held, -1)[places] == rows.numbers
-        scores.cells[scores.present] = cells[places[scores.present]]
+        present, path = np.append(held, -1)[places] == rows.numbers, self.shard.path(SIGNALS)
+        if present.all():
+            scores = Scores(cells[places], present, self._fields, path)
+        else:
+            scores = replace(Scores.absent(len(rows), self._fields, path), present=present)
+            scores.cells[present] = cells[places[present]]
         if self.shard.has(SIGNALS) and not self.is_computed:
             tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
         return replace(rows, scores=replace(scores, unreadable=self._unreadable))

@@ -35,13 +35,14 @@ def scan_signals(block: bytes, names: Sequence[str]) -> tuple[list[Head], list[l
     if first.count(_MAP) != 1 or not is_utf8(block):
         return None
     view = np.frombuffer(block, np.uint8)
-    found, ends = np.flatnonzero(view == ord('"')), np.flatnonzero(view == ord("\n")) + 1
-    if len(found) != len(ends) * first.count(b'"') or ends[-1] != len(block):
+    found, lines = np.flatnonzero(view == ord('"')), np.count_nonzero(view == ord("\n"))
+    if len(found) != lines * first.count(b'"'):
         return None
     map_start = first.index(_MAP)
-    quotes = found.reshape(len(ends), -1)[:, first.count(b'"', 0, map_start) :]
+    starts = found.reshape(lines, -1)[:, 0] - 1
+    ends = np.append(starts[1:], len(block))
+    quotes = found.reshape(lines, -1)[:, first.count(b'"', 0, map_start) :]
     maps, key_starts, key_ends = quotes[:, 0], quotes[:, 2::2], quotes[:, 3::2]
-    starts = np.append(0, ends[:-1])
     marks = [
         (maps, _MAP),
         (key_ends.ravel() + 1, b":["),
@@ -49,8 +50,7 @@ def scan_signals(block: bytes, names: Sequence[str]) -> tuple[list[Head], list[l
         (ends - len(_END), _END),
     ]
     keys = first[map_start:].split(b'"')[3::2]
-    is_within_lines = (maps > starts).all() and (quotes[:, -1] < ends).all()
-    if quotes.shape[1] % 2 or not is_within_lines or len(set(keys)) < len(keys):
+    if starts[0] or quotes.shape[1] % 2 or len(set(keys)) < len(keys):
         return None
     # A value runs up to the comma before the next key, or to the closing braces.
     value_ends = np.column_stack([key_starts[:, 1:] - 1, ends - len(b"}}\n")])
@@ -72,7 +72,8 @@ def scan_signals(block: bytes, names: Sequence[str]) -> tuple[list[Head], list[l
 
 def _windows(block: bytes, width: int) -> NDArray[np.void]:
     """Every run of `width` bytes in the block, as overlapping items."""
-    return np.ndarray(max(len(block) - width + 1, 0), f"V{width}", block, strides=(1,))
+    kind = "u2" if width == 2 else f"V{width}"  # numbers are gathered faster
+    return np.ndarray(max(len(block) - width + 1, 0), kind, block, strides=(1,))
 
 
 def _all_read(block: bytes, places: Ints, text: bytes) -> bool:
