@@ -8,12 +8,17 @@ demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
 	@.venv-demo/bin/python -c "import polars as pl; \
 	print(pl.read_parquet('demo-export/data/*/*/*.parquet').select('doc_id', 'raw_content'))"
+	.venv-demo/bin/rp2 build demo-build --source demo-export --tokenizer bytes --tokens 8k \
+		--mix en=2,es=1,it=1 --validation 10%
+	@.venv-demo/bin/python -c "import rp2_utils; \
+	print(rp2_utils.TokenDataset('demo-build', seq_len=16)[0])"
 
-test: lint .venv-datasets3/ready .venv-lowest/ready
+test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
-	.venv-datasets3/bin/python $(PYTEST) tests/hub
+	.venv-datasets3/bin/python $(PYTEST) tests/hub tests/builds/test_tokens.py
 	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read \
-		tests/steps tests/dedupe tests/train/test_stream.py tests/mirrors/test_download.py \
+		tests/steps tests/dedupe tests/builds/test_tokens.py tests/exports/test_as_source.py \
+		 tests/train/test_stream.py tests/mirrors/test_download.py \
 	 tests/transfer/test_buckets.py \
 		-k "not (dataloader or own_clients or 24_processes or pages)"
 
@@ -30,10 +35,15 @@ bench: .venv-bench/ready
 .venv/ready: INSTALL = -e '.[dev]'
 .venv-demo/ready: INSTALL = -e .
 .venv-bench/ready: INSTALL = -e '.[bench]'
-.venv-datasets3/ready: INSTALL = -e '.[test]' 'datasets==3.6.0'
+# transformers keeps tokenizers at 0.2x in .venv, so version 1 is tested here.
+.venv-datasets3/ready: INSTALL = -e '.[test]' 'datasets==3.6.0' 'tokenizers>=1'
 # Every lower bound in setup.cfg, as a pin.
 .venv-lowest/ready: INSTALL = -e '.[test]' 'moto[server]' gcp-storage-emulator \
 	$(shell sed -n 's/^.* \([a-z][a-z0-9_-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg)
+
+.hub_cache/ready: tools/fetch_models.py | .venv/ready
+	.venv/bin/python -m tools.fetch_models
+	touch $@
 
 %/ready: setup.cfg
 	$(PYTHON) -m venv --clear $*

@@ -17,6 +17,7 @@ from rp2_utils.errors import (
     UsageError,
 )
 from rp2_utils.reports import (
+    BuildReport,
     DownloadReport,
     ExportReport,
     Failure,
@@ -31,6 +32,7 @@ from rp2_utils.reports import (
 )
 
 if TYPE_CHECKING:
+    from rp2_utils.api.build import build
     from rp2_utils.api.download import download
     from rp2_utils.api.export import export
     from rp2_utils.api.index_refresh import index_refresh
@@ -42,10 +44,12 @@ if TYPE_CHECKING:
     from rp2_utils.api.training_stream import TrainingStream
     from rp2_utils.api.verify import verify
     from rp2_utils.api.withdraw import withdraw
+    from rp2_utils.train.token_dataset import TokenDataset
 
 __version__ = "0.1.0"
 __all__ = [
     "AccessError",
+    "BuildReport",
     "CorruptFileError",
     "DownloadReport",
     "ExportReport",
@@ -60,11 +64,13 @@ __all__ = [
     "Rp2Error",
     "StatsReport",
     "StorageError",
+    "TokenDataset",
     "TrainingStream",
     "TransferError",
     "UsageError",
     "VerifyReport",
     "WithdrawReport",
+    "build",
     "download",
     "export",
     "index_refresh",
@@ -81,6 +87,7 @@ __all__ = [
 # Imported on first use: `datasets` and torch take seconds, and most commands need neither.
 # A name that is not here has a module of the same name in `api`.
 _MODULES = {
+    "TokenDataset": "train.token_dataset",
     "TrainingStream": "api.training_stream",
     "report_of": "api.load_dataset",
 }

@@ -122,6 +122,16 @@ class ExportReport(ReadReport):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BuildReport(ReadReport):
+    """What `build` wrote. `rows` and `tokens` are by split, and then by language."""
+
+    dest: str
+    rows: dict[str, dict[str, int]]
+    tokens: dict[str, dict[str, int]]
+    files: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class StatsReport(ReadReport):
     """What `stats` measured. `signals` and `rules` are by language, and then by name."""
 
@@ -141,6 +151,10 @@ class PlanReport(Report):
     estimated_documents: int
     estimated_tokens: int
     urls: list[str]
+    # With a budget, all fields are for the shards that a build would draw, and these are filled.
+    estimated_build_bytes: int | None = None
+    estimated_disk_bytes: int | None = None
+    estimated_shortfall: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

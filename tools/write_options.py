@@ -39,8 +39,10 @@ def _with_options(job: str, source: str) -> str:
     assert match, job
     indent, signature_start = match[1], source.rindex("def ", 0, match.start())
     positional = re.findall(r"(\w+): ", source[signature_start : match.start()])
+    # load_dataset's `split` is that of `datasets`, and not the option of that name.
+    declared = DECLARED.keys() - ({"split"} if job == "load_dataset" else set())
     own = [
-        line.strip() for line in match[2].splitlines() if line.split(":")[0].strip() not in DECLARED
+        line.strip() for line in match[2].splitlines() if line.split(":")[0].strip() not in declared
     ]
     ours = [f"{_keyword(job, name)}," for name in ACCEPTED[job] if name not in positional]
     source = (

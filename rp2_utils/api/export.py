@@ -47,12 +47,11 @@ def export(
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
-        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
-            signals are needed.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
+            build and where signals are needed.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
-        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
-            host.
+        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
@@ -64,7 +63,8 @@ def export(
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
-        format: parquet (default) or jsonl.
+        format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
+            and nanotron.
         workers: How many processes to use. By default 1; for verify, one a core.
         scheduler: Run on the Dask scheduler at this address.
         progress: Show progress on stderr.

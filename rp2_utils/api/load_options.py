@@ -22,6 +22,7 @@ class LoadOptions(TypedDict, total=False):
     layout: str | None
     columns: Words | None
     on_error: str
+    validation: float | str
     progress: bool
     cache_dir: StrPath | None
     num_proc: int | None

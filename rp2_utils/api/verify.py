@@ -39,12 +39,11 @@ def verify(
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
-        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle where
-            signals are needed.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
+            build and where signals are needed.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
-        source: A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public
-            host.
+        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
-from rp2_utils.cli.summaries import counts, failures
+from rp2_utils.cli.summaries import failures, what_became_of_rows
 from rp2_utils.reports import ExportReport
 
 
@@ -13,8 +13,7 @@ def summary(report: ExportReport) -> Iterator[str]:
         f"{report.dest}: wrote {report.rows_written:,} of {report.rows_read:,} rows, "
         f"from {report.shards:,} shards{reused}."
     )
-    yield from counts("Dropped", report.dropped)
-    yield from counts("Gaps", report.gaps)
+    yield from what_became_of_rows(report)
     if report.shards_outstanding:
         yield f"{report.shards_outstanding:,} shards of other ranks are outstanding."
     yield from failures("Skipped, and tried again by the same command", report.failed)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import rp2_utils
 from rp2_utils.cli import (
+    build,
     download,
     export,
     index,
@@ -24,14 +25,14 @@ from rp2_utils.cli.flags import Parser
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.run.failures import IN_REPORT
 
-_MODULES = (plan, download, verify, withdraw, export, near_dedupe, stats, recipes, index)
+_MODULES = (plan, download, verify, withdraw, export, near_dedupe, build, stats, recipes, index)
 COMMANDS: list[Command] = [module.COMMAND for module in _MODULES]
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(
         prog="rp2",
-        description="Download, dedupe, filter and export RedPajama-Data-V2.",
+        description="Download, dedupe, filter and tokenise RedPajama-Data-V2.",
         epilog="example: rp2 export out --source demo --dedupe",
     )
     parser.add_argument("--version", action="version", version=rp2_utils.__version__)

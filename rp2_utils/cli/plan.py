@@ -17,6 +17,11 @@ def summary(report: PlanReport) -> Iterator[str]:
     yield f"  about {rounded(report.estimated_bytes, BYTES)} to transfer"
     yield f"  about {rounded(report.estimated_documents, WORDS)} documents"
     yield f"  about {rounded(report.estimated_tokens, WORDS)} tokens"
+    if report.estimated_disk_bytes is not None:
+        output, peak = report.estimated_build_bytes or 0, report.estimated_disk_bytes
+        yield f"  about {rounded(output, BYTES)} for the build, with 16-bit ids; twice that with 32"
+        yield f"  up to {rounded(peak, BYTES)} of disk while it runs"
+    yield from counts("The selection falls short by", report.estimated_shortfall)
     yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
     yield "newest snapshots keep more than that, and old ones far less."
 

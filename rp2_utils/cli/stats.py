@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rp2_utils.cli.command import Command
-from rp2_utils.cli.summaries import counts, failures
+from rp2_utils.cli.summaries import failures, what_became_of_rows
 from rp2_utils.reports import StatsReport
 
 
@@ -26,8 +26,7 @@ def summary(report: StatsReport) -> Iterator[str]:
                 yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
         yield ""
     yield f"{report.rows_kept:,} of {report.rows_read:,} documents with signals would be kept."
-    yield from counts("Dropped", report.dropped)
-    yield from counts("Gaps", report.gaps)
+    yield from what_became_of_rows(report)
     yield from failures("Skipped", report.failed)
 
 

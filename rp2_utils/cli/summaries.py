@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rp2_utils.reports import Failure, lines_by_cause
+from rp2_utils.reports import Failure, ReadReport, lines_by_cause
 
 _MOST_PATHS = 5
 BYTES = ("B", "kB", "MB", "GB", "TB")
@@ -32,3 +32,8 @@ def paths(title: str, found: list[str]) -> Iterator[str]:
 def rounded(number: float, units: tuple[str, ...]) -> str:
     power = min(len(units) - 1, (len(str(int(number))) - 1) // 3)
     return f"{number / 1000**power:.{1 if power else 0}f} {units[power]}".strip()
+
+
+def what_became_of_rows(report: ReadReport) -> Iterator[str]:
+    yield from counts("Dropped", report.dropped)
+    yield from counts("Gaps", report.gaps)

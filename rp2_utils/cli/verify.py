@@ -15,15 +15,15 @@ def summary(report: VerifyReport) -> Iterator[str]:
     yield from paths("Not named as on the host, so not read", report.unread)
     yield from failures("Damaged", report.damaged)
     if report.shards_unfinished:
-        yield f"{report.shards_unfinished:,} shards of the export are not finished."
+        yield f"It is not finished: at least {report.shards_unfinished:,} shard(s) are outstanding."
     if not report.ok:
-        yield "To mend a mirror, add --repair and --source. To mend an export, run it again."
+        yield "To mend a mirror, add --repair and --source. To mend anything else, run it again."
 
 
 COMMAND = Command(
     "verify",
-    "read every file of a mirror or an export, and report what is wrong",
+    "read every file of a mirror, an export or a build, and report what is wrong",
     "rp2 verify mirror --repair",
     summary,
-    ("target", "MIRROR", "a mirror or an export: a folder, or an s3:// or gs:// address"),
+    ("target", "MIRROR", "a mirror, an export or a build, in a folder or a bucket"),
 )

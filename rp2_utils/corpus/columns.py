@@ -31,6 +31,6 @@ ALL_COLUMNS = tuple(
 NEVER_NULL = (*UPSTREAM, "url", "digest")
 # The document's fields that `meta` holds.
 META_FIELDS = ("url", "language", "source_domain", "date_download", "digest")
-TEXT, CLUSTER_SIZE = "raw_content", "cluster_size"
+TEXT, CLUSTER_SIZE, INPUT_IDS = "raw_content", "cluster_size", "input_ids"
 # For the package's own use: a document's row number in its shard.
 ROW = "_row"

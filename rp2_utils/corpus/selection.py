@@ -63,7 +63,13 @@ class Selection:
         return run >= 0 and shard.ordinal < sum(self.runs[run])
 
     def in_language(self, language: str) -> Self:
-        return type(self)(run for run in self.runs if Shard.at(run[0]).language == language)
+        return self.having("language", language)
+
+    def having(self, coordinate: str, value: str) -> Self:
+        """The shards of one "language", "snapshot" or "bucket"."""
+        return type(self)(
+            run for run in self.runs if getattr(Shard.at(run[0]), coordinate) == value
+        )
 
     def covers(self, other: "Selection") -> bool:
         """Whether every shard of `other` is in this selection."""

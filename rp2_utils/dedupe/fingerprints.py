@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.dedupe.sorted_runs import Table
-from rp2_utils.read.arrays import Ints
+from rp2_utils.read.arrays import Ints, bytes_of
 
 
 @lru_cache(maxsize=64)
@@ -26,14 +26,13 @@ def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
     result = np.empty((2, len(values)), np.uint64)
     if not len(values):
         return result
-    _, offset_buffer, data_buffer = values.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32)[values.offset :][: len(values) + 1]
-    data, widths = np.frombuffer(data_buffer or b"", np.uint8), np.diff(offsets)
+    data, offsets = bytes_of(values)
+    widths = np.diff(offsets)
     uniform = widths.min() == widths.max()
     for width in map(int, widths[:1] if uniform else np.unique(widths)):
         chosen = slice(None) if uniform else np.flatnonzero(widths == width)
         if uniform:
-            matrix = data[offsets[0] : offsets[-1]].reshape(len(values), width)
+            matrix = data.reshape(len(values), width)
         else:
             matrix = data[offsets[chosen][:, None] + np.arange(width)]
         if width % 4:

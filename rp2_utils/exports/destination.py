@@ -20,7 +20,7 @@ from rp2_utils.transfer.manifests import (
     FORMAT_VERSION,
     MANIFEST,
     UNREADABLE,
-    manifest_field,
+    manifest_head,
 )
 from rp2_utils.transfer.source import Store
 
@@ -67,9 +67,9 @@ def _manifest_head(store: Store) -> dict[str, Any]:
 
     def read(manifest: IO[bytes]) -> dict[str, Any]:
         with suppress(*UNREADABLE):
-            names = ("format_version", "complete", "settings", "options", "shards")
-            head = {name: manifest_field(manifest, name) for name in names}
-            head = check_version(head, FORMAT_VERSION, f"{store.label}/{MANIFEST}")
+            head = check_version(
+                manifest_head(manifest), FORMAT_VERSION, f"{store.label}/{MANIFEST}"
+            )
             return head if "selected" in head["shards"] else {}
         return {}
 

@@ -37,8 +37,9 @@ def export(dest: object, options: Options) -> ExportReport:
 
 def near_dedupe(dest: object, options: Options) -> ExportReport:
     refuse_whole_corpus(options)
-    request = Request.of(Scope.of(options, "near-dedupe", MINHASH), [CLUSTER_SIZE])
-    return _export(dest, request, options.similarity)
+    scope = Scope.of(options, "near-dedupe", MINHASH)
+    scope.refuse_export("near-dedupe")
+    return _export(dest, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
 
 
 def _export(dest: object, request: Request, similarity: str | None) -> ExportReport:

@@ -5,6 +5,7 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import datasets
@@ -26,9 +27,12 @@ from rp2_utils.request.known_gaps import warn_of_nulls
 from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.validation import TRAIN, VALIDATION
 
 # Raise this when the same options come to give other rows, so that old caches are not reused.
 ROWS_VERSION = 2
+# Our own `load_dataset` passes this, so that a split which is not asked for is not built.
+WANTED_SPLITS = "_wanted_splits"
 _OWN_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
 
 
@@ -49,23 +53,29 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         given = {key: arguments.pop(key) for key in set(arguments) - _OWN_ARGUMENTS}
         if arguments.get("data_dir") or arguments.get("data_files"):
             raise UsageError("data_dir and data_files do not apply. Use source and listing.")
+        wanted = given.pop(WANTED_SPLITS, None) or (TRAIN, VALIDATION)
         given["name"] = arguments.get("config_name")
         options = Options.parse(given, ACCEPTED["load_dataset"])
         self.request = request = Request.of(Scope.of(options, token=arguments.get("token")))
         index, selection = request.scope.index, request.selection
-        if len(index.gaps(selection, DOCUMENTS)) == len(selection):
+        if not request.scope.export and len(index.gaps(selection, DOCUMENTS)) == len(selection):
             raise UsageError(
                 f"the documents of every selected shard ({selection[0].tag}) are listed as "
                 "missing, so there are no rows. Select more shards."
             )
-        request.announce()
-        self._reader: ShardReader = request.reader
-        self.journal = Journal.temporary()
-        self.report: ReadReport | None = None
+        splits = wanted if options.validation else [TRAIN]
+        self._requests = {split: request.for_split(split) for split in splits}
+        self._requests[splits[0]].announce()
+        self._readers: dict[str, ShardReader] = {
+            split: one.reader for split, one in self._requests.items()
+        }
+        self.journals = {split: Journal.temporary() for split in splits}
+        self.reports: dict[str, ReadReport] = {}
         # The sample is the same through any endpoint of the Hub.
         is_on_hub = options.name == "sample" and not options.source
         source = HUB_REPOSITORY if is_on_hub else request.reader.source.label
-        self._key = digest_of([ROWS_VERSION, request.identity(), source, index.digest()])
+        identities = [one.identity() for one in self._requests.values()]
+        self._key = digest_of([ROWS_VERSION, identities, source, index.digest()])
         with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
             super().__init__(**arguments | {"config_name": options.name}, cache_key=self._key)
 
@@ -77,13 +87,14 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        gen_kwargs = {
-            "groups": groups_of(self.request.selection),
-            "selection": self.request.selection,
-            "reader": self._reader,
-            "journal": self.journal,
-        }
-        return [datasets.SplitGenerator(datasets.Split.TRAIN, gen_kwargs)]
+        selection = self.request.selection
+        shards = {"groups": groups_of(selection), "selection": selection}
+        return [
+            datasets.SplitGenerator(
+                split, shards | {"reader": reader, "journal": self.journals[split]}
+            )
+            for split, reader in self._readers.items()
+        ]
 
     def _generate_tables(
         self, groups: list[range], selection: Selection, reader: ShardReader, journal: Journal
@@ -100,20 +111,20 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         features = self._info().features
         return ShardStream(
             split_generator.gen_kwargs,
-            digest_of(self.request.identity()),
+            digest_of(self._requests[str(split_generator.name)].identity()),
             features if features == self.info.features else None,
             reads_ahead=self.request.options.connections is not None,
         )
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
-        self._inputs, self.report = stamp_of_inputs(self.request), None
+        self._inputs, self.reports = stamp_of_inputs(self.request), {}
         with storage_errors(output_dir or self._cache_dir_root):
             super().download_and_prepare(output_dir, **arguments)
             # Checked afterwards: another process may have built it while we waited for the lock.
-            self.report = self.report or cache.reusable_report(
+            self.reports = self.reports or cache.reusable_reports(
                 self._fs, self._output_dir, self._inputs
             )
-            if self.report is None:
+            if not self.reports:
                 arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
                 super().download_and_prepare(output_dir, **arguments)
 
@@ -123,15 +134,22 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         # A forced rebuild may rightly differ from the counts of the last one.
         self.info.splits = None
         root, workers = self._cache_dir_root, arguments.get("num_proc")
-        with cache.reader_for(self.request, root, self._key, workers) as self._reader:
+        with ExitStack() as stack:
+            for split, request in self._requests.items():
+                work = f"{self._key}-{split}"
+                self._readers[split] = stack.enter_context(
+                    cache.reader_for(request, root, work, workers)
+                )
             super()._download_and_prepare(dl_manager, verification_mode, **arguments)
-        if not self.info.splits["train"].num_examples:
-            raise UsageError(
-                "no row is left: every document of the selection was dropped or skipped. "
-                "Loosen the filter or select more shards; `rp2 stats` shows what each rule drops."
-            )
-        self.report = self.journal.report()
-        cache.write_receipt(self._fs, self._output_dir, self._inputs, self.report)
+        for split in self._requests:
+            if not self.info.splits[split].num_examples:
+                raise UsageError(
+                    f"no row is left for the {split} split: every document was dropped, skipped or "
+                    "in the other split. Loosen the filter or select more shards; `rp2 stats` "
+                    "shows what each rule drops."
+                )
+        self.reports = {split: journal.report() for split, journal in self.journals.items()}
+        cache.write_receipt(self._fs, self._output_dir, self._inputs, self.reports)
 
     def _prepare_split_single(self, *args: Any, **arguments: Any) -> Iterator[Any]:
         """Runs in each process. `datasets` would hide our error behind one with no cause in it."""

@@ -5,12 +5,12 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from rp2_utils.dedupe.compare import find_survivors
-from rp2_utils.reports import Failure, ReadReport
+from rp2_utils.reports import ReadReport
 from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.run.locks import holding
@@ -30,30 +30,30 @@ def _outputs(fs: Any, build: str) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if not name.startswith(("cache-", "rp2-"))}
 
 
-def write_receipt(fs: Any, build: str, inputs: str, report: ReadReport) -> None:
-    if report.failed:
-        log.warning("%d shard(s) were skipped. The next call tries them again.", len(report.failed))
+def write_receipt(fs: Any, build: str, inputs: str, reports: dict[str, ReadReport]) -> None:
+    if skipped := max(len(report.failed) for report in reports.values()):
+        log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
     receipt = {
         "format_version": FORMAT_VERSION,
         "inputs": inputs,
         "outputs": _outputs(fs, build),
-        "report": report.to_dict(),
+        "reports": {split: asdict(report) for split, report in reports.items()},
     }
     fs.pipe(f"{build}/{_RECEIPT}", json.dumps(receipt).encode())
 
 
-def reusable_report(fs: Any, build: str, inputs: str) -> ReadReport | None:
-    """None if the build lacks shards, or its input files or its own have changed."""
+def reusable_reports(fs: Any, build: str, inputs: str) -> dict[str, ReadReport]:
+    """Each split's. Empty if the build lacks shards, or its input files or its own have changed."""
     try:
         receipt = json.loads(fs.cat(f"{build}/{_RECEIPT}"))
     except (FileNotFoundError, ValueError):
-        return None
+        return {}
     if (receipt["format_version"], receipt["inputs"]) != (FORMAT_VERSION, inputs):
-        return None
-    outputs, fields = _outputs(fs, build), receipt["report"]
-    if not fields.pop("ok") or not receipt["outputs"].items() <= outputs.items():
-        return None
-    return ReadReport(**fields | {"failed": [Failure(**one) for one in fields["failed"]]})
+        return {}
+    is_whole = not any(fields["failed"] for fields in receipt["reports"].values())
+    if not is_whole or not receipt["outputs"].items() <= _outputs(fs, build).items():
+        return {}
+    return {split: ReadReport(**fields) for split, fields in receipt["reports"].items()}
 
 
 @contextmanager

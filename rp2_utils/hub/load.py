@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,10 +10,11 @@ import datasets
 from datasets.utils.info_utils import is_small_dataset
 
 from rp2_utils.errors import UsageError
-from rp2_utils.hub.builder import RedPajamaV2Builder
+from rp2_utils.hub.builder import WANTED_SPLITS, RedPajamaV2Builder
 from rp2_utils.options.parsed import ACCEPTED
 from rp2_utils.reports import ReadReport
 from rp2_utils.request.journal import Journal
+from rp2_utils.steps.validation import TRAIN, VALIDATION
 
 _FOR_BUILDING = (
     "cache_dir",
@@ -54,14 +56,18 @@ def load_dataset(given: dict[str, Any]) -> Any:
         given["use_auth_token"],
         getattr(given["download_config"], "token", None),
     )
+    wanted = [split for split in (TRAIN, VALIDATION) if split in str(given["split"])]
+    if VALIDATION in wanted and not given["validation"]:
+        raise UsageError('split="validation" needs a share to hold out, as in validation="0.1%".')
     builder = _InstalledBuilder(
         config_name=options.pop("name"),
         token=next((token for token in tokens if token is not None), None),
         **{key: given[key] for key in _FOR_BUILDING if given[key] is not None},
         **options,
+        **{WANTED_SPLITS: wanted},
     )
     if given["streaming"]:
-        return _with_report(builder.as_streaming_dataset(split=given["split"]), builder.journal)
+        return _with_report(builder.as_streaming_dataset(split=given["split"]), builder.journals)
     with ExitStack() as stack:
         if not builder.request.options.progress and datasets.is_progress_bar_enabled():
             datasets.disable_progress_bar()
@@ -72,7 +78,7 @@ def load_dataset(given: dict[str, Any]) -> Any:
         if in_memory is None:
             in_memory = is_small_dataset(builder.info.dataset_size)
         loaded = builder.as_dataset(split=given["split"], in_memory=in_memory)
-    return _with_report(loaded, builder.report)
+    return _with_report(loaded, builder.reports)
 
 
 def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str | None]:
@@ -89,12 +95,12 @@ def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str |
     return name, sample if str(name).lower() == "sample" and os.path.isdir(sample) else None
 
 
-def _with_report(loaded: Any, report: ReadReport | Journal | None) -> Any:
+def _with_report(loaded: Any, reports: Mapping[str, ReadReport | Journal]) -> Any:
     if isinstance(loaded, dict | list):
         for part in loaded.values() if isinstance(loaded, dict) else loaded:
-            _with_report(part, report)
+            _with_report(part, reports)
     else:
-        setattr(loaded, _REPORT, report)
+        setattr(loaded, _REPORT, reports.get(str(loaded.split)) or next(iter(reports.values())))
     return loaded
 
 

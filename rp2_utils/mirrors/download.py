@@ -26,6 +26,7 @@ def download(dest: object, options: Options) -> DownloadReport:
             f"{mirror.label}: download writes to a folder. Sync it to the bucket after."
         )
     scope, share = Scope.of(options), RankShare.of(options)
+    scope.refuse_export("download")
     source, components = scope.source, options.components or DEFAULT_COMPONENTS
     assert source
     expected = listed = 0

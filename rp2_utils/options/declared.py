@@ -36,7 +36,7 @@ def _under(heading: str) -> Callable[[object, Kind, str], Any]:
 
 _shards, _rows, _network = _under("Which shards"), _under("Which rows"), _under("Network")
 _running, _mirror, _output = _under("Running"), _under("Mirror"), _under("Output")
-_stats, _training = _under("Statistics"), _under("Training")
+_build, _stats, _training = _under("Training set"), _under("Statistics"), _under("Training")
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +45,7 @@ class Declared:
     source: str | None = _shards(
         None,
         Kind(values.name_or_path, "StrPath", "SOURCE"),
-        "A folder, an http(s)://, s3:// or gs:// address, or demo. By default the public host.",
+        "A mirror or an export (a folder or a URL), or demo. By default the public host.",
     )
     snapshots: tuple[str, ...] = _shards(
         (),
@@ -58,7 +58,8 @@ class Declared:
     partition: str | None = _shards(
         None,
         kinds.one_of(*PARTITIONS),
-        f"One of {', '.join(PARTITIONS)}. By default all, or head_middle where signals are needed.",
+        f"One of {', '.join(PARTITIONS)}. "
+        "By default all, or head_middle for a build and where signals are needed.",
     )
     shards: tuple[int, ...] = _shards(
         (),
@@ -92,7 +93,12 @@ class Declared:
     columns: tuple[str, ...] = _output(
         (), kinds.WORDS, "The columns to keep. 'default' and 'lines' stand for groups."
     )
-    format: str | None = _output(None, kinds.NAME, "parquet (default) or jsonl.")
+    format: str | None = _output(
+        None,
+        kinds.NAME,
+        "parquet (default) or jsonl. A build also has "
+        "megatron (its default with a tokenizer) and nanotron.",
+    )
 
     on_error: str = _network(
         "raise",
@@ -140,6 +146,35 @@ class Declared:
     )
     progress: bool = _running(True, kinds.FLAG, "Show progress on stderr.")
 
+    tokenizer: str | None = _build(
+        None,
+        Kind(values.name_or_path, "StrPath", "NAME"),
+        "A Hub name, a folder, a tokenizer.json, or bytes (built in: 256 ids and an end token).",
+    )
+    eos_token: str | None = _build(
+        None, kinds.TOKEN, "Ends each document. By default the one that the tokenizer's files name."
+    )
+    bos_token: str | None = _build(None, kinds.TOKEN, "Starts each document. By default none.")
+    tokens: int | None = _build(
+        None, kinds.AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
+    )
+    rows: int | None = _build(None, kinds.AMOUNT, "The size of the train split, in documents.")
+    mix: tuple[tuple[str, float], ...] = _build(
+        (),
+        kinds.LANGUAGE_SHARES,
+        "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
+    )
+    spread: bool = _build(
+        False, kinds.FLAG, "Draw from all selected snapshots. By default the newest come first."
+    )
+    validation: float = _build(
+        0.0,
+        Kind(values.small_share, "float | str", "SHARE"),
+        "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
+    )
+    seed: int = _build(0, kinds.count(0), "Decides every random choice. By default 0.")
+    file_size: int = _build(10**9, kinds.SIZE, "About how large each file is. By default 1GB.")
+
     quantiles: tuple[float, ...] = _stats(
         (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
         Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
@@ -154,7 +189,9 @@ class Declared:
         0, kinds.count(0), "Show this many documents on each side of each bound, on the page."
     )
 
-    seed: int = _training(0, kinds.count(0), "Decides every random choice. By default 0.")
+    split: str = _training(
+        "train", kinds.one_of("train", "validation"), "train (default), or validation."
+    )
     shuffle: bool = _training(True, kinds.FLAG, "Shuffle shards and rows, anew for each epoch.")
     epochs: int | None = _training(1, kinds.count(1), "How many passes to make. None never ends.")
     weights: tuple[tuple[str, float], ...] = _training(

@@ -16,20 +16,32 @@ _FETCHING = (*SELECTORS, *_TRANSFER, "connections")
 _READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
 _CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
 _EXPORT = (*_READING, "all", "format", *_CLUSTER, *_RANKS, "memory", "work_dir")
+_BUDGET = ("tokens", "rows", "mix", "spread", "validation", "seed")
+_BUILD = ("tokenizer", "eos_token", "bos_token", *_BUDGET, "file_size", "format")
 _STATS = ("quantiles", "bounds", "write_recipe", "html", "samples")
 # The options of each public function or class, by its name.
 ACCEPTED = {
-    "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "urls"),
+    "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "urls", *_BUDGET),
     "download": (*_FETCHING, "all", "components", "on_error", *_RANKS, "progress"),
     "verify": (*_FETCHING, "components", "repair", *_CLUSTER),
     "withdraw": (*SELECTORS, "components"),
     "export": _EXPORT,
     "near_dedupe": ("similarity", *_EXPORT),
+    "build": (*_READING, "all", *_BUILD, *_CLUSTER, "memory", "work_dir"),
     "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, *_STATS),
     "index_refresh": _TRANSFER,
     "recipes": (),
-    "load_dataset": (*_READING, "progress"),
-    "TrainingStream": (*_READING, "seed", "shuffle", "epochs", "weights", *_RANKS),
+    "load_dataset": (*_READING, "validation", "progress"),
+    "TrainingStream": (
+        *_READING,
+        "validation",
+        "split",
+        "seed",
+        "shuffle",
+        "epochs",
+        "weights",
+        *_RANKS,
+    ),
 }
 
 

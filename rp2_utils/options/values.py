@@ -5,6 +5,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ _LANGUAGE_NAMES = {
 }
 _LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_POWERS = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
 _SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
 
 
@@ -174,6 +177,31 @@ def size(value: object) -> int:
         raise ValueError(f"{value!r} is not a size. Write 2GB, 512MiB or a number of bytes.")
     power = " kmgt".index(match[2] or " ")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def amount(value: object) -> int:
+    """A count of tokens or rows: 100B, 1.5T, 2e9 or 50_000."""
+    written = re.sub(r"[_ ]|,(?=\d{3}(?!\d))", "", str(value).lower())
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d{0,20})?(?:e\+?\d\d?)?)([kmbgt]?)", written)
+    count = Fraction(match[1]) * 1000 ** _POWERS[match[2]] if match else Fraction(0)
+    if count < 1 or count.denominator != 1:
+        raise ValueError(
+            f"{value!r} is not a whole number above 0. Write 100B, 1.5T, 2e9 or 50_000."
+        )
+    return int(count)
+
+
+def small_share(value: object) -> float:
+    with suppress(ValueError):
+        if (part := round(share(value), 15)) < 1:
+            return part
+    raise ValueError(f"{value!r} is not a share below 1. Write 0.001, or 0.1%.")
+
+
+def exact_text(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"{value!r} is empty or not text. Give the token as it is spelled.")
+    return value
 
 
 def text(value: object) -> str:

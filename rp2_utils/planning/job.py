@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rp2_utils.corpus.estimates import bytes_of, documents_and_tokens
-from rp2_utils.corpus.shard import DEFAULT_COMPONENTS, DOCUMENTS, PUBLIC_HOST, SIGNALS, Shard
+from rp2_utils.corpus.shard import (
+    DEFAULT_COMPONENTS,
+    DOCUMENTS,
+    DUPLICATES,
+    PUBLIC_HOST,
+    SIGNALS,
+    Shard,
+)
 from rp2_utils.options.parsed import Options
+from rp2_utils.planning import budget
 from rp2_utils.reports import PlanReport
+from rp2_utils.selecting.budget import quotas_of, with_mixed_languages
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.transfer.locate import label_of, scheme_of
 
@@ -21,10 +30,19 @@ class Plan:
     def __init__(self, options: Options) -> None:
         place = options.source or PUBLIC_HOST
         is_on_hub = options.name == "sample" and not options.source
-        scope = Scope.of(options, offline=scheme_of(place) not in ("", "file") and not is_on_hub)
+        is_remote = scheme_of(place) not in ("", "file") and not is_on_hub
+        options, is_build = with_mixed_languages(options), bool(options.tokens or options.rows)
+        partition = "head_middle" if is_build else None
+        scope = Scope.of(options, offline=is_remote, default_partition=partition)
+        scope.refuse_export("plan")
         self.options, self.selection, self.index = scope.options, scope.selection, scope.index
         self.label = scope.source.label if scope.source else label_of(place)
         self.components = options.components or DEFAULT_COMPONENTS
+        self.quotas = quotas_of(scope.options, scope.selection) if is_build else []
+        if is_build:
+            self.selection = budget.shards_needed(self.quotas)
+            needs = {DOCUMENTS: True, SIGNALS: scope.recipe, DUPLICATES: options.dedupe}
+            self.components = options.components or tuple(filter(needs.get, needs))
 
     def urls(self) -> Iterator[str]:
         for shard in self.selection:
@@ -48,7 +66,7 @@ class Plan:
         files = {component: self._files(component) for component in self.components}
         size = sum(bytes_of(component, counts) for component, counts in files.items())
         documents, tokens = documents_and_tokens(self._files(DOCUMENTS), bool(self.options.dedupe))
-        return PlanReport(
+        report = PlanReport(
             source=self.label,
             shards=len(self.selection),
             files={component: counts.total() for component, counts in files.items()},
@@ -57,4 +75,13 @@ class Plan:
             estimated_documents=round(documents),
             estimated_tokens=round(tokens),
             urls=[],
+        )
+        if not self.quotas:
+            return report
+        written = round(min(tokens, self.options.tokens or tokens) * budget.TOKEN_BYTES)
+        return replace(
+            report,
+            estimated_build_bytes=written,
+            estimated_disk_bytes=written + round(tokens * budget.TOKEN_BYTES * budget.WORK_COPIES),
+            estimated_shortfall=budget.shortfalls(self.quotas),
         )

@@ -59,8 +59,8 @@ def integers(items: Sequence[int | None]) -> pa.Array:
     return numbers(np.array([item or 0 for item in items], np.int64), _present(items))
 
 
-def booleans(values: Mask) -> pa.Array:
-    return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bits(values)])
+def booleans(values: Mask, valid: Mask | None = None) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [_validity(valid), _bits(values)])
 
 
 def lists(values: pa.Array, offsets: Ints, valid: Mask | None) -> pa.Array:
@@ -93,3 +93,19 @@ def is_valid(array: pa.Array) -> Mask:
 def _unpacked(array: pa.Array, buffer: int) -> Mask:
     packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
     return np.unpackbits(packed, bitorder="little").view(bool)[array.offset :][: len(array)]
+
+
+def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """A view of the UTF-8 of all the texts, and where each begins in it."""
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)[texts.offset :][: len(texts) + 1]
+    view = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return view, (offsets - offsets[0]).astype(np.int64)
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """A copy of the batches as one."""
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.RecordBatch.from_arrays(
+        list(map(pa.concat_arrays, columns)), schema=batches[0].schema
+    )

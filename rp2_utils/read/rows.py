@@ -14,6 +14,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
+from rp2_utils.read.column_scores import ColumnScores
 from rp2_utils.read.documents import Document, line_ids_of
 from rp2_utils.read.fast.unescape import json_strings
 from rp2_utils.read.schema import type_of
@@ -25,7 +26,8 @@ _BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
     pa.float64(): arrays.floats,
 }
 _DECODED_FIELDS = set(Document.__struct_fields__) - {TEXT, "line_ids"}
-_MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
+# How the `quality_signals` column ends.
+MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Rows:
     shard: Shard
     numbers: Ints  # each row's number in its shard
     documents: list[Document] | None  # None if the documents file is not read
-    scores: Scores
+    scores: Scores | ColumnScores
     built: dict[str, pa.Array] = field(default_factory=dict)
     # For a column that was built before some rows were dropped, the places of those that are left.
     places: dict[str, Ints] = field(default_factory=dict)
@@ -118,9 +120,9 @@ class Rows:
         maps, present = self.scores.json_maps(), self.scores.present.tolist()
         for raw, found, mark in zip(maps, present, self.values("is_duplicate"), strict=True):
             if not found or _is_empty_map(raw):
-                parts += (b"{", _MARKS[mark][1:])
+                parts += (b"{", MARKS[mark][1:])
             else:
-                parts += (memoryview(raw)[:-1], _MARKS[mark])
+                parts += (memoryview(raw)[:-1], MARKS[mark])
         return arrays.utf8(b"".join(parts), arrays.offsets_of(parts)[::2])
 
 

@@ -93,7 +93,7 @@ class Scores:
         """Each row's map of all signals."""
         return self.raw(WHOLE)
 
-    def line_spans(self, name: str) -> list[list[tuple[int, int]]] | None:
+    def line_spans(self, name: str) -> list[list[tuple[int, int]]]:
         """Where each row's lines start and end in its text."""
         return [[(int(s.start), int(s.end)) for s in spans or ()] for spans in self.spans(name)]
 

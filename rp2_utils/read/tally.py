@@ -16,6 +16,7 @@ _FOUND = {
     "bad_document_lines": (DOCUMENTS, "skipped %d line(s) that are not documents"),
     "rows_with_lone_surrogates": (DOCUMENTS, "lone surrogates became U+FFFD in %d document(s)"),
     "unreadable_signals": (SIGNALS, "%d signal(s) have values that are not spans, read as null"),
+    "rows_with_end_token_inside": (DOCUMENTS, "the text of %d document(s) gives the end token"),
     "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
     "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
     "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),

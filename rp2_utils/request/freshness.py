@@ -16,7 +16,7 @@ from rp2_utils.errors import MissingFileError
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.request import Request
 from rp2_utils.transfer.damage import local_copy
-from rp2_utils.transfer.fingerprint import Fingerprint, agree, fingerprint_of
+from rp2_utils.transfer.fingerprint import Fingerprint, agree, fingerprint_of, sha256_of
 from rp2_utils.transfer.source import Bucket, Store
 
 Receipt = dict[str, Any]
@@ -24,11 +24,6 @@ Receipt = dict[str, Any]
 FileEntry = dict[str, Any]
 _FEW_SHARDS = 100
 log = logging.getLogger("rp2_utils")
-
-
-def sha256_of(file: Any) -> str:
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def entry_for(store: Store, path: str) -> FileEntry:

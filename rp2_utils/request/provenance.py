@@ -29,10 +29,28 @@ def provenance_of(request: Request, settings: dict[str, Any], own: Sequence[str]
             "source": "demo" if is_demo else request.reader.source.label,
             **selectors_of(options),
             "filter": options.filter,
-            "layout": options.layout or "upstream",
+            "layout": options.layout
+            or (scope.export.head["options"]["layout"] if scope.export else "upstream"),
             **{key: settings[key] for key in ("columns", "dedupe", *own)},
         },
         "recipe": scope.recipe and {"name": scope.recipe.name, **settings["filter"]},
         "settings": settings,
         "index": {"digest": scope.index.digest(), "date": scope.index.date},
+        **_for_readers(request),
     }
+
+
+def _for_readers(request: Request) -> dict[str, Any]:
+    """What a job must know to take the result as its source. Empty fields are left out."""
+    reader, parent = request.reader, request.scope.export
+    is_edited = any(step.changes_text for step in reader.steps)
+    fields = {
+        "parent": parent and {"source": parent.store.label, "settings": parent.settings},
+        "edited_text": is_edited or (parent and parent.has_edited_text),
+        "column_types": {
+            name: kind
+            for name, kind in reader.added.items()
+            if name in reader.columns and not name.startswith("_")
+        },
+    }
+    return {name: value for name, value in fields.items() if value}

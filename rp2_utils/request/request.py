@@ -1,8 +1,7 @@
 """From a user's options to a reader and the shards to give it."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rp2_utils.corpus.selection import Selection
@@ -10,13 +9,16 @@ from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.columns import choose_columns
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.export_origin import ExportOrigin
 from rp2_utils.read.mirror_origin import MirrorOrigin
+from rp2_utils.read.origin import Origin
+from rp2_utils.request.from_export import check_export, export_columns
 from rp2_utils.request.known_gaps import refuse_absent_component, warn_of_gaps
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.registry import steps_for
-
-log = logging.getLogger("rp2_utils")
+from rp2_utils.steps.step import Step
+from rp2_utils.steps.validation import TRAIN, KeepSplit
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,14 @@ class Request:
         assert scope.source
         options, steps = scope.options, steps_for(scope)
         added = {name: kind for step in steps for name, kind in step.adds.items()}
-        columns = choose_columns(options.layout, options.columns, list(added), optional_columns)
-        origin = MirrorOrigin(scope.source, scope.index)
+        origin: Origin
+        if scope.export:
+            origin = ExportOrigin(scope.source, scope.export)
+            columns = export_columns(scope, scope.export, list(added), optional_columns)
+            added = scope.export.head.get("column_types", {}) | added
+        else:
+            origin = MirrorOrigin(scope.source, scope.index)
+            columns = choose_columns(options.layout, options.columns, list(added), optional_columns)
         return cls(scope, Reader(origin, columns, steps, options.on_error == "skip", added))
 
     @property
@@ -43,6 +51,28 @@ class Request:
     @property
     def selection(self) -> Selection:
         return self.scope.selection
+
+    def with_steps(self, steps: Sequence[Step], columns: Sequence[str]) -> Self:
+        """The request with a job's own steps after the user's, and with these columns."""
+        added = {name: kind for step in steps for name, kind in step.adds.items()}
+        reader = replace(
+            self.reader,
+            columns=tuple(dict.fromkeys(columns)),
+            steps=(*self.reader.steps, *steps),
+            added={**self.reader.added, **added},
+        )
+        return replace(self, reader=reader)
+
+    def for_split(self, split: str) -> Self:
+        if not self.options.validation:
+            if split != TRAIN:
+                raise UsageError(
+                    f'split="{split}" needs a share to hold out, as in validation="0.1%".'
+                )
+            return self
+        # First, so that no other step works on the rows of the other split.
+        steps = (KeepSplit(self.options.validation, split), *self.reader.steps)
+        return replace(self, reader=replace(self.reader, steps=steps))
 
     def identity(self) -> dict[str, Any]:
         """The options that decide the rows, normalised. Stored formats compare and hash this.
@@ -57,6 +87,8 @@ class Request:
         }
         for step in self.reader.steps:
             identity |= step.identity(self.selection.count_by("language"))
+        if self.scope.export:
+            identity["parent"] = self.scope.export.digest()
         return identity
 
     def identity_by_language(self) -> dict[str, str]:
@@ -76,9 +108,12 @@ class Request:
             )
 
     def announce(self) -> None:
-        """Say, once, what is known to be lacking before any transfer."""
-        refuse_absent_component(self.scope, self.reader)
-        warn_of_gaps(self.scope, self.reader)
+        """Refuse or warn of what the source is known to lack, before any transfer."""
+        if self.scope.export:
+            check_export(self.scope, self.scope.export, self.reader)
+        else:
+            refuse_absent_component(self.scope, self.reader)
+            warn_of_gaps(self.scope, self.reader)
 
 
 def differing_options(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:

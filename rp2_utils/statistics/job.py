@@ -31,8 +31,11 @@ def stats(parsed: Options) -> StatsReport:
     scope = Scope.of(replace(parsed, layout="typed", columns=ALL_SIGNALS), "stats", SIGNALS)
     request, recipe = Request.of(replace(scope, recipe=None)), scope.recipe
     request.refuse_selection_dedupe("stats")
-    origin = MirrorOrigin(request.reader.source, scope.index, with_documents=False)
-    reader = replace(request.reader, origin=origin, columns=(*ALL_SIGNALS, "source_domain"))
+    reader = replace(request.reader, columns=(*ALL_SIGNALS, "source_domain"))
+    if not scope.export:
+        reader = replace(
+            reader, origin=MirrorOrigin(reader.source, scope.index, with_documents=False)
+        )
     measured = {language: Measures() for language in request.selection.count_by("language")}
     totals = Totals()
 

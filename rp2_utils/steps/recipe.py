@@ -1,5 +1,6 @@
 """`filter`: drop the documents and remove the lines that a recipe's rules refuse."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -28,6 +29,10 @@ class ApplyRecipe(Step):
     recipe: Recipe
     # False for a job that never looks at the text, so that no line need be removed from it.
     edits_text: bool = True
+
+    @property
+    def changes_text(self) -> bool:
+        return any(self.recipe.line_rules.values())
 
     def needs(self, shard: Shard) -> Collection[str]:
         needed = list(self.recipe.signals(shard.language))
@@ -62,11 +67,16 @@ def _covered(domains: frozenset[str], rows: Rows) -> Mask:
     return np.array([covers(domains, host) for host in rows.values("source_domain")], bool)
 
 
+def _line_spans(text: str) -> list[tuple[int, int]]:
+    return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]
+
+
 def _without_lines(rows: Rows, rules: Sequence[Rule]) -> Rows:
     kept, edited = kept_lines(rules, rows.scores), []
-    all_spans = rows.scores.line_spans(rules[0].signal) or []
-    for n, (text, spans) in enumerate(zip(rows.values(TEXT), all_spans, strict=True)):
-        if not spans or spans[-1][1] != len(text):
+    texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
+    all_spans = rows.scores.line_spans(rules[0].signal) or list(map(_line_spans, texts))
+    for n, (text, spans) in enumerate(zip(texts, all_spans, strict=True)):
+        if len(spans) != counts[n] or spans[-1][1] != len(text):
             cause = f"the lines of row {rows.numbers[n]} do not cover its text"
             raise disagreement(rows.shard, SIGNALS, cause, final=True)
         chosen = compress(spans, kept.scores[kept.offsets[n] : kept.offsets[n + 1]].tolist())

@@ -6,11 +6,12 @@ import numpy as np
 
 from rp2_utils.filters.recipe import Rule
 from rp2_utils.read.arrays import Floats, Mask
+from rp2_utils.read.column_scores import ColumnScores
 from rp2_utils.read.scores import LineScores, Scores
 from rp2_utils.transfer.damage import Damage
 
 
-def value_of(rule: Rule, scores: Scores) -> Floats:
+def value_of(rule: Rule, scores: Scores | ColumnScores) -> Floats:
     if rule.aggregate:
         values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
     else:
@@ -30,7 +31,7 @@ def passes(rule: Rule, values: Floats) -> Mask:
     return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
 
 
-def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:
+def kept_lines(rules: Sequence[Rule], scores: Scores | ColumnScores) -> LineScores:
     """1 for each line that passes every line rule, and 0 for the others."""
     signals = [scores.of_lines(rule.signal) for rule in rules]
     # An empty text has no lines, though one signal gives it a null span.

@@ -17,6 +17,11 @@ class Step(ABC):
         """The columns that it adds, each with the name of its type."""
         return {}
 
+    @property
+    def changes_text(self) -> bool:
+        """If so, the line signals no longer fit the text after it."""
+        return False
+
     @abstractmethod
     def needs(self, shard: Shard) -> Collection[str]:
         """The columns that it reads. Only the files that hold them are fetched."""

@@ -6,17 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from rp2_utils.corpus.permutation import draw, key_of, permuted
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.read.arrays import numbers
+from rp2_utils.read.arrays import Ints, numbers
 from rp2_utils.request.spool import PAGE_ROWS, Spool
-from rp2_utils.run.order import key_of, permuted, row_order
 from rp2_utils.train.lanes import Piece, Work
 from rp2_utils.train.prefetch import Prefetch
 
 Row = dict[str, Any]
 _LEAST_EMPTY_STREAK = 64
+
+
+def row_order(rows: int, key: int | None) -> Ints:
+    """Pages in a shuffled order, and each page's rows too, so that a page is read only once."""
+    if key is None:
+        return np.arange(rows)
+    numbers = np.arange(rows, dtype=np.uint64)
+    return np.lexsort((draw(key, numbers), draw(key_of(key), numbers // PAGE_ROWS)))
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         request = Request.of(
             Scope.of(replace(options, languages=languages, connections=connections))
         )
+        request = request.for_split(options.split)
         request.refuse_selection_dedupe("TrainingStream")
         request.announce()
         warn_of_nulls(request.reader)

@@ -73,6 +73,9 @@ def explaining_absence(source: Source, path: str, cure: str) -> Iterator[None]:
     try:
         yield
     except MissingFileError as error:
+        if path.startswith("data/"):
+            cause = f"not in {source.label}. Run the command that made the export again."
+            raise MissingFileError.about(path, cause) from None
         if not shard_of_file(path):
             raise
         hints = source.hint() + _mirror_cure(source, path)

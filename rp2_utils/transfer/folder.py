@@ -104,7 +104,9 @@ class Folder(Store):
             (self.root / path).unlink(missing_ok=True)
 
     def holds_corpus(self) -> bool:
-        return any(os.path.isdir(self.root / name) for name in (*COMPONENTS, RECORDS))
+        """Whether it is a mirror or an export, even an unfinished one."""
+        names = (*COMPONENTS, RECORDS, "manifest.json")
+        return any(os.path.exists(self.root / name) for name in names)
 
     def hint(self) -> str:
         # wget -x puts the corpus three folders down.

@@ -3,11 +3,10 @@
 import os
 from dataclasses import replace
 
-from rp2_utils.corpus.shard import DOCUMENTS
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import VerifyReport
 from rp2_utils.transfer.locate import DEMO, store_at
-from rp2_utils.transfer.manifests import EXPORT_SETTINGS, MANIFEST
+from rp2_utils.transfer.manifests import has_manifest
 from rp2_utils.verifying.manifest import verify_against_manifest
 from rp2_utils.verifying.mirror import verify_mirror
 
@@ -19,6 +18,6 @@ def verify(target: object, options: Options) -> VerifyReport:
     options = replace(options, workers=workers)
     is_packaged_demo = target == "demo" and not os.path.isdir("demo")
     store = store_at(DEMO if is_packaged_demo else target, options)
-    if store.size(EXPORT_SETTINGS) or (store.size(MANIFEST) and not any(store.walk(DOCUMENTS))):
+    if has_manifest(store):
         return verify_against_manifest(store, options)
     return verify_mirror(store, options)

@@ -1,4 +1,4 @@
-"""Checking an export against its manifest."""
+"""Checking an export or a build against its manifest."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,22 +8,25 @@ from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
-from rp2_utils.request.freshness import FileEntry, sha256_of
+from rp2_utils.request.freshness import FileEntry
 from rp2_utils.run.loop import job_loop
 from rp2_utils.transfer.damage import with_file
+from rp2_utils.transfer.fingerprint import sha256_of
 from rp2_utils.transfer.manifests import (
+    BUILD,
+    BUILD_FOLDERS,
     FORMAT_VERSION,
     MANIFEST,
     UNREADABLE,
-    manifest_field,
+    manifest_head,
     manifest_items,
 )
 from rp2_utils.transfer.source import Store
 
 _CURE = "Delete it, and run the same command again."
-_LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters")
+_LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters", *BUILD_FOLDERS)
 # Only what a reader's glob would pick up matters.
-_DATA_SUFFIXES = (".parquet", ".jsonl")
+_DATA_SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".bin", ".ds")
 
 
 def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
@@ -42,9 +45,11 @@ def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
 
 
 def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport:
-    version = {"format_version": manifest_field(manifest, "format_version")}
-    check_version(version, FORMAT_VERSION, MANIFEST)
-    shards = manifest_field(manifest, "shards")
+    head = check_version(manifest_head(manifest), FORMAT_VERSION, MANIFEST)
+    if head.get("kind") == BUILD:  # until it ends, it cannot say how many shards it needs
+        unfinished = 0 if head["complete"] else 1
+    else:
+        unfinished = head["shards"]["selected"] - head["shards"]["finished"]
     # Hashes, since millions of paths would take a gigabyte.
     named: set[int] = set()
     absent: list[str] = []
@@ -74,7 +79,6 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
         for path in store.walk(folder):
             if path.endswith(_DATA_SUFFIXES) and hash(path) not in named:
                 damaged.append(Failure.about(path, f"not in the manifest. {_CURE}"))
-    unfinished = shards["selected"] - shards["finished"]
     return VerifyReport(store.label, intact, [], sorted(absent), sorted(damaged), [], unfinished)
 
 

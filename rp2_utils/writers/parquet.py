@@ -40,3 +40,10 @@ class Parquet(Writer):
                 held, size = [], 0
         if held:
             yield pa.Table.from_batches(held)
+
+
+class ParquetByBatch(Parquet):
+    """Each batch is a row group, so that the bytes do not depend on how a batch was allocated."""
+
+    def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        return (pa.Table.from_batches([batch]) for batch in batches)

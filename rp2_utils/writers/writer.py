@@ -12,6 +12,8 @@ class Writer(ABC):
 
     # The end of each file's name.
     suffixes: tuple[str, ...]
+    # If so, its batches have only `input_ids`, and a build puts the documents' ids beside it.
+    holds_tokens_alone = False
 
     @abstractmethod
     def write(

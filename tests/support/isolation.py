@@ -31,6 +31,7 @@ def isolate():
         CLOUDSDK_CONFIG=f"{home}/gcloud",
         STORAGE_EMULATOR_HOST=f"http://{NOWHERE}",
         HF_HOME=f"{home}/hf",
+        HF_HUB_CACHE=str(ROOT / ".hub_cache"),
         HF_ENDPOINT=f"http://{NOWHERE}",
         HF_HUB_DISABLE_TELEMETRY="1",
         HF_UPDATE_DOWNLOAD_COUNTS="0",

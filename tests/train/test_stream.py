@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rp2_utils import TrainingStream, UsageError
-from rp2_utils.run.order import permuted
+from rp2_utils.corpus.permutation import permuted
 from tests.support import corpora, faults, plain
 from tests.support.running import python, wait_until
 from tests.support.server import Server

@@ -1,15 +1,11 @@
 """Seeded orders, computed and never stored.
 
-Checkpoints depend on every bit of this, so it uses no library's generator, which could change.
+Checkpoints and builds depend on every bit of this, so it uses no library's generator, which could
+change.
 """
 
 import hashlib
 from typing import Any
-
-import numpy as np
-
-from rp2_utils.read.arrays import Ints
-from rp2_utils.request.spool import PAGE_ROWS
 
 _MASK = (1 << 64) - 1
 
@@ -36,11 +32,3 @@ def permuted(index: int, size: int, key: int) -> int:
             left, right = right, left ^ draw(key, right << 3 | round_) & low
         if (index := left << half | right) < size:
             return index
-
-
-def row_order(rows: int, key: int | None) -> Ints:
-    """Pages in a shuffled order, and each page's rows too, so that a page is read only once."""
-    if key is None:
-        return np.arange(rows)
-    numbers = np.arange(rows, dtype=np.uint64)
-    return np.lexsort((draw(key, numbers), draw(key_of(key), numbers // PAGE_ROWS)))

@@ -1,0 +1,1 @@
+"""`rp2 build`: a shuffled training set of a given size and mix."""

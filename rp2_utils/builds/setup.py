@@ -1,0 +1,98 @@
+"""From a build's options to its request and format. All that cannot work is refused here."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from rp2_utils.corpus.columns import INPUT_IDS, ROW
+from rp2_utils.errors import UsageError
+from rp2_utils.options import values
+from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.request.request import Request
+from rp2_utils.run.work_folder import spare_bytes
+from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.selecting.scope import Scope
+from rp2_utils.selecting.shards import refuse_whole_corpus
+from rp2_utils.steps.tokenize import Tokenize
+from rp2_utils.steps.validation import IS_HELD_OUT, MarkSplit
+from rp2_utils.writers.registry import BUILD_FORMATS
+from rp2_utils.writers.writer import Writer
+
+# The options that decide a build's files, beside those that decide its rows.
+OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class BuildSetup:
+    request: Request  # its columns are those that are staged
+    tokenize: Tokenize | None
+    writer: Writer
+    schema: pa.Schema  # of the files
+    quotas: list[Quota]
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        options = with_mixed_languages(options)
+        default_format = "megatron" if options.tokenizer else "parquet"
+        name = parse_value(
+            "format", options.format or default_format, values.choice(*BUILD_FORMATS)
+        )
+        options, writer = replace(options, format=name), BUILD_FORMATS[name]
+        _check(options, writer)
+        tokenize = None
+        if options.tokenizer:
+            tokenize = Tokenize.of(options.tokenizer, options.eos_token, options.bos_token)
+        if writer.holds_tokens_alone:
+            options = replace(options, columns=("doc_id",))
+        request = Request.of(Scope.of(options, default_partition="head_middle"))
+        request.refuse_selection_dedupe("a build")
+
+        columns = [name for name in request.reader.columns if not tokenize or name != INPUT_IDS]
+        steps = [MarkSplit(options.validation), *([tokenize] if tokenize else [])]
+        staged = request.with_steps(steps, (*columns, *(tokenize.adds if tokenize else ())))
+        schema = staged.reader.schema
+        if tokenize and writer.holds_tokens_alone:
+            schema = pa.schema([schema.field(INPUT_IDS)], {"tokenizer": tokenize.tokenizer.name})
+        elif tokenize:
+            schema = schema.set(len(schema) - 1, pa.field(INPUT_IDS, pa.list_(pa.int32())))
+        settings = staged.identity() | {key: getattr(options, key) for key in OWN_SETTINGS}
+        staged = staged.with_steps([], (*staged.reader.columns, ROW, IS_HELD_OUT))
+        quotas = quotas_of(request.options, request.selection)
+        return cls(staged, tokenize, writer, schema, quotas, settings)
+
+    def warn_of_shortfalls(self) -> None:
+        for quota in self.quotas:
+            estimate = quota.estimate(counts_of(quota.selection))
+            if estimate < quota.target < float("inf"):
+                log.warning(
+                    "By the corpus's averages, %s has about %s %s before any filter, and %s are "
+                    "asked for. If it falls short, the build fails once every shard has been read.",
+                    *(quota.name, f"{estimate:,.0f}", quota.unit, f"{quota.target:,}"),
+                )
+
+
+def _check(options: Options, writer: Writer) -> None:
+    if not (options.tokens or options.rows):
+        refuse_whole_corpus(options)
+    spare_bytes(options)  # refuses too little memory
+    needs_tokenizer = {
+        "a budget in tokens": options.tokens,
+        f"format {options.format}": writer.holds_tokens_alone,
+        "eos_token": options.eos_token,
+        "bos_token": options.bos_token,
+    }
+    for what, is_given in needs_tokenizer.items():
+        if is_given and not options.tokenizer:
+            raise UsageError(
+                f"{what} needs a tokenizer. Pass one, as in --tokenizer openai-community/gpt2."
+            )
+    if writer.holds_tokens_alone and options.columns:
+        raise UsageError(
+            f"format {options.format} holds tokens alone. Drop columns, or use format parquet."
+        )
+    if options.file_size < 1:
+        raise UsageError("file_size is 0. Write a size such as 1GB.")

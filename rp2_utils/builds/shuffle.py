@@ -1,0 +1,137 @@
+"""Shuffling a split on disk.
+
+Each document gets a seeded 64-bit key, and the split is its documents in the order of their keys.
+The range of keys is cut into equal buckets that each fit in memory. Rounds of scattering bring
+each bucket's rows together, and a bucket is sorted when it is read. The order therefore does not
+depend on the number of buckets, or on the memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rp2_utils.builds.drawing import Drawn, row_draws
+from rp2_utils.builds.staging import in_split
+from rp2_utils.corpus.columns import ROW
+from rp2_utils.corpus.permutation import draw, key_of
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.read import arrays
+from rp2_utils.request.freshness import FileEntry, entry_for
+from rp2_utils.run.staged import batch_writer, batches_in, rows_path
+from rp2_utils.run.stages import Stages
+from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
+from rp2_utils.transfer.folder import Folder
+
+_KEY = "_key"
+# How many files a task writes at once, and about how many bytes it reads.
+FAN_OUT, _TASK_BYTES = 128, 1 << 29
+
+
+class _Input(NamedTuple):
+    """A file of rows. If it is a staged shard, its rows have yet to be chosen and given keys."""
+
+    path: str
+    size: int
+    shard: Shard | None = None
+    highest_draw: int | None = None
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    folder: Folder
+    split: str
+    seed: int
+    buckets: int
+    bucket_bytes: int
+    compression: str | None
+    fan_out: int = FAN_OUT
+
+    def run(self, drawn: Sequence[Drawn], stages: Stages) -> dict[int, list[str]]:
+        """The files of each bucket that has rows."""
+        staged = [
+            _Input(
+                rows_path(one.shard), one.sizes[self.split]["bytes"], one.shard, one.highest_draw
+            )
+            for one in drawn
+            if one.sizes[self.split]["rows"]
+        ]
+        # The files for each range of buckets.
+        ranges, rounds = {(0, self.buckets): staged}, 0
+        while not rounds or any(stop - start > 1 for start, stop in ranges):
+            tasks = [(span, group) for span, inputs in ranges.items() for group in _groups(inputs)]
+            ranges, rounds = defaultdict(list), rounds + 1
+            for entry in stages.run(f"shuffle-{self.split}-{rounds}", self._scatter, tasks):
+                start, stop = entry["buckets"]
+                ranges[start, stop].append(_Input(entry["path"], entry["bytes"]))
+        return {start: [one.path for one in ranges[start, stop]] for start, stop in sorted(ranges)}
+
+    def sorted_bucket(self, paths: Iterable[str]) -> pa.RecordBatch:
+        batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
+        order = np.argsort(arrays.as_numpy(batch.column(_KEY), np.uint64), kind="stable")
+        return batch.drop_columns([_KEY]).take(arrays.numbers(order))
+
+    def _scatter(self, task: tuple[tuple[int, int], list[_Input]], stem: str) -> list[FileEntry]:
+        (start, stop), inputs = task
+        ways = min(self.fan_out, stop - start)
+        edges = [start + (stop - start) * n // ways for n in range(ways + 1)]
+        spans, files, writers = list(pairwise(edges)), {}, {}
+        with ExitStack() as stack:
+            for batch in self._blocks(inputs):
+                keys = arrays.as_numpy(batch.column(_KEY), np.uint64)
+                buckets = (keys >> np.uint64(32)) * np.uint64(self.buckets) >> np.uint64(32)
+                targets = np.searchsorted(edges, buckets.astype(np.int64), "right") - 1
+                for way in np.unique(targets).tolist():
+                    if way not in files:
+                        files[way] = stack.enter_context(self.folder.scratch())
+                        writers[way] = batch_writer(files[way], batch.schema, self.compression)
+                    writers[way].write_batch(
+                        batch.take(arrays.numbers(np.flatnonzero(targets == way)))
+                    )
+            for way, file in files.items():
+                writers[way].close()
+                self.folder.put(f"{stem}-{way}.arrow", file)
+        return [
+            entry_for(self.folder, f"{stem}-{way}.arrow") | {"buckets": list(spans[way])}
+            for way in sorted(files)
+        ]
+
+    def _blocks(self, inputs: list[_Input]) -> Iterator[pa.RecordBatch]:
+        """The inputs' rows with their keys, about half a bucket's size at a time."""
+        held, size = [], 0
+        for one in inputs:
+            for batch in batches_in(self.folder, one.path):
+                held.append(
+                    self._with_keys(batch, one.shard, one.highest_draw) if one.shard else batch
+                )
+                if (size := size + held[-1].nbytes) >= self.bucket_bytes // 2:
+                    yield arrays.joined(held)
+                    held, size = [], 0
+        if held:
+            yield arrays.joined(held)
+
+    def _with_keys(
+        self, batch: pa.RecordBatch, shard: Shard, highest_draw: int | None
+    ) -> pa.RecordBatch:
+        rows, chosen = arrays.as_numpy(batch.column(ROW), np.int64), in_split(batch, self.split)
+        if highest_draw is not None and self.split == TRAIN:
+            chosen &= row_draws(self.seed, shard, rows) <= np.uint64(highest_draw)
+        keys = draw(key_of(self.seed, "place", shard.tag), rows.astype(np.uint64))
+        batch = batch.drop_columns([ROW, IS_HELD_OUT]).append_column(_KEY, arrays.numbers(keys))
+        return batch if chosen.all() else batch.filter(arrays.booleans(chosen))
+
+
+def _groups(inputs: list[_Input]) -> Iterator[list[_Input]]:
+    group, size = [], 0
+    for one in inputs:
+        group.append(one)
+        if (size := size + one.size) >= _TASK_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,90 @@
+"""A build's budget, and the order in which it draws shards to fill it."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from rp2_utils.corpus.estimates import Counts, documents_and_tokens
+from rp2_utils.corpus.permutation import key_of, permuted
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
+
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class Quota:
+    """One language's share of the budget or, with no mix, all of it."""
+
+    name: str
+    selection: Selection
+    unit: str  # "tokens" or "rows"
+    target: float  # infinite where there is no budget
+    options: Options
+
+    def groups(self) -> list[tuple[str, Selection]]:
+        """One is used up before the next is begun."""
+        if self.options.spread:
+            return [("all", self.selection)]
+        # The newest first, since the published dedupe keeps the newest copy.
+        snapshots = sorted(self.selection.count_by("snapshot"), reverse=True)
+        return [(name, self.selection.having("snapshot", name)) for name in snapshots]
+
+    def shuffled(self, name: str, group: Selection) -> Iterator[Shard]:
+        key = key_of(self.options.seed, "shards", self.name, name)
+        return (group[permuted(place, len(group), key)] for place in range(len(group)))
+
+    def shards(self) -> Iterator[Shard]:
+        """The same for every budget, so that a larger one holds all of a smaller one."""
+        for name, group in self.groups():
+            yield from self.shuffled(name, group)
+
+    def estimate(self, counts: Counts) -> float:
+        """What such shards give to the train split, by the real corpus's averages."""
+        rows, tokens = documents_and_tokens(counts, bool(self.options.dedupe))
+        return (tokens if self.unit == "tokens" else rows) * (1 - self.options.validation)
+
+
+def counts_of(selection: Selection) -> Counts:
+    counts: Counts = Counter()
+    for first, length in selection.runs:
+        counts[Shard.at(first).language, Shard.at(first).is_tail] += length
+    return counts
+
+
+def with_mixed_languages(options: Options) -> Options:
+    """Check the budget, and narrow the languages to those of the mix."""
+    if options.tokens and options.rows:
+        raise UsageError("tokens and rows are two ways to give one size. Keep one.")
+    if not (mixed := [language for language, _ in options.mix]):
+        return options
+    if not (options.tokens or options.rows):
+        raise UsageError("a mix divides a size among languages. Add tokens (--tokens) or rows.")
+    if outside := [name for name in mixed if options.languages and name not in options.languages]:
+        raise UsageError(
+            f"mix names {', '.join(outside)}, which languages leaves out. Drop languages."
+        )
+    if unmixed := [name for name in options.languages if name not in mixed]:
+        log.warning("The mix gives no share to %s, so it is left out.", ", ".join(unmixed))
+    return replace(options, languages=tuple(mixed))
+
+
+def quotas_of(options: Options, selection: Selection) -> list[Quota]:
+    unit, size = ("tokens", options.tokens) if options.tokens else ("rows", options.rows)
+    if not options.mix or not size:
+        return [Quota("the selection", selection, unit, size or math.inf, options)]
+    return [
+        # As a fraction, so that 30% of 1,000 is not 300.00000000000006.
+        Quota(name, selection.in_language(name), unit, math.ceil(size * _exact(share)), options)
+        for name, share in options.mix
+    ]
+
+
+def _exact(share: float) -> Fraction:
+    near = Fraction(share).limit_denominator(10**5)
+    return near if abs(near - share) < 1e-12 and near else Fraction(share)

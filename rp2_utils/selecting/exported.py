@@ -1,0 +1,127 @@
+"""An export as a source: what its manifest says that it holds."""
+
+import logging
+from array import array
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any, Self
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.versions import check_version, digest_of
+from rp2_utils.errors import CorruptFileError, UsageError
+from rp2_utils.options.parsed import Options
+from rp2_utils.selecting.listings import listed_shards, sample_shards
+from rp2_utils.selecting.shards import check_matched
+from rp2_utils.transfer.damage import with_file
+from rp2_utils.transfer.manifests import (
+    BUILD,
+    FORMAT_VERSION,
+    MANIFEST,
+    UNREADABLE,
+    manifest_head,
+    manifest_items,
+)
+from rp2_utils.transfer.source import Store
+
+_SHA256_BYTES = 32
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class ExportSource:
+    store: Store
+    head: dict[str, Any]  # the manifest, without its lists
+    # For each shard that has a file, in row order. Packed, since there can be millions.
+    ordinals: "array[int]"
+    checksums: bytes
+
+    @classmethod
+    def open(cls, store: Store, options: Options) -> Self:
+        cure = "Run the command that made it again."
+        if not store.holds(MANIFEST):
+            raise UsageError(f"the export {store.label} has no {MANIFEST} yet. {cure}")
+        try:
+            return with_file(store, MANIFEST, partial(cls._read, store, options))
+        except UNREADABLE as error:
+            cause = f"damaged ({str(error).splitlines()[0]}). {cure}"
+            raise CorruptFileError.about(f"{store.label}/{MANIFEST}", cause) from None
+
+    @classmethod
+    def _read(cls, store: Store, options: Options, manifest: IO[bytes]) -> Self:
+        head = check_version(manifest_head(manifest), FORMAT_VERSION, f"{store.label}/{MANIFEST}")
+        if head.get("kind") == BUILD:
+            raise UsageError(
+                f"{store.label} is a build, which is no source. Read it with TokenDataset or "
+                "datasets.load_dataset."
+            )
+        _check_finished(store, head["shards"], options)
+        ordinals, checksums = array("I"), bytearray()
+        for entry in manifest_items(manifest, "files.item"):
+            if (shard := Shard.named(entry["path"].rpartition(".")[0])) is None:
+                raise KeyError(f"{entry['path']} is no path of an export")
+            ordinals.append(shard.ordinal)
+            checksums += bytes.fromhex(entry["sha256"])
+        return cls(store, head, ordinals, bytes(checksums))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.head["settings"])
+
+    @property
+    def has_edited_text(self) -> bool:
+        recipe = self.settings["filter"]
+        return bool(self.head.get("edited_text") or (recipe and any(recipe["lines"].values())))
+
+    def path(self, shard: Shard) -> str:
+        return f"data/{shard.tag}.{self.settings['format']}"
+
+    def sha256(self, shard: Shard) -> str:
+        start = bisect_left(self.ordinals, shard.ordinal) * _SHA256_BYTES
+        return self.checksums[start : start + _SHA256_BYTES].hex()
+
+    def digest(self) -> str:
+        """Of all that decided its rows. It stays the same when the export grows, or is copied."""
+        settings = self.settings
+        if settings["dedupe"] != "selection" and not settings["similarity"]:
+            del settings["shards"]
+        del settings["format"]
+        return digest_of(settings)
+
+    def select(self, options: Options) -> Selection:
+        held, wanted = Selection.of(map(Shard.at, self.ordinals)), options.selector()
+        if options.name == "sample":
+            held = Selection.of(filter(held.__contains__, sample_shards(options, None, None)))
+        if options.listing:
+            named = Selection.of(filter(wanted, listed_shards(options.listing, options)))
+            self._warn_of_lacking([shard.tag for shard in named if shard not in held])
+            held = Selection.of(filter(held.__contains__, named))
+        selection = Selection.of(filter(wanted, held))
+        check_matched(selection, options, f"the export {self.store.label}")
+        if options.shards:
+            lacking = set(options.shards) - {shard.number for shard in selection}
+            self._warn_of_lacking([f"number {number}" for number in sorted(lacking)])
+        return selection
+
+    def _warn_of_lacking(self, names: list[str]) -> None:
+        if names:
+            log.warning(
+                "The export %s has no rows of %d of the shards asked for, such as %s.",
+                *(self.store.label, len(names), names[0]),
+            )
+
+
+def _check_finished(store: Store, shards: dict[str, int], options: Options) -> None:
+    lacking = shards["selected"] - shards["finished"]
+    only_skipped = not shards["outstanding"]
+    if lacking and only_skipped and options.on_error == "skip":
+        log.warning("The export %s skipped %d shard(s): see its manifest.", store.label, lacking)
+    elif lacking:
+        other = (
+            ', or pass on_error="skip" to do without those that it skipped' if only_skipped else ""
+        )
+        raise UsageError(
+            f"the export {store.label} is not finished: it lacks {lacking:,} of its "
+            f"{shards['selected']:,} shards. Run the command that made it again{other}."
+        )

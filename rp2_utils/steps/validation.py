@@ -1,0 +1,72 @@
+"""`validation`: which documents are held out.
+
+That depends on the digest alone. So copies never straddle the splits, and a document is on the
+same side for any seed, selection or budget. Stored data depends on every bit of this.
+"""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.filters.recipe import HELD_OUT, NOT_HELD_OUT
+from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Mask
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.tally import Tally
+from rp2_utils.steps.step import Step
+
+TRAIN, VALIDATION = "train", "validation"
+IS_HELD_OUT = "_is_held_out"
+
+
+def is_held_out(rows: Rows, share: float) -> Mask:
+    hashes = b"".join(
+        hashlib.sha256(digest.removeprefix("sha1:").encode()).digest()[:8]
+        for digest in (rows.values("digest") if share else ())
+    )
+    below = np.frombuffer(hashes, ">u8") < np.uint64(int(share * 2**64))
+    return below if share else np.zeros(len(rows), bool)
+
+
+@dataclass(frozen=True)
+class KeepSplit(Step):
+    """For a job that reads one split."""
+
+    share: float
+    split: str
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return ("digest",)
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {"validation": self.share, "split": self.split}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        held_out = is_held_out(rows, self.share)
+        if self.split == TRAIN:
+            return tally.keep(HELD_OUT, rows, ~held_out)
+        return tally.keep(NOT_HELD_OUT, rows, held_out)
+
+
+@dataclass(frozen=True)
+class MarkSplit(Step):
+    """For a job that writes both splits."""
+
+    share: float
+
+    @property
+    def adds(self) -> Mapping[str, str]:
+        return {IS_HELD_OUT: "bool"}
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return ("digest",) if self.share else ()
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {"validation": self.share}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        return rows.with_column(IS_HELD_OUT, arrays.booleans(is_held_out(rows, self.share)))

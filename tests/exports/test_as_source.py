@@ -1,0 +1,117 @@
+import json
+import os
+
+import pytest
+
+import rp2_utils
+from rp2_utils import CorruptFileError, UsageError
+from tests.support import builds, corpora, plain
+from tests.support.corpora import PLAIN
+from tests.support.running import export_rows
+
+TYPED = {"layout": "typed", "columns": "default,lines"}
+SIGNALS = "doc_id,url,digest,word_count,ut1_blacklist,num_words,is_duplicate,language,meta"
+
+
+@pytest.fixture
+def pool(tmp_path):
+    return tmp_path / "pool"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+@pytest.mark.parametrize("layout", [{}, TYPED], ids=["upstream", "typed"])
+def test_an_export_gives_what_its_mirror_gives(corpus, pool, tmp_path, kind, layout):
+    rows = export_rows(pool, source=corpus, format=kind, **layout)
+    assert export_rows(tmp_path / "copy", source=pool) == rows
+    for number, options in enumerate(
+        [
+            {"layout": "typed", "columns": SIGNALS},
+            {"filter": "lucie", "dedupe": True, "languages": "en,es", "columns": "doc_id"},
+            {"filter": "c4-lines", "columns": "raw_content"},
+            {"dedupe": "selection", "columns": "doc_id"},
+        ]
+    ):
+        here, there = tmp_path / f"here{number}", tmp_path / f"there{number}"
+        found, expected = (
+            rp2_utils.export(dest, source=source, **options)
+            for dest, source in ((here, pool), (there, corpus))
+        )
+        assert (plain.exported(here), found.dropped) == (plain.exported(there), expected.dropped)
+    assert json.loads((here / "manifest.json").read_text())["parent"]["source"] == str(pool)
+
+
+def test_a_near_deduplicated_pool_reaches_every_job(corpus, pool, tmp_path):
+    rp2_utils.near_dedupe(pool, source=corpus, columns="default,cluster_size")
+    rows = plain.exported(pool)
+    for how in ({"streaming": True}, {"cache_dir": str(tmp_path / "cache")}):
+        assert plain.parsed(rp2_utils.load_dataset(source=pool, split="train", **how)) == rows
+    assert plain.parsed(rp2_utils.TrainingStream(source=pool, shuffle=False)) == rows
+    rp2_utils.build(tmp_path / "built", source=pool, tokenizer="bytes", validation=0.1)
+    found = builds.ids(tmp_path / "built") + builds.ids(tmp_path / "built", "validation")
+    assert sorted(found) == sorted(plain.ids(rows))
+    assert rp2_utils.stats(source=pool).rows_read == len(rows)
+
+
+def test_a_build_takes_all_that_an_export_holds(corpus, pool, tmp_path):
+    rows = export_rows(pool, source=corpus)
+    assert rp2_utils.build(tmp_path / "a", source=pool).rows_read == len(rows)
+    assert rp2_utils.build(tmp_path / "b", source=corpus).rows_read == len(rows) - 20
+
+
+def test_an_export_in_a_bucket_is_a_source(corpus, s3, tmp_path):
+    rp2_utils.export("s3://corpus/pool", source=corpus, languages="it")
+    expected = export_rows(tmp_path / "direct", source=corpus, languages="it")
+    assert export_rows(tmp_path / "out", source="s3://corpus/pool") == expected
+
+
+@pytest.mark.parametrize(
+    ("held", "asked"),
+    [
+        ("doc_id,raw_content", {"columns": "title"}),
+        ("doc_id,raw_content", {"filter": "c4"}),
+        ("doc_id,raw_content", {"dedupe": True}),
+        ("doc_id,ut1_blacklist", {"filter": "clean.toml"}),  # null may mean no signals
+    ],
+)
+def test_a_column_that_is_not_held_is_named_and_the_cure_works(
+    corpus, pool, tmp_path, monkeypatch, held, asked
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clean.toml").write_text("rules.ut1_blacklist.null = 'require'")
+    rp2_utils.export(pool, source=corpus, layout="typed", columns=held)
+    with pytest.raises(UsageError, match="does not hold") as raised:
+        rp2_utils.export("out", source=pool, **asked)
+    columns = str(raised.value).partition("--columns ")[2].split()[0]
+    rp2_utils.export("wider", source=corpus, layout="typed", columns=columns)
+    expected = rp2_utils.export("direct", source=corpus, **{"layout": "typed"} | asked)
+    assert rp2_utils.export("out", source="wider", **asked).dropped == expected.dropped
+
+
+def test_an_unfinished_or_altered_export_is_an_error(corpus, pool, tmp_path):
+    rp2_utils.export(pool, source=corpus, rank=0, world_size=2)
+    with pytest.raises(UsageError, match="not finished: it lacks 5 of its 10"):
+        rp2_utils.TrainingStream(source=pool)
+    rp2_utils.export(pool, source=corpus)
+    file = pool / f"data/{PLAIN}.parquet"
+    file.write_bytes(file.read_bytes().replace(b"parquet-cpp", b"parquet-xpp"))
+    with pytest.raises(CorruptFileError, match=f"{PLAIN}.parquet: its SHA-256"):
+        list(rp2_utils.TrainingStream(source=pool))
+    os.remove(file)
+    with pytest.raises(rp2_utils.MissingFileError, match="made the export again"):
+        rp2_utils.export(tmp_path / "out", source=pool)
+
+
+def test_an_export_that_skipped_shards_needs_skip_again(mirror, pool, caplog):
+    os.remove(mirror / corpora.SHARD.path("duplicates"))
+    written = rp2_utils.export(pool, source=mirror, on_error="skip").rows_written
+    with pytest.raises(UsageError, match='on_error="skip"'):
+        rp2_utils.TrainingStream(source=pool)
+    assert len(list(rp2_utils.TrainingStream(source=pool, on_error="skip"))) == written
+    assert "skipped 1 shard" in caplog.text
+
+
+def test_line_rules_are_refused_on_text_that_any_ancestor_edited(corpus, pool, tmp_path):
+    rp2_utils.export(pool, source=corpus, filter="c4-lines")
+    rp2_utils.export(tmp_path / "child", source=pool)
+    with pytest.raises(UsageError, match="line signals no longer fit"):
+        rp2_utils.export(tmp_path / "out", source=tmp_path / "child", filter="c4-lines")
