@@ -12,20 +12,25 @@ from rp2_utils.errors import (
     FileError,
     MissingFileError,
     Rp2Error,
+    StepError,
     StorageError,
     TransferError,
     UsageError,
 )
 from rp2_utils.reports import (
+    Amount,
     BuildReport,
     DownloadReport,
     ExportReport,
+    FailedRule,
     Failure,
     PlanReport,
     ReadReport,
     RecipesReport,
+    RecipeStats,
     RefreshReport,
     Report,
+    ShowReport,
     StatsReport,
     VerifyReport,
     WithdrawReport,
@@ -40,29 +45,39 @@ if TYPE_CHECKING:
     from rp2_utils.api.near_dedupe import near_dedupe
     from rp2_utils.api.plan import plan
     from rp2_utils.api.recipes import recipes
+    from rp2_utils.api.show import show
     from rp2_utils.api.stats import stats
     from rp2_utils.api.training_stream import TrainingStream
     from rp2_utils.api.verify import verify
     from rp2_utils.api.withdraw import withdraw
+    from rp2_utils.steps.declarations import Annotate, Edit, Keep
     from rp2_utils.train.token_dataset import TokenDataset
 
 __version__ = "0.1.0"
 __all__ = [
     "AccessError",
+    "Amount",
+    "Annotate",
     "BuildReport",
     "CorruptFileError",
     "DownloadReport",
+    "Edit",
     "ExportReport",
+    "FailedRule",
     "Failure",
     "FileError",
+    "Keep",
     "MissingFileError",
     "PlanReport",
     "ReadReport",
+    "RecipeStats",
     "RecipesReport",
     "RefreshReport",
     "Report",
     "Rp2Error",
+    "ShowReport",
     "StatsReport",
+    "StepError",
     "StorageError",
     "TokenDataset",
     "TrainingStream",
@@ -79,6 +94,7 @@ __all__ = [
     "plan",
     "recipes",
     "report_of",
+    "show",
     "stats",
     "verify",
     "withdraw",
@@ -87,6 +103,7 @@ __all__ = [
 # Imported on first use: `datasets` and torch take seconds, and most commands need neither.
 # A name that is not here has a module of the same name in `api`.
 _MODULES = {
+    **dict.fromkeys(("Annotate", "Edit", "Keep"), "steps.declarations"),
     "TokenDataset": "train.token_dataset",
     "TrainingStream": "api.training_stream",
     "report_of": "api.load_dataset",

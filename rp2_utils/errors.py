@@ -44,6 +44,10 @@ class StorageError(Rp2Error):
     """A disk is full or unusable, or another process holds the destination."""
 
 
+class StepError(Rp2Error):
+    """A user's step raised an exception, or returned what it may not. Never skipped."""
+
+
 class FileError(Rp2Error):
     """A file cannot be had. `on_error="skip"` turns these, and only these, into reported gaps."""
 

@@ -1,7 +1,5 @@
 """What each job returns. `--json` prints the same fields."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -22,19 +20,6 @@ class Failure:
     @classmethod
     def about(cls, path: str, text: str) -> "Failure":
         return cls.of(FileError.about(path, text))
-
-
-def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
-    """One line for each cause: the first file that it struck, and how many more."""
-    groups: dict[str, list[Failure]] = {}
-    for failure in failures:
-        cause = re.sub(r"\S*/\S*|(?<!HTTP )\b\d+", "", failure.error)
-        groups.setdefault(cause, []).append(failure)
-    return [
-        first.error
-        + (f" The same for {len(rest):,} more: {1 + len(rest):,} files." if rest else "")
-        for first, *rest in groups.values()
-    ]
 
 
 @dataclass(frozen=True)
@@ -100,7 +85,11 @@ class VerifyReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadReport(Report):
-    """What became of the rows of some shards. `dropped` and `gaps` are counts by reason."""
+    """What became of the rows of some shards. `dropped` and `gaps` are counts by reason.
+
+    `contaminated` counts rows by file, `edited` rows by step, `masked` addresses by kind, and
+    `computed` the rows whose signals or minhash were computed.
+    """
 
     shards: int
     rows_read: int
@@ -108,6 +97,10 @@ class ReadReport(Report):
     dropped: dict[str, int]
     gaps: dict[str, int]
     failed: list[Failure]
+    contaminated: dict[str, int]
+    edited: dict[str, int]
+    masked: dict[str, int]
+    computed: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,10 +124,59 @@ class BuildReport(ReadReport):
     files: int
 
 
+@dataclass(frozen=True)
+class Amount:
+    """Some of the text, and its percentage of all that was read. Tokens need a tokenizer."""
+
+    rows: int
+    characters: int
+    tokens: int | None
+    rows_percent: float
+    characters_percent: float
+    tokens_percent: float | None
+
+
+@dataclass(frozen=True)
+class RecipeStats:
+    """What an export with one recipe would keep, what each rule removes, and the top domains."""
+
+    kept: Amount
+    removed: dict[str, Amount]
+    domains: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FailedRule:
+    """A rule that a document fails. For a line rule, `lines` are those it removes, from 1."""
+
+    rule: str
+    value: float | str | None
+    asks: str
+    lines: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ShowReport(Report):
+    """One document. `fails` has every rule of the `recipe` that it fails, not only the first."""
+
+    doc_id: str
+    text: str | None
+    fields: dict[str, Any]
+    signals: dict[str, Any]
+    recipe: str | None
+    fails: list[FailedRule]
+
+
 @dataclass(frozen=True, kw_only=True)
 class StatsReport(ReadReport):
-    """What `stats` measured. `signals` and `rules` are by language, and then by name."""
+    """What `stats` measured. `signals` and `rules` are by language, and then by name.
 
+    `recipes` has each recipe. `rules`, `rows_kept` and the counts of rows are for the first.
+    """
+
+    total: Amount
+    domains: dict[str, int]
+    recipes: dict[str, RecipeStats]
     signals: dict[str, dict[str, dict[str, Any]]]
     rules: dict[str, dict[str, dict[str, int]]]
 

@@ -8,7 +8,7 @@ from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict,
 from rp2_utils.api.load_options import LoadOptions
 from rp2_utils.hub import load
 from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.kinds import StepLike, StrPath, Words
 from rp2_utils.reports import ReadReport
 
 
@@ -56,6 +56,12 @@ def load_dataset(
     connections: int | None = None,
     dedupe: bool | str = False,
     filter: StrPath | None = None,
+    compute: str | None = None,
+    word_lists: StrPath | None = None,
+    steps: StepLike | Iterable[StepLike] | None = None,
+    decontaminate: StrPath | Iterable[StrPath] | None = None,
+    decontaminate_fields: Words | None = None,
+    mask: Words | None = None,
     layout: str | None = None,
     columns: Words | None = None,
     on_error: str = "raise",
@@ -108,6 +114,12 @@ def load_dataset(
         dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
             selection.
         filter: A recipe's name, or a TOML file.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        word_lists: For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt.
+        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        decontaminate: Drop documents that share 13 consecutive words with a text in these files.
+        decontaminate_fields: The fields of those files that count. By default every string.
+        mask: Of emails and ips: replace those addresses in the text by placeholders.
         layout: upstream (default: four string columns) or typed.
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.kinds import StepLike, StrPath, Words
 
 
 class LoadOptions(TypedDict, total=False):
@@ -19,6 +19,12 @@ class LoadOptions(TypedDict, total=False):
     connections: int | None
     dedupe: bool | str
     filter: StrPath | None
+    compute: str | None
+    word_lists: StrPath | None
+    steps: StepLike | Iterable[StepLike] | None
+    decontaminate: StrPath | Iterable[StrPath] | None
+    decontaminate_fields: Words | None
+    mask: Words | None
     layout: str | None
     columns: Words | None
     on_error: str

@@ -25,6 +25,7 @@ def plan(
     components: Words | None = None,
     dedupe: bool | str = False,
     filter: StrPath | None = None,
+    compute: str | None = None,
     urls: bool = False,
     tokens: int | float | str | None = None,
     rows: int | float | str | None = None,
@@ -53,6 +54,7 @@ def plan(
         dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
             selection.
         filter: A recipe's name, or a TOML file.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         urls: Give each file's URL, for aria2 or wget.
         tokens: The size of the train split, such as 100B or 2e9. By default all.
         rows: The size of the train split, in documents.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import StrPath, Words
+from rp2_utils.options.kinds import StepLike, StrPath, Words
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import StatsReport
 from rp2_utils.statistics import job
@@ -25,18 +25,27 @@ def stats(
     connections: int | None = None,
     all: bool = False,
     dedupe: bool | str = False,
-    filter: StrPath | None = None,
+    filter: StrPath | Iterable[StrPath] | None = None,
+    compute: str | None = None,
+    word_lists: StrPath | None = None,
+    steps: StepLike | Iterable[StepLike] | None = None,
+    decontaminate: StrPath | Iterable[StrPath] | None = None,
+    decontaminate_fields: Words | None = None,
+    mask: Words | None = None,
     on_error: str = "raise",
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
+    tokenizer: StrPath | None = None,
     quantiles: float | str | Iterable[float | str] | None = None,
     bounds: Words | Mapping[str, Sequence[float | str | None]] | None = None,
     write_recipe: StrPath | None = None,
     html: StrPath | None = None,
     samples: int = 0,
 ) -> StatsReport:
-    """Measure each signal's quantiles by language and, with `filter`, what each rule drops.
+    """Measure each signal's quantiles by language, and what each recipe and rule keeps and drops.
+
+    It reads the signals alone, unless a tokenizer, a step or `compute` needs the documents.
 
     Options:
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
@@ -54,15 +63,22 @@ def stats(
         all: Take the whole corpus from the public host.
         dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
             selection.
-        filter: A recipe's name, or a TOML file.
+        filter: A recipe's name or file, or several to compare.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        word_lists: For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt.
+        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        decontaminate: Drop documents that share 13 consecutive words with a text in these files.
+        decontaminate_fields: The fields of those files that count. By default every string.
+        mask: Of emails and ips: replace those addresses in the text by placeholders.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         workers: How many processes to use. By default 1; for verify, one a core.
         scheduler: Run on the Dask scheduler at this address.
         progress: Show progress on stderr.
+        tokenizer: Count tokens too. This reads the documents.
         quantiles: The quantiles to report, such as 0.1,0.5,0.9.
         bounds: Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9.
         write_recipe: Write the bounds to this recipe file.
         html: Write a page with charts to this file.
-        samples: Show this many documents on each side of each bound, on the page.
+        samples: On the page, show this many documents for each rule and each side of a bound.
     """
     return job.stats(Options.of("stats", locals()))

@@ -61,7 +61,8 @@ def build(dest: object, options: Options) -> BuildReport:
 
 def _run(setup: BuildSetup, store: Store, work: Folder, skips: dict[str, Receipt]) -> BuildReport:
     request, options = setup.request, setup.request.options
-    output = Output(store, setup.writer, setup.schema, options)
+    id_type = setup.tokenize.tokenizer.dtype if setup.tokenize else None
+    output = Output(store, setup.writer, setup.schema, options, id_type)
     splits = [TRAIN, VALIDATION] if options.validation else [TRAIN]
     with job_loop(options) as loop:
         stager = Stager(request.reader, work, output.work_compression)
@@ -98,8 +99,8 @@ def _head(setup: BuildSetup, is_complete: bool) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "kind": BUILD,
         "complete": is_complete,
+        "tokenizer": None,
         **provenance_of(setup.request, setup.settings, ("validation", *OWN_SETTINGS)),
-        "tokenizer": setup.tokenize.describe() if setup.tokenize else None,
     }
     head["options"]["mix"] = [f"{name}={share:g}" for name, share in setup.settings["mix"]]
     return head

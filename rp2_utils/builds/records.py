@@ -9,8 +9,9 @@ from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.read.tally import Tally
 from rp2_utils.reports import BuildReport, Failure
+from rp2_utils.request.differences import differing_options
 from rp2_utils.request.freshness import FileEntry, Freshness, Receipt, are_intact
-from rp2_utils.request.request import Request, differing_options
+from rp2_utils.request.request import Request
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.manifests import (

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rp2_utils.builds.drawing import Drawn, row_draws
 from rp2_utils.builds.staging import in_split
-from rp2_utils.corpus.columns import ROW
+from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
@@ -30,7 +30,7 @@ from rp2_utils.transfer.folder import Folder
 
 _KEY = "_key"
 # How many files a task writes at once, and about how many bytes it reads.
-FAN_OUT, _TASK_BYTES = 128, 1 << 29
+_FAN_OUT, _TASK_BYTES = 128, 1 << 29
 
 
 class _Input(NamedTuple):
@@ -50,7 +50,7 @@ class Shuffle:
     buckets: int
     bucket_bytes: int
     compression: str | None
-    fan_out: int = FAN_OUT
+    id_type: np.dtype[Any] | None  # that of `input_ids`, if there is such a column
 
     def run(self, drawn: Sequence[Drawn], stages: Stages) -> dict[int, list[str]]:
         """The files of each bucket that has rows."""
@@ -74,11 +74,16 @@ class Shuffle:
     def sorted_bucket(self, paths: Iterable[str]) -> pa.RecordBatch:
         batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
         order = np.argsort(arrays.as_numpy(batch.column(_KEY), np.uint64), kind="stable")
-        return batch.drop_columns([_KEY]).take(arrays.numbers(order))
+        batch = batch.drop_columns([_KEY]).take(arrays.numbers(order))
+        return (
+            _with_ids(batch, _unpacked(batch.column(INPUT_IDS), self.id_type))
+            if self.id_type
+            else batch
+        )
 
     def _scatter(self, task: tuple[tuple[int, int], list[_Input]], stem: str) -> list[FileEntry]:
         (start, stop), inputs = task
-        ways = min(self.fan_out, stop - start)
+        ways = min(_FAN_OUT, stop - start)
         edges = [start + (stop - start) * n // ways for n in range(ways + 1)]
         spans, files, writers = list(pairwise(edges)), {}, {}
         with ExitStack() as stack:
@@ -123,6 +128,8 @@ class Shuffle:
             chosen &= row_draws(self.seed, shard, rows) <= np.uint64(highest_draw)
         keys = draw(key_of(self.seed, "place", shard.tag), rows.astype(np.uint64))
         batch = batch.drop_columns([ROW, IS_HELD_OUT]).append_column(_KEY, arrays.numbers(keys))
+        if self.id_type:
+            batch = _with_ids(batch, _packed(batch.column(INPUT_IDS)))
         return batch if chosen.all() else batch.filter(arrays.booleans(chosen))
 
 
@@ -135,3 +142,19 @@ def _groups(inputs: list[_Input]) -> Iterator[list[_Input]]:
             group, size = [], 0
     if group:
         yield group
+
+
+def _packed(ids: pa.Array) -> pa.Array:
+    """Each document's ids as bytes, which Arrow copies whole. It copies a list item by item."""
+    offsets, width = arrays.as_numpy(ids.offsets, np.int32), ids.type.value_type.bit_width // 8
+    data = ids.values.buffers()[1][ids.values.offset * width :]
+    return pa.Array.from_buffers(pa.binary(), len(ids), [None, pa.py_buffer(offsets * width), data])
+
+
+def _unpacked(packed: pa.Array, id_type: np.dtype[Any]) -> pa.Array:
+    data, offsets = arrays.bytes_of(packed)
+    return arrays.lists(arrays.numbers(data.view(id_type)), offsets // id_type.itemsize, None)
+
+
+def _with_ids(batch: pa.RecordBatch, ids: pa.Array) -> pa.RecordBatch:
+    return batch.set_column(batch.schema.get_field_index(INPUT_IDS), INPUT_IDS, ids)

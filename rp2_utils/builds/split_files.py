@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -38,6 +40,7 @@ class Output:
     writer: Writer
     schema: pa.Schema
     options: Options
+    id_type: np.dtype[Any] | None
 
     @property
     def work_compression(self) -> str | None:
@@ -60,6 +63,7 @@ class Output:
             count * per_file,
             bucket_bytes,
             self.work_compression,
+            self.id_type,
         )
         buckets = shuffle.run(drawn, stages)
         files = groupby(buckets, lambda bucket: bucket // per_file)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import ACCEPTED, declaration_for
 
-_FLAGS = {"name": "--config", "progress": "--quiet"}
+_FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step"}
 
 
 class Parser(argparse.ArgumentParser):

@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from rp2_utils.cli import (
     near_dedupe,
     plan,
     recipes,
+    show,
     stats,
     verify,
     withdraw,
@@ -25,7 +27,19 @@ from rp2_utils.cli.flags import Parser
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.run.failures import IN_REPORT
 
-_MODULES = (plan, download, verify, withdraw, export, near_dedupe, build, stats, recipes, index)
+_MODULES = (
+    plan,
+    download,
+    verify,
+    withdraw,
+    export,
+    near_dedupe,
+    build,
+    stats,
+    show,
+    recipes,
+    index,
+)
 COMMANDS: list[Command] = [module.COMMAND for module in _MODULES]
 
 
@@ -40,6 +54,11 @@ def build_parser() -> argparse.ArgumentParser:
     for command in COMMANDS:
         command.add_to(commands)
     return parser
+
+
+def _printable(text: str) -> str:
+    """Text from the corpus must not act on a terminal, so control characters are spelled out."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,10 +82,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
         else:
-            print("\n".join(command.summary(report)))
+            print(_printable("\n".join(command.summary(report))))
         sys.stdout.flush()
     except Rp2Error as error:
-        print(f"rp2: error: {error}", file=sys.stderr)
+        print(_printable(f"rp2: error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("rp2: interrupted. Run the same command again to continue.", file=sys.stderr)

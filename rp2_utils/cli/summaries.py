@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rp2_utils.reports import Failure, ReadReport, lines_by_cause
+from rp2_utils.reports import Failure, ReadReport
+from rp2_utils.run.failures import lines_by_cause
 
 _MOST_PATHS = 5
 BYTES = ("B", "kB", "MB", "GB", "TB")
@@ -36,4 +37,8 @@ def rounded(number: float, units: tuple[str, ...]) -> str:
 
 def what_became_of_rows(report: ReadReport) -> Iterator[str]:
     yield from counts("Dropped", report.dropped)
+    yield from counts("Contaminated, by file", report.contaminated)
+    yield from counts("Edited", report.edited)
+    yield from counts("Masked", report.masked)
+    yield from counts("Computed", report.computed)
     yield from counts("Gaps", report.gaps)

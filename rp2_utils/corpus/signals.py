@@ -41,6 +41,22 @@ LINE_SIGNALS = (
 )
 ALL_SIGNALS = DOCUMENT_SIGNALS + LINE_SIGNALS
 
+# Signals that are a document's own fields, as numbers.
+FIELD_SIGNALS = {
+    name: name.removeprefix("ccnet_") for name in ALL_SIGNALS if name.startswith("ccnet_")
+}
+# Signals that can be computed only with a word list, and the folder of each one's lists.
+LIST_SIGNALS = {"rps_doc_stop_word_fraction": "stopwords", "rps_doc_ldnoobw_words": "ldnoobw"}
+# Signals that need models or lists which the producer's repository does not hold.
+NOT_COMPUTED = (
+    "rps_doc_ut1_blacklist",
+    *(
+        name
+        for name in ALL_SIGNALS
+        if name.startswith("rps_doc_ml_") or name.endswith("_importance")
+    ),
+)
+
 _ENGLISH_ONLY = {
     "rps_doc_ml_palm_score",
     "rps_doc_ml_wikiref_score",

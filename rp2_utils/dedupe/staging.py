@@ -17,6 +17,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.fingerprints import fingerprints
 from rp2_utils.dedupe.nodes import nodes_of
 from rp2_utils.dedupe.sorted_runs import Table, write_run
+from rp2_utils.errors import UsageError
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.schema import schema_of
@@ -27,6 +28,7 @@ from rp2_utils.request.reader import Reader
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.staged import StagedShards, batch_writer, receipt_path, rows_path, staged_receipt
+from rp2_utils.steps.compute_bands import DIFFERENT
 from rp2_utils.transfer.folder import Folder
 
 DIGESTS, BAND_RECORDS = "digests", "bands"
@@ -61,11 +63,27 @@ class Staging:
         """Stage every shard that is not staged yet."""
         staged = StagedShards(self.folder, request)
 
+        total = Tally()
+
+        def note(receipt: Receipt) -> None:
+            total.add(Tally.from_json(receipt["tally"]))
+            if total.gaps[DIFFERENT] and total.details["computed"]["minhash"]:
+                raise UsageError(
+                    f"for {total.gaps[DIFFERENT]} row(s) of {self.reader.source.label}, the "
+                    "minhash that is computed here is not the published one, so the two cannot be "
+                    'compared. Pass compute="all" (--compute all) to compute it for every row.'
+                )
+
         def is_done(shard: Shard) -> bool:
-            return staged.is_sound(shard, self.receipt(shard))
+            if is_sound := staged.is_sound(shard, receipt := self.receipt(shard)):
+                note(receipt)
+            return is_sound
+
+        def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
+            note(staged.record(shard, outcome))
 
         with loop.progress("read", len(request.selection)) as progress:
-            loop.run(self._stage, request.selection, staged.record, progress, is_done, self.reader)
+            loop.run(self._stage, request.selection, record, progress, is_done, self.reader)
 
     def receipt(self, shard: Shard) -> Receipt:
         receipt = staged_receipt(self.folder, shard)

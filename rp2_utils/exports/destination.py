@@ -9,8 +9,9 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.exports import receipts
+from rp2_utils.request.differences import differing_options
 from rp2_utils.request.provenance import selectors_of
-from rp2_utils.request.request import Request, differing_options
+from rp2_utils.request.request import Request
 from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS

@@ -38,7 +38,8 @@ def export(dest: object, options: Options) -> ExportReport:
 def near_dedupe(dest: object, options: Options) -> ExportReport:
     refuse_whole_corpus(options)
     scope = Scope.of(options, "near-dedupe", MINHASH)
-    scope.refuse_export("near-dedupe")
+    if not options.compute:
+        scope.refuse_export("near-dedupe without compute")
     return _export(dest, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
 
 

@@ -14,8 +14,11 @@ from rp2_utils.errors import UsageError
 DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
 NO_SIGNALS, NO_LINES_LEFT = "no_signals", "no_lines_left"
 NOT_ALLOWED, BLOCKED = "domain_not_allowed", "domain_blocked"
-HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BLOCKED)
+# These came later, so a recipe's rule may have one of their names. A user's step may not.
+HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
+CONTAMINATED, MASK = "contaminated", "mask"
+STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 
 
 @dataclass(frozen=True)

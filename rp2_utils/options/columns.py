@@ -11,6 +11,8 @@ from rp2_utils.options.values import unknown
 def expand(asked: Sequence[str], default: Sequence[str]) -> tuple[str, ...]:
     """The columns in the order asked, with groups and short signal names spelled out."""
     groups = {"default": default, "lines": LINE_SIGNALS}
+    # Options are read in lower case, and a step may name its column otherwise.
+    groups |= {name.lower(): [name] for name in default if name.lower() not in groups}
     chosen = (
         column
         for word in asked or ("default",)

@@ -1,12 +1,12 @@
-"""Every option, declared once. The commands, signatures and reference page are made from this."""
+"""Every option, declared once. The commands, signatures and reference page come from this."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
 from rp2_utils.options import kinds, values
+from rp2_utils.options.declaration import Declaration, under
+from rp2_utils.options.declared_for_jobs import DeclaredForJobs
 from rp2_utils.options.kinds import Kind
 
 # How many numbers of every snapshot and language each config takes.
@@ -20,27 +20,12 @@ CONFIGS = {
 PARTITIONS = {"all": BUCKETS, "head_middle": BUCKETS[:2], **{name: (name,) for name in BUCKETS}}
 
 
-@dataclass(frozen=True)
-class Declaration:
-    heading: str
-    kind: Kind
-    help: str
-
-
-def _under(heading: str) -> Callable[[object, Kind, str], Any]:
-    def option(default: object, kind: Kind, text: str) -> Any:
-        return field(default=default, metadata={"declared": Declaration(heading, kind, text)})
-
-    return option
-
-
-_shards, _rows, _network = _under("Which shards"), _under("Which rows"), _under("Network")
-_running, _mirror, _output = _under("Running"), _under("Mirror"), _under("Output")
-_build, _stats, _training = _under("Training set"), _under("Statistics"), _under("Training")
+_shards, _rows, _network = under("Which shards"), under("Which rows"), under("Network")
+_running, _mirror, _output = under("Running"), under("Mirror"), under("Output")
 
 
 @dataclass(frozen=True, repr=False)
-class Declared:
+class _DeclaredForAll:
     name: str = _shards("default", kinds.one_of(*CONFIGS), f"The config: {', '.join(CONFIGS)}.")
     source: str | None = _shards(
         None,
@@ -80,6 +65,30 @@ class Declared:
     )
     filter: str | None = _rows(
         None, Kind(values.name_or_path, "StrPath", "RECIPE"), "A recipe's name, or a TOML file."
+    )
+    compute: str | None = _rows(
+        None,
+        kinds.one_of("missing", "all"),
+        "Compute signals and minhash from the text: where they are missing, or for all rows.",
+    )
+    word_lists: Path | None = _rows(
+        None, kinds.FOLDER, "For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt."
+    )
+    steps: tuple[kinds.StepLike, ...] = _rows(
+        (),
+        kinds.STEPS,
+        "Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.",
+    )
+    decontaminate: tuple[Path, ...] = _rows(
+        (),
+        kinds.FILES,
+        "Drop documents that share 13 consecutive words with a text in these files.",
+    )
+    decontaminate_fields: tuple[str, ...] = _rows(
+        (), kinds.WORDS, "The fields of those files that count. By default every string."
+    )
+    mask: tuple[str, ...] = _rows(
+        (), kinds.MASKS, "Of emails and ips: replace those addresses in the text by placeholders."
     )
     similarity: str = _rows(
         "0.8",
@@ -146,59 +155,10 @@ class Declared:
     )
     progress: bool = _running(True, kinds.FLAG, "Show progress on stderr.")
 
-    tokenizer: str | None = _build(
-        None,
-        Kind(values.name_or_path, "StrPath", "NAME"),
-        "A Hub name, a folder, a tokenizer.json, or bytes (built in: 256 ids and an end token).",
-    )
-    eos_token: str | None = _build(
-        None, kinds.TOKEN, "Ends each document. By default the one that the tokenizer's files name."
-    )
-    bos_token: str | None = _build(None, kinds.TOKEN, "Starts each document. By default none.")
-    tokens: int | None = _build(
-        None, kinds.AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
-    )
-    rows: int | None = _build(None, kinds.AMOUNT, "The size of the train split, in documents.")
-    mix: tuple[tuple[str, float], ...] = _build(
-        (),
-        kinds.LANGUAGE_SHARES,
-        "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
-    )
-    spread: bool = _build(
-        False, kinds.FLAG, "Draw from all selected snapshots. By default the newest come first."
-    )
-    validation: float = _build(
-        0.0,
-        Kind(values.small_share, "float | str", "SHARE"),
-        "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
-    )
-    seed: int = _build(0, kinds.count(0), "Decides every random choice. By default 0.")
-    file_size: int = _build(10**9, kinds.SIZE, "About how large each file is. By default 1GB.")
 
-    quantiles: tuple[float, ...] = _stats(
-        (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
-        Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
-        "The quantiles to report, such as 0.1,0.5,0.9.",
-    )
-    bounds: tuple[tuple[str, float | None, float | None], ...] = _stats(
-        (), kinds.BOUNDS, "Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9."
-    )
-    write_recipe: Path | None = _stats(None, kinds.FILE, "Write the bounds to this recipe file.")
-    html: Path | None = _stats(None, kinds.FILE, "Write a page with charts to this file.")
-    samples: int = _stats(
-        0, kinds.count(0), "Show this many documents on each side of each bound, on the page."
-    )
-
-    split: str = _training(
-        "train", kinds.one_of("train", "validation"), "train (default), or validation."
-    )
-    shuffle: bool = _training(True, kinds.FLAG, "Shuffle shards and rows, anew for each epoch.")
-    epochs: int | None = _training(1, kinds.count(1), "How many passes to make. None never ends.")
-    weights: tuple[tuple[str, float], ...] = _training(
-        (),
-        kinds.LANGUAGE_SHARES,
-        "Each language's share of the rows, such as en=3,it=1. Needs epochs=None.",
-    )
+@dataclass(frozen=True, repr=False)
+class Declared(DeclaredForJobs, _DeclaredForAll):
+    """Every option, with its default."""
 
 
 DECLARED: dict[str, Declaration] = {one.name: one.metadata["declared"] for one in fields(Declared)}

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rp2_utils.options import values
@@ -14,12 +15,28 @@ StrPath = str | os.PathLike[str]
 Words = str | Iterable[str]
 
 
+class UserStep:
+    """The base of Keep, Edit and Annotate."""
+
+    function: Callable[[Any], Any]
+    name: str | None
+    columns: tuple[str, ...]
+    batched: bool
+    version: str | None
+    type_name: str | None = None
+
+
+# A step, or "FILE.py:NAME".
+StepLike = UserStep | str
+
+
 @dataclass(frozen=True)
 class Kind:
     parse: Callable[[Any], Any]
     # The type in the public signatures.
     annotation: str
     # The placeholder in `--help`. A flag has none, and a "LIST" may be given several times.
+    # So may one that ends in "...", whose values are then kept apart.
     metavar: str
 
 
@@ -54,6 +71,37 @@ def _language_shares(value: object) -> tuple[tuple[str, float], ...]:
     return tuple((code, round(weights[code] / total, 12)) for code in sorted(weights))
 
 
+def _several(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _steps(value: object) -> tuple[StepLike, ...]:
+    for step in (steps := _several(value)):
+        if not isinstance(step, UserStep | str):
+            raise ValueError(f"{step!r} is no step. Wrap it in rp2_utils.Keep, Edit or Annotate.")
+    return tuple(steps)
+
+
+def _files(value: object) -> tuple[Path, ...]:
+    """A value that is no file itself may be several, with commas."""
+    written = map(values.text, _several(value))
+    parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
+    return tuple(dict.fromkeys(map(values.path, parts)))
+
+
+def _masks(value: object) -> tuple[str, ...]:
+    parse = values.choice("emails", "ips", aliases={"email": "emails", "ip": "ips"})
+    return tuple(sorted(set(map(parse, values.words(value)))))
+
+
+STEPS = Kind(_steps, "StepLike | Iterable[StepLike]", "FILE.py:NAME...")
+FILES = Kind(_files, "StrPath | Iterable[StrPath]", "FILE...")
+MASKS = list_of(_masks)
+RECIPES = Kind(
+    lambda value: tuple(dict.fromkeys(map(values.name_or_path, _several(value)))),
+    "StrPath | Iterable[StrPath]",
+    "RECIPE...",
+)
 FLAG = Kind(values.flag, "bool", "")
 NAME = Kind(values.text, "str", "NAME")
 WORDS = list_of(lambda value: tuple(values.words(value)))

@@ -6,12 +6,14 @@ from typing import Any, Self
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.options import values
-from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, Declaration, Declared
+from rp2_utils.options import kinds, values
+from rp2_utils.options.declaration import Declaration
+from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, Declared
 
 SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
 _TRANSFER = ("source", "retry_for", "timeout", "anonymous")
-_STEPS = ("dedupe", "filter")
+_COMPUTE = ("compute", "word_lists")
+_STEPS = ("dedupe", "filter", *_COMPUTE, "steps", "decontaminate", "decontaminate_fields", "mask")
 _FETCHING = (*SELECTORS, *_TRANSFER, "connections")
 _READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
 _CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
@@ -21,14 +23,15 @@ _BUILD = ("tokenizer", "eos_token", "bos_token", *_BUDGET, "file_size", "format"
 _STATS = ("quantiles", "bounds", "write_recipe", "html", "samples")
 # The options of each public function or class, by its name.
 ACCEPTED = {
-    "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "urls", *_BUDGET),
+    "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "compute", "urls", *_BUDGET),
     "download": (*_FETCHING, "all", "components", "on_error", *_RANKS, "progress"),
     "verify": (*_FETCHING, "components", "repair", *_CLUSTER),
     "withdraw": (*SELECTORS, "components"),
     "export": _EXPORT,
     "near_dedupe": ("similarity", *_EXPORT),
     "build": (*_READING, "all", *_BUILD, *_CLUSTER, "memory", "work_dir"),
-    "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, *_STATS),
+    "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, "tokenizer", *_STATS),
+    "show": (*_TRANSFER, "filter", *_COMPUTE),
     "index_refresh": _TRANSFER,
     "recipes": (),
     "load_dataset": (*_READING, "validation", "progress"),
@@ -47,6 +50,16 @@ ACCEPTED = {
 
 # Where one job gives an option a meaning of its own.
 _EXCEPTIONS = {
+    ("stats", "filter"): replace(
+        DECLARED["filter"],
+        kind=kinds.RECIPES,
+        help="A recipe's name or file, or several to compare.",
+    ),
+    ("stats", "tokenizer"): replace(
+        DECLARED["tokenizer"],
+        heading="Statistics",
+        help="Count tokens too. This reads the documents.",
+    ),
     ("index_refresh", "source"): replace(
         DECLARED["source"], help="A folder or URL with the producer's lists. By default the Hub."
     ),
@@ -59,6 +72,9 @@ def declaration_for(job: str, option: str) -> Declaration:
 
 @dataclass(frozen=True, repr=False)
 class Options(Declared):
+    # Every recipe that was given. Only stats takes more than one, and `filter` is the first.
+    filters: tuple[str, ...] = ()
+
     @classmethod
     def parse(cls, given: Mapping[str, object], accepted: Collection[str], job: str = "") -> Self:
         """Check and normalise what a user passed. None stands for an option's default."""
@@ -68,6 +84,9 @@ class Options(Declared):
                 raise UsageError(f"option {values.unknown(name, accepted)}")
             if value is not None:
                 parsed[name] = parse_value(name, value, declaration_for(job, name).kind.parse)
+        if "filter" in parsed:
+            recipes = kinds.RECIPES.parse(parsed["filter"])
+            parsed |= {"filters": recipes, "filter": next(iter(recipes), None)}
         options = cls(**parsed)
         if (options.rank is None) != (options.world_size is None):
             raise UsageError("rank and world_size go together. Pass both, or neither.")

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from rp2_utils.corpus.signals import SPELLINGS
+from rp2_utils.corpus.signals import FIELD_SIGNALS, SPELLINGS
 from rp2_utils.options.values import share, unknown, words
 
 
 def signal_named(word: str) -> str:
-    """The signal's full name. The `rps_doc_` and `rps_lines_` prefixes are optional."""
-    if (word := word.strip().lower()) not in SPELLINGS:
+    """The signal's full name. The `rps_doc_`, `rps_lines_` and `ccnet_` prefixes are optional."""
+    if f"ccnet_{(word := word.strip().lower())}" in FIELD_SIGNALS:
+        return f"ccnet_{word}"
+    if word not in SPELLINGS:
         raise unknown(word, SPELLINGS)
     return SPELLINGS[word]
 

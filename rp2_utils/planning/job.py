@@ -43,6 +43,8 @@ class Plan:
             self.selection = budget.shards_needed(self.quotas)
             needs = {DOCUMENTS: True, SIGNALS: scope.recipe, DUPLICATES: options.dedupe}
             self.components = options.components or tuple(filter(needs.get, needs))
+        if options.compute == "all" and not options.components:
+            self.components = tuple(name for name in self.components if name != SIGNALS)
 
     def urls(self) -> Iterator[str]:
         for shard in self.selection:

@@ -1,6 +1,6 @@
 """Arrow arrays straight from buffers. `pyarrow.array` would import pandas and copy each string."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -109,3 +109,14 @@ def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(
         list(map(pa.concat_arrays, columns)), schema=batches[0].schema
     )
+
+
+def replaced(texts: pa.Array, changes: Mapping[int, bytes]) -> pa.Array:
+    """The texts, with those at some places exchanged for other UTF-8."""
+    data, offsets = bytes_of(texts)
+    parts: list[Any] = []
+    lengths, copied = np.diff(offsets), 0
+    for place in sorted(changes):
+        parts += (data[copied : offsets[place]].data, changes[place])
+        lengths[place], copied = len(changes[place]), offsets[place + 1]
+    return utf8(b"".join([*parts, data[copied:].data]), np.append(0, np.cumsum(lengths)))

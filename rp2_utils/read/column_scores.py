@@ -37,6 +37,9 @@ class ColumnScores:
     def of(self, chosen: Ints | Mask) -> "ColumnScores":
         return replace(self, places=self.places[chosen], present=self.present[chosen])
 
+    def has(self, name: str) -> bool:
+        return name in self.columns
+
     def of_documents(self, name: str) -> Floats:
         column = self.columns[name]
         assert isinstance(column, np.ndarray)

@@ -25,6 +25,7 @@ class ComponentFile(ABC):
     columns: Collection[str] = ()  # all that the job needs, of any component
     sort: bool = False
     is_computed: bool = False  # whether a step will fill in the rows that the file lacks
+    is_unread: bool = False  # whether the file may exist, and was not requested
 
     def __post_init__(self) -> None:
         self.open()

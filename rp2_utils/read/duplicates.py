@@ -34,7 +34,7 @@ class DuplicatesFile(ComponentFile):
                 raise Damage("lists an id twice", path)
 
     def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
-        if not self.shard.has(DUPLICATES):
+        if self.is_unread or not self.shard.has(DUPLICATES):
             return rows.with_column("is_duplicate", pa.nulls(len(rows), pa.bool_()))
         numbers = rows.numbers.tolist()
         marks = np.fromiter(map(self.digests.__contains__, numbers), bool, len(rows))

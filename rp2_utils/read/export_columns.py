@@ -3,17 +3,22 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, UPSTREAM
-from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, TEXT, UPSTREAM
+from rp2_utils.corpus.components import BANDS, bands_column
+from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.selecting.exported import ExportSource
 
 # A shard's name gives these.
 FROM_SHARD = ("language", "bucket")
+FROM_TEXT = ("length", "nlines")
+_COMPUTED = (*ALL_SIGNALS, WHOLE, *map(bands_column, BANDS))
 # A row has signals if and only if it has any one of these.
 NEVER_NULL_SIGNALS = (
-    *(name for name in ALL_SIGNALS if name.startswith("ccnet_")),
+    "ccnet_length",
+    "ccnet_nlines",
+    "ccnet_bucket",
     "rps_doc_word_count",
     "rps_doc_num_sentences",
 )
@@ -22,6 +27,7 @@ NEVER_NULL_SIGNALS = (
 @dataclass(frozen=True)
 class ExportColumns:
     export: ExportSource
+    compute: str | None = None
 
     @property
     def held(self) -> list[str]:
@@ -29,6 +35,19 @@ class ExportColumns:
 
     def _holders(self, column: str) -> list[str] | None:
         """The stored columns to read for this one, or None if the export cannot give it."""
+        if not (self.compute and column in _COMPUTED and TEXT in self.held):
+            return self._stored_in(column)
+        fields = [*FIELD_SIGNALS, *FIELD_SIGNALS.values()]
+        return [
+            TEXT,
+            *(self._stored_in(column) or ()),
+            *(one for one in fields if one in self.held),
+        ]
+
+    def stores(self, column: str) -> bool:
+        return self._stored_in(column) is not None
+
+    def _stored_in(self, column: str) -> list[str] | None:
         held = self.held
         if column in held:
             return [column]
@@ -55,6 +74,10 @@ class ExportColumns:
             wanted.add(witness)
         return [name for name in self.held if name in wanted] or self.held[:1]
 
+    @property
+    def shows_who_lacks_signals(self) -> bool:
+        return bool(self._witness()) or not self.export.head["gaps"].get("rows_without_signals")
+
     def _witness(self) -> str | None:
         """A column that tells a row with no signals from one with a signal that is null."""
         return next((name for name in (*NEVER_NULL_SIGNALS, WHOLE) if name in self.held), None)
@@ -62,8 +85,12 @@ class ExportColumns:
     def check(self, columns: Collection[str], for_rules: Collection[str] = ()) -> None:
         """Refuse the columns that cannot be had, and say how to export them."""
         lacking = [name for name in columns if not self.offers(name)]
-        may_lack_signals = self.export.head["gaps"].get("rows_without_signals")
-        if for_rules and may_lack_signals and not lacking and not self._witness():
+        # Computing cannot make up for a field that the export has in no form.
+        for signal, name in FIELD_SIGNALS.items():
+            is_lost = not (name in FROM_TEXT or self.stores(name) or self.stores(signal))
+            if self.compute and signal in for_rules and is_lost:
+                lacking.append(name)
+        if for_rules and not self.compute and not lacking and not self.shows_who_lacks_signals:
             lacking = [NEVER_NULL_SIGNALS[0]]
         if not lacking:
             return

@@ -24,6 +24,9 @@ class MirrorOrigin(Origin):
     index: Index
     # Without the documents, the rows are those that the signals file has.
     with_documents: bool = True
+    # Components that are never requested, and whether a step computes what the files lack.
+    unread: tuple[str, ...] = ()
+    is_computed: bool = False
 
     def components(self, columns: Collection[str]) -> list[str]:
         joined = [
@@ -33,15 +36,18 @@ class MirrorOrigin(Origin):
         ]
         return [DOCUMENTS, *joined] if self.with_documents else joined
 
+    def _to_fetch(self, columns: Collection[str]) -> list[str]:
+        return [name for name in self.components(columns) if name not in self.unread]
+
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
-        expected = self.index.expected(shard, self.components(columns), self.source.holds)
+        expected = self.index.expected(shard, self._to_fetch(columns), self.source.holds)
         has_rows = self.with_documents or SIGNALS in expected
         return list(map(shard.path, expected)) if has_rows else []
 
     def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
         if self.index.lists(shard, DOCUMENTS):
             return [DOCUMENTS]
-        return self.index.listed(shard, self.components(columns))
+        return self.index.listed(shard, self._to_fetch(columns))
 
     def rows(
         self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
@@ -52,10 +58,17 @@ class MirrorOrigin(Origin):
         leading = DOCUMENTS if self.with_documents else SIGNALS
         others = []
         for name in self.components(columns):
-            file = files.get(shard.path(name))
+            file, is_unread = files.get(shard.path(name)), name in self.unread
             if name != leading:
-                others.append(reader_of(name)(file, shard, columns, sort))
-            if file is None and shard.has(name) and self.index.presumes_lost(shard, name):
+                others.append(
+                    reader_of(name)(file, shard, columns, sort, self.is_computed, is_unread)
+                )
+            if (
+                file is None
+                and not is_unread
+                and shard.has(name)
+                and self.index.presumes_lost(shard, name)
+            ):
                 tally.gaps[f"listed_{name}"] += 1
 
         stop = None

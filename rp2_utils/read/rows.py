@@ -1,6 +1,6 @@
 """A batch of one shard's rows. A column is built only when something asks for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
@@ -25,6 +25,7 @@ _BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
     pa.int64(): arrays.integers,
     pa.float64(): arrays.floats,
 }
+_ORIGINAL = "_original_text"
 _DECODED_FIELDS = set(Document.__struct_fields__) - {TEXT, "line_ids"}
 # How the `quality_signals` column ends.
 MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
@@ -39,6 +40,8 @@ class Rows:
     built: dict[str, pa.Array] = field(default_factory=dict)
     # For a column that was built before some rows were dropped, the places of those that are left.
     places: dict[str, Ints] = field(default_factory=dict)
+    # Every column that the job or one of its steps will ask for.
+    needed: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -53,11 +56,24 @@ class Rows:
             for name in self.built
         }
         scores = self.scores.of(places)
-        return Rows(self.shard, self.numbers[places], documents, scores, dict(self.built), left)
+        return Rows(
+            self.shard, self.numbers[places], documents, scores, dict(self.built), left, self.needed
+        )
 
     def with_column(self, name: str, column: pa.Array) -> "Rows":
         places = {other: found for other, found in self.places.items() if other != name}
         return replace(self, built=self.built | {name: column}, places=places)
+
+    def with_text(self, texts: pa.Array) -> "Rows":
+        return self.with_column(_ORIGINAL, self.original_text()).with_column(TEXT, texts)
+
+    def original_text(self) -> pa.Array:
+        """The text before any step edited it."""
+        return self.column(_ORIGINAL if _ORIGINAL in self.built else TEXT)
+
+    @property
+    def has_text(self) -> bool:
+        return self.documents is not None or TEXT in self.built
 
     def column(self, name: str) -> pa.Array:
         if name not in self.built:

@@ -68,6 +68,9 @@ class Scores:
     def of(self, chosen: Ints | Mask) -> "Scores":
         return replace(self, cells=self.cells[chosen], present=self.present[chosen])
 
+    def has(self, name: str) -> bool:
+        return name in self.fields
+
     def raw(self, name: str) -> list[Any]:
         values: list[Any] = self.cells[:, self.fields.index(name)].tolist()
         return values

@@ -28,14 +28,16 @@ def export_columns(
 
 
 def check_export(scope: Scope, export: ExportSource, reader: Reader) -> None:
-    recipe, languages = scope.recipe, scope.selection.count_by("language")
-    if recipe and export.has_edited_text and any(recipe.line_rules[name] for name in languages):
-        raise UsageError(
-            f"the text of the export {export.store.label} was edited, so its line signals no "
-            f"longer fit, and recipe {recipe.name} has line rules. Apply those to the export's "
-            "own source."
-        )
+    compute, languages = scope.options.compute, scope.selection.count_by("language")
+    for recipe in scope.recipes if export.has_edited_text and compute != "all" else ():
+        if any(recipe.line_rules[name] for name in languages):
+            raise UsageError(
+                f"the text of the export {export.store.label} was edited, so its line signals no "
+                f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
+                'export\'s own source, or pass compute="all".'
+            )
     added = {name for step in reader.steps for name in step.adds}
     for shard in scope.selection.examples():
         needed = sorted(reader.needs(shard) - added)
-        ExportColumns(export).check(needed, recipe.signals(shard.language) if recipe else ())
+        for_rules = [name for recipe in scope.recipes for name in recipe.signals(shard.language)]
+        ExportColumns(export, compute).check(needed, [name for name in for_rules if name in needed])

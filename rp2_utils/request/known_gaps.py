@@ -12,40 +12,52 @@ from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.transfer.download_requests import download_requests
-from rp2_utils.transfer.source import Store
+from rp2_utils.transfer.source import Source, Store
 
 log = logging.getLogger("rp2_utils")
 _WITHOUT = {
     SIGNALS: 'Choose columns that need none, as in columns="raw_content,doc_id,meta" '
-    "(--columns raw_content,doc_id,meta), with no filter on signals",
+    '(--columns raw_content,doc_id,meta), or pass compute="all" (--compute all)',
     DUPLICATES: "Leave out dedupe=True and the columns that say is_duplicate, as in "
     'columns="raw_content,doc_id,meta" (--columns raw_content,doc_id,meta)',
+    MINHASH: 'Pass compute="all" (--compute all)',
 }
+
+
+def _lacks_altogether(source: Source | None, component: str) -> bool:
+    """Whether it is a mirror with no such file at all, and no download is bringing any."""
+    if not isinstance(source, Store):
+        return False
+    with suppress(AccessError):  # a bucket may allow reading, and no listing
+        if not any(map(shard_of_file, source.walk(component))):
+            is_asked_for = any(
+                component in one.components for one in download_requests(source).values()
+            )
+            return not is_asked_for and any(map(shard_of_file, source.walk(DOCUMENTS)))
+    return False
+
+
+def unread_components(scope: Scope) -> tuple[str, ...]:
+    """With compute="all", documents alone are enough: `is_duplicate` is then null."""
+    if scope.options.compute != "all":
+        return ()
+    if scope.options.dedupe is not True and _lacks_altogether(scope.source, DUPLICATES):
+        return SIGNALS, MINHASH, DUPLICATES
+    return SIGNALS, MINHASH
 
 
 def refuse_absent_component(scope: Scope, reader: Reader) -> None:
     """A mirror with no file at all of a needed component would lose every shard."""
-    store = reader.source
-    if not isinstance(store, Store):
-        return
     paths = (path for shard in scope.selection.examples() for path in reader.paths(shard))
-    needed = {path.partition("/")[0] for path in paths}
-
-    def holds_any(component: str) -> bool:
-        return any(map(shard_of_file, store.walk(component)))
-
-    with suppress(AccessError):  # a bucket may allow reading, and no listing
-        for name in COMPONENT_BY_NAME:
-            if name == DOCUMENTS or name not in needed or holds_any(name):
-                continue
-            requests = download_requests(store).values()
-            if holds_any(DOCUMENTS) and not any(name in one.components for one in requests):
-                fetch = f"`rp2 download {shlex.quote(store.label)} --components {name}`"
-                other = f" {_WITHOUT[name]}." if name in _WITHOUT else ""
-                raise UsageError(
-                    f"{store.label} has no {name} files at all, and this job needs them.{other} "
-                    f"To fetch them, run {fetch} with the mirror's selectors."
-                )
+    needed, label = {path.partition("/")[0] for path in paths} - {DOCUMENTS}, reader.source.label
+    for name in COMPONENT_BY_NAME:
+        if name in needed and _lacks_altogether(reader.source, name):
+            other = f" {_WITHOUT[name]}." if name in _WITHOUT else ""
+            raise UsageError(
+                f"{label} has no {name} files at all, and this job needs them.{other} To fetch "
+                f"them, run `rp2 download {shlex.quote(label)} --components {name}` with the "
+                "mirror's selectors."
+            )
 
 
 def warn_of_gaps(scope: Scope, reader: Reader) -> None:
@@ -54,6 +66,8 @@ def warn_of_gaps(scope: Scope, reader: Reader) -> None:
         DOCUMENTS: "They give no rows.",
         SIGNALS: f"Their rows are {'dropped' if scope.recipe else 'kept, with no signals'}.",
     }
+    if scope.options.compute:
+        effects[SIGNALS] = "Their signals are computed."
     if scope.options.dedupe is True:
         effects[DUPLICATES] = (
             "By the producer's convention they have no duplicates, but the files may be lost. "
@@ -72,7 +86,7 @@ def warn_of_gaps(scope: Scope, reader: Reader) -> None:
         if reader.needs(shard) & COMPONENT_BY_NAME[MINHASH].columns.keys()
         and shard.path(MINHASH) not in reader.paths(shard)
     ]
-    if lost:
+    if lost and not scope.options.compute:
         log.warning(
             "The minhash file of %d shard(s), such as %s, was lost with their signals. Their rows "
             "are kept, and compared with none.",

@@ -44,7 +44,7 @@ def _for_readers(request: Request) -> dict[str, Any]:
     """What a job must know to take the result as its source. Empty fields are left out."""
     reader, parent = request.reader, request.scope.export
     is_edited = any(step.changes_text for step in reader.steps)
-    fields = {
+    fields: dict[str, Any] = {
         "parent": parent and {"source": parent.store.label, "settings": parent.settings},
         "edited_text": is_edited or (parent and parent.has_edited_text),
         "column_types": {
@@ -53,4 +53,8 @@ def _for_readers(request: Request) -> dict[str, Any]:
             if name in reader.columns and not name.startswith("_")
         },
     }
+    if parent:
+        fields["computed_signals"] = parent.head.get("computed_signals")
+    for step in reader.steps:
+        fields |= step.manifest_fields
     return {name: value for name, value in fields.items() if value}

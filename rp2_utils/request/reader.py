@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, Protocol, TypeVar
 
@@ -139,8 +139,10 @@ class Reader:
         self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher
     ) -> Iterator[Rows]:
         self._set_up_steps()
-        for rows in self.origin.rows(shard, files, self.needs(shard), tally, sort):
+        needed = self.needs(shard)
+        for rows in self.origin.rows(shard, files, needed, tally, sort):
             watcher.pause()
+            rows = replace(rows, needed=needed)
             for step in self.steps:
                 rows = step.apply(rows, tally) if rows else rows
             if rows:

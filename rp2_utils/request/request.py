@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import DUPLICATES
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.columns import choose_columns
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.export_columns import ExportColumns
 from rp2_utils.read.export_origin import ExportOrigin
 from rp2_utils.read.mirror_origin import MirrorOrigin
 from rp2_utils.read.origin import Origin
 from rp2_utils.request.from_export import check_export, export_columns
-from rp2_utils.request.known_gaps import refuse_absent_component, warn_of_gaps
+from rp2_utils.request.known_gaps import refuse_absent_component, unread_components, warn_of_gaps
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.registry import steps_for
@@ -29,18 +31,25 @@ class Request:
     reader: Reader
 
     @classmethod
-    def of(cls, scope: Scope, optional_columns: Sequence[str] = ()) -> Self:
-        """Refuses all that cannot work, before any shard is transferred."""
+    def of(
+        cls,
+        scope: Scope,
+        optional_columns: Sequence[str] = (),
+        steps: tuple[Step, ...] | None = None,
+    ) -> Self:
+        """The steps are by default those that the options ask for."""
         assert scope.source
-        options, steps = scope.options, steps_for(scope)
+        options, steps = scope.options, steps_for(scope) if steps is None else steps
         added = {name: kind for step in steps for name, kind in step.adds.items()}
         origin: Origin
         if scope.export:
-            origin = ExportOrigin(scope.source, scope.export)
+            origin = ExportOrigin(scope.source, ExportColumns(scope.export, options.compute))
             columns = export_columns(scope, scope.export, list(added), optional_columns)
             added = scope.export.head.get("column_types", {}) | added
         else:
-            origin = MirrorOrigin(scope.source, scope.index)
+            origin = MirrorOrigin(
+                scope.source, scope.index, True, unread_components(scope), bool(options.compute)
+            )
             columns = choose_columns(options.layout, options.columns, list(added), optional_columns)
         return cls(scope, Reader(origin, columns, steps, options.on_error == "skip", added))
 
@@ -87,6 +96,8 @@ class Request:
         }
         for step in self.reader.steps:
             identity |= step.identity(self.selection.count_by("language"))
+        if DUPLICATES in getattr(self.reader.origin, "unread", ()):
+            identity["the source's duplicates files"] = "absent"
         if self.scope.export:
             identity["parent"] = self.scope.export.digest()
         return identity
@@ -107,30 +118,15 @@ class Request:
                 "Run `rp2 export DEST --dedupe selection` and read the export, or use dedupe=True."
             )
 
-    def announce(self) -> None:
-        """Refuse or warn of what the source is known to lack, before any transfer."""
+    def refuse_lacking(self) -> None:
+        """Refuse what the source is known not to have, before any transfer."""
         if self.scope.export:
             check_export(self.scope, self.scope.export, self.reader)
         else:
             refuse_absent_component(self.scope, self.reader)
+
+    def announce(self) -> None:
+        """Refuse or warn of what the source is known to lack, before any transfer."""
+        self.refuse_lacking()
+        if not self.scope.export:
             warn_of_gaps(self.scope, self.reader)
-
-
-def differing_options(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The keys in which two identities differ, without those that differ only as a consequence."""
-    changed = [key for key in now | earlier if earlier.get(key) != now.get(key)]
-    if "shards" in changed and "filter" in changed:
-        filters = [earlier.get("filter"), now.get("filter")]
-        # A recipe is described for the selected languages. A checkpoint has only its digest.
-        is_digest = all(isinstance(one, str) for one in filters)
-        if is_digest or (all(filters) and _same_where_both_apply(*filters)):
-            changed.remove("filter")
-    return changed
-
-
-def _same_where_both_apply(one: Any, other: Any) -> bool:
-    shared = one["rules"].keys() & other["rules"].keys()
-    same_rules = all(
-        one[key][name] == other[key][name] for key in ("rules", "lines") for name in shared
-    )
-    return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])

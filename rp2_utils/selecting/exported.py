@@ -74,6 +74,15 @@ class ExportSource:
         recipe = self.settings["filter"]
         return bool(self.head.get("edited_text") or (recipe and any(recipe["lines"].values())))
 
+    @property
+    def has_computed_signals(self) -> bool:
+        return "computed_signals" in self.head
+
+    def has_rows_without(self, component: str) -> bool:
+        """Whether it has shards of a kind for which the host has no such component."""
+        shards = map(Shard.at, self.ordinals)
+        return not self.has_computed_signals and not all(shard.has(component) for shard in shards)
+
     def path(self, shard: Shard) -> str:
         return f"data/{shard.tag}.{self.settings['format']}"
 

@@ -1,13 +1,15 @@
 """What a job covers: its source, its shards and its recipe. Every job starts here."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import SIGNALS, Shard
+from rp2_utils.corpus.shard import LANGUAGES, SIGNALS
+from rp2_utils.corpus.signals import FIELD_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import Recipe
 from rp2_utils.filters.recipe_file import load_recipe
@@ -28,8 +30,18 @@ class Scope:
     source: Source | None  # None if the job stays offline, and the source is remote
     selection: Selection
     index: Index
-    recipe: Recipe | None
+    recipes: tuple[Recipe, ...]
     export: ExportSource | None = None  # if that is what the source is
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """Only stats can have several."""
+        return next(iter(self.recipes), None)
+
+    @property
+    def computes_signals(self) -> bool:
+        """Whether every row has signals, even where the host has none."""
+        return bool(self.options.compute or (self.export and self.export.has_computed_signals))
 
     @classmethod
     def of(
@@ -42,23 +54,20 @@ class Scope:
         default_partition: str | None = None,
     ) -> Self:
         """`component` is one that the job cannot do without. Nothing large is transferred."""
-        recipe = load_recipe(options.filter) if options.filter else None
+        recipes = tuple(map(load_recipe, options.filters))
         source, export = None if offline else source_of(options, token), None
         if isinstance(source, Store) and has_manifest(source):
             export = ExportSource.open(source, options)
         if not export:
             options = replace(options, partition=options.partition or default_partition)
-        if not export or any(Shard.at(ordinal).is_tail for ordinal in export.ordinals):
-            if component:
-                options = _where_published(options, job, component)
-            if recipe:
-                options = _where_published(options, "a filter", SIGNALS)
-        if recipe:
+        if (component or recipes) and (not export or export.has_rows_without(SIGNALS)):
+            options = _where_published(options, job or "a filter", component or SIGNALS, recipes)
+        for recipe in recipes:
             recipe.check_applies(options.languages)
         selection = export.select(options) if export else select(options, source, token)
-        if recipe:
+        for recipe in recipes:
             recipe.check_applies(selection.count_by("language"))
-        return cls(options, source, selection, Index.in_force(), recipe, export)
+        return cls(options, source, selection, Index.in_force(), recipes, export)
 
     def refuse_export(self, job: str) -> None:
         if self.export:
@@ -68,16 +77,22 @@ class Scope:
             )
 
 
-def _where_published(options: Options, job: str, component: str) -> Options:
-    """The options, without the shards for which the host has no such component."""
+def _where_published(
+    options: Options, job: str, component: str, recipes: Sequence[Recipe]
+) -> Options:
+    """Leave out the shards for which the host has no such component, unless they are asked for."""
     if COMPONENT_BY_NAME[component].in_tail:
         return options
     if options.partition is None:
         log.warning("Tail shards have documents only, so %s uses partition head_middle.", job)
         return replace(options, partition="head_middle")
-    if "tail" in PARTITIONS[options.partition]:
+    languages = options.languages or LANGUAGES
+    signals = {name for one in recipes for language in languages for name in one.signals(language)}
+    needs_only_fields = component == SIGNALS and recipes and signals <= FIELD_SIGNALS.keys()
+    if "tail" in PARTITIONS[options.partition] and not (options.compute or needs_only_fields):
         raise UsageError(
             f"{job} cannot use partition {options.partition}: tail shards have no quality signals "
-            'or minhash files. Pass partition="head_middle" (--partition head_middle).'
+            'or minhash files. Pass compute="missing" (--compute missing) to compute them, or '
+            'partition="head_middle" (--partition head_middle).'
         )
     return options

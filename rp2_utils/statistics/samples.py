@@ -1,70 +1,102 @@
-"""Documents close to a recipe's bounds, on both sides, for the stats page."""
+"""Documents for the stats page: some that each rule drops, and those nearest to each bound."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from rp2_utils.corpus.shard import SIGNALS, Shard
-from rp2_utils.filters.recipe import Recipe
-from rp2_utils.read.scores import Scores
-from rp2_utils.read.signals import cells_of, pick
-from rp2_utils.request.reader import Batches
-from rp2_utils.request.request import Request
+from rp2_utils.corpus.columns import TEXT
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.read.arrays import Mask
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.tally import Tally
+from rp2_utils.request.reader import Reader
+from rp2_utils.statistics.measure import Comparison, through
+from rp2_utils.statistics.sizes import ItemisedRecipe, SizeTally, measured
 from rp2_utils.steps.rules import value_of
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
 SHARDS_PER_LANGUAGE = 3
 EXCERPT = 600
+COLUMNS = ("doc_id", "url", TEXT)
 
 
 @dataclass(frozen=True, order=True)
 class Sample:
+    """Those of the least `distance` are shown."""
+
     distance: float
     doc_id: str
-    value: float
+    value: float | None
     url: str
     excerpt: str
 
 
-# By language, rule, "min" or "max", and whether the document is inside the bound.
-Samples = dict[tuple[str, str, str, bool], list[Sample]]
+# By recipe and reason, for those that are dropped. By recipe, language, rule, "min" or "max", and
+# "inside" or "outside", for those near a bound.
+Samples = defaultdict[tuple[str, ...], list[Sample]]
 
 
-def find_samples(request: Request, recipe: Recipe, count: int) -> Samples:
-    columns = ("doc_id", "url", "raw_content", "quality_signals")
-    reader = replace(request.reader, columns=columns)
-    samples: Samples = {}
-    for language in request.selection.count_by("language"):
-        shards = request.selection.in_language(language)
-        usable = (shard for shard in shards if request.scope.index.expected(shard, [SIGNALS]))
+def _sample(rows: Rows, place: int, distance: float, value: float | None) -> Sample:
+    doc_id, url, text = (rows.column(name)[place].as_py() for name in COLUMNS)
+    return Sample(distance, doc_id, value, url, text[:EXCERPT])
+
+
+@dataclass
+class _SamplingTally(SizeTally):
+    recipe: str = ""
+    count: int = 0
+    samples: Samples = field(default_factory=lambda: defaultdict(list))
+
+    def keep(self, reason: str, rows: Rows, keep: Mask) -> Rows:
+        found = self.samples[self.recipe, reason]
+        for place in np.flatnonzero(~keep)[: self.count - len(found)].tolist():
+            # By row number, so that all the sampled shards and languages have their turn.
+            found.append(_sample(rows, place, int(rows.numbers[place]), None))
+        return super().keep(reason, rows, keep)
+
+
+def find_samples(
+    reader: Reader, comparison: Comparison, selection: Selection, count: int
+) -> Samples:
+    """`reader` must read the documents, and `COLUMNS`."""
+    samples: Samples = defaultdict(list)
+    consume = partial(_samples_in, replace(comparison, tokenizer=None), count)
+    for language in selection.count_by("language"):
+        usable = (shard for shard in selection.in_language(language) if not reader.listed(shard))
         for shard in islice(usable, SHARDS_PER_LANGUAGE):
-            outcome = reader.read(shard, partial(_nearest, shard, recipe, count))
+            outcome = reader.read_rows(shard, consume)
             outcome.warn_if_skipped()
             for key, found in (outcome.value or {}).items():
-                samples[key] = sorted(samples.get(key, []) + found)[:count]
+                samples[key] = sorted(samples[key] + found)[:count]
     return samples
 
 
-def _nearest(shard: Shard, recipe: Recipe, count: int, batches: Batches) -> Samples:
-    best: Samples = defaultdict(list)
-    for batch in batches:
-        rows = batch.to_pylist()
-        names = recipe.signals(shard.language)
-        cells = cells_of(pick([row["quality_signals"].encode() for row in rows], names), len(rows))
-        scores = Scores(cells, np.ones(len(rows), bool), names, shard.path(SIGNALS))
-        for rule in recipe.rules[shard.language]:
-            values = value_of(rule, scores)
-            for end, bound in rule.bounds.items():
-                margins = values - bound if end == "min" else bound - values
-                for inside, side in ((True, margins >= 0), (False, margins < 0)):
-                    found = best[shard.language, rule.name, end, inside]
-                    for n in sorted(np.flatnonzero(side), key=lambda n: abs(margins[n]))[:count]:
-                        row, text = rows[n], rows[n]["raw_content"][:EXCERPT]
-                        found.append(
-                            Sample(abs(margins[n]), row["doc_id"], values[n], row["url"], text)
-                        )
-                    found[:] = sorted(found)[:count]
-    return best
+def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: Tally) -> Samples:
+    samples: Samples = defaultdict(list)
+    for block in blocks:
+        rows = through(comparison.before, measured(block, None), SizeTally())
+        for name, step in comparison.recipes.items():
+            if step and rows:
+                _add_nearest(samples, name, step, step.with_its_signals(rows), count)
+            tally = _SamplingTally(recipe=name, count=count, samples=samples)
+            through([step, *comparison.after], rows, tally)
+    return samples
+
+
+def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, count: int) -> None:
+    for rule in step.recipe.rules[rows.shard.language]:
+        values = value_of(rule, rows.scores)
+        for end, bound in rule.bounds.items():
+            margins = values - bound if end == "min" else bound - values
+            for side, chosen in (("inside", margins >= 0), ("outside", margins < 0)):
+                key = (name, rows.shard.language, rule.name, end, side)
+                places = np.flatnonzero(chosen)
+                nearest = places[np.argsort(np.abs(margins[places]), kind="stable")][
+                    :count
+                ].tolist()
+                found = [_sample(rows, n, abs(margins[n]), values[n]) for n in nearest]
+                samples[key] = sorted(samples[key] + found)[:count]

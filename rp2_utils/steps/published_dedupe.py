@@ -1,6 +1,6 @@
 """`dedupe=True`: drop the rows that the producer lists as duplicates."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from rp2_utils.corpus.shard import Shard
@@ -13,6 +13,10 @@ from rp2_utils.steps.step import Step
 
 
 class PublishedDedupe(Step):
+    @property
+    def reasons(self) -> Sequence[str]:
+        return (DUPLICATE,)
+
     def needs(self, shard: Shard) -> Collection[str]:
         return ("is_duplicate",)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -10,10 +10,13 @@ import numpy as np
 
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
+from rp2_utils.corpus.signals import FIELD_SIGNALS
 from rp2_utils.filters.domains import covers
 from rp2_utils.filters.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Recipe, Rule
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Mask
+from rp2_utils.read.column_scores import ColumnScores
+from rp2_utils.read.field_signals import field_signal
 from rp2_utils.read.ids import disagreement
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
@@ -27,25 +30,62 @@ class ApplyRecipe(Step):
     """A dropped row is counted under the first rule that it fails."""
 
     recipe: Recipe
-    # False for a job that never looks at the text, so that no line need be removed from it.
-    edits_text: bool = True
+    # Whether even the shards that the host has no signals for get them, by computing.
+    all_have_signals: bool
 
     @property
     def changes_text(self) -> bool:
         return any(self.recipe.line_rules.values())
 
+    @property
+    def reasons(self) -> Sequence[str]:
+        recipe = self.recipe
+        applies = {
+            NO_SIGNALS: any(map(recipe.signals, recipe.rules)),
+            NOT_ALLOWED: recipe.allow is not None,
+            BLOCKED: bool(recipe.block),
+            **{rule.name: True for rules in recipe.rules.values() for rule in rules},
+            NO_LINES_LEFT: self.changes_text,
+        }
+        return [reason for reason, does in applies.items() if does]
+
+    def _uses_fields(self, shard: Shard) -> bool:
+        """A recipe is allowed on such shards only if its signals are the document's own fields."""
+        return not (shard.has(SIGNALS) or self.all_have_signals)
+
     def needs(self, shard: Shard) -> Collection[str]:
         needed = list(self.recipe.signals(shard.language))
+        if self._uses_fields(shard):
+            needed = [FIELD_SIGNALS[name] for name in needed]
         if self.recipe.uses_domains:
             needed.append("source_domain")
-        if self.recipe.line_rules[shard.language] and self.edits_text:
+        if self.recipe.line_rules[shard.language]:
             needed.append(TEXT)
         return needed
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {"filter": self.recipe.describe(languages)}
 
+    def with_its_signals(self, rows: Rows) -> Rows:
+        """The rows, with the scores that the rules are to judge."""
+        if not self._uses_fields(rows.shard):
+            return rows
+        columns = {
+            name: field_signal(rows, name) for name in self.recipe.signals(rows.shard.language)
+        }
+        scores = ColumnScores(columns, np.arange(len(rows)), np.ones(len(rows), bool), "")
+        return replace(rows, scores=scores)
+
     def apply(self, rows: Rows, tally: Tally) -> Rows:
+        kept = self._without_documents(self.with_its_signals(rows), tally)
+        if self._uses_fields(rows.shard):  # as columns, its signals stay null
+            return rows.where(np.isin(rows.numbers, kept.numbers))
+        if line_rules := self.recipe.line_rules[rows.shard.language]:
+            has_lines = kept_lines(line_rules, kept.scores).aggregate("sum") > 0
+            kept = self.remove_lines(tally.keep(NO_LINES_LEFT, kept, has_lines), line_rules, tally)
+        return kept
+
+    def _without_documents(self, rows: Rows, tally: Tally) -> Rows:
         recipe, language = self.recipe, rows.shard.language
         if recipe.signals(language):
             rows = tally.keep(NO_SIGNALS, rows, rows.scores.present)
@@ -55,12 +95,10 @@ class ApplyRecipe(Step):
             rows = tally.keep(BLOCKED, rows, ~_covered(recipe.block, rows))
         for rule in recipe.rules[language]:
             rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows.scores)))
-        if line_rules := recipe.line_rules[language]:
-            has_lines = kept_lines(line_rules, rows.scores).aggregate("sum") > 0
-            rows = tally.keep(NO_LINES_LEFT, rows, has_lines)
-            if self.edits_text:
-                rows = _without_lines(rows, line_rules)
         return rows
+
+    def remove_lines(self, rows: Rows, rules: Sequence[Rule], tally: Tally) -> Rows:
+        return rows.with_text(arrays.strings(without_lines(rows, rules)))
 
 
 def _covered(domains: frozenset[str], rows: Rows) -> Mask:
@@ -71,7 +109,7 @@ def _line_spans(text: str) -> list[tuple[int, int]]:
     return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]
 
 
-def _without_lines(rows: Rows, rules: Sequence[Rule]) -> Rows:
+def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
     kept, edited = kept_lines(rules, rows.scores), []
     texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
     all_spans = rows.scores.line_spans(rules[0].signal) or list(map(_line_spans, texts))
@@ -82,9 +120,9 @@ def _without_lines(rows: Rows, rules: Sequence[Rule]) -> Rows:
         chosen = compress(spans, kept.scores[kept.offsets[n] : kept.offsets[n + 1]].tolist())
         lines = "".join(text[start:end] for start, end in chosen)
         edited.append(lines if text.endswith("\n") else lines.removesuffix("\n"))
-    return rows.with_column(TEXT, arrays.strings(edited))
+    return edited
 
 
 def steps_for(scope: Scope) -> Iterator[Step]:
-    if scope.recipe:
-        yield ApplyRecipe(scope.recipe)
+    for recipe in scope.recipes:
+        yield ApplyRecipe(recipe, scope.computes_signals)

@@ -1,7 +1,7 @@
 """What every step offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rp2_utils.corpus.shard import Shard
@@ -21,6 +21,16 @@ class Step(ABC):
     def changes_text(self) -> bool:
         """If so, the line signals no longer fit the text after it."""
         return False
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        """The names under which it drops or edits rows, in order. `stats` shows each."""
+        return ()
+
+    @property
+    def manifest_fields(self) -> dict[str, Any]:
+        """What a manifest should say of it, beside its identity."""
+        return {}
 
     @abstractmethod
     def needs(self, shard: Shard) -> Collection[str]:

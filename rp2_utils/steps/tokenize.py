@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -47,9 +48,9 @@ class Tokenize(Step):
             "bos_token": self.bos_token,
         }
 
-    def describe(self) -> dict[str, Any]:
-        """For the manifest."""
-        return {
+    @property
+    def manifest_fields(self) -> dict[str, Any]:
+        described = {
             "name": self.tokenizer.name,
             "sha256": self.tokenizer.sha256,
             "vocabulary_size": self.tokenizer.highest_id + 1,
@@ -59,15 +60,15 @@ class Tokenize(Step):
             "bos_token": self.bos_token,
             "bos_token_id": self.bos_id,
         }
+        return {"tokenizer": described}
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         ids, offsets = self.tokenizer.encode(rows.column(TEXT))
         holders = offsets.searchsorted(np.flatnonzero(ids == self.eos_id), "right")
         tally.gaps["rows_with_end_token_inside"] += len(set(holders.tolist()))
-        ids, offsets = np.insert(ids, offsets[1:], self.eos_id), offsets + np.arange(len(offsets))
-        if self.bos_id is not None:
-            ids, offsets = (
-                np.insert(ids, offsets[:-1], self.bos_id),
-                offsets + np.arange(len(offsets)),
-            )
+        start = np.array([] if self.bos_id is None else [self.bos_id], ids.dtype)
+        end = np.array([self.eos_id], ids.dtype)
+        documents = (ids[first:stop] for first, stop in pairwise(offsets.tolist()))
+        ids = np.concatenate([part for document in documents for part in (start, document, end)])
+        offsets = offsets + np.arange(len(offsets)) * (len(start) + len(end))
         return rows.with_column(INPUT_IDS, arrays.lists(arrays.numbers(ids), offsets, None))

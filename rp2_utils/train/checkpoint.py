@@ -8,7 +8,7 @@ import msgspec
 
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.request.request import differing_options
+from rp2_utils.request.differences import differing_options
 from rp2_utils.train.lanes import Work, deal
 from rp2_utils.train.world import Slot
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+_YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _TYPE_NAMES = {pa.float64(): "float64", pa.float32(): "float32", pa.float16(): "float16"}
 
 
@@ -21,7 +22,8 @@ def _feature(field: pa.Field) -> str:
     is_list = pa.types.is_list(field.type)
     item = field.type.value_type if is_list else field.type
     key = "sequence" if is_list else "dtype"
-    return f"  - name: {field.name}\n    {key}: {_TYPE_NAMES.get(item, item)}"
+    name = f'"{field.name}"' if field.name.lower() in _YAML_WORDS else field.name
+    return f"  - name: {name}\n    {key}: {_TYPE_NAMES.get(item, item)}"
 
 
 def plain_text(value: object) -> str:

@@ -157,7 +157,7 @@ def test_secrets_in_a_url_are_sent_but_never_shown_or_stored(host, tmp_path, cap
 
 def test_every_error_survives_pickling_and_rebuilding_from_its_text():
     kinds = [getattr(rp2_utils, name) for name in rp2_utils.__all__ if name.endswith("Error")]
-    assert len(kinds) == 8
+    assert len(kinds) == 9
     for kind in kinds:
         copy = pickle.loads(pickle.dumps(kind("the text")))
         assert (type(copy), str(copy)) == (kind, "the text")

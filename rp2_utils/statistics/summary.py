@@ -1,0 +1,73 @@
+"""From the measures of all shards to the fields of the report."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.reports import Amount, RecipeStats
+from rp2_utils.statistics.measure import Comparison
+from rp2_utils.statistics.measures import Measures
+from rp2_utils.statistics.sizes import Size
+from rp2_utils.statistics.sketch import Sketch
+
+
+def summarise(
+    measured: Mapping[str, Measures],
+    comparison: Comparison,
+    columns: Collection[str],
+    shares: tuple[float, ...],
+) -> dict[str, Any]:
+    overall = Measures()
+    for found in measured.values():
+        overall.add(found)
+
+    def amount(size: Size) -> Amount:
+        rows, characters, tokens = size.tolist()
+        percent = [
+            round(100 * n / (of or 1), 4)
+            for n, of in zip(size.tolist(), overall.total.tolist(), strict=True)
+        ]
+        if comparison.tokenizer:
+            return Amount(rows, characters, tokens, percent[0], percent[1], percent[2])
+        return Amount(rows, characters, None, percent[0], percent[1], None)
+
+    def recipe_stats(name: str) -> RecipeStats:
+        recipe = overall.recipes[name]
+        return RecipeStats(
+            kept=amount(overall.total - sum(recipe.removed.values())),
+            removed={
+                reason: amount(recipe.removed[reason]) for reason in comparison.reasons_of(name)
+            },
+            domains=recipe.domains.top(),
+        )
+
+    name, first = next(iter(comparison.recipes.items()))
+    return {
+        "total": amount(overall.total),
+        "domains": overall.domains.top(),
+        "recipes": {name: recipe_stats(name) for name in comparison.recipes},
+        "signals": {
+            language: {
+                signal: _quantiles(found.signals[signal], shares)
+                for signal in ALL_SIGNALS
+                if signal in columns
+            }
+            for language, found in measured.items()
+        },
+        "rules": {
+            language: {
+                rule.name: {
+                    "drops": found.recipes[name].tally.dropped[rule.name],
+                    "fails": found.recipes[name].failing[rule.name],
+                }
+                for rule in first.recipe.rules[language]
+            }
+            for language, found in measured.items()
+            if first
+        },
+    }
+
+
+def _quantiles(sketch: Sketch, shares: tuple[float, ...]) -> dict[str, Any]:
+    quantiles = {f"{share:g}": sketch.quantile(share) for share in shares}
+    return {"count": sketch.count, "nulls": sketch.nulls, "quantiles": quantiles}

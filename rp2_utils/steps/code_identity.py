@@ -1,0 +1,137 @@
+"""A digest of a user's function that is the same in the next process.
+
+It covers the function's bytecode, and the functions, classes and values of its own module that it
+uses. Imported code counts by its name alone. File names and line numbers do not count.
+"""
+
+import copyreg
+import dis
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+
+
+def digest_of_code(function: object) -> str:
+    return hashlib.sha256(_Describer(function).describe(function).encode()).hexdigest()[:16]
+
+
+class _Describer:
+    def __init__(self, function: Any) -> None:
+        while isinstance(function, functools.partial):
+            function = function.func
+        self._own_modules = {
+            "__main__",
+            getattr(function, "__module__", None),
+        } - sys.stdlib_module_names
+        # Holding each object keeps its id from being used again.
+        self._seen: dict[int, tuple[object, str]] = {}
+
+    def describe(self, value: Any) -> str:
+        if type(value) in _PLAIN:
+            return repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = (value, "itself")
+            text = repr([type(value).__name__, *self._parts(value)])
+            self._seen[id(value)] = (value, hashlib.sha256(text.encode()).hexdigest())
+        return self._seen[id(value)][1]
+
+    def _all(self, *values: object) -> list[str]:
+        return list(map(self.describe, values))
+
+    def _parts(self, value: Any) -> list[str]:
+        if type(value) in (list, tuple):
+            return self._all(*value)
+        if isinstance(value, set | frozenset):  # their order differs between processes
+            return sorted(self._all(*value))
+        if type(value) in (dict, types.MappingProxyType):
+            return sorted(
+                map(repr, zip(self._all(*value), self._all(*value.values()), strict=True))
+            )
+        if isinstance(value, types.ModuleType):
+            return [value.__name__]
+        if isinstance(value, types.CodeType):
+            return self._all(
+                value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
+            )
+        if isinstance(value, types.MethodType):
+            return self._all(value.__func__, value.__self__)
+        if isinstance(value, staticmethod | classmethod):
+            return self._all(value.__func__)
+        if isinstance(value, property):
+            return self._all(value.fget)
+        if isinstance(value, functools.cached_property):
+            return self._all(value.func)
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        return self._instance(value)
+
+    def _is_own(self, definition: Any) -> bool:
+        """Whether it is the user's: of their module, or with no name that could be imported."""
+        module = definition.__module__
+        if module not in sys.modules or definition.__name__ == "<lambda>":
+            self._own_modules.add(module)
+        return module in self._own_modules
+
+    def _function(self, function: types.FunctionType) -> list[str]:
+        cells = [
+            cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()
+        ]
+        if not self._is_own(function):
+            return [function.__module__, function.__qualname__, *self._all(*cells)]
+        names = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
+        used = [function.__globals__[name] for name in names]
+        return self._all(
+            function.__code__, function.__defaults__, function.__kwdefaults__, cells, used
+        )
+
+    def _class(self, kind: type) -> list[str]:
+        if not self._is_own(kind):
+            return [kind.__module__, kind.__qualname__]
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
+        }
+        return self._all(kind.__bases__, members)
+
+    def _instance(self, value: Any) -> list[str]:
+        kind, attributes = type(value), getattr(value, "__dict__", {})
+        if "__wrapped__" in attributes:  # as under functools.cache
+            return self._all(attributes["__wrapped__"])
+        library = kind.__module__.partition(".")[0]
+        if self._is_own(kind) or library in (*sys.stdlib_module_names, "numpy", "pyarrow"):
+            try:
+                reduce = copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4))
+                recipe = reduce(value)
+            except Exception:  # a lock, an open file and the like
+                return self._all(kind)
+            parts = [recipe] if isinstance(recipe, str) else recipe
+            return self._all(
+                kind, *(list(one) if isinstance(one, Iterator) else one for one in parts)
+            )
+        # Another library's object may be a model, so only its plain settings count.
+        plain = (*_PLAIN, list, tuple, dict, set, frozenset)
+        return self._all(
+            kind,
+            {
+                name: one
+                for name, one in attributes.items()
+                if type(one) in plain and name[0] != "_"
+            },
+        )
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)

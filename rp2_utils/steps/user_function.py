@@ -1,0 +1,112 @@
+"""Calling a user's function on a batch, in whichever process, and blaming the right document."""
+
+import copy
+import os
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import pyarrow as pa
+
+from rp2_utils.errors import StepError, UsageError
+
+
+class UserFunction:
+    def __init__(self, name: str, function: Callable[[Any], Any], batched: bool) -> None:
+        self.name, self._function, self._batched = name, function, batched
+        self._ready, self._ready_in = function, 0
+        # A stream reads several shards on threads, and a model may not allow that.
+        self._lock = threading.Lock()
+
+    def __deepcopy__(self, _: object) -> "UserFunction":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle, which a DataLoader uses, cannot carry a lambda or a notebook's class.
+        try:
+            return _unpickled, (self.name, cloudpickle.dumps(self._function), self._batched)
+        except Exception as error:
+            raise UsageError(
+                f"step {self.name} cannot be sent to a worker ({error}). Make open files, locks "
+                "and models in a setup() method."
+            ) from None
+
+    def setup(self) -> None:
+        if self._ready_in == os.getpid():
+            return
+        self._lock = threading.Lock()  # another thread may have held it at a fork
+        if hasattr(self._function, "setup"):
+            try:
+                # On a copy, so that the user's object keeps its identity and stays small.
+                ready: Any = copy.copy(self._function)
+                ready.setup()
+            except Exception as error:
+                raise self.failure("in setup()", _described(error)) from error
+            self._ready = ready
+        self._ready_in = os.getpid()
+
+    def failure(self, place: str, cause: str) -> StepError:
+        return StepError(f"step {self.name} failed {place}: {cause}. Mend the step, and run again.")
+
+    def __call__(self, columns: dict[str, pa.Array]) -> Sequence[Any]:
+        """A Python value for each row."""
+        with self._lock:
+            return (
+                self._on_batch(pa.record_batch(columns))
+                if self._batched
+                else self._on_rows(columns)
+            )
+
+    def _on_rows(self, columns: dict[str, pa.Array]) -> list[Any]:
+        results: list[Any] = []
+        try:
+            for values in zip(*(column.to_pylist() for column in columns.values()), strict=True):
+                results.append(self._ready(dict(zip(columns, values, strict=True))))
+        except Exception as error:
+            raise self.failure(
+                f"on {columns['doc_id'][len(results)]}", _described(error)
+            ) from error
+        return results
+
+    def _on_batch(self, batch: pa.RecordBatch) -> list[Any]:
+        try:
+            result = self._ready(batch)
+            as_list = getattr(result, "to_pylist", None) or getattr(result, "tolist", None)
+            results = list(as_list() if as_list else result)
+        except Exception as error:
+            raise self.failure(_place_of(self._culprits(batch)), _described(error)) from error
+        if len(results) != len(batch):
+            cause = f"it returned {len(results):,} values for {len(batch):,} rows"
+            raise self.failure(_place_of(batch), cause)
+        return results
+
+    def _culprits(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The smallest part of a failing batch that halving shows to fail by itself."""
+        middle = len(batch) // 2
+        for half in (batch.slice(0, middle), batch.slice(middle)) if middle else ():
+            try:
+                self._ready(half)
+            except Exception:
+                return self._culprits(half)
+        return batch
+
+
+def _place_of(batch: pa.RecordBatch) -> str:
+    ids = batch.column("doc_id")
+    return f"on {ids[0]}" if len(ids) == 1 else f"on the batch from {ids[0]} to {ids[-1]}"
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:500]}".rstrip(".")
+
+
+def _unpickled(name: str, function: bytes, batched: bool) -> UserFunction:
+    try:
+        return UserFunction(name, pickle.loads(function), batched)
+    except Exception as error:
+        raise StepError(
+            f"step {name} cannot be loaded in a worker ({_described(error)}). Install what it "
+            "imports on every worker."
+        ) from error

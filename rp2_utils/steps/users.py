@@ -1,0 +1,175 @@
+"""`steps`: the user's own functions, as steps."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.signals import SPELLINGS
+from rp2_utils.errors import UsageError
+from rp2_utils.filters.recipe import REASONS, STEP_REASONS
+from rp2_utils.options.kinds import UserStep
+from rp2_utils.options.values import unknown
+from rp2_utils.read.rows import Rows
+from rp2_utils.read.schema import type_named
+from rp2_utils.read.tally import Tally
+from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.code_identity import digest_of_code
+from rp2_utils.steps.declarations import Annotate, Edit
+from rp2_utils.steps.step import Step
+from rp2_utils.steps.step_files import StepFiles
+from rp2_utils.steps.user_function import UserFunction
+
+
+@dataclass(frozen=True)
+class _RunFunction(Step):
+    function: UserFunction
+    # Each column that the function gets, by the name that the user gave it.
+    columns: Mapping[str, str]
+    place: int
+    description: dict[str, Any]
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        return (self.function.name,)
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return list(self.columns.values())
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {f"step {self.function.name}": [self.place, self.description]}
+
+    def setup(self) -> None:
+        self.function.setup()
+
+    def _results(self, rows: Rows) -> Sequence[Any]:
+        return self.function({key: rows.column(name) for key, name in self.columns.items()})
+
+    def _refusal(self, rows: Rows, place: int, value: object, wanted: str) -> Exception:
+        cause = f"it returned {repr(value)[:80]}, which is not {wanted}"
+        return self.function.failure(f"on {rows.shard.id_prefix}{rows.numbers[place]}", cause)
+
+
+class _Keep(_RunFunction):
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        keep = np.empty(len(rows), bool)
+        for place, value in enumerate(self._results(rows)):
+            try:
+                # Arrow gives null for a comparison with null, and that must not pass for false.
+                if value is None and self.description["batched"]:
+                    raise ValueError
+                keep[place] = bool(value)
+            except (ValueError, TypeError, RuntimeError):
+                raise self._refusal(rows, place, value, "true or false") from None
+        return tally.keep(self.function.name, rows, keep)
+
+
+class _Edit(_RunFunction):
+    @property
+    def changes_text(self) -> bool:
+        return True
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        changes = {}
+        for place, (old, new) in enumerate(
+            zip(rows.values(TEXT), self._results(rows), strict=True)
+        ):
+            try:
+                if new != old:
+                    changes[place] = str.encode(new)
+            except (TypeError, ValueError):
+                raise self._refusal(rows, place, new, "a valid string") from None
+        tally.details["edited"][self.function.name] += len(changes)
+        return tally.edit(self.function.name, rows, changes)
+
+
+class _Annotate(_RunFunction):
+    @property
+    def adds(self) -> Mapping[str, str]:
+        return {self.function.name: self.description["type"]}
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        return ()
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        results, kind = self._results(rows), type_named(self.description["type"])
+        if (column := _as_column(results, kind)) is None:
+            place = next(n for n, one in enumerate(results) if _as_column([one], kind) is None)
+            raise self._refusal(rows, place, results[place], f"of type {self.description['type']}")
+        return rows.with_column(self.function.name, column)
+
+
+def _as_column(results: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
+    plain = [one.tolist() if hasattr(one, "tolist") else one for one in results]
+    # Arrow would cut 1.5 down to 1.
+    if pa.types.is_integer(kind) and any(isinstance(one, float) and one % 1 for one in plain):
+        return None
+    try:
+        return pa.array(plain, kind)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return None
+
+
+def steps_for(scope: Scope) -> Iterator[Step]:
+    files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
+    for recipe in scope.recipes:
+        taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
+    known = [*ALL_COLUMNS, *(scope.export.settings["columns"] if scope.export else ())]
+    declared = (
+        step
+        for one in scope.options.steps
+        for step in (files.steps(one) if isinstance(one, str) else [one])
+    )
+    for place, step in enumerate(declared):
+        is_column = isinstance(step, Annotate)
+        name = _name_of(step, taken | {*known, CLUSTER_SIZE, INPUT_IDS} if is_column else taken)
+        columns = {TEXT: TEXT, "doc_id": "doc_id"}
+        for column in step.columns:
+            columns[column] = (
+                column if column in known else SPELLINGS.get(column.lower(), column.lower())
+            )
+            if columns[column] not in known:
+                raise UsageError(f"step {name}: the column {unknown(column, known)}")
+        description = {
+            "kind": type(step).__name__,
+            "code": _code_of(step, name),
+            "columns": sorted(columns),
+            "batched": step.batched,
+            "type": step.type_name,
+        }
+        if step.version is not None:
+            description |= {"columns": None}
+        kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
+        yield kind(UserFunction(name, step.function, step.batched), columns, place, description)
+        taken.add(name)
+        if is_column:
+            known.append(name)
+
+
+def _name_of(step: UserStep, taken: Collection[str]) -> str:
+    if step.name in taken:
+        raise UsageError(
+            f"the name {step.name!r} is taken by a rule, step or column. Give another."
+        )
+    own = getattr(step.function, "__name__", type(step.function).__name__)
+    name = stem = step.name or (
+        type(step).__name__.lower() if own in ("<lambda>", "partial") else own
+    )
+    number = 1
+    while name in taken:
+        name = f"{stem}_{(number := number + 1)}"
+    return str(name)
+
+
+def _code_of(step: UserStep, name: str) -> str:
+    try:
+        return digest_of_code(step.function) if step.version is None else f"version {step.version}"
+    except RecursionError:
+        raise UsageError(
+            f"step {name} uses values that are nested too deep. Give it a version."
+        ) from None

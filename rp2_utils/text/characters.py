@@ -1,0 +1,98 @@
+"""What Python's `str` and `re` say of each character, as tables that the kernels can read."""
+
+import string
+import unicodedata
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rp2_utils.text.compiled import inlined
+
+Bytes = NDArray[np.uint8]
+
+SPACE, WORD, UPPER, NUMERIC, ASCII_LETTER, ASCII_PUNCTUATION = 1, 2, 4, 8, 16, 32
+# Lower or title case: one of these makes `isupper()` false for a whole string.
+NOT_UPPER = 64
+# Whether a capital sigma is final depends on the cased letters around it, passing over others.
+CASED, PASSED_OVER = 128, 256
+# It changes under lower-casing or NFD.
+MAPPED = 512
+
+_CODE_POINTS = 0x110000
+# The other planes are unassigned or private, and their characters have no properties.
+_ASSIGNED = (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE0200))
+_MOST_MAPPED = 4
+
+
+class Characters(NamedTuple):
+    flags: NDArray[np.uint16]
+    combining_class: Bytes
+    # For a MAPPED character, its row in `mappings`. A row is code points, and then zeros.
+    mapping_row: NDArray[np.uint16]
+    mappings: NDArray[np.int64]
+
+
+@cache
+def characters() -> Characters:
+    flags = np.zeros(_CODE_POINTS, np.uint16)
+    points = np.array(_ASSIGNED, np.uint32)
+    text = points.view("U1")
+    is_upper = np.strings.isupper(text)
+    for flag, holds in (
+        (SPACE, np.strings.isspace(text)),
+        (WORD, np.strings.isalnum(text) | (text == "_")),
+        (UPPER, is_upper),
+        (NUMERIC, np.strings.isnumeric(text)),
+        (NOT_UPPER, np.strings.islower(text) | (np.strings.istitle(text) & ~is_upper)),
+    ):
+        flags[points[holds]] |= flag
+    flags[list(string.ascii_letters.encode())] |= ASCII_LETTER
+    flags[list(string.punctuation.encode())] |= ASCII_PUNCTUATION
+
+    classes, rows = np.zeros(_CODE_POINTS, np.uint8), np.zeros(_CODE_POINTS, np.uint16)
+    mappings: list[list[int]] = []
+    for point in _ASSIGNED:
+        if (category := unicodedata.category(char := chr(point))) in ("Cn", "Co"):
+            continue
+        if (mapped := unicodedata.normalize("NFD", char.lower())) != char:
+            flags[point] |= MAPPED
+            rows[point] = len(mappings)
+            mappings.append([*map(ord, mapped.ljust(_MOST_MAPPED, "\0"))])
+        if category != "Lo" or char.islower():  # most characters are letters without case
+            classes[point] = unicodedata.combining(char)
+            flags[point] |= _sigma_flags(char)
+    return Characters(flags, classes, rows, np.array(mappings, np.int64))
+
+
+def _sigma_flags(char: str) -> int:
+    """Python does not expose these two properties, but its own lower() shows them."""
+    sigma, final_sigma = "\u03a3", "\u03c2"
+    if (char + sigma).lower().endswith(final_sigma):
+        return CASED
+    return PASSED_OVER if f"A{char}{sigma}".lower().endswith(final_sigma) else 0
+
+
+@inlined
+def char_at(data: Bytes, place: int) -> tuple[int, int]:
+    """The code point that starts here in valid UTF-8, and where the next one starts."""
+    point: Any = np.int64(data[np.uint64(place)])
+    size = 1
+    if point >= 0x80:
+        size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
+        point &= 0x7F >> size
+        for more in range(1, size):
+            point = point << 6 | data[np.uint64(place + more)] & 0x3F
+    return point, place + size
+
+
+@inlined
+def put_char(data: Bytes, place: int, point: int) -> int:
+    """Write the code point as UTF-8, and return where the next one goes."""
+    size = 1 if point < 0x80 else 2 if point < 0x800 else 3 if point < 0x10000 else 4
+    for more in range(size - 1, 0, -1):
+        data[place + more] = 0x80 | point & 0x3F
+        point >>= 6
+    data[place] = point if size == 1 else 0xFF00 >> size & 0xFF | point
+    return place + size

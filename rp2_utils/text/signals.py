@@ -1,0 +1,97 @@
+"""The definitions of the signals that come from the text. docs/computing.md has them in words."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rp2_utils.read.arrays import Floats
+from rp2_utils.text.characters import characters
+from rp2_utils.text.measurements import Measurements
+from rp2_utils.text.phrases import find_phrases
+from rp2_utils.text.raw_counts import THREE_DOTS
+from rp2_utils.text.word_counts import count_across_words, count_numeric, count_word
+
+Definition = Callable[[Measurements], NDArray[Any]]
+_DECIMALS = 8
+_ELLIPSES = [THREE_DOTS, 0x2026]
+_TERMINAL_MARKS = [THREE_DOTS, *b".!?", 0x201D]
+_BULLETS = [0x2022, 0x2023, 0x25B6, 0x25C0, 0x25E6, 0x25A0, 0x25A1, 0x25AA, 0x25AB, 0x2013]
+
+
+def _ratio(amount: NDArray[Any], whole: NDArray[Any], if_none: float = np.nan) -> Floats:
+    return np.where(whole > 0, np.round(amount / np.maximum(whole, 1), _DECIMALS), if_none)
+
+
+def _ascii(text: str) -> NDArray[np.uint8]:
+    return np.array(list(text.encode()), np.uint8)
+
+
+def _entropy(m: Measurements) -> Floats:
+    return np.where(m.word_counts > 0, np.round(m.distinct_and_entropy[1], _DECIMALS), np.nan)
+
+
+def _lines_ending_in_ellipsis(m: Measurements) -> Floats:
+    before = np.append(0, np.cumsum(np.isin(m.lines.last, _ELLIPSES)))
+    return _ratio(np.diff(before[m.lines.of_documents]), np.diff(m.lines.of_documents))
+
+
+def _lorem_ipsum(m: Measurements) -> Floats:
+    data, starts, _, documents, _ = m.words
+    counts = count_across_words(data, starts, documents, _ascii("lorem ipsum"), len("lorem"))
+    return _ratio(counts, m.normalised_lengths(documents), 0)
+
+
+def _repeated(n: int, m: Measurements) -> Floats:
+    return _ratio(m.repeated_letters[:, n], m.letters, 0)
+
+
+def _stop_words(m: Measurements) -> Floats:
+    return np.where(m.word_counts > 0, _ratio(m.pieces.stop_words, m.pieces.all), 0.0)
+
+
+def _bad_words(m: Measurements) -> NDArray[Any]:
+    assert m.bad_words
+    labels = np.zeros(len(m.bad_words.keys), np.uint16)
+    return find_phrases(m.hashes, m.words.of_documents, m.bad_words, labels)[0]
+
+
+def _javascript(m: Measurements) -> NDArray[Any]:
+    return count_word(m.words.data, m.words.starts, m.words.of_lines, _ascii("javascript "))
+
+
+def _numeric(m: Measurements) -> Floats:
+    counts = count_numeric(m.words.data, m.words.starts, m.words.of_lines, characters().flags)
+    return _ratio(counts, m.normalised_lengths(m.words.of_lines), 0)
+
+
+# A value for each document, or for an `rps_lines_` signal one for each line.
+DEFINITIONS: dict[str, Definition] = {
+    "rps_doc_word_count": lambda m: m.word_counts,
+    "rps_doc_mean_word_length": lambda m: _ratio(m.letters, m.word_counts),
+    "rps_doc_frac_unique_words": lambda m: _ratio(m.distinct_and_entropy[0], m.word_counts),
+    "rps_doc_unigram_entropy": _entropy,
+    "rps_doc_num_sentences": lambda m: m.marks.sentences,
+    "rps_doc_symbol_to_word_ratio": lambda m: _ratio(m.marks.symbols, m.pieces.all),
+    "rps_doc_frac_no_alph_words": lambda m: _ratio(m.pieces.without_letters, m.pieces.all),
+    "rps_doc_frac_all_caps_words": lambda m: _ratio(m.pieces.in_capitals, m.pieces.all),
+    "rps_doc_frac_lines_end_with_ellipsis": _lines_ending_in_ellipsis,
+    "rps_doc_lorem_ipsum": _lorem_ipsum,
+    "rps_doc_curly_bracket": lambda m: _ratio(m.marks.curly_brackets, m.lengths, 0),
+    **{f"rps_doc_frac_chars_top_{n}gram": partial(_repeated, n) for n in range(2, 5)},
+    **{f"rps_doc_frac_chars_dupe_{n}grams": partial(_repeated, n) for n in range(5, 11)},
+    "rps_doc_stop_word_fraction": _stop_words,
+    "rps_doc_ldnoobw_words": _bad_words,
+    "rps_lines_num_words": lambda m: np.diff(m.words.of_lines),
+    "rps_lines_javascript_counts": _javascript,
+    "rps_lines_numerical_chars_fraction": _numeric,
+    "rps_lines_uppercase_letter_fraction": lambda m: _ratio(
+        m.lines.upper, m.lines.ends - m.line_starts
+    ),
+    "rps_lines_ending_with_terminal_punctution_mark": lambda m: np.isin(
+        m.lines.last, _TERMINAL_MARKS
+    ),
+    "rps_lines_start_with_bulletpoint": lambda m: np.isin(m.lines.first, _BULLETS),
+}
