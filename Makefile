@@ -29,12 +29,14 @@ lint: .venv/ready
 	.venv/bin/lint-imports
 
 # For example: make bench BENCH="--mirror FOLDER export load"
-bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks $(BENCH)
+bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready
+	.venv-bench/bin/python -m benchmarks --tokenizers-1 .venv-tokenizers1/bin/python $(BENCH)
 
 .venv/ready: INSTALL = -e '.[dev]'
 .venv-demo/ready: INSTALL = -e .
-.venv-bench/ready: INSTALL = -e '.[bench]'
+# datatrove needs tokenizers 0.2x, so builds on version 1 have an environment of their own.
+.venv-bench/ready: INSTALL = -e '.[bench]' 'tokenizers<1'
+.venv-tokenizers1/ready: INSTALL = -e . 'tokenizers>=1'
 # transformers keeps tokenizers at 0.2x in .venv, so version 1 is tested here.
 .venv-datasets3/ready: INSTALL = -e '.[test]' 'datasets==3.6.0' 'tokenizers>=1'
 # Every lower bound in setup.cfg, as a pin.

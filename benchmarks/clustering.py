@@ -7,30 +7,35 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 COLUMN, BANDS = "signature_sim0.8", 9
 
 
 def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
-    from rp2_utils.dedupe.bands import Bands
-    from rp2_utils.parallel.executors import Runner
 
+    from rp2_utils.corpus.components import bands_column
     from rp2_utils.corpus.shard import Shard
     from rp2_utils.dedupe.clusters import cluster
     from rp2_utils.dedupe.nodes import rows_in
     from rp2_utils.dedupe.sorted_runs import EVERYTHING
+    from rp2_utils.dedupe.staging import band_records
     from rp2_utils.dedupe.workspace import Workspace, rows_within
-    from rp2_utils.read.tally import Tally
+    from rp2_utils.options.parsed import Options
+    from rp2_utils.read.minhash import MinhashFile
+    from rp2_utils.run.loop import JobLoop, ThisThread
+    from rp2_utils.run.stages import Stages
     from rp2_utils.transfer.folder import Folder
 
-    def bands(file: Path) -> list[np.ndarray]:
-        rows = pq.read_metadata(file).num_rows
-        return [Bands(Folder.at(root), "0.8")(Shard.named(str(file)), np.arange(rows), Tally(rows))]
+    def bands(path: Path) -> list[np.ndarray]:
+        shard, column = Shard.named(str(path)), bands_column("0.8")
+        with path.open("rb") as file:
+            read = MinhashFile(file, shard, [column])
+        return [band_records(shard, read.numbers, read.bands[column], BANDS)]
 
-    workspace = Workspace(Folder.at(out), "steps", Runner(), rows_within(2 * 10**9, 1))
-    records = workspace.gather(workspace.step("bands", bands, files, 3).files, 3)
+    stages = Stages(Folder.at(out), "steps", JobLoop(ThisThread()))
+    workspace = Workspace(stages, rows_within(Options()))
+    records = workspace.step("bands", bands, files, 3)
     found = cluster(records, workspace)
     rows = sum(int(rows_in(chunk[0]).sum()) for chunk in found.members.chunks(EVERYTHING, 10**6))
     return found.members.rows(), rows, int(found.sizes.read()[1].max())

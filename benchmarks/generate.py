@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from isal import igzip
 
-from rp2_utils.corpus.shard import DOCUMENTS, MINHASH, SIGNALS, Shard
+from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, SIGNALS, Shard
 from tools import made_up
 
 ROWS = 26_000
@@ -73,11 +74,28 @@ def mirror(root: Path, shards: int, rows: int = ROWS) -> Path:
     return root
 
 
+def part_of(whole: Path, root: Path, shards: int, rows: int | None) -> Path:
+    for one in map(shard, range(shards)):
+        for component in (DOCUMENTS, SIGNALS, DUPLICATES):
+            source, target = (folder / one.path(component) for folder in (whole.absolute(), root))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if rows is None:
+                target.symlink_to(source)
+            elif component == DUPLICATES:
+                table = pq.read_table(source)
+                numbers = (int(doc_id.rpartition("/")[2]) for doc_id in table["doc_id"].to_pylist())
+                pq.write_table(table.filter([number < rows for number in numbers]), target)
+            else:
+                with igzip.open(source) as lines, igzip.open(target, "wb", 3) as file:
+                    file.write(b"".join(itertools.islice(lines, rows)))
+    return root
+
+
 def signatures(root: Path, count: int) -> Path:
     """Minhash files with bands at 0.8. A fifth of the rows copy some bands of another's.
 
     Bands are a function of a seed for each, so that rows in different shards can share them. One
-    row in twenty is the same page, which makes a cluster of a million among twenty million.
+    row in twenty is the same page, which makes one very large cluster.
     """
     rng = np.random.default_rng(0)
     salts = rng.integers(0, 1 << 63, _BAND_BYTES // 4, np.uint64) * np.uint64(2) + np.uint64(1)
@@ -99,7 +117,9 @@ def signatures(root: Path, count: int) -> Path:
         ids = [f"{shard(number).id_prefix}{row}" for row in range(rows)]
         path = root / shard(number).path(MINHASH)
         path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(
-            pa.table({"id": ids, "signature_sim0.8": column}), path, use_dictionary=False
-        )
+        others = {
+            f"signature_sim{name}": pa.nulls(rows, column.type) for name in ("0.7", "0.9", "1.0")
+        }
+        table = pa.table({"id": ids, "signature_sim0.8": column, **others})
+        pq.write_table(table, path, use_dictionary=False)
     return root

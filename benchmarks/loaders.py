@@ -30,33 +30,35 @@ def some_of(dataset) -> Iterable[dict]:
     return dataset.select([*range(0, len(dataset), 997), len(dataset) - 1])
 
 
-def main(name: str, mirror: Path, out: str) -> None:
+def main(name: str, source: str, out: str, shards: str = "") -> None:
+    """A web server cannot be listed, so it needs the number of `shards`."""
+    options = {"source": source}
+    if shards:
+        options |= {
+            "snapshots": "2023-06",
+            "languages": "en",
+            "partition": "head",
+            "shards": range(int(shards)),
+        }
     if name.startswith("datasets"):
         import datasets
 
-        plain = {"generator": upstream_rows, "gen_kwargs": {"mirror": mirror}}
-        ours = partial(rp2_utils.load_dataset, source=mirror, split="train", cache_dir=out)
+        plain = {"generator": upstream_rows, "gen_kwargs": {"mirror": Path(source)}}
+        ours = partial(rp2_utils.load_dataset, **options, split="train", cache_dir=out)
         ways = {
             "datasets-ours": lambda: some_of(ours()),
             "datasets-plain": lambda: some_of(
                 datasets.Dataset.from_generator(**plain, cache_dir=out)
             ),
             "datasets-stream-ours": lambda: ours(streaming=True),
-            "datasets-stream-plain": lambda: datasets.IterableDataset.from_generator(**plain),
         }
         report(ways[name])
     elif name == "plain":
-        report(lambda: upstream_rows(mirror))
+        report(lambda: upstream_rows(Path(source)))
     else:
-        stream = rp2_utils.TrainingStream(source=mirror)
-        if name == "save-late":
-            total = sum(1 for _ in stream)
-            sum(1 for _ in zip(range(total * 9 // 10), stream, strict=False))
-            Path(out).write_text(json.dumps(stream.state_dict()))
-        elif name == "resume":
-            stream.load_state_dict(json.loads(Path(out).read_text()))
-        report(lambda: stream, first_only=name != "train")
+        stream = rp2_utils.TrainingStream(**options)
+        report(lambda: stream, first_only=name == "first")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])
+    main(*sys.argv[1:])

@@ -20,8 +20,13 @@ used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
 sys.exit(code)
 """
-_ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_POOLS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+_ONE_THREAD = dict.fromkeys(_POOLS, "1")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "PYTHONDONTWRITEBYTECODE": ""}
+
+
+class Failed(Exception):
+    """A command failed, or two that should agree did not."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def once(command: Sequence[object]) -> Measured:
         words = [sys.executable, "-c", _TIMER, *map(str, command)]
         done = subprocess.run(words, capture_output=True, text=True, env=env)
     if done.returncode:
-        raise SystemExit(f"{command} failed:\n{done.stderr[-3000:]}")
+        raise Failed(f"{command} failed:\n{done.stderr[-3000:]}")
     *printed, used = done.stdout.splitlines()
     return Measured(*map(float, used.split()), printed)
 
@@ -85,4 +90,4 @@ def table(title: str, results: dict[str, Measured], **more: dict[str, str]) -> N
 
 def agree(what: str, answers: dict[str, object]) -> None:
     if len(set(answers.values())) != 1:
-        raise SystemExit(f"The {what} differ: {answers}")
+        raise Failed(f"The {what} differ: {answers}")

@@ -52,7 +52,7 @@ class Document(msgspec.Struct, gc=False):
     line_ids: msgspec.Raw = msgspec.Raw(b"null")
 
 
-_decode = msgspec.json.Decoder(Document).decode
+_DECODER = msgspec.json.Decoder(Document)
 _decode_line_ids: Callable[[Any], list[int] | None] = msgspec.json.Decoder(
     list[_Int64] | None
 ).decode
@@ -70,10 +70,10 @@ class DocumentBlock:
 def read_documents(file: IO[bytes], shard: Shard, gaps: Counter[str]) -> Iterator[DocumentBlock]:
     path, start, valid = shard.path(DOCUMENTS), 0, 0
     for block in line_blocks(file, path):
-        found: list[Any] = decode_lines(_decode, block)
+        found: list[Any] = list(decode_lines(_DECODER, block))
         check_line_count(stop := start + len(found), path)
         rows = np.arange(start, stop)
-        good = [one is not None and _has_right_kinds(one) for one in found]
+        good = _have_right_kinds(found)
         if not all(good):
             for place, line in enumerate(lines_of(block)):
                 if not good[place] and b"{" in line:
@@ -96,17 +96,22 @@ def _unusual_document(line: bytes, row: int, path: str, gaps: Counter[str]) -> D
     gaps["rows_with_lone_surrogates"] += had_surrogates
     fields = {name: _whole_numbers(record.get(name)) for name in Document.__struct_fields__}
     try:
-        document = _decode(msgspec.json.encode(fields))
+        document = _DECODER.decode(msgspec.json.encode(fields))
     except (*INVALID, OverflowError) as error:
         raise Damage(f"row {row} has a wrong field ({error})", path) from None
-    if not _has_right_kinds(document):
+    if not all(_have_right_kinds([document])):
         raise Damage(f"row {row} has a wrong field (line_ids is not a list)", path)
     return document
 
 
-def _has_right_kinds(document: Document) -> bool:
-    text, line_ids = memoryview(document.raw_content), memoryview(document.line_ids)
-    return text[0] == _QUOTE and line_ids[0] in _LIST_OR_NULL
+def _have_right_kinds(found: list[Document | None]) -> list[bool]:
+    """Whether each has a string and a list in the two fields that the decoder leaves raw."""
+    return [
+        one is not None
+        and memoryview(one.raw_content)[0] == _QUOTE
+        and memoryview(one.line_ids)[0] in _LIST_OR_NULL
+        for one in found
+    ]
 
 
 def line_ids_of(document: Document) -> list[int] | None:

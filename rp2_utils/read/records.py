@@ -3,7 +3,8 @@
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,16 +39,28 @@ def is_utf8(block: bytes) -> bool:
     return True
 
 
-def decode_lines(decode: Callable[[bytes], T], block: bytes) -> list[T | None]:
+def decode_lines(decoder: "msgspec.json.Decoder[T]", block: bytes) -> Sequence[T | None]:
     """A record for each line, or None where the strict decoder refuses the line."""
-    lines = lines_of(block)
     # msgspec does not check the UTF-8 of what it skips or leaves raw.
     if is_utf8(block):
-        try:
-            return list(map(decode, lines))
-        except INVALID:
-            pass
-    return [_decode_one(decode, line) if b"{" in line else None for line in lines]
+        with suppress(*INVALID):
+            if count := _count_of_whole_lines(block):
+                # That saves a copy of each line. A line with two records would show in the count.
+                if len(records := decoder.decode_lines(block)) == count:
+                    return records
+            else:
+                return list(map(decoder.decode, lines_of(block)))
+    return [_decode_one(decoder.decode, line) if b"{" in line else None for line in lines_of(block)]
+
+
+def _count_of_whole_lines(block: bytes) -> int:
+    """The number of lines, if each starts and ends with a brace, so that no record spans two."""
+    view = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(view == ord("\n"))
+    if not (block.startswith(b"{") and block.endswith(b"}\n")):
+        return 0
+    is_braced = (view[ends - 1] == ord("}")).all() and (view[ends[:-1] + 1] == ord("{")).all()
+    return len(ends) if is_braced else 0
 
 
 def _decode_one(decode: Callable[[bytes], T], line: bytes) -> T | None:

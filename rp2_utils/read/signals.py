@@ -41,7 +41,7 @@ class _Line(msgspec.Struct, gc=False):
     metadata: Raw = NULL
 
 
-_decode_line = msgspec.json.Decoder(_Line).decode
+_LINE_DECODER = msgspec.json.Decoder(_Line)
 _decode_known = msgspec.json.Decoder(
     msgspec.defstruct("Known", [(name, Raw, NULL) for name in ALL_SIGNALS], gc=False)
 ).decode
@@ -102,7 +102,7 @@ class SignalLines:
         return [line.id for line in lines], columns
 
     def _parse_in_full(self, block: bytes) -> list[_Line]:
-        decoded = decode_lines(_decode_line, block)
+        decoded = decode_lines(_LINE_DECODER, block)
         if not all(decoded):
             pairs = zip(decoded, lines_of(block), strict=True)
             decoded = [line or _unusual_line(data) for line, data in pairs]
@@ -129,7 +129,7 @@ def _unusual_line(data: bytes) -> _Line | None:
                 name.decode(errors="replace"): read_leniently(value)[0]
                 for name, value in _MEMBER.findall(rest.removesuffix(b"}}\n"))
             }
-    return decode_lines(_decode_line, msgspec.json.encode(record))[0]
+    return decode_lines(_LINE_DECODER, msgspec.json.encode(record))[0]
 
 
 def _domain_in(metadata: Raw) -> bytes:

@@ -17,25 +17,34 @@ _GRACE = 2.0
 
 class Prefetch:
     def __init__(self, reader: Reader, journal: Journal) -> None:
-        self._journal = journal
-        self._reader, self._watcher, self._pid = reader, Watcher(), os.getpid()
+        self._reader, self._journal = reader, journal
+        self._watcher, self._pid = Watcher(), os.getpid()
+        self._wanted: Mapping[Hashable, Shard] = {}
         self._spools: dict[Hashable, Future[Spool]] = {}
+        # The first shard is read alone, so that the first row does not wait for all the others.
+        self._has_given_one = False
 
     def hold(self, wanted: Mapping[Hashable, Shard]) -> None:
+        self._wanted = wanted
         for key in self._spools.keys() - wanted.keys():
             self._spools.pop(key).add_done_callback(_close)
-        for key, shard in wanted.items():
-            if key not in self._spools:
-                self._spools[key] = in_thread(
-                    Spool, self._reader, shard, self._journal, self._watcher
-                )
+        for key in wanted if self._has_given_one else ():
+            self._start(key)
 
     def get(self, key: Hashable) -> Spool:
-        """After an error, the next `hold` fetches the shard afresh."""
-        future = self._spools[key]
-        if future.exception():
+        """After an error, the shard is fetched afresh when it is next wanted."""
+        if (future := self._start(key)).exception():
             del self._spools[key]
+        elif not self._has_given_one:
+            self._has_given_one = True
+            self.hold(self._wanted)
         return future.result()
+
+    def _start(self, key: Hashable) -> Future[Spool]:
+        if key not in self._spools:
+            arguments = (self._reader, self._wanted[key], self._journal, self._watcher)
+            self._spools[key] = in_thread(Spool, *arguments)
+        return self._spools[key]
 
     def close(self) -> None:
         if os.getpid() == self._pid:  # a forked copy has no threads to wait for

@@ -111,6 +111,7 @@ BAD_LINES = [
     b'{"url": "u", "digest": "d", "raw_content": null}',
     b'{"url": "u", "digest": "d", "raw_content": "\xff"}',
     b'{"url": "u", "digest": "d", "raw_content": "a"} ' * 2,
+    b'{"url": "u", "digest": "d", "raw_content": "a"}' * 2,
     b'{"deep": ' + b"[" * 100_000,
 ]
 

@@ -35,7 +35,7 @@ def test_a_long_retry_after_stops_a_job_even_under_skip(host, tmp_path, job):
     host.policy = lambda *_: faults.status(429, retry_after="3600")
     with pytest.raises(TransferError, match=r"asks for 3\d\d\d.* s more"):
         JOBS[job](tmp_path, source=host.url, **MANY)
-    assert len(host.log) <= 1 + (job == "training")  # it fetches two shards at once
+    assert len(host.log) == 1
 
 
 def test_a_long_retry_after_stops_a_download_which_says_what_is_untried(host, tmp_path):

@@ -1,0 +1,112 @@
+"""Exporting, loading and streaming from a folder."""
+
+import shutil
+import subprocess
+import sys
+
+from benchmarks import generate
+from benchmarks.bench import FILTERED, MOST_SHARDS, TYPED, Bench
+from benchmarks.measure import RP2, agree, once, script, table
+
+
+def export(bench: Bench) -> None:
+    def sizes(names) -> dict[str, dict[str, str]]:
+        files = {name: bench.parquet_files(name) for name in names}
+        totals = {name: sum(f.stat().st_size for f in found) for name, found in files.items()}
+        return {"Output MB": {name: f"{size / 1e6:.1f}" for name, size in totals.items() if size}}
+
+    mirror = bench.mirror(4)
+    commands = {"rp2": bench.exporting(mirror, *FILTERED)}
+    if bench.against:
+        earlier = bench.work / "earlier"
+        subprocess.run(["git", "clone", "--quiet", "--no-checkout", ".", earlier], check=True)
+        subprocess.run(["git", "-C", earlier, "checkout", "--quiet", bench.against], check=True)
+        commands[f"rp2 at {bench.against}"] = ["env", f"PYTHONPATH={earlier}", *commands["rp2"]]
+    peers = {"DuckDB": "duckdb", "polars": "polars", "Row at a time": "plain"}
+    commands |= {name: script("peers", peer, mirror, "OUT") for name, peer in peers.items()}
+    results = bench.compare(commands | {"Inflating only": script("peers", "floor", mirror, "OUT")})
+    agree("exports", {name: bench.checksum(name) for name in commands})
+    table("Dedupe, filter and write parquet, 4 shards", results, **sizes(results))
+
+    datatrove = script("peers", "datatrove", bench.mirror(2), "OUT")
+    results = bench.compare(
+        {"rp2": bench.exporting(bench.mirror(2), *TYPED), "datatrove": datatrove}
+    )
+    agree("exports", {name: bench.checksum(name, ("raw_content", "url")) for name in results})
+    table("Documents alone to parquet, 2 shards", results, **sizes(results))
+
+
+def load(bench: Bench) -> None:
+    ways = {
+        "load_dataset": "datasets-ours",
+        "Row at a time, into from_generator": "datasets-plain",
+    }
+    bench.loading("Download mode, 1 shard", {n: (way, bench.mirror(1)) for n, way in ways.items()})
+
+
+def stream(bench: Bench) -> None:
+    ways = {
+        "TrainingStream, shuffled": "train",
+        "load_dataset(streaming=True)": "datasets-stream-ours",
+        "Row at a time": "plain",
+    }
+    bench.loading("Streams, 2 shards", {name: (way, bench.mirror(2)) for name, way in ways.items()})
+    ways = {"Of 1 shard": ("first", bench.mirror(1)), "Of 8 shards": ("first", bench.mirror(8))}
+    bench.loading("TrainingStream, to the first row", ways, same_rows=False)
+
+
+def steps(bench: Bench) -> None:
+    (rules := bench.work / "rules.py").write_text(
+        "import rp2_utils\nSTEP = rp2_utils.Keep(lambda row: len(row['raw_content']) > 0)\n"
+    )
+    plain = bench.exporting(bench.mirror(2), *FILTERED)
+    results = bench.compare(
+        {
+            "Filtered export": plain,
+            "With a trivial Keep": [*plain, "--step", f"{rules}:STEP"],
+            "With masking": [*plain, "--mask", "emails,ips"],
+        }
+    )
+    table("Steps, 2 shards", results)
+
+
+def stats(bench: Bench) -> None:
+    typed = bench.work / "typed"
+    once([RP2, "export", typed, "--source", bench.mirror(4), "--layout", "typed"])
+    sources = {"A typed export": typed, "Its mirror": bench.mirror(4)}
+    words = [RP2, "stats", "--filter", "c4", "--source"]
+    results = bench.compare({name: [*words, source] for name, source in sources.items()})
+    agree("counts", {name: one.printed[0] for name, one in results.items()})
+    table("Stats, 4 shards", results)
+    shutil.rmtree(typed)
+
+
+def workers(bench: Bench) -> None:
+    plain = bench.exporting(bench.mirror(MOST_SHARDS), *FILTERED, "--workers")
+    results = bench.compare({f"{count} worker(s)": [*plain, count] for count in (2, 1)})
+    manifests = {name: (bench.output(name) / "manifest.json").read_text() for name in results}
+    agree("exports", manifests)
+    table(f"Filtered export, {MOST_SHARDS} shards", results)
+
+
+def start(bench: Bench) -> None:
+    commands = {
+        "python": [sys.executable, "-c", ""],
+        "rp2 --help": [RP2, "--help"],
+        "rp2 plan": [RP2, "plan"],
+    }
+    table("Starting", bench.compare(commands))
+
+
+def near(bench: Bench) -> None:
+    results = {}
+    for count in (bench.signatures // 10, bench.signatures):
+        root = generate.signatures(bench.work / "signatures", count)
+        ways = {f"rp2, {count:,}": "ours", f"polars and scipy, {count:,}": "peer"}
+        found = bench.compare(
+            {name: script("clustering", way, root, "OUT") for name, way in ways.items()}
+        )
+        agree("clusters", {name: one.printed[0] for name, one in found.items()})
+        results |= found
+        shutil.rmtree(root)
+    table("Clustering signatures", results)

@@ -1,0 +1,100 @@
+"""Tokenising, computing signals and decontaminating."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+from benchmarks.bench import Bench, by_speed
+from benchmarks.measure import RP2, agree, once, script, table
+from benchmarks.text_peers import texts_in
+from tools.fetch_models import GPT2, folder_of
+
+
+def _megabytes(mirror: Path) -> float:
+    return sum(len(text.encode()) for batch in texts_in(mirror) for text in batch) / 1e6
+
+
+def _building(python: str, mirror: Path, *more: object) -> list:
+    words = ["build", "OUT", "--source", mirror, "--tokenizer", folder_of(GPT2), *more]
+    return [python, "-m", "rp2_utils", *words]
+
+
+def build(bench: Bench) -> None:
+    whole, part, texts = bench.mirror(2), bench.mirror(1, 3000), bench.work / "texts.arrow"
+    once(script("text_peers", "save_texts", whole, texts))
+    alone = [bench.tokenizers_1, *script("text_peers", "tokenize", texts, "OUT")[1:]]
+    inputs = {
+        "rp2 build, tokenizers 1": (_building(bench.tokenizers_1, whole), whole),
+        "Tokenising alone, tokenizers 1": (alone, whole),
+        "rp2 build, tokenizers 0.2x": (_building(sys.executable, part), part),
+        "datatrove, tokenizers 0.2x": (script("text_peers", "datatrove_tokens", part, "OUT"), part),
+    }
+    results = bench.compare({name: command for name, (command, _) in inputs.items()})
+    ours, library, ours_older, peer = inputs
+
+    def tokens(name: str, pattern: str) -> int:
+        return sum(path.stat().st_size for path in bench.output(name).glob(pattern)) // 2
+
+    agree("tokens", {ours: tokens(ours, "train/*.bin"), library: int(results[library].printed[0])})
+    agree(
+        "tokens", {ours_older: tokens(ours_older, "train/*.bin"), peer: tokens(peer, "data/*.ds")}
+    )
+    sizes = {whole: _megabytes(whole), part: _megabytes(part)}
+    by_speed("Build", results, {name: sizes[mirror] for name, (_, mirror) in inputs.items()})
+    commands = {
+        f"{count} shards": _building(
+            bench.tokenizers_1, bench.mirror(count, 1000), "--memory=400MB"
+        )
+        for count in (3, 30)
+    }
+    table("Build with --memory 400MB, shards of 1,000 rows", bench.compare(commands))
+
+
+def compute(bench: Bench) -> None:
+    whole, part = bench.mirror(3), bench.mirror(1, 600)
+    sizes = {whole: _megabytes(whole), part: _megabytes(part)}
+    once(script("text_peers", "our_signals", part, "OUT"))  # fills the cache of compiled code
+
+    def compare(title: str, inputs: dict[str, tuple[list, Path]]) -> None:
+        results = bench.compare({name: command for name, (command, _) in inputs.items()})
+        by_speed(title, results, {name: sizes[mirror] for name, (_, mirror) in inputs.items()})
+
+    def peer(name: str, mirror: Path) -> tuple[list, Path]:
+        return script("text_peers", name, mirror, "OUT"), mirror
+
+    compare(
+        "All signals and minhash",
+        {"The kernels": peer("our_signals", whole), "Plain Python": peer("plain_signals", part)},
+    )
+    gopher = bench.exporting(whole, "--compute", "all", "--filter", "gopher")
+    compare(
+        "Gopher from the text",
+        {"rp2 export": (gopher, whole), "datatrove": peer("datatrove_gopher", part)},
+    )
+
+
+def decontaminate(bench: Bench) -> None:
+    mirror, rng, file = bench.mirror(3), random.Random(0), bench.work / "test-set.txt"
+    # 20,000 texts of 62 words: a million 13-grams. One in a hundred is from the corpus.
+    corpus = [words for text in next(texts_in(mirror)) if len(words := text.split()) >= 62]
+    vocabulary = [word for words in corpus for word in words if word.isalpha()]
+    texts = (
+        rng.choices(vocabulary, k=62) if n % 100 else rng.choice(corpus)[:62] for n in range(20_000)
+    )
+    file.write_text("\n".join(map(" ".join, texts)))
+    words = ["--columns", "doc_id", "--decontaminate", file]
+    once([RP2, "export", bench.work / "warm", "--source", bench.mirror(1, 600), *words])
+    peer = script("text_peers", "tuple_set", mirror, file)
+    results = bench.compare(
+        {"rp2 export": bench.exporting(mirror, *words), "A set of tuples": peer}
+    )
+    manifest = json.loads((bench.output("rp2 export") / "manifest.json").read_text())
+    agree(
+        "drops",
+        {
+            "ours": manifest["dropped"]["contaminated"],
+            "peer": int(results["A set of tuples"].printed[0]),
+        },
+    )
+    table("Decontamination against a million n-grams, 3 shards", results)
