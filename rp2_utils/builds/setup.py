@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.errors import UsageError
-from rp2_utils.options import values
-from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.options.parsed import Options
 from rp2_utils.request.request import Request
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_languages
@@ -17,7 +16,7 @@ from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, MarkSplit
-from rp2_utils.writers.registry import BUILD_FORMATS
+from rp2_utils.writers.registry import BUILD_FORMATS, writer_for
 from rp2_utils.writers.writer import Writer
 
 # The options that decide a build's files, beside those that decide its rows.
@@ -38,10 +37,8 @@ class BuildSetup:
     def of(cls, options: Options) -> Self:
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
-        name = parse_value(
-            "format", options.format or default_format, values.choice(*BUILD_FORMATS)
-        )
-        options, writer = replace(options, format=name), BUILD_FORMATS[name]
+        name, writer = writer_for(options.format or default_format, BUILD_FORMATS)
+        options = replace(options, format=name)
         _check(options, writer)
         tokenize = None
         if options.tokenizer:

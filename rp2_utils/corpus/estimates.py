@@ -44,4 +44,4 @@ def bytes_of(component: str, counts: Counts) -> float:
     """Text and signals grow with the tokens; the other files with the documents."""
     column = int(component in (DOCUMENTS, SIGNALS))
     whole = sum(row[column] for row in _RAW.values()) + _TAIL[column] * (component == DOCUMENTS)
-    return _BYTES[component] * _total(counts, column, _RAW) / whole
+    return _BYTES.get(component, 0) * _total(counts, column, _RAW) / whole

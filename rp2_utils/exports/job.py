@@ -12,8 +12,7 @@ from rp2_utils.exports.destination import claim_destination
 from rp2_utils.exports.manifest import Manifest
 from rp2_utils.exports.receipts import Receipts
 from rp2_utils.exports.shard_writer import ShardWriter
-from rp2_utils.options import values
-from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.options.parsed import Options
 from rp2_utils.reports import ExportReport
 from rp2_utils.request.freshness import FileEntry
 from rp2_utils.request.outcome import Outcome
@@ -27,7 +26,7 @@ from rp2_utils.run.work_folder import spare_bytes, work_folder
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.transfer.locate import store_at
-from rp2_utils.writers.registry import EXPORT_FORMATS
+from rp2_utils.writers.registry import EXPORT_FORMATS, writer_for
 
 
 def export(dest: object, options: Options) -> ExportReport:
@@ -45,7 +44,7 @@ def near_dedupe(dest: object, options: Options) -> ExportReport:
 
 def _export(dest: object, request: Request, similarity: str | None) -> ExportReport:
     options, share = request.options, RankShare.of(request.options)
-    format_name = parse_value("format", options.format or "parquet", values.choice(*EXPORT_FORMATS))
+    format_name, _ = writer_for(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
     if compares_shards:
         spare_bytes(options)  # refuses too little memory
@@ -92,7 +91,8 @@ def _write_shards(manifest: Manifest, loop: JobLoop, reader: ShardReader) -> Exp
     reused = totals.shards
     if unfinished:
         manifest.write()  # says "incomplete", in case we are killed
-    task = ShardWriter(reader, manifest.store, EXPORT_FORMATS[manifest.settings["format"]])
+    _, writer = writer_for(manifest.settings["format"], EXPORT_FORMATS)
+    task = ShardWriter(reader, manifest.store, writer)
 
     def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
         receipts.record(shard, outcome)

@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
+from tests.support.corpora import PLAIN
 from tests.support.isolation import ROOT
+from tools import made_up
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -54,6 +56,7 @@ def environment(site):
     return os.environ | {
         "PYTHONPATH": f"{site}{os.pathsep}{os.environ['PYTHONPATH']}",
         "PATH": path,
+        "HF_HUB_OFFLINE": "1",
     }
 
 
@@ -76,7 +79,7 @@ def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_p
 )
 def test_the_examples_run(page, installed, s3, tmp_path):
     for language, code in blocks(page):
-        if language == "toml":
+        if language == "toml" or re.match(r"# \w+\.py\n", code):
             (tmp_path / code.split()[1]).write_text(code)
         else:
             runner = ["bash", "-euc"] if language == "sh" else [sys.executable, "-c"]
@@ -88,3 +91,27 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
     for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
         assert (page.parent / target).exists(), target
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+EXTENDED = """import pyarrow as pa, rp2_utils
+options = {"layout": "typed", "columns": "raw_content,votes", "format": "arrow"}
+print(rp2_utils.export("out", source="in", **options).dropped, rp2_utils.verify("in").files_intact)
+print(pa.ipc.open_stream("out/data/2023-06/0000/en_head.arrow").read_all().to_pydict())
+"""
+
+
+def test_a_step_a_component_and_a_writer_are_each_one_file_and_one_line(tmp_path):
+    shutil.copytree(ROOT / "rp2_utils", tmp_path / "rp2_utils")
+    page = (ROOT / "docs/architecture.md").read_text()
+    for kind, name, code in re.findall(r"^```(py|diff)\n# (\S+)\n(.*?)^```", page, re.M | re.S):
+        if kind == "diff":
+            before, added = (line[1:] for line in code.splitlines(keepends=True))
+            code = (tmp_path / name).read_text().replace(before, before + added)
+        (tmp_path / name).write_text(code)
+    made_up.write_corpus(tmp_path / "in", {PLAIN: ["a", "b?", "c"]})
+    (votes := tmp_path / f"in/votes/{PLAIN}.votes.json").parent.mkdir(parents=True)
+    votes.write_text("[5, 6, 7]")
+    assert run([sys.executable, "-c", EXTENDED], tmp_path).splitlines() == [
+        "{'question': 1} 5",
+        "{'raw_content': ['a', 'c'], 'votes': [5, 7]}",
+    ]
