@@ -18,8 +18,8 @@ test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv-datasets3/bin/python $(PYTEST) tests/hub tests/builds/test_tokens.py
 	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read \
 		tests/steps tests/dedupe tests/builds/test_tokens.py tests/exports/test_as_source.py \
-		 tests/train/test_stream.py tests/mirrors/test_download.py \
-	 tests/transfer/test_buckets.py \
+		tests/train/test_stream.py tests/mirrors/test_download.py \
+		tests/transfer/test_buckets.py \
 		-k "not (dataloader or own_clients or 24_processes or pages)"
 
 lint: .venv/ready

@@ -43,5 +43,7 @@ def documents_and_tokens(counts: Counts, deduped: bool) -> tuple[float, float]:
 def bytes_of(component: str, counts: Counts) -> float:
     """Text and signals grow with the tokens; the other files with the documents."""
     column = int(component in (DOCUMENTS, SIGNALS))
-    whole = sum(row[column] for row in _RAW.values()) + _TAIL[column] * (component == DOCUMENTS)
+    whole = sum(row[column] for row in _RAW.values())
+    if component == DOCUMENTS:
+        whole += _TAIL[column]
     return _BYTES.get(component, 0) * _total(counts, column, _RAW) / whole

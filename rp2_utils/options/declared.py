@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
-from rp2_utils.options import kinds, values
+from rp2_utils.options import corpus_values, kinds, values
 from rp2_utils.options.declaration import Declaration, under
 from rp2_utils.options.declared_for_jobs import DeclaredForJobs
 from rp2_utils.options.kinds import Kind
@@ -34,11 +34,11 @@ class _DeclaredForAll:
     )
     snapshots: tuple[str, ...] = _shards(
         (),
-        Kind(values.snapshots, "int | Words", "LIST"),
+        Kind(corpus_values.snapshots, "int | Words", "LIST"),
         "Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.",
     )
     languages: tuple[str, ...] = _shards(
-        (), kinds.list_of(values.languages), "Of en, de, fr, es and it. By default all."
+        (), kinds.list_of(corpus_values.languages), "Of en, de, fr, es and it. By default all."
     )
     partition: str | None = _shards(
         None,
@@ -48,7 +48,7 @@ class _DeclaredForAll:
     )
     shards: tuple[int, ...] = _shards(
         (),
-        Kind(values.numbers, "int | str | Iterable[int]", "LIST"),
+        Kind(corpus_values.numbers, "int | str | Iterable[int]", "LIST"),
         "Shard numbers from 0 to 4999, such as 0-9,171. By default all.",
     )
     listing: str | None = _shards(
@@ -92,7 +92,7 @@ class _DeclaredForAll:
     )
     similarity: str = _rows(
         "0.8",
-        Kind(values.similarity, "float | str", "S"),
+        Kind(corpus_values.similarity, "float | str", "S"),
         "How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.",
     )
 
@@ -131,7 +131,7 @@ class _DeclaredForAll:
 
     components: tuple[str, ...] = _mirror(
         (),
-        kinds.list_of(values.components),
+        kinds.list_of(corpus_values.components),
         "Of documents, quality_signals, duplicates and minhash.",
     )
     urls: bool = _mirror(False, kinds.FLAG, "Give each file's URL, for aria2 or wget.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rp2_utils.options import values
+from rp2_utils.options import corpus_values, values
 from rp2_utils.options.signal_names import quantile_bounds
 
 StrPath = str | os.PathLike[str]
@@ -64,7 +64,7 @@ def _language_shares(value: object) -> tuple[tuple[str, float], ...]:
             'give each language a number above 0, as in en=3,it=1 or {"en": 3, "it": 1}. '
             "Leave a language out to drop it."
         )
-    weights = {values.language(name): weight for name, weight in pairs}
+    weights = {corpus_values.language(name): weight for name, weight in pairs}
     if len(weights) < len(pairs):
         raise ValueError("a language is named twice. Keep one.")
     total = math.fsum(weights.values())
