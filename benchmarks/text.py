@@ -15,8 +15,8 @@ def _megabytes(mirror: Path) -> float:
     return sum(len(text.encode()) for batch in texts_in(mirror) for text in batch) / 1e6
 
 
-def _building(python: str, mirror: Path, *more: object) -> list:
-    words = ["build", "OUT", "--source", mirror, "--tokenizer", folder_of(GPT2), *more]
+def _building(python: str, mirror: Path) -> list:
+    words = ["build", "OUT", "--source", mirror, "--tokenizer", folder_of(GPT2)]
     return [python, "-m", "rp2_utils", *words]
 
 
@@ -42,13 +42,12 @@ def build(bench: Bench) -> None:
     )
     sizes = {whole: _megabytes(whole), part: _megabytes(part)}
     by_speed("Build", results, {name: sizes[mirror] for name, (_, mirror) in inputs.items()})
+    words = ["--tokenizer=bytes", "--memory=400MB", "--source"]
     commands = {
-        f"{count} shards": _building(
-            bench.tokenizers_1, bench.mirror(count, 1000), "--memory=400MB"
-        )
+        f"{count} shards": [RP2, "build", "OUT", *words, bench.mirror(count, 4000)]
         for count in (3, 30)
     }
-    table("Build with --memory 400MB, shards of 1,000 rows", bench.compare(commands))
+    table("Build with --memory 400MB, shards of 4,000 rows", bench.compare(commands))
 
 
 def compute(bench: Bench) -> None:

@@ -45,6 +45,10 @@ class Tokenizer:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint16 if self.highest_id < 1 << 16 else np.int32)
 
+    def use(self, loaded: Any) -> None:
+        """Makes this thread encode with what `load` gave, since loading can take a second."""
+        self._loaded.encode, self._loaded.text_bytes = _encoder(loaded), 0
+
     def encode(self, texts: pa.Array) -> tuple[NDArray[Any], Ints]:
         """All ids end to end, and where each text's begin. No special token is added."""
         if self.definition is None:
@@ -53,23 +57,34 @@ class Tokenizer:
         loaded = self._loaded
         if loaded.encode is None or loaded.text_bytes > _RELOAD_AFTER:
             loaded.encode = None  # frees the old one first
-            loaded.encode, loaded.text_bytes = _encoder(self.definition), 0
+            self.use(load(self.definition))
         loaded.text_bytes += texts.nbytes
         ids = list(map(loaded.encode, texts.to_pylist()))
         joined = np.concatenate([np.empty(0, self.dtype), *ids], dtype=self.dtype, casting="unsafe")
         return joined, arrays.offsets_of(ids)
 
 
-def _encoder(definition: str) -> Encode:
+def load(definition: str) -> Any:
+    """The library's tokenizer, ready to encode. Version 1 must compile it first."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    return tokenizer.compile() if is_version_1() else tokenizer
+
+
+def is_version_1() -> bool:
+    import tokenizers
+
+    return hasattr(tokenizers.Tokenizer, "compile")
+
+
+def _encoder(tokenizer: Any) -> Encode:
     """One text at a time, so that the library starts no threads of its own.
 
     Text that spells a special token is encoded as the text that it is.
     """
-    import tokenizers
-
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
-    if hasattr(tokenizer, "compile"):
-        encode = tokenizer.compile().encode
+    if is_version_1():
+        encode = tokenizer.encode
         plain = {"add_special_tokens": False, "encode_special_tokens": True}
         return lambda text: np.from_dlpack(
             encode(text, padding=None, truncation=None, **plain).ids_dlpack

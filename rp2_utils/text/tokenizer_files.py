@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rp2_utils.errors import UsageError, missing_extra
-from rp2_utils.text.tokenizer import BYTES, Tokenizer
+from rp2_utils.text.tokenizer import BYTES, Tokenizer, is_version_1, load
 
 _DEFINITION = "tokenizer.json"
 _BYTES_END = "<|end|>"
@@ -71,17 +71,18 @@ def open_tokenizer(name: str) -> TokenizerFiles:
         )
     try:
         definition = path.read_text(encoding="utf-8-sig")
-        loaded = tokenizers.Tokenizer.from_str(definition)
-        vocabulary = (loaded.compile() if hasattr(loaded, "compile") else loaded).get_vocab()
+        loaded = load(definition)
+        vocabulary = loaded.get_vocab()
     except Exception as error:  # the library raises plain Exception
         raise UsageError(f"tokenizer {path} cannot be read ({error}). Fetch it again.") from None
-    if not hasattr(loaded, "compile"):
+    if not is_version_1():
         log.warning(
             "tokenizers %s is installed. Version 1 gives the same ids over ten times as fast: pip "
             'install "tokenizers>=1", in an environment where nothing needs the older one.',
             tokenizers.__version__,
         )
     tokenizer = Tokenizer(name, definition, max(vocabulary.values(), default=0))
+    tokenizer.use(loaded)
     return TokenizerFiles(tokenizer, vocabulary, lambda file: _read_config(find(file)))
 
 

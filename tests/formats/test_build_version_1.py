@@ -1,0 +1,21 @@
+"""A build of format 1 must open in every later release. Never regenerate the files in build_v1/."""
+
+from pathlib import Path
+
+import pytest
+
+import rp2_utils
+from tests.support import builds
+
+STORED = Path(__file__).with_name("build_v1")
+
+
+@pytest.mark.parametrize("kind", ["megatron", "nanotron"])
+def test_a_stored_build_verifies_reads_and_is_made_again_the_same(tmp_path, kind):
+    assert rp2_utils.verify(STORED / kind, workers=1).ok
+    options = {"source": "demo", "languages": "it", "tokenizer": "bytes", "tokens": 2000}
+    rp2_utils.build(tmp_path, format=kind, **options)
+    documents = builds.rows(tmp_path)
+    assert builds.rows(STORED / kind) == documents
+    tokens = [token for document in documents for token in document["input_ids"]]
+    assert rp2_utils.TokenDataset(STORED / kind, len(tokens))[0]["input_ids"].tolist() == tokens
