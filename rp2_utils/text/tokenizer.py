@@ -45,9 +45,11 @@ class Tokenizer:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint16 if self.highest_id < 1 << 16 else np.int32)
 
-    def use(self, loaded: Any) -> None:
+    def use(self, loaded: Any) -> Encode:
         """Makes this thread encode with what `load` gave, since loading can take a second."""
-        self._loaded.encode, self._loaded.text_bytes = _encoder(loaded), 0
+        encode = _encoder(loaded)
+        self._loaded.encode, self._loaded.text_bytes = encode, 0
+        return encode
 
     def encode(self, texts: pa.Array) -> tuple[NDArray[Any], Ints]:
         """All ids end to end, and where each text's begin. No special token is added."""
@@ -55,11 +57,11 @@ class Tokenizer:
             data, offsets = arrays.bytes_of(texts)
             return data.astype(self.dtype), offsets
         loaded = self._loaded
-        if loaded.encode is None or loaded.text_bytes > _RELOAD_AFTER:
+        if loaded.text_bytes > _RELOAD_AFTER:
             loaded.encode = None  # frees the old one first
-            self.use(load(self.definition))
+        encode = loaded.encode or self.use(load(self.definition))
         loaded.text_bytes += texts.nbytes
-        ids = list(map(loaded.encode, texts.to_pylist()))
+        ids = list(map(encode, texts.to_pylist()))
         joined = np.concatenate([np.empty(0, self.dtype), *ids], dtype=self.dtype, casting="unsafe")
         return joined, arrays.offsets_of(ids)
 
