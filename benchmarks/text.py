@@ -83,17 +83,14 @@ def decontaminate(bench: Bench) -> None:
     )
     file.write_text("\n".join(map(" ".join, texts)))
     words = ["--columns", "doc_id", "--decontaminate", file]
-    once([RP2, "export", bench.work / "warm", "--source", bench.mirror(1, 600), *words])
-    peer = script("text_peers", "tuple_set", mirror, file)
+    # The peer is slow, so it gets a part. Our run on it also compiles the kernels.
+    part, warm = bench.mirror(1), bench.work / "warm"
+    once([RP2, "export", warm, "--source", part, *words])
+    ours, peer = "rp2 export", "A set of tuples"
     results = bench.compare(
-        {"rp2 export": bench.exporting(mirror, *words), "A set of tuples": peer}
+        {ours: bench.exporting(mirror, *words), peer: script("text_peers", "tuple_set", part, file)}
     )
-    manifest = json.loads((bench.output("rp2 export") / "manifest.json").read_text())
-    agree(
-        "drops",
-        {
-            "ours": manifest["dropped"]["contaminated"],
-            "peer": int(results["A set of tuples"].printed[0]),
-        },
-    )
-    table("Decontamination against a million n-grams, 3 shards", results)
+    dropped = json.loads((warm / "manifest.json").read_text())["dropped"]["contaminated"]
+    agree("drops", {ours: dropped, peer: int(results[peer].printed[0])})
+    sizes = {ours: _megabytes(mirror), peer: _megabytes(part)}
+    by_speed("Decontamination against a million n-grams", results, sizes)
