@@ -180,6 +180,7 @@ def test_a_job_killed_at_random_moments_ends_with_the_same_files(
             time.sleep(rng.choice([0, 0.003, 0.01, 0.05]))
         assert (process.returncode, manifest(out)["complete"]) == (-signal.SIGKILL, False)
         assert all(calm[name] == data for name, data in plain.files(out, "data").items())
+    host.reset()
     assert rp2(*words, out).returncode == 0
     assert plain.files(out) == calm
     assert not list(out.rglob("*.tmp"))
