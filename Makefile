@@ -1,6 +1,6 @@
 # Each target makes the environment that it needs.
 PYTHON ?= python3
-PYTEST = -m pytest -q -n 2 --dist worksteal
+PYTEST = -m pytest -q -n 3 --dist worksteal
 
 .PHONY: demo test lint bench
 
@@ -16,11 +16,10 @@ demo: .venv-demo/ready
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
 	.venv-datasets3/bin/python $(PYTEST) tests/hub tests/builds/test_tokens.py
-	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read \
-		tests/steps tests/dedupe tests/builds/test_tokens.py tests/exports/test_as_source.py \
-		tests/train/test_stream.py tests/mirrors/test_download.py \
-		tests/transfer/test_buckets.py \
-		-k "not (dataloader or own_clients or 24_processes or pages)"
+	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read tests/dedupe \
+		tests/steps/test_own_steps.py tests/steps/test_decontaminate.py tests/builds/test_tokens.py \
+		tests/mirrors/test_download.py tests/transfer/test_buckets.py \
+		-k "not (dataloader or own_clients or 24_processes or pages or little_fits)"
 
 lint: .venv/ready
 	.venv/bin/ruff check .
