@@ -14,6 +14,7 @@ from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.records import (
     INVALID,
+    LIST_OR_NULL,
     check_line_count,
     decode_lines,
     lines_of,
@@ -23,7 +24,7 @@ from rp2_utils.transfer.damage import Damage
 from rp2_utils.transfer.inflate import line_blocks
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_QUOTE, _LIST_OR_NULL = ord('"'), set(b"[n")
+_QUOTE = ord('"')
 
 
 class Document(msgspec.Struct, gc=False):
@@ -109,7 +110,7 @@ def _have_right_kinds(found: list[Document | None]) -> list[bool]:
     return [
         one is not None
         and memoryview(one.raw_content)[0] == _QUOTE
-        and memoryview(one.line_ids)[0] in _LIST_OR_NULL
+        and memoryview(one.line_ids)[0] in LIST_OR_NULL
         for one in found
     ]
 

@@ -17,6 +17,8 @@ from rp2_utils.transfer.limits import MAX_ROWS
 
 T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# The first byte of a JSON value that is a list or null.
+LIST_OR_NULL = frozenset(b"[n")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

@@ -22,7 +22,13 @@ from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.fast.scan import MAP_KEY, scan_signals
 from rp2_utils.read.ids import rows_of
-from rp2_utils.read.records import check_line_count, decode_lines, lines_of, read_leniently
+from rp2_utils.read.records import (
+    LIST_OR_NULL,
+    check_line_count,
+    decode_lines,
+    lines_of,
+    read_leniently,
+)
 from rp2_utils.transfer.damage import Damage
 from rp2_utils.transfer.inflate import line_blocks
 
@@ -31,7 +37,7 @@ Cells = NDArray[np.object_]
 # Beside the names of signals, a field may be the whole map, or the document's domain.
 WHOLE, DOMAIN = "quality_signals", "source_domain"
 NULL = Raw(b"null")
-_BRACE, _LIST_OR_NULL = ord("{"), set(b"[n")
+_BRACE = ord("{")
 _MEMBER = re.compile(rb'"([^"]*)":(\[[^"]*\])(?:,|\Z)')
 
 
@@ -112,7 +118,7 @@ class SignalLines:
 
     def _check_lists(self, columns: dict[str, Sequence[Any]]) -> None:
         for name in ALL_SIGNALS:
-            if not {memoryview(value)[0] for value in columns[name]} <= _LIST_OR_NULL:
+            if not {memoryview(value)[0] for value in columns[name]} <= LIST_OR_NULL:
                 raise Damage(f"{name} is not a list of [start, end, score]", self.path)
 
 
