@@ -4,23 +4,25 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.builds.staging import Size, Stager, added, in_split, sizes_of, total_of
+from rp2_utils.builds.setup import BuildSetup
+from rp2_utils.builds.staging import Size, SplitSizes, added, in_split, sizes_of, total_of
 from rp2_utils.corpus.columns import ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import Rp2Error, UsageError
+from rp2_utils.errors import SKIP_CURE, Rp2Error, UsageError
 from rp2_utils.read.arrays import as_numpy
-from rp2_utils.request.freshness import FileEntry, Receipt
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.request import Request
+from rp2_utils.reports import Failure
+from rp2_utils.run.failures import lines_by_cause
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.progress import Progress
-from rp2_utils.run.staged import StagedShards, batches_in, rows_path, staged_receipt
+from rp2_utils.run.records import Record
+from rp2_utils.run.staging import Stager, Staging, batches_in, rows_path
 from rp2_utils.selecting.budget import Quota
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.transfer.folder import Folder
@@ -31,7 +33,7 @@ class Drawn:
     """A shard that the build uses, or that it skipped. `sizes` are what it gives to each split."""
 
     shard: Shard
-    receipt: Receipt
+    record: Record
     sizes: dict[str, Size]
     # In the last shard of a quota, only the train rows whose number is drawn up to this are used.
     highest_draw: int | None = None
@@ -48,7 +50,7 @@ class _Filling:
 
     def __init__(self, quota: Quota) -> None:
         self.quota, self.undrawn = quota, quota.shards()
-        self.results: dict[Shard, Receipt | Rp2Error | None] = {}
+        self.results: dict[Shard, Record | Rp2Error | None] = {}
         self.amount = self.finished = 0
         self.is_stopped = False
 
@@ -63,7 +65,7 @@ class _Filling:
         each = self.amount / self.finished if self.finished else typical
         return self.amount + under_way * each < self.quota.target
 
-    def finish(self, shard: Shard, result: Receipt | Rp2Error) -> None:
+    def finish(self, shard: Shard, result: Record | Rp2Error) -> None:
         self.results[shard], self.finished = result, self.finished + 1
         if isinstance(result, Rp2Error):
             self.is_stopped = True
@@ -71,40 +73,33 @@ class _Filling:
             self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
 
 
-class Drawing:
-    def __init__(self, request: Request, stager: Stager, quotas: list[Quota]) -> None:
-        self._stager, self._staged = stager, StagedShards(stager.folder, request)
+def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
+    """Stage shards in the work folder until each quota is met. Returns those that count."""
+    reader = setup.request.reader
+    stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
+    unit = "tokens" if setup.tokenize and not setup.request.options.rows else "rows"
+    return _Drawing(Staging(setup.request, stager), work, setup.quotas).run(loop, unit)
+
+
+class _Drawing:
+    def __init__(self, staging: Staging, work: Folder, quotas: list[Quota]) -> None:
+        self._staging, self._work = staging, work
         self._fillings = [_Filling(quota) for quota in quotas]
         self._owners: dict[Shard, _Filling] = {}
 
-    def run(self, loop: JobLoop, unit: str, earlier_skips: dict[str, Receipt]) -> list[Drawn]:
+    def run(self, loop: JobLoop, unit: str) -> list[Drawn]:
         """`unit` is that of the progress line."""
         quota = self._fillings[0].quota
         size = sum(filling.quota.target for filling in self._fillings)
         total = int(size) if size < math.inf and unit == quota.unit else None
-
-        def is_done(shard: Shard) -> bool:
-            receipt = earlier_skips.get(shard.tag) or staged_receipt(self._stager.folder, shard)
-            # The next shard has taken the place of a skipped one, for good.
-            stays_skipped = bool(receipt.get("error")) and self._stager.reader.skip_errors
-            stays_skipped = stays_skipped and self._staged.freshness.is_from_here(receipt)
-            if is_usable := stays_skipped or self._staged.is_sound(shard, receipt):
-                self._finish(shard, receipt, progress, unit)
-            return is_usable
-
-        def record(shard: Shard, outcome: Outcome[list[FileEntry]] | Rp2Error) -> None:
-            result = (
-                outcome if isinstance(outcome, Rp2Error) else self._staged.record(shard, outcome)
-            )
-            self._finish(shard, result, progress, unit)
-
         with loop.progress("read", total, unit.removesuffix("s")) as progress:
+            finish = partial(self._finish, progress=progress, unit=unit)
             # A round ends when the shards under way should be enough. They may prove not to be.
             while any(filling.wants_more() for filling in self._fillings):
-                loop.run(self._stager, self._shards(), record, None, is_done, self._stager.reader)
-        drawn = [self._used(filling) for filling in self._fillings]
-        self._refuse_shortfalls()
-        return [one for shards in drawn for one in shards]
+                self._staging.run(loop, self._shards(), finish)
+        drawn = [one for filling in self._fillings for one in self._used(filling)]
+        self._refuse_shortfalls([one.record.error for one in drawn if one.record.error])
+        return drawn
 
     def _shards(self) -> Iterator[Shard]:
         while wanting := [filling for filling in self._fillings if filling.wants_more()]:
@@ -116,7 +111,7 @@ class Drawing:
                 filling.is_stopped = True
 
     def _finish(
-        self, shard: Shard, result: Receipt | Rp2Error, progress: Progress, unit: str
+        self, shard: Shard, result: Record | Rp2Error, progress: Progress, unit: str
     ) -> None:
         filling = self._owners.pop(shard)
         filling.finish(shard, result)
@@ -140,29 +135,32 @@ class Drawing:
             assert result
             used.append(Drawn(shard, result, _sizes_in(result)))
             if used[-1].sizes[TRAIN][filling.quota.unit] > left:
-                used[-1] = _cut(used[-1], self._stager.folder, filling.quota, int(left))
+                used[-1] = _cut(used[-1], self._work, filling.quota, int(left))
             left -= used[-1].sizes[TRAIN][filling.quota.unit]
         return used
 
-    def _refuse_shortfalls(self) -> None:
+    def _refuse_shortfalls(self, skips: list[Failure]) -> None:
         lacking = [
             f"{one.quota.name} has {one.amount:,} {one.quota.unit} of the {one.quota.target:,} "
             f"asked for, so {one.quota.target - one.amount:,} too few"
             for one in self._fillings
             if one.amount < one.quota.target < math.inf
         ]
-        if lacking:
-            raise UsageError(
-                f"the selection cannot supply the train split: {'; '.join(lacking)}. Nothing is "
-                "repeated. Select more shards, or change the size or the mix: a rerun reuses the "
-                "shards that were read."
-            )
+        if not lacking:
+            return
+        cure = "Select more shards, or change the size or the mix"
+        if skips:
+            causes = " ".join(lines_by_cause(skips)).replace(f", or {SKIP_CURE}", "")
+            cure = f"{len(skips):,} shard(s) were skipped. {causes} Mend that, or {cure.lower()}"
+        raise UsageError(
+            f"the selection cannot supply the train split: {'; '.join(lacking)}. Nothing is "
+            f"repeated. {cure}: a rerun reuses the shards that were read."
+        )
 
 
-def _sizes_in(receipt: Receipt) -> dict[str, Size]:
-    if receipt["error"]:
-        return {TRAIN: added(), VALIDATION: added()}
-    return dict(receipt["files"][0]["splits"])
+def _sizes_in(record: Record) -> dict[str, Size]:
+    splits = record.files and record.files[0].splits
+    return dict(splits or {TRAIN: added(), VALIDATION: added()})
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
@@ -178,4 +176,4 @@ def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
     order = np.argsort(numbers)
     highest = numbers[order[np.cumsum(sizes[quota.unit][order]).searchsorted(wanted)]]
     splits = drawn.sizes | {TRAIN: total_of(sizes, numbers <= highest)}
-    return Drawn(drawn.shard, drawn.receipt, splits, int(highest))
+    return Drawn(drawn.shard, drawn.record, splits, int(highest))

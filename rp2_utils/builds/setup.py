@@ -15,7 +15,7 @@ from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_l
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.steps.tokenize import Tokenize
-from rp2_utils.steps.validation import IS_HELD_OUT, MarkSplit
+from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
 from rp2_utils.writers.registry import BUILD_FORMATS, writer_for
 from rp2_utils.writers.writer import Writer
 
@@ -34,7 +34,8 @@ class BuildSetup:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, options: Options) -> Self:
+    def of(cls, options: Options, earlier: dict[str, Any], scope: Scope | None = None) -> Self:
+        """`earlier` are the settings in DEST's manifest. A `scope` stands in for the source's."""
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
         name, writer = writer_for(options.format or default_format, BUILD_FORMATS)
@@ -45,7 +46,10 @@ class BuildSetup:
             tokenize = Tokenize.of(options.tokenizer, options.eos_token, options.bos_token)
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))
-        request = Request.of(Scope.of(options, default_partition="head_middle"))
+        if scope:
+            scope = replace(scope, options=replace(options, partition=scope.options.partition))
+        request = Request.of(scope or Scope.of(options, default_partition="head_middle"))
+        request = request.as_recorded_in(earlier)
         request.refuse_selection_dedupe("a build")
 
         columns = [name for name in request.reader.columns if not tokenize or name != INPUT_IDS]
@@ -60,6 +64,15 @@ class BuildSetup:
         staged = staged.with_steps([], (*staged.reader.columns, ROW, IS_HELD_OUT))
         quotas = quotas_of(request.options, request.selection)
         return cls(staged, tokenize, writer, schema, quotas, settings)
+
+    @property
+    def splits(self) -> list[str]:
+        return [TRAIN, VALIDATION] if self.request.options.validation else [TRAIN]
+
+    @property
+    def work_compression(self) -> str | None:
+        """Token ids hardly compress."""
+        return None if self.writer.holds_tokens_alone else "zstd"
 
     def warn_of_shortfalls(self) -> None:
         for quota in self.quotas:

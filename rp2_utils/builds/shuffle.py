@@ -6,13 +6,15 @@ each bucket's rows together, and a bucket is sorted when it is read. The order t
 depend on the number of buckets, or on the memory.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -21,11 +23,14 @@ from rp2_utils.builds.staging import in_split
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
-from rp2_utils.request.freshness import FileEntry, entry_for
-from rp2_utils.run.staged import batch_writer, batches_in, rows_path
+from rp2_utils.run.records import FileEntry
 from rp2_utils.run.stages import Stages
+from rp2_utils.run.staging import batch_writer, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
+from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import Folder
 
 _KEY = "_key"
@@ -47,13 +52,13 @@ class Shuffle:
     folder: Folder
     split: str
     seed: int
-    buckets: int
+    buckets: int  # the least number
     bucket_bytes: int
     compression: str | None
     id_type: np.dtype[Any] | None  # that of `input_ids`, if there is such a column
 
-    def run(self, drawn: Sequence[Drawn], stages: Stages) -> dict[int, list[str]]:
-        """The files of each bucket that has rows."""
+    def run(self, drawn: Sequence[Drawn], stages: Stages) -> tuple[int, dict[int, list[str]]]:
+        """How many buckets there are, and the files of each that has rows."""
         staged = [
             _Input(
                 rows_path(one.shard), one.sizes[self.split]["bytes"], one.shard, one.highest_draw
@@ -62,14 +67,35 @@ class Shuffle:
             if one.sizes[self.split]["rows"]
         ]
         # The files for each range of buckets.
-        ranges, rounds = {(0, self.buckets): staged}, 0
-        while not rounds or any(stop - start > 1 for start, stop in ranges):
-            tasks = [(span, group) for span, inputs in ranges.items() for group in _groups(inputs)]
-            ranges, rounds = defaultdict(list), rounds + 1
-            for entry in stages.run(f"shuffle-{self.split}-{rounds}", self._scatter, tasks):
-                start, stop = entry["buckets"]
-                ranges[start, stop].append(_Input(entry["path"], entry["bytes"]))
-        return {start: [one.path for one in ranges[start, stop]] for start, stop in sorted(ranges)}
+        ranges, buckets, rounds = {(0, 1): staged}, 1, 0
+        for count in self._plan(stages):
+            stages.history.append(f"{count} buckets")
+            factor, buckets = count // buckets, count
+            ranges = {(low * factor, high * factor): files for (low, high), files in ranges.items()}
+            scatter = replace(self, buckets=count)._scatter
+            while not rounds or any(stop - start > 1 for start, stop in ranges):
+                tasks = [(span, part) for span, files in ranges.items() for part in _groups(files)]
+                ranges, rounds = defaultdict(list), rounds + 1
+                for entry in stages.run(f"shuffle-{self.split}-{rounds}", scatter, tasks):
+                    assert entry.part
+                    ranges[entry.part].append(_Input(entry.path, entry.bytes))
+        return buckets, {span[0]: [one.path for one in ranges[span]] for span in sorted(ranges)}
+
+    def _plan(self, stages: Stages) -> list[int]:
+        """Numbers of buckets, each a multiple of the last.
+
+        An earlier run with other workers or memory may have begun with another number. Its buckets
+        are kept, and divided further if they are too large for this run.
+        """
+        path = f"{stages.name}/plan-{self.split}-{digest_of(stages.history)}.json"
+        try:
+            plan = msgspec.json.decode(fetch_bytes(self.folder, path), type=list[int])
+        except (MissingFileError, msgspec.DecodeError):
+            plan = [self.buckets]
+        if plan[-1] < self.buckets:
+            plan.append(plan[-1] * math.ceil(self.buckets / plan[-1]))
+        put_bytes(self.folder, path, msgspec.json.encode(plan))
+        return plan
 
     def sorted_bucket(self, paths: Iterable[str]) -> pa.RecordBatch:
         batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
@@ -102,7 +128,7 @@ class Shuffle:
                 writers[way].close()
                 self.folder.put(f"{stem}-{way}.arrow", file)
         return [
-            entry_for(self.folder, f"{stem}-{way}.arrow") | {"buckets": list(spans[way])}
+            FileEntry.of(self.folder, f"{stem}-{way}.arrow", part=spans[way])
             for way in sorted(files)
         ]
 

@@ -1,27 +1,28 @@
-"""Writing one split of a build: shuffle it, and cut it into files."""
+"""Writing the splits of a build: shuffle each, and cut it into files."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rp2_utils.builds.drawing import Drawn
+from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.builds.shuffle import Shuffle
 from rp2_utils.builds.staging import added
+from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
-from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.schema import schema_of
-from rp2_utils.request.freshness import FileEntry, publish
-from rp2_utils.run.stages import Stages
+from rp2_utils.run.destination import Destination
+from rp2_utils.run.loop import JobLoop
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.stages import Stages, digest_of_files
 from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.transfer.source import Store
+from rp2_utils.transfer.folder import Folder
 from rp2_utils.writers.writer import Writer
 
 # Sorting and writing a bucket takes several times its size. Larger ones are no faster.
@@ -32,64 +33,88 @@ _COMPRESSED_SHARE = 0.4
 _IDS = schema_of(["doc_id"])
 
 
-@dataclass(frozen=True)
-class Output:
-    """Where and how a build is written."""
+# A file's number, and the work files of each of its buckets.
+_Contents = tuple[int, list[list[str]]]
 
-    store: Store
-    writer: Writer
-    schema: pa.Schema
-    options: Options
-    id_type: np.dtype[Any] | None
 
-    @property
-    def work_compression(self) -> str | None:
-        """Token ids hardly compress."""
-        return None if self.writer.holds_tokens_alone else "zstd"
+def paths_of(writer: Writer, split: str, number: int) -> list[str]:
+    """The files that hold one numbered part of a split."""
+    stem = f"{split}/{number:05d}"
+    ids = [f"ids/{stem}.parquet"] if writer.holds_tokens_alone else []
+    return [*(stem + suffix for suffix in writer.suffixes), *ids]
 
-    def write_split(self, split: str, drawn: Sequence[Drawn], stages: Stages) -> list[FileEntry]:
-        size = added(*(one.sizes[split] for one in drawn))
-        if not size["rows"]:
-            return []
-        on_disk = size["bytes"] * (1 if self.writer.holds_tokens_alone else _COMPRESSED_SHARE)
-        # Each file takes an equal range of the shuffle's keys, whatever the memory.
-        count = min(size["rows"], math.ceil(on_disk / self.options.file_size))
-        bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(self.options) // _COPIES_IN_MEMORY)
-        per_file = math.ceil(size["bytes"] / count / bucket_bytes)
-        shuffle = Shuffle(
-            stages.folder,
-            split,
-            self.options.seed,
-            count * per_file,
-            bucket_bytes,
-            self.work_compression,
-            self.id_type,
-        )
-        buckets = shuffle.run(drawn, stages)
-        files = groupby(buckets, lambda bucket: bucket // per_file)
-        contents = [[buckets[bucket] for bucket in of_file] for _, of_file in files]
-        batch_rows = max(1, _BATCH_BYTES * size["rows"] // size["bytes"])
-        task = _FileWriter(self.store, self.writer, self.schema, shuffle, batch_rows)
-        return stages.run(f"write-{split}", task, enumerate(contents), self.store)
+
+def write_splits(
+    setup: BuildSetup,
+    drawn: Sequence[Drawn],
+    work: Folder,
+    loop: JobLoop,
+    dest: Destination,
+    before_writing: Callable[[list[str]], None] = lambda _: None,
+    only: Collection[str] | None = None,
+) -> list[FileEntry]:
+    """`before_writing` gets the paths of all files. With `only`, other files need not be made."""
+    inputs = [[one.record.files, one.highest_draw] for one in drawn]
+    stages = Stages(work, "build", loop, [digest_of_files([setup.settings, inputs])])
+    # A file's bytes do not depend on how the shuffle was done, so it gets a branch of the history.
+    shuffled = [_shuffled(setup, split, drawn, stages.branch(), dest) for split in setup.splits]
+    tasks = list(filter(None, shuffled))
+    before_writing([path for task, parts in tasks for n, _ in parts for path in task.paths(n)])
+    files = []
+    for task, parts in tasks:
+        name = f"write-{task.shuffle.split}"
+        if only is not None:
+            parts = [part for part in parts if any(path in only for path in task.paths(part[0]))]
+            name += f"-{digest_of(sorted(only))}"
+        files += stages.branch().run(name, task, parts, dest.store)
+    return files
+
+
+def _shuffled(
+    setup: BuildSetup, split: str, drawn: Sequence[Drawn], stages: Stages, dest: Destination
+) -> tuple["_FileWriter", list[_Contents]] | None:
+    """Shuffle a split. Returns the task that writes its files, and what goes into each."""
+    size, options = added(*(one.sizes[split] for one in drawn)), setup.request.options
+    if not size["rows"]:
+        return None
+    on_disk = size["bytes"] * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)
+    # Each file takes an equal range of the shuffle's keys, whatever the memory.
+    count = min(size["rows"], math.ceil(on_disk / options.file_size))
+    bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(options) // _COPIES_IN_MEMORY)
+    shuffle = Shuffle(
+        stages.folder,
+        split,
+        options.seed,
+        count * math.ceil(size["bytes"] / count / bucket_bytes),
+        bucket_bytes,
+        setup.work_compression,
+        setup.tokenize.tokenizer.dtype if setup.tokenize else None,
+    )
+    bucket_count, buckets = shuffle.run(drawn, stages)
+    files = groupby(buckets, lambda bucket: bucket // (bucket_count // count))
+    contents = [[buckets[bucket] for bucket in of_file] for _, of_file in files]
+    batch_rows = max(1, _BATCH_BYTES * size["rows"] // size["bytes"])
+    task = _FileWriter(dest, setup.writer, setup.schema, shuffle, batch_rows)
+    return task, list(enumerate(contents))
 
 
 @dataclass(frozen=True)
 class _FileWriter:
-    store: Store
+    dest: Destination
     writer: Writer
     schema: pa.Schema
     shuffle: Shuffle
     batch_rows: int
 
-    def __call__(self, numbered: tuple[int, list[list[str]]], _: str) -> list[FileEntry]:
-        stem, rows = f"{self.shuffle.split}/{numbered[0]:05d}", 0
-        paths = [stem + suffix for suffix in self.writer.suffixes]
-        with ExitStack() as stack, storage_errors(f"{self.store.label}/{stem}"):
-            files = [stack.enter_context(self.store.scratch()) for _ in paths]
-            own_files, ids = list(files), None
+    def paths(self, number: int) -> list[str]:
+        return paths_of(self.writer, self.shuffle.split, number)
+
+    def __call__(self, numbered: _Contents, _: str) -> list[FileEntry]:
+        store, paths, rows = self.dest.store, self.paths(numbered[0]), 0
+        with ExitStack() as stack, storage_errors(f"{store.label}/{paths[0]}"):
+            files = [stack.enter_context(store.scratch()) for _ in paths]
+            own_files, ids = files[: len(self.writer.suffixes)], None
             if self.writer.holds_tokens_alone:
-                paths.append(f"ids/{stem}.parquet")
-                files.append(stack.enter_context(self.store.scratch()))
                 ids = stack.enter_context(pq.ParquetWriter(files[-1], _IDS, compression="zstd"))
 
             def batches() -> Iterator[pa.RecordBatch]:
@@ -106,8 +131,7 @@ class _FileWriter:
             if ids:
                 ids.close()
             return [
-                {"path": path, "rows": rows} | publish(self.store, path, file)
-                for path, file in zip(paths, files, strict=True)
+                self.dest.write(path, file, rows) for path, file in zip(paths, files, strict=True)
             ]
 
 

@@ -1,24 +1,16 @@
-"""A build's first pass: each shard's rows go to the work folder, tokenised and counted."""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import IO
+"""The sizes of a build's staged rows, in rows, tokens and bytes."""
 
 import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import Rp2Error, StorageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
-from rp2_utils.request.freshness import FileEntry, entry_for
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader
-from rp2_utils.run.staged import batch_writer, receipt_path, rows_path
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.staging import Notes, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.transfer.folder import Folder
 
@@ -56,38 +48,16 @@ def in_split(batch: pa.RecordBatch, split: str) -> Mask:
     return held_out if split == VALIDATION else ~held_out
 
 
-@dataclass(frozen=True)
-class Stager:
-    reader: Reader
-    folder: Folder
-    compression: str | None
+class SplitSizes(Notes[dict[str, Size]]):
+    """How much a staged shard gives to each split. It is kept in the entry of the rows' file."""
 
-    def __call__(self, shard: Shard) -> Outcome[list[FileEntry]] | Rp2Error:
-        """An error is returned, since it counts only if the budget turns out to need the shard."""
-        try:
-            return self._stage(shard)
-        except StorageError:
-            raise
-        except Rp2Error as error:
-            return error
+    def paths(self, shard: Shard) -> list[str]:
+        return [rows_path(shard)]
 
-    def _stage(self, shard: Shard) -> Outcome[list[FileEntry]]:
-        self.folder.delete(receipt_path(shard))
-        with self.folder.scratch() as file:
-            outcome = self.reader.read_rows(shard, partial(self._write, file))
-            if outcome.error:
-                return Outcome(None, outcome.tally, outcome.error)
-            self.folder.put(rows_path(shard), file)
-        entry = entry_for(self.folder, rows_path(shard)) | {"splits": outcome.value}
-        return Outcome([entry], outcome.tally, None, outcome.inputs)
+    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Size]:
+        sizes = sizes_of(batch)
+        return {split: total_of(sizes, in_split(batch, split)) for split in (TRAIN, VALIDATION)}
 
-    def _write(self, file: IO[bytes], blocks: Iterator[Rows], tally: Tally) -> dict[str, Size]:
-        totals, schema = {TRAIN: added(), VALIDATION: added()}, self.reader.schema
-        file.truncate(file.seek(0))
-        with batch_writer(file, schema, self.compression) as writer:
-            for rows in blocks:
-                writer.write_batch(batch := rows.to_batch(schema))
-                sizes = sizes_of(batch)
-                for split, total in totals.items():
-                    totals[split] = added(total, total_of(sizes, in_split(batch, split)))
-        return totals
+    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
+        splits = {split: added(*(one[split] for one in notes)) for split in (TRAIN, VALIDATION)}
+        return [FileEntry.of(folder, rows_path(shard), splits=splits)]

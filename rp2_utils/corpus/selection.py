@@ -3,12 +3,12 @@
 import hashlib
 import re
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, product
 from typing import Self
 
-from rp2_utils.corpus.shard import NUMBERS, SHARD_COUNT, Shard
+from rp2_utils.corpus.shard import NUMBERS, Shard
 
 
 class Selection:
@@ -18,17 +18,12 @@ class Selection:
         self.runs = tuple(runs)
         self._before = tuple(accumulate((length for _, length in self.runs), initial=0))
 
-    @classmethod
-    def of(cls, shards: Iterable[Shard]) -> Self:
-        marks = bytearray(SHARD_COUNT)
+    @staticmethod
+    def of(shards: Iterable[Shard]) -> "Selection":
+        builder = SelectionBuilder()
         for shard in shards:
-            marks[shard.ordinal] = 1
-        return cls(
-            run
-            for start in range(0, SHARD_COUNT, NUMBERS)
-            if marks.find(1, start, start + NUMBERS) >= 0
-            for run in _marked_runs(marks[start : start + NUMBERS], start)
-        )
+            builder.add(shard)
+        return builder.build()
 
     @classmethod
     def grid(
@@ -61,6 +56,11 @@ class Selection:
     def __contains__(self, shard: Shard) -> bool:
         run = bisect_right(self.runs, (shard.ordinal, NUMBERS)) - 1
         return run >= 0 and shard.ordinal < sum(self.runs[run])
+
+    def position(self, shard: Shard) -> int:
+        """The place of one of its shards in row order."""
+        run = bisect_right(self.runs, (shard.ordinal, NUMBERS)) - 1
+        return self._before[run] + shard.ordinal - self.runs[run][0]
 
     def in_language(self, language: str) -> Self:
         return self.having("language", language)
@@ -95,6 +95,20 @@ class Selection:
         """Equal for equal sets of shards, however they were asked for. Stored formats hold it."""
         text = ",".join(f"{first}+{length}" for first, length in self.runs)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class SelectionBuilder:
+    """Collects shards in any order, in one byte for each shard of the blocks that it meets."""
+
+    def __init__(self) -> None:
+        self._blocks: defaultdict[int, bytearray] = defaultdict(lambda: bytearray(NUMBERS))
+
+    def add(self, shard: Shard) -> None:
+        self._blocks[shard.ordinal - shard.number][shard.number] = 1
+
+    def build(self) -> Selection:
+        blocks = sorted(self._blocks.items())
+        return Selection(run for start, marks in blocks for run in _marked_runs(marks, start))
 
 
 def _marked_runs(marks: bytearray, start: int) -> list[tuple[int, int]]:

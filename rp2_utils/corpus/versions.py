@@ -10,10 +10,11 @@ from rp2_utils.errors import UsageError
 
 
 def check_version(stored: Any, version: int, name: object) -> dict[str, Any]:
+    """Accepts `version` and every earlier one."""
     found = stored.get("format_version") if isinstance(stored, dict) else None
     if found is None:
         raise UsageError(f"{name} has no format_version: rp2_utils did not write it. Move it away.")
-    if found != version:
+    if found not in range(1, version + 1):
         raise UsageError(
             f"{name} has format_version {found}, and this release reads {version}. "
             "Upgrade rp2_utils."

@@ -12,12 +12,12 @@ from rp2_utils.dedupe.clusters import cluster
 from rp2_utils.dedupe.links import link
 from rp2_utils.dedupe.nodes import part_of, to_nodes
 from rp2_utils.dedupe.sorted_runs import Run, SortedRuns, Table
-from rp2_utils.dedupe.staging import BAND_RECORDS, DIGESTS, Staging, with_comparison_columns
+from rp2_utils.dedupe.staging import BAND_RECORDS, DIGESTS, Fingerprints, stage_shards
 from rp2_utils.dedupe.survivors import NO_PAIRS, Survivors
 from rp2_utils.dedupe.workspace import Workspace, rows_within
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.run.stages import Stages
+from rp2_utils.run.stages import Stages, digest_of_files
 from rp2_utils.transfer.folder import Folder
 
 
@@ -35,25 +35,30 @@ def find_survivors(
 ) -> Survivors:
     """With a `similarity`, near-duplicates are dropped too, after any exact copies."""
     by_digest = request.options.dedupe == "selection"
-    compared = with_comparison_columns(request, similarity)
-    staging = Staging(compared.reader, work, by_digest, similarity)
-    staging.run(compared, loop)
-
+    notes = Fingerprints(by_digest, similarity)
+    stager = stage_shards(request, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
     for shard in request.selection:
-        receipt = staging.receipt(shard)
-        inputs.update(digest_of(receipt.get("inputs")).encode())
-        files.update(digest_of(receipt["files"]).encode())
-        if receipt["error"]:
+        record = stager.record_of(shard)
+        inputs.update(digest_of({} if record.error else record.inputs).encode())
+        files.update(digest_of_files(record.files).encode())
+        if record.error:
             skipped.add(shard)
-    limit = rows_within(request.options)
-    workspace = Workspace(Stages(work, f"compare-{limit}", loop, [files.hexdigest()]), limit)
+    limit = _limit_in(work, rows_within(request.options))
+    history = [files.hexdigest(), *notes.kinds]
+    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
 
     def staged() -> Iterator[Shard]:
         return (shard for shard in request.selection if shard not in skipped)
 
     def records(kind: str) -> SortedRuns:
-        return workspace.runs_of((staging.records(kind, shard) for shard in staged()), 3)
+        entries = (
+            entry
+            for shard in staged()
+            for entry in stager.record_of(shard).files or ()
+            if entry.path == notes.path(kind, shard)
+        )
+        return workspace.runs_of(entries, 3)
 
     copies, clusters = NO_PAIRS, None
     if by_digest:
@@ -66,7 +71,15 @@ def find_survivors(
             bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
         clusters = cluster(bands, near)
     digests = gaps_digest(request, skipped), inputs.hexdigest()[:16]
-    return Survivors(staging, request.reader.schema, *digests, copies, clusters)
+    return Survivors(stager, request.reader.schema, *digests, copies, clusters)
+
+
+def _limit_in(work: Folder, most: int) -> int:
+    """The limit on rows under which an earlier run began to compare, if this run can hold it."""
+    names = (path.name.removeprefix("compare-") for path in work.root.glob("compare-*"))
+    limits = [int(name) for name in names if name.isdecimal()]
+    # A far smaller one would cost more time than starting over does.
+    return max((limit for limit in limits if most // 4 <= limit <= most), default=most)
 
 
 def _without_copies(copies: SortedRuns, staged: tuple[Shard, Run]) -> list[Table]:

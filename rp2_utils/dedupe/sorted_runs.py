@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rp2_utils.errors import storage_errors
-from rp2_utils.request.freshness import FileEntry, entry_for
+from rp2_utils.run.records import FileEntry
 from rp2_utils.transfer.folder import Folder
 
 # Shaped (columns, rows).
@@ -33,7 +33,7 @@ def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
             file.write(column.take(order).data)
         folder.put(path, file)
     part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
-    return entry_for(folder, path) | {"part": list(part)}
+    return FileEntry.of(folder, path, part=part)
 
 
 class Run(NamedTuple):
@@ -46,8 +46,8 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, folder: Folder, entry: FileEntry, width: int) -> "Run":
-        path, rows = str(folder.root / entry["path"]), entry["bytes"] // (8 * width)
-        return cls(path, rows, *entry.get("part", EVERYTHING))
+        path, rows = str(folder.root / entry.path), entry.bytes // (8 * width)
+        return cls(path, rows, *(entry.part or EVERYTHING))
 
     @property
     def share_of_keys(self) -> float:

@@ -1,12 +1,9 @@
 """The first of two passes: each shard's kept rows and their fingerprints go to disk.
 
-So every file is transferred once, and a copy can only beat another if it is safely in hand.
+Every file is thus transferred once, and a row is dropped only for a copy that is already on disk.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +14,15 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.fingerprints import fingerprints
 from rp2_utils.dedupe.nodes import nodes_of
 from rp2_utils.dedupe.sorted_runs import Table, write_run
-from rp2_utils.errors import UsageError
+from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.schema import schema_of
 from rp2_utils.read.tally import Tally
-from rp2_utils.request.freshness import FileEntry, Receipt, entry_for
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.run.staged import StagedShards, batch_writer, receipt_path, rows_path, staged_receipt
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.staging import Notes, Stager, Staging, rows_path
 from rp2_utils.steps.compute_bands import DIFFERENT
 from rp2_utils.transfer.folder import Folder
 
@@ -53,89 +48,59 @@ def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Ta
 
 
 @dataclass(frozen=True)
-class Staging:
-    reader: Reader  # with the comparison columns
-    folder: Folder
+class Fingerprints(Notes[dict[str, Table]]):
+    """A staged shard's (fingerprint, node) records: one sorted file for each kind."""
+
     by_digest: bool
     similarity: str | None
 
-    def run(self, request: Request, loop: JobLoop) -> None:
-        """Stage every shard that is not staged yet."""
-        staged = StagedShards(self.folder, request)
+    @property
+    def kinds(self) -> list[str]:
+        return [DIGESTS] * self.by_digest + [BAND_RECORDS] * bool(self.similarity)
 
-        total = Tally()
+    def path(self, kind: str, shard: Shard) -> str:
+        return f"{kind}/{shard.tag}.u64"
 
-        def note(receipt: Receipt) -> None:
-            total.add(Tally.from_json(receipt["tally"]))
-            if total.gaps[DIFFERENT] and total.details["computed"]["minhash"]:
-                raise UsageError(
-                    f"for {total.gaps[DIFFERENT]} row(s) of {self.reader.source.label}, the "
-                    "minhash that is computed here is not the published one, so the two cannot be "
-                    'compared. Pass compute="all" (--compute all) to compute it for every row.'
-                )
+    def paths(self, shard: Shard) -> list[str]:
+        return [rows_path(shard), *(self.path(kind, shard) for kind in self.kinds)]
 
-        def is_done(shard: Shard) -> bool:
-            if is_sound := staged.is_sound(shard, receipt := self.receipt(shard)):
-                note(receipt)
-            return is_sound
-
-        def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
-            note(staged.record(shard, outcome))
-
-        with loop.progress("read", len(request.selection)) as progress:
-            loop.run(self._stage, request.selection, record, progress, is_done, self.reader)
-
-    def receipt(self, shard: Shard) -> Receipt:
-        receipt = staged_receipt(self.folder, shard)
-        if receipt and "files" not in receipt:  # from the first release, which did not list them
-            receipt["files"] = [entry_for(self.folder, one) for one in self._paths(shard).values()]
-        return receipt
-
-    def records(self, kind: str, shard: Shard) -> FileEntry:
-        path = self._paths(shard)[kind]
-        return dict(next(entry for entry in self.receipt(shard)["files"] if entry["path"] == path))
-
-    def _paths(self, shard: Shard) -> dict[str, str]:
-        paths = {"rows": rows_path(shard)}
+    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Table]:
+        records = {}
         if self.by_digest:
-            paths[DIGESTS] = f"{DIGESTS}/{shard.tag}.u64"
+            nodes = nodes_of(rows.shard, rows.numbers)
+            records[DIGESTS] = np.vstack([fingerprints(rows.column("digest")), nodes])
         if self.similarity:
-            paths[BAND_RECORDS] = f"{BAND_RECORDS}/{shard.tag}.u64"
-        return paths
-
-    def _stage(self, shard: Shard) -> Outcome[list[FileEntry]]:
-        paths = self._paths(shard)
-        self.folder.delete(receipt_path(shard))
-        with self.folder.scratch() as file:
-            outcome = self.reader.read_rows(shard, partial(self._write, file))
-            if outcome.value is None:
-                return Outcome(None, outcome.tally, outcome.error)
-            self.folder.put(paths["rows"], file)
-        files = [entry_for(self.folder, paths.pop("rows"))]
-        for kind, path in paths.items():
-            files.append(write_run(self.folder, path, np.concatenate(outcome.value[kind], axis=1)))
-        return Outcome(files, outcome.tally, None, outcome.inputs)
-
-    def _write(
-        self, file: IO[bytes], blocks: Iterator[Rows], tally: Tally
-    ) -> dict[str, list[Table]]:
-        """Writes the rows, and returns their (fingerprint, node) records."""
-        records = {DIGESTS: [_NO_RECORDS], BAND_RECORDS: [_NO_RECORDS]}
-        bands = self.similarity and bands_column(self.similarity)
-        schema = schema_of(
-            (name for name in self.reader.columns if name != bands), self.reader.added
-        )
-        file.truncate(file.seek(0))
-        with batch_writer(file, schema) as writer:
-            for rows in blocks:
-                writer.write_batch(rows.to_batch(schema))
-                if self.by_digest:
-                    nodes = nodes_of(rows.shard, rows.numbers)
-                    records[DIGESTS].append(np.vstack([fingerprints(rows.column("digest")), nodes]))
-                if self.similarity and bands:
-                    column, count = rows.column(bands), BANDS[self.similarity]
-                    tally.gaps["rows_without_minhash"] += column.null_count
-                    records[BAND_RECORDS].append(
-                        band_records(rows.shard, rows.numbers, column, count)
-                    )
+            column, count = rows.column(bands_column(self.similarity)), BANDS[self.similarity]
+            tally.gaps["rows_without_minhash"] += column.null_count
+            records[BAND_RECORDS] = band_records(rows.shard, rows.numbers, column, count)
         return records
+
+    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Table]]) -> list[FileEntry]:
+        files = [FileEntry.of(folder, rows_path(shard))]
+        for kind in self.kinds:
+            table = np.concatenate([_NO_RECORDS, *(one[kind] for one in notes)], axis=1)
+            files.append(write_run(folder, self.path(kind, shard), table))
+        return files
+
+
+def stage_shards(request: Request, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
+    """Stage every shard that is not staged yet."""
+    request, total = with_comparison_columns(request, notes.similarity), Tally()
+    reader, bands = request.reader, notes.similarity and bands_column(notes.similarity)
+    schema = schema_of((name for name in reader.columns if name != bands), reader.added)
+    stager = Stager(reader, work, schema, notes)
+
+    def check(shard: Shard, record: Record | Rp2Error) -> None:
+        if isinstance(record, Rp2Error):
+            raise record
+        total.add(record.outcome().tally)
+        if total.gaps[DIFFERENT] and total.details["computed"]["minhash"]:
+            raise UsageError(
+                f"for {total.gaps[DIFFERENT]} row(s) of {reader.source.label}, the "
+                "minhash that is computed here is not the published one, so the two cannot be "
+                'compared. Pass compute="all" (--compute all) to compute it for every row.'
+            )
+
+    with loop.progress("read", len(request.selection)) as progress:
+        Staging(request, stager).run(loop, request.selection, check, progress)
+    return stager

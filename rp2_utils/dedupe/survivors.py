@@ -12,14 +12,13 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.clusters import Clusters
 from rp2_utils.dedupe.nodes import ids_of, part_of, rows_in, to_nodes
 from rp2_utils.dedupe.sorted_runs import SortedRuns
-from rp2_utils.dedupe.staging import Staging
 from rp2_utils.filters.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.read import arrays
 from rp2_utils.read.schema import schema_of
 from rp2_utils.read.tally import Tally
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Batches
-from rp2_utils.run.staged import batches_in, outcome_in, rows_path
+from rp2_utils.run.staging import Stager, batches_in, rows_path
 from rp2_utils.transfer.retry import Watcher
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ NO_PAIRS = SortedRuns((), 2)
 class Survivors:
     """A ShardReader. Its two digests cover all that decided which copies survive."""
 
-    staging: Staging
+    stager: Stager
     schema: pa.Schema
     gaps_digest: str
     inputs_digest: str
@@ -40,7 +39,7 @@ class Survivors:
     def read(
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
     ) -> Outcome[T]:
-        staged = outcome_in(self.staging.receipt(shard))
+        staged = self.stager.record_of(shard).outcome()
         value = None if staged.error else consume(self._batches(shard, staged.tally))
         return Outcome(value, staged.tally, staged.error, staged.inputs)
 
@@ -51,7 +50,7 @@ class Survivors:
         beaten = {*copies.tolist(), *members.tolist()}
         keys, counts = clusters.sizes.read(part)
         size_of = dict(zip(rows_in(keys).tolist(), counts.tolist(), strict=True))
-        for staged in batches_in(self.staging.folder, rows_path(shard)):
+        for staged in batches_in(self.stager.folder, rows_path(shard)):
             rows = arrays.as_numpy(staged.column(ROW), np.int64).tolist()
             batch = staged.filter(arrays.booleans(np.array([row not in beaten for row in rows])))
             sizes = [size_of.get(row, 1) for row in rows if row not in beaten]

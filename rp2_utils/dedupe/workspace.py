@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from rp2_utils.dedupe.sorted_runs import Part, Run, SortedRuns, Table, write_run
 from rp2_utils.options.parsed import Options
-from rp2_utils.request.freshness import FileEntry
+from rp2_utils.run.records import FileEntry
 from rp2_utils.run.stages import Stages
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.transfer.folder import Folder

@@ -1,30 +1,28 @@
 """`rp2 export` and `rp2 near-dedupe`. A rerun does only what is left."""
 
-import shutil
-
 from rp2_utils.corpus.columns import CLUSTER_SIZE
-from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.dedupe.compare import find_survivors, gaps_digest
 from rp2_utils.dedupe.staging import with_comparison_columns
 from rp2_utils.errors import FileError, UsageError
-from rp2_utils.exports.destination import claim_destination
 from rp2_utils.exports.manifest import Manifest
-from rp2_utils.exports.receipts import Receipts
+from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shard_writer import ShardWriter
+from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import ExportReport
-from rp2_utils.request.freshness import FileEntry
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
+from rp2_utils.run.destination import Destination, refuse_mirror
 from rp2_utils.run.locks import holding
 from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.totals import Totals
-from rp2_utils.run.work_folder import spare_bytes, work_folder
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
+from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.locate import store_at
 from rp2_utils.writers.registry import EXPORT_FORMATS, writer_for
 
@@ -53,66 +51,74 @@ def _export(dest: object, request: Request, similarity: str | None) -> ExportRep
                 "ranks work apart, so they cannot compare rows across shards. "
                 "Use --workers or --scheduler in place of --rank and --world-size."
             )
+    store = store_at(dest, options)
+    refuse_mirror(store, request.reader.source)
+    request = request.as_recorded_in(EarlierExport.of(store).settings)
     settings = request.identity() | {"format": format_name, "similarity": similarity}
     with_comparison_columns(request, similarity).announce()
-    with share.claim(store_at(dest, options)) as store:
-        claim_destination(store, request, settings, can_grow=not compares_shards)
-        manifest = Manifest(Receipts(store, request), settings)
-        with job_loop(options) as loop:
-            if compares_shards:
-                return _in_two_passes(manifest, loop, similarity)
-            return _write_shards(manifest, loop, request.reader)
-
-
-def _in_two_passes(manifest: Manifest, loop: JobLoop, similarity: str | None) -> ExportReport:
-    request, receipts = manifest.request, manifest.receipts
-    work = work_folder(manifest.store, request.options.work_dir, manifest.settings)
-    with holding(work, "run") as work:
-        # If an earlier run finished, all its receipts agree with the first.
-        receipts.gaps_digest = gaps_digest(request)
-        receipts.inputs_digest = receipts.ledger.get(request.selection[0]).get("compared_with")
-        if receipts.left_to_do(reused := Totals()):
-            manifest.write()
-            survivors = find_survivors(request, similarity, work, loop)
-            receipts.gaps_digest = survivors.gaps_digest
-            receipts.inputs_digest = survivors.inputs_digest
-            report = _write_shards(manifest, loop, survivors)
+    with share.claim(store) as store, job_loop(options) as loop:
+        shards = ExportShards(Destination(store), request, settings)
+        earlier = EarlierExport.of(store)  # again, now that no one else can be writing it
+        earlier.continue_as(shards, can_grow=not compares_shards)
+        manifest = Manifest(shards, earlier)
+        work = work_folder(store, options.work_dir, settings)
+        if compares_shards:
+            with holding(work, "run") as work:
+                reader, survey = _first_pass(manifest, work, loop)
+                report = _write_shards(manifest, survey, loop, reader)
         else:
-            report = _report(manifest, reused, reused.shards)
+            report = _write_shards(manifest, manifest.survey(), loop, request.reader)
         # After a skip it stays, so that the next run fetches only what is lacking.
         if report.ok:
-            shutil.rmtree(work.root, ignore_errors=True)
+            remove_work(store, work)
     return report
 
 
-def _write_shards(manifest: Manifest, loop: JobLoop, reader: ShardReader) -> ExportReport:
-    receipts, totals = manifest.receipts, Totals()
-    unfinished: Selection = receipts.left_to_do(totals)
-    reused = totals.shards
-    if unfinished:
-        manifest.write()  # says "incomplete", in case we are killed
-    _, writer = writer_for(manifest.settings["format"], EXPORT_FORMATS)
-    task = ShardWriter(reader, manifest.store, writer)
+def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardReader, Survey]:
+    """Compare the rows of all shards, unless an earlier run has finished with them."""
+    shards, request = manifest.shards, manifest.shards.request
+    # If the last comparison still holds, the records of all finished shards agree on it.
+    skipped = [shard for shard, record in shards.records() if record.error]
+    finished = (record.after for _, record in shards.records() if record.is_finished)
+    any_shard = (record.after for _, record in shards.records())
+    shards.gaps_digest = gaps_digest(request, skipped)
+    shards.inputs_digest = next(finished, None) or next(any_shard, None)
+    survey = manifest.survey()
+    if len(survey.finished) == len(request.selection):
+        return request.reader, survey
+    survivors = find_survivors(request, shards.settings["similarity"], work, loop)
+    shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
+    return survivors, manifest.survey()
+
+
+def _write_shards(
+    manifest: Manifest, survey: Survey, loop: JobLoop, reader: ShardReader
+) -> ExportReport:
+    shards, totals = manifest.shards, survey.totals
+    _, writer = writer_for(shards.settings["format"], EXPORT_FORMATS)
+    task, reused = ShardWriter(reader, shards.dest, writer), len(survey.finished)
 
     def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
-        receipts.record(shard, outcome)
+        if not outcome.error:
+            manifest.mark_unfinished()
+        shards.record(shard, outcome)
         totals.add(shard, outcome)
         progress.note = totals.note
 
     try:
-        with receipts.ledger, loop.progress("export", reused + len(unfinished)) as progress:
+        with loop.progress("export", shards.share.count(shards.request.selection)) as progress:
             progress.advance(reused)
             prefetcher = reader if isinstance(reader, Reader) else None
-            loop.run(task, unfinished, record, progress, prefetcher=prefetcher)
+            try:
+                loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
+            finally:
+                shards.save()
     except FileError:
-        manifest.finish()
+        manifest.finish_after_failure()
         raise
-    return _report(manifest, totals, reused)
-
-
-def _report(manifest: Manifest, totals: Totals, reused: int) -> ExportReport:
+    shards.remove_leftovers()
     return ExportReport(
-        dest=manifest.store.label,
+        dest=shards.dest.store.label,
         shards_reused=reused,
         shards_outstanding=manifest.finish(),
         rows_written=totals.tally.rows_kept,

@@ -1,94 +1,175 @@
-"""An export's manifest and card, written from the receipts of all ranks."""
+"""An export's manifest and card, written from the records of all ranks."""
 
+import hashlib
 import json
 import shutil
 import uuid
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import IO, Any
 
-from rp2_utils.errors import storage_errors
+from rp2_utils.corpus.selection import Selection, SelectionBuilder
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import MissingFileError, storage_errors
 from rp2_utils.exports.card import card_of
-from rp2_utils.exports.receipts import Receipts
+from rp2_utils.exports.settings import EarlierExport, save_settings
+from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.tally import Tally
 from rp2_utils.request.provenance import provenance_of
+from rp2_utils.run.destination import for_many_lookups, not_seen, unseen
+from rp2_utils.run.records import FileEntry
+from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fetch import put_bytes
 from rp2_utils.transfer.folder import RECORDS
-from rp2_utils.transfer.manifests import CARD, FORMAT_VERSION, MANIFEST
+from rp2_utils.transfer.manifests import (
+    CARD,
+    FORMAT_VERSION,
+    MANIFEST,
+    UNREADABLE,
+    manifest_head,
+    manifest_items,
+)
 from rp2_utils.transfer.scratch import temporary_file
 
 _ENDED = f"{RECORDS}/ended"
 _EXAMPLES = 20
+_LISTS = ("skipped", "files", "cluster_files", "stale_files")
 
 
 class Manifest:
-    def __init__(self, receipts: Receipts, settings: dict[str, Any]) -> None:
-        self.receipts, self.settings = receipts, settings
-        self.store, self.request = receipts.store, receipts.request
+    """A run leaves the earlier manifest as it is until it writes a shard, or finds one stale."""
+
+    def __init__(self, shards: ExportShards, earlier: EarlierExport) -> None:
+        self.shards, self._earlier = shards, earlier
+        self._store, self._request = shards.dest.store, shards.request
+        self._has_changes = False
+
+    def survey(self) -> Survey:
+        survey, head = self.shards.survey(), self._earlier.head
+        # Other options are allowed where DEST has no rows, so any that the manifest names are lost.
+        lost_all = self._earlier.is_replaced and head.get("rows_written")
+        if survey.has_stale or lost_all or not head:
+            self.mark_unfinished()
+        return survey
+
+    def mark_unfinished(self) -> None:
+        """Say that the export is under way, in case this run is killed."""
+        if not self._has_changes:
+            self._has_changes = True
+            save_settings(self.shards)
+            self._write()
+
+    def finish_after_failure(self) -> None:
+        if self._has_changes:
+            self.finish()
 
     def finish(self) -> int:
-        """Like `write`, but repeated if another rank ended meanwhile, so that none is left out."""
-        if self.receipts.share.world_size == 1:
-            return self.write()
-        put_bytes(self.store, f"{_ENDED}/{uuid.uuid4().hex}", b"")
-        while True:
-            ended = list(self.store.walk(_ENDED))
-            outstanding = self.write()
-            if not outstanding or list(self.store.walk(_ENDED)) == ended:
+        """Returns how many shards are outstanding."""
+        if self.shards.share.world_size == 1:
+            return self._write()
+        put_bytes(self._store, f"{_ENDED}/{uuid.uuid4().hex}", b"")
+        while True:  # repeated if another rank ended meanwhile, so that its shards are not left out
+            ended = list(self._store.walk(_ENDED))
+            outstanding = self._write()
+            if not outstanding or list(self._store.walk(_ENDED)) == ended:
                 return outstanding
 
-    def write(self) -> int:
-        """Returns how many shards are outstanding."""
-        ledger, total = self.receipts.open_ledger(), Tally()
-        counts = dict.fromkeys(("finished", "skipped", "outstanding"), 0)
-        examples: list[str] = []
-        ranks = set()
-        with (
-            temporary_file() as data,
-            temporary_file() as clusters,
-            temporary_file() as skipped,
-            self.store.scratch() as file,
-            storage_errors(f"{self.store.label}/{MANIFEST}"),
-        ):
-            for position, shard in enumerate(self.request.selection):
-                receipt = ledger.get(shard)
-                if not self.receipts.applies(shard, receipt):
-                    counts["outstanding"] += 1
-                    if len(examples) < _EXAMPLES:
-                        examples.append(shard.tag)
-                    ranks.add(position % self.receipts.share.world_size)
-                elif receipt["error"]:
-                    counts["skipped"] += 1
-                    _append(skipped, {"shard": shard.tag, "error": receipt["error"]})
-                else:
-                    counts["finished"] += 1
-                    total.add(Tally.from_json(receipt["tally"]))
-                    for entry in receipt["files"]:
-                        listed = {key: entry[key] for key in ("path", "rows", "bytes", "sha256")}
-                        _append(data if entry["path"].startswith("data/") else clusters, listed)
-            head = self._head(counts, total)
-            if examples:
-                head["outstanding"] = {"ranks": sorted(ranks), "first_shards": examples}
-            file.write(json.dumps(head, indent=1).encode().removesuffix(b"\n}"))
-            lists = {"skipped": skipped, "files": data, "cluster_files": clusters}
-            for name, entries in lists.items():
-                file.write(f',\n "{name}": ['.encode())
-                entries.seek(0)
-                shutil.copyfileobj(entries, file)
-                file.write(b"\n ]")
-            file.write(b"\n}\n")
-            self.store.put(MANIFEST, file)
-        put_bytes(self.store, CARD, card_of(head, self.request.reader.schema).encode())
-        return counts["outstanding"]
+    def _write(self, lost: Collection[Shard] = ()) -> int:
+        """`lost` are shards whose records say "finished", and whose files are not there."""
+        store, dest = self._store, self.shards.dest
+        with store.scratch() as file, storage_errors(f"{store.label}/{MANIFEST}"):
+            head = self._compose(file, lost)
+            if head["complete"] and (unseen_files := dict(self._unseen_files())):
+                outstanding = self._write(unseen_files)
+                for shard in filter(self.shards.is_own, unseen_files):
+                    raise not_seen(unseen_files[shard], store)
+                return outstanding
+            card = card_of(head, self._request.reader.schema)
+            # Nothing was added to a finished export, as when a wider selection found no new shard.
+            stays_finished = self._earlier.head.get("complete") and not (self._has_changes or lost)
+            if not self._has_changes and _substance(file) == self._stored_substance():
+                if not dest.has(CARD):
+                    dest.write_card(card)
+            elif head["complete"] or not stays_finished:
+                save_settings(self.shards)
+                dest.write_manifest(file, card, head["complete"])
+        return int(head["shards"]["outstanding"])
 
-    def _head(self, counts: dict[str, int], total: Tally) -> dict[str, Any]:
-        selected = len(self.request.selection)
-        return {
+    def _unseen_files(self) -> Iterator[tuple[Shard, FileEntry]]:
+        place = for_many_lookups(self._store)
+        for shard, record in self.shards.records():
+            yield from ((shard, entry) for entry in unseen(record.files or (), place))
+
+    def _stored_substance(self) -> str | None:
+        with suppress(MissingFileError, *UNREADABLE):
+            return with_file(self._store, MANIFEST, _substance)
+        return None
+
+    def _compose(self, file: IO[bytes], lost: Collection[Shard]) -> dict[str, Any]:
+        """Write the manifest to `file`, and return the fields before its lists."""
+        total, counts, settled = Tally(), Counter[str](), SelectionBuilder()
+        with ExitStack() as stack:
+            # On disk, since a list can have millions of entries.
+            lists = {name: stack.enter_context(temporary_file()) for name in _LISTS}
+            for shard, record in self.shards.records():
+                is_finished = shard not in lost and self.shards.counts_as_finished(shard, record)
+                if is_finished:
+                    total.add(record.outcome().tally)
+                elif record.error:
+                    _append(lists["skipped"], {"shard": shard.tag, "error": record.error.error})
+                if is_finished or record.error:
+                    counts["finished" if is_finished else "skipped"] += 1
+                    settled.add(shard)
+                for entry in record.files or ():
+                    name = "files" if entry.path.startswith("data/") else "cluster_files"
+                    _append(lists[name if is_finished else "stale_files"], entry.for_manifest())
+            head = self._head(counts, total, settled.build())
+            file.write(json.dumps(head, indent=1).encode().removesuffix(b"\n}"))
+            for name, entries in lists.items():
+                if entries.tell() or name != "stale_files":
+                    file.write(f',\n "{name}": ['.encode())
+                    entries.seek(0)
+                    shutil.copyfileobj(entries, file)
+                    file.write(b"\n ]")
+            file.write(b"\n}\n")
+        return head
+
+    def _head(self, counts: Counter[str], total: Tally, settled: Selection) -> dict[str, Any]:
+        """`settled` are the finished and the skipped shards."""
+        selection = self._request.selection
+        head = {
             "format_version": FORMAT_VERSION,
-            "complete": counts["finished"] == selected,
-            **provenance_of(self.request, self.settings, ("format", "similarity")),
-            "shards": {"selected": selected, **counts},
+            "complete": counts["finished"] == len(selection),
+            **provenance_of(self._request, self.shards.settings, ("format", "similarity")),
+            "shards": {
+                "selected": len(selection),
+                "finished": counts["finished"],
+                "skipped": counts["skipped"],
+                "outstanding": len(selection) - len(settled),
+            },
             **total.to_json(),
         }
+        if len(settled) < len(selection):
+            size = self.shards.share.world_size
+            by_rank = Counter(selection.position(shard) % size for shard in settled)
+            ranks = [n for n in range(size) if by_rank[n] < len(range(n, len(selection), size))]
+            left = (shard.tag for shard in selection if shard not in settled)
+            head["outstanding"] = {"ranks": ranks, "first_shards": list(islice(left, _EXAMPLES))}
+        return head
 
 
 def _append(entries: IO[bytes], entry: dict[str, Any]) -> None:
     entries.write((b",\n  " if entries.tell() else b"\n  ") + json.dumps(entry).encode())
+
+
+def _substance(manifest: IO[bytes]) -> str:
+    """A digest of what a manifest says of the rows, without where they came from."""
+    head, digest = manifest_head(manifest), hashlib.sha256()
+    facts = [head[key] for key in ("settings", "complete", "shards", "rows_read", "dropped")]
+    digest.update(json.dumps(facts, sort_keys=True).encode())
+    for prefix in ("skipped.item.shard", "files.item.sha256", "cluster_files.item.sha256"):
+        for value in manifest_items(manifest, prefix):
+            digest.update(str(value).encode())
+    return digest.hexdigest()

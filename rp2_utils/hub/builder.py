@@ -4,6 +4,7 @@
 """
 
 import inspect
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, ClassVar
@@ -17,15 +18,15 @@ from rp2_utils.corpus.shard import DOCUMENTS, HUB_REPOSITORY
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
 from rp2_utils.hub import cache
-from rp2_utils.hub.stream import ShardStream, groups_of, spools
+from rp2_utils.hub.stream import Reading, ShardStream, groups_of, spools
 from rp2_utils.options.declared import CONFIGS
 from rp2_utils.options.parsed import ACCEPTED, Options
 from rp2_utils.reports import ReadReport
-from rp2_utils.request.freshness import stamp_of_inputs
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.known_gaps import warn_of_nulls
 from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
+from rp2_utils.run.reuse import digest_of_inputs
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 
@@ -63,21 +64,38 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
                 f"the documents of every selected shard ({selection[0].tag}) are listed as "
                 "missing, so there are no rows. Select more shards."
             )
-        splits = wanted if options.validation else [TRAIN]
-        self._requests = {split: request.for_split(split) for split in splits}
-        self._requests[splits[0]].announce()
+        self._splits = wanted if options.validation else [TRAIN]
+        request.for_split(self._splits[0]).announce()
+        self.journals = {split: Journal.temporary() for split in self._splits}
+        self.reports: dict[str, ReadReport] = {}
+        arguments["config_name"] = options.name
+        # A cache that the last release built with a user's step is under another key.
+        earlier = request.as_in_last_release()
+        if earlier.identity() != request.identity():
+            self._open(earlier, arguments)
+            cached = self._cached(self._cache_dir)
+            if cached.is_whole() and cached.reusable_reports(request, digest_of_inputs(request)):
+                return
+        self._open(request, arguments)
+
+    def _open(self, request: Request, arguments: dict[str, Any]) -> None:
+        """Have `datasets` set the builder up for this request's folder in the cache."""
+        self._requests = {split: request.for_split(split) for split in self._splits}
         self._readers: dict[str, ShardReader] = {
             split: one.reader for split, one in self._requests.items()
         }
-        self.journals = {split: Journal.temporary() for split in splits}
-        self.reports: dict[str, ReadReport] = {}
         # The sample is the same through any endpoint of the Hub.
-        is_on_hub = options.name == "sample" and not options.source
+        is_on_hub = request.options.name == "sample" and not request.options.source
         source = HUB_REPOSITORY if is_on_hub else request.reader.source.label
         identities = [one.identity() for one in self._requests.values()]
-        self._key = digest_of([ROWS_VERSION, identities, source, index.digest()])
+        self._key = digest_of([ROWS_VERSION, identities, source, request.scope.index.digest()])
+        if request.unidentified_steps:  # its rows are of use to this call alone
+            self._key = uuid.uuid4().hex[:16]
         with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
-            super().__init__(**arguments | {"config_name": options.name}, cache_key=self._key)
+            super().__init__(**arguments, cache_key=self._key)
+
+    def _cached(self, folder: str) -> cache.CachedBuild:
+        return cache.CachedBuild(self._fs, folder)
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(
@@ -111,19 +129,23 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         features = self._info().features
         return ShardStream(
             split_generator.gen_kwargs,
-            digest_of(self._requests[str(split_generator.name)].identity()),
+            Reading.all_of(self.request.for_split(str(split_generator.name))),
             features if features == self.info.features else None,
             reads_ahead=self.request.options.connections is not None,
         )
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
-        self._inputs, self.reports = stamp_of_inputs(self.request), {}
+        self._inputs, self.reports = digest_of_inputs(self.request), {}
         with storage_errors(output_dir or self._cache_dir_root):
+            if output_dir is None and self.request.reader.skip_errors:
+                # A build that may lack shards goes beside a whole one, and does not replace it.
+                cached = self._cached(self._cache_dir)
+                if cached.is_whole() and not cached.reusable_reports(self.request, self._inputs):
+                    output_dir = f"{self._cache_dir}-with-skips"
             super().download_and_prepare(output_dir, **arguments)
             # Checked afterwards: another process may have built it while we waited for the lock.
-            self.reports = self.reports or cache.reusable_reports(
-                self._fs, self._output_dir, self._inputs
-            )
+            cached = self._cached(self._output_dir)
+            self.reports = self.reports or cached.reusable_reports(self.request, self._inputs)
             if not self.reports:
                 arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
                 super().download_and_prepare(output_dir, **arguments)
@@ -131,6 +153,8 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
     def _download_and_prepare(
         self, dl_manager: Any, verification_mode: Any, **arguments: Any
     ) -> None:
+        if self._output_dir.endswith(".incomplete"):
+            self._cached(self._output_dir.removesuffix(".incomplete")).refuse_foreign_files()
         # A forced rebuild may rightly differ from the counts of the last one.
         self.info.splits = None
         root, workers = self._cache_dir_root, arguments.get("num_proc")
@@ -149,7 +173,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
                     "shows what each rule drops."
                 )
         self.reports = {split: journal.report() for split, journal in self.journals.items()}
-        cache.write_receipt(self._fs, self._output_dir, self._inputs, self.reports)
+        self._cached(self._output_dir).save(self._inputs, self.reports)
 
     def _prepare_split_single(self, *args: Any, **arguments: Any) -> Iterator[Any]:
         """Runs in each process. `datasets` would hide our error behind one with no cause in it."""

@@ -2,58 +2,100 @@
 
 import json
 import logging
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from rp2_utils.dedupe.compare import find_survivors
+from rp2_utils.errors import UsageError
 from rp2_utils.reports import ReadReport
 from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
+from rp2_utils.run import records
 from rp2_utils.run.locks import holding
 from rp2_utils.run.loop import job_loop
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
 from rp2_utils.run.work_folder import WORK
 from rp2_utils.transfer.folder import Folder
 
-FORMAT_VERSION = 1
 _RECEIPT = "rp2-receipt.json"
+_ROWS_FILE = re.compile(r"(?!cache-).+-(train|validation)(-\d+-of-\d+)?\.(arrow|parquet)")
+# Our receipt, and what `datasets` writes there: its description, and the results of `map`.
+_OTHER_OWN_FILE = re.compile(
+    rf"{_RECEIPT}|dataset_info\.json|LICENSE|cache-.+\.arrow|tmp\w+|\.nfs\w+|.+\.lock"
+)
 _MEMORY = 10**9  # for each process
 log = logging.getLogger("rp2_utils")
 
 
-def _outputs(fs: Any, build: str) -> dict[str, int]:
-    """The size of each of the build's own files. `map` and `filter` put theirs beside them."""
-    sizes = {path.rpartition("/")[2]: fs.size(path) for path in fs.glob(f"{build}/*-*.*")}
-    return {name: size for name, size in sizes.items() if not name.startswith(("cache-", "rp2-"))}
+@dataclass(frozen=True)
+class CachedBuild:
+    """One folder in the cache. `fs` is the fsspec file system that `datasets` uses for it."""
 
+    fs: Any
+    folder: str
 
-def write_receipt(fs: Any, build: str, inputs: str, reports: dict[str, ReadReport]) -> None:
-    if skipped := max(len(report.failed) for report in reports.values()):
-        log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
-    receipt = {
-        "format_version": FORMAT_VERSION,
-        "inputs": inputs,
-        "outputs": _outputs(fs, build),
-        "reports": {split: asdict(report) for split, report in reports.items()},
-    }
-    fs.pipe(f"{build}/{_RECEIPT}", json.dumps(receipt).encode())
+    def stamp(self, path: str) -> list[int] | None:
+        with suppress(FileNotFoundError):
+            return [self.fs.size(f"{self.folder}/{path}")]
+        return None
 
+    def _names(self) -> list[str]:
+        found = self.fs.ls(self.folder, detail=False) if self.fs.exists(self.folder) else []
+        return sorted(path.rpartition("/")[2] for path in found)
 
-def reusable_reports(fs: Any, build: str, inputs: str) -> dict[str, ReadReport]:
-    """Each split's. Empty if the build lacks shards, or its input files or its own have changed."""
-    try:
-        receipt = json.loads(fs.cat(f"{build}/{_RECEIPT}"))
-    except (FileNotFoundError, ValueError):
-        return {}
-    if (receipt["format_version"], receipt["inputs"]) != (FORMAT_VERSION, inputs):
-        return {}
-    is_whole = not any(fields["failed"] for fields in receipt["reports"].values())
-    if not is_whole or not receipt["outputs"].items() <= _outputs(fs, build).items():
-        return {}
-    return {split: ReadReport(**fields) for split, fields in receipt["reports"].items()}
+    def save(self, inputs: str, reports: dict[str, ReadReport]) -> None:
+        if skipped := max(len(report.failed) for report in reports.values()):
+            log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
+        names = filter(_ROWS_FILE.fullmatch, self._names())
+        files = [FileEntry(name, self.fs.size(f"{self.folder}/{name}")) for name in names]
+        stored = {
+            "format_version": records.FORMAT_VERSION,
+            "record": Record(files, after=inputs).to_json(),
+            "reports": {split: asdict(report) for split, report in reports.items()},
+        }
+        self.fs.pipe(f"{self.folder}/{_RECEIPT}", json.dumps(stored).encode())
+
+    def _load(self) -> tuple[int, Record, dict[str, ReadReport]]:
+        """Its format's version, its record and its reports. One that lacks shards has no record."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, msgspec.ValidationError):
+            stored = json.loads(self.fs.cat(f"{self.folder}/{_RECEIPT}"))
+            reports = {split: ReadReport(**fields) for split, fields in stored["reports"].items()}
+            version = stored["format_version"]
+            if version <= records.FORMAT_VERSION and all(one.ok for one in reports.values()):
+                if version > 1:
+                    return version, Record.from_json(stored["record"]), reports
+                files = [FileEntry(*pair) for pair in stored["outputs"].items()]
+                return version, Record(files, after=stored["inputs"]), reports
+        return 0, Record(), {}
+
+    def is_whole(self) -> bool:
+        """Whether it has all the rows that its source had when it was built."""
+        record = self._load()[1]
+        return can_reuse(record, Basis(after=record.after), self)
+
+    def reusable_reports(self, request: Request, inputs: str) -> dict[str, ReadReport]:
+        """Each split's. Empty if it lacks shards, or the source's files or its own have changed."""
+        version, record, reports = self._load()
+        if version == 1:
+            inputs = digest_of_inputs(request, with_etags=False)
+        return reports if can_reuse(record, Basis(after=inputs), self) else {}
+
+    def refuse_foreign_files(self) -> None:
+        """`datasets` deletes the whole folder when it builds it again."""
+        for name in self._names():
+            if not (_ROWS_FILE.fullmatch(name) or _OTHER_OWN_FILE.fullmatch(name)):
+                raise UsageError(
+                    f"{self.folder}/{name} is in the way: this cached dataset must be built again, "
+                    "which empties its folder. Move the file away, or give another cache_dir."
+                )
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from rp2_utils.transfer.download_requests import DownloadRequest
 from rp2_utils.transfer.fetch import put_bytes
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.locate import store_at
+from rp2_utils.transfer.manifests import holds_our_manifest
 
 
 def download(dest: object, options: Options) -> DownloadReport:
@@ -24,6 +25,11 @@ def download(dest: object, options: Options) -> DownloadReport:
     if not isinstance(mirror, Folder):
         raise UsageError(
             f"{mirror.label}: download writes to a folder. Sync it to the bucket after."
+        )
+    if holds_our_manifest(mirror):
+        raise UsageError(
+            f"{mirror.label} holds an export or a build, so it cannot be a mirror too. "
+            "Give another DEST."
         )
     scope, share = Scope.of(options), RankShare.of(options)
     scope.refuse_export("download")

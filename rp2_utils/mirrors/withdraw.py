@@ -1,17 +1,26 @@
 """`rp2 withdraw`: stop expecting files that a download was asked for and never got."""
 
+import logging
 from collections import defaultdict
+from itertools import chain
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import COMPONENTS, Shard
+from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import WithdrawReport
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.selecting.shards import select
-from rp2_utils.transfer.download_requests import DownloadRequest, download_requests
+from rp2_utils.transfer.download_requests import (
+    DownloadRequest,
+    download_requests,
+    save_withdrawn,
+    withdrawn_shards,
+)
 from rp2_utils.transfer.locate import store_at
+
+log = logging.getLogger("rp2_utils")
 
 
 def withdraw(target: object, options: Options) -> WithdrawReport:
@@ -26,7 +35,15 @@ def withdraw(target: object, options: Options) -> WithdrawReport:
         return {name for name in expected if not store.holds(shard.path(name))}
 
     with RankShare().claim(store) as mirror:
-        for path, request in download_requests(mirror).items():
+        requests = download_requests(mirror)
+        without_documents = (
+            shard
+            for request in requests.values()
+            for shard in request.selection
+            if DOCUMENTS in absent(shard, request)
+        )
+        save_withdrawn(mirror, Selection.of(chain(withdrawn_shards(mirror), without_documents)))
+        for path, request in requests.items():
             still_wanted: defaultdict[tuple[str, ...], list[Shard]] = defaultdict(list)
             for shard in request.selection:
                 gone = absent(shard, request)
@@ -41,4 +58,11 @@ def withdraw(target: object, options: Options) -> WithdrawReport:
             ]
             if path not in kept:
                 mirror.delete(path)
+    shards = filter(None, map(shard_of_file, sorted(withdrawn)))
+    if partial := [shard for shard in set(shards) if store.holds(shard.path(DOCUMENTS))]:
+        log.warning(
+            "%d shard(s), such as %s, keep their documents. A job that needs their other files "
+            'still stops there, unless you pass on_error="skip" (--on-error skip).',
+            *(len(partial), min(shard.tag for shard in partial)),
+        )
     return WithdrawReport(store.label, sorted(withdrawn))

@@ -19,7 +19,7 @@ from rp2_utils.read.signal_join import signal_fields
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.transfer.damage import Files
-from rp2_utils.transfer.fingerprint import sha256_of
+from rp2_utils.transfer.fingerprint import Fingerprint, end_of, sha256_of
 from rp2_utils.transfer.source import Source
 
 # A batch is about this many bytes, by the averages of its file.
@@ -40,6 +40,18 @@ class ExportOrigin(Origin):
 
     def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
         return []
+
+    def fingerprint_of(self, shard: Shard, path: str, file: IO[bytes]) -> Fingerprint:
+        return self.export.sha256(shard)
+
+    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
+        if isinstance(recorded, str):
+            shard = Shard.named(path.rpartition(".")[0])
+            return shard is not None and self.export.sha256(shard) == recorded
+        # An earlier release recorded the file's end, which says nothing of earlier JSON lines.
+        if path.endswith(".jsonl") and end_of(path, recorded[0]) > 0:
+            return False
+        return super().is_unchanged(path, recorded)
 
     def rows(
         self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool

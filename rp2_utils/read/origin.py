@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import IO
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import AccessError
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
 from rp2_utils.transfer.damage import Files
-from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.transfer.fingerprint import Fingerprint, fingerprint_of
 from rp2_utils.transfer.source import Source, Store
 
 
@@ -19,7 +20,7 @@ class Origin(ABC):
     source: Source
 
     @cached_property
-    def can_fingerprint(self) -> bool:
+    def can_compare_files(self) -> bool:
         """Whether a file can be told from another without fetching it."""
         if not isinstance(self.source, Store):
             return False
@@ -29,10 +30,14 @@ class Origin(ABC):
             return False
         return True
 
-    def fingerprint(self, path: str) -> Fingerprint | None:
+    def fingerprint_of(self, shard: Shard, path: str, file: IO[bytes]) -> Fingerprint:
+        """What to record of a file that has been read."""
+        return fingerprint_of(file, path)
+
+    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
         """None if the source has no such file."""
         assert isinstance(self.source, Store)
-        return self.source.fingerprint(path)
+        return not isinstance(recorded, str) and self.source.is_unchanged(path, recorded)
 
     @abstractmethod
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Naming what a user changed between two runs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -21,3 +22,10 @@ def _same_where_both_apply(one: Any, other: Any) -> bool:
         one[key][name] == other[key][name] for key in ("rules", "lines") for name in shared
     )
     return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])
+
+
+def step_advice(changed: Iterable[str]) -> str:
+    """A sentence to end a refusal with, if a user's step is among what changed."""
+    if not any(name.startswith("step ") for name in changed):
+        return ""
+    return " A step counts as changed if any value that it uses has, unless it has a version=."

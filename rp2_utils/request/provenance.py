@@ -6,6 +6,7 @@ from typing import Any
 from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import Options
 from rp2_utils.request.request import Request
+from rp2_utils.transfer.locate import locate, source_of
 
 
 def selectors_of(options: Options) -> dict[str, Any]:
@@ -19,14 +20,20 @@ def selectors_of(options: Options) -> dict[str, Any]:
     }
 
 
+def source_name(options: Options) -> str:
+    """The source as a manifest names it. It is not opened."""
+    if options.source is None:
+        return source_of(options).label
+    return "demo" if options.source.lower() == "demo" else locate(options.source, options).label
+
+
 def provenance_of(request: Request, settings: dict[str, Any], own: Sequence[str]) -> dict[str, Any]:
     """`own` names the job's own settings, which are shown among the options."""
     options, scope = request.options, request.scope
-    is_demo = (options.source or "").lower() == "demo"
     return {
         "options": {
             "name": options.name,
-            "source": "demo" if is_demo else request.reader.source.label,
+            "source": source_name(options),
             **selectors_of(options),
             "filter": options.filter,
             "layout": options.layout

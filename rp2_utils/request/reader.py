@@ -19,7 +19,6 @@ from rp2_utils.read.tally import Tally
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.steps.step import Step
 from rp2_utils.transfer.damage import Files, local_copy, with_files
-from rp2_utils.transfer.fingerprint import fingerprint_of
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.inflate import finding_true_cause
 from rp2_utils.transfer.read_ahead import FetchQueue
@@ -110,7 +109,7 @@ class Reader:
         def once(files: Files, sort: bool) -> Outcome[T]:
             tally = Tally()
             value = consume(self._rows(shard, files, tally, sort, watcher or Watcher()), tally)
-            inputs = {path: fingerprint_of(file, path) for path, file in files.items()}
+            inputs = {path: self.origin.fingerprint_of(shard, path, files[path]) for path in files}
             return Outcome(value, tally, None, inputs)
 
         def use(files: Files) -> Outcome[T]:

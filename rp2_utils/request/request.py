@@ -1,6 +1,6 @@
 """From a user's options to a reader and the shards to give it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,8 +19,12 @@ from rp2_utils.request.known_gaps import refuse_absent_component, unread_compone
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.registry import steps_for
-from rp2_utils.steps.step import Step
+from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.validation import TRAIN, KeepSplit
+
+_NO_DUPLICATES = "the source's duplicates files"
+# The keys of an identity that depend on what the source holds.
+FROM_THE_SOURCE = ("shards", "parent", _NO_DUPLICATES)
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Request:
         for step in self.reader.steps:
             identity |= step.identity(self.selection.count_by("language"))
         if DUPLICATES in getattr(self.reader.origin, "unread", ()):
-            identity["the source's duplicates files"] = "absent"
+            identity[_NO_DUPLICATES] = "absent"
         if self.scope.export:
             identity["parent"] = self.scope.export.digest()
         return identity
@@ -110,6 +114,24 @@ class Request:
             )
             for language in self.selection.count_by("language")
         }
+
+    def as_in_last_release(self) -> Self:
+        """The request with each step as the last release defined it, to continue its work."""
+        steps = tuple(step.as_in_last_release() for step in self.reader.steps)
+        return replace(self, reader=replace(self.reader, steps=steps))
+
+    def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:
+        """`as_in_last_release` if these stored settings are from that release, or else itself."""
+        now, then = self.identity(), self.as_in_last_release().identity()
+        is_earlier = any(now.get(key) != value == settings.get(key) for key, value in then.items())
+        return self.as_in_last_release() if is_earlier else self
+
+    @property
+    def unidentified_steps(self) -> list[Unidentified]:
+        return [step.unidentified for step in self.reader.steps if step.unidentified]
+
+    def refusal_to_reuse(self, what: str) -> UsageError:
+        return self.unidentified_steps[0].refusal(what)
 
     def refuse_selection_dedupe(self, what: str) -> None:
         if self.options.dedupe == "selection":
@@ -128,5 +150,7 @@ class Request:
     def announce(self) -> None:
         """Refuse or warn of what the source is known to lack, before any transfer."""
         self.refuse_lacking()
+        for step in self.unidentified_steps:
+            step.warn()
         if not self.scope.export:
             warn_of_gaps(self.scope, self.reader)

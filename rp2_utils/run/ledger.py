@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from rp2_utils.corpus.shard import Shard
@@ -12,10 +13,11 @@ from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.source import Store
 
-FORMAT_VERSION = 1
 Entry = dict[str, Any]
 # Saving may take this share of the time. A kill costs the shards finished since the last save.
 _SAVING_SHARE = 0.05
+# A job takes its shards in row order, so it needs only a few blocks in memory.
+_BLOCKS_HELD = 4
 
 
 @dataclass
@@ -26,46 +28,56 @@ class _Block:
 
 
 class Ledger:
-    def __init__(self, store: Store, name: str, share: RankShare, blocks_held: int = 4) -> None:
-        """A job that takes its shards in row order needs only a few blocks in memory."""
-        self._blocks_held = blocks_held
+    def __init__(self, store: Store, name: str, share: RankShare, version: int = 1) -> None:
         self._store, self._folder, self._own = store, f"{RECORDS}/{name}", f"{share}.json"
+        self._version = version
         self._blocks: dict[str, _Block] = {}
         self._next_save = 0.0
 
     def get(self, shard: Shard) -> Entry:
         """The latest entry that any rank made, or an empty one."""
-        entry = self._latest(shard)
-        return {} if entry.get("void") else entry
-
-    def _latest(self, shard: Shard) -> Entry:
         return self._block(shard).latest.get(str(shard.number), {})
 
-    def put(self, shard: Shard, entry: Entry) -> None:
+    def entries(self) -> Iterator[tuple[Shard, Entry]]:
+        """Every shard that has an entry, in row order."""
+        folders = {path.rpartition("/")[0] for path in self._store.walk(self._folder)}
+        names = (folder.removeprefix(f"{self._folder}/").partition("/") for folder in folders)
+        firsts = filter(None, (Shard.named(f"{snapshot}/0/{rest}") for snapshot, _, rest in names))
+        for first in sorted(firsts, key=lambda shard: shard.ordinal):
+            latest = self._block(first).latest
+            for number in sorted(map(int, latest)):
+                yield replace(first, number=number), latest[str(number)]
+
+    def put(self, shard: Shard, entry: Entry) -> bool:
+        """Returns whether the ledger was saved."""
         # A count, not a time: the ranks' clocks may differ.
-        entry = entry | {"revision": self._latest(shard).get("revision", 0) + 1}
+        entry = entry | {"revision": self.get(shard).get("revision", 0) + 1}
         block = self._block(shard)
         block.own[str(shard.number)] = block.latest[str(shard.number)] = entry
         block.changed = True
-        if (began := time.monotonic()) >= self._next_save:
-            self.save()
-            self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
+        if (began := time.monotonic()) < self._next_save:
+            return False
+        self.save()
+        self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
+        return True
 
-    def void(self, shard: Shard) -> None:
-        """From now on, the shard counts as not done."""
-        self.put(shard, {"void": True})
+    def clear(self) -> None:
+        """Delete the entries of all ranks."""
+        for path in list(self._store.walk(self._folder)):
+            self._store.delete(path)
+        self._blocks.clear()
 
     def save(self) -> None:
         for name, block in self._blocks.items():
             if block.changed:
-                stored = {"format_version": FORMAT_VERSION, "shards": block.own}
+                stored = {"format_version": self._version, "shards": block.own}
                 put_bytes(self._store, f"{name}/{self._own}", json.dumps(stored).encode())
                 block.changed = False
 
     def _block(self, shard: Shard) -> _Block:
         name = f"{self._folder}/{shard.snapshot}/{shard.language}_{shard.bucket}"
         if name not in self._blocks:
-            if len(self._blocks) >= self._blocks_held:
+            if len(self._blocks) >= _BLOCKS_HELD:
                 oldest = next(iter(self._blocks))
                 if self._blocks[oldest].changed:
                     self.save()
@@ -77,7 +89,7 @@ class Ledger:
         block = _Block()
         for path in self._store.walk(name):
             data = fetch_bytes(self._store, path)
-            entries = load_versioned(data, FORMAT_VERSION, f"{self._store.label}/{path}")["shards"]
+            entries = load_versioned(data, self._version, f"{self._store.label}/{path}")["shards"]
             if path == f"{name}/{self._own}":
                 block.own = entries
             for number, entry in entries.items():

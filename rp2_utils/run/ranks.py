@@ -33,6 +33,9 @@ class RankShare:
     def shards(self, selection: Selection) -> Iterator[Shard]:
         return islice(selection, self.rank, None, self.world_size)
 
+    def has(self, shard: Shard, selection: Selection) -> bool:
+        return selection.position(shard) % self.world_size == self.rank
+
     def count(self, selection: Selection) -> int:
         return len(range(self.rank, len(selection), self.world_size))
 

@@ -1,16 +1,17 @@
 """Work in stages, where each task writes files. It resumes after a kill."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
+
 from rp2_utils.corpus.versions import digest_of
-from rp2_utils.errors import MissingFileError
-from rp2_utils.request.freshness import FileEntry, Receipt, are_intact
+from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.reuse import Basis, can_reuse
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.source import Store
 
@@ -19,56 +20,53 @@ Item = TypeVar("Item")
 Task = Callable[[Item, str], list[FileEntry]]
 
 
-def read_receipt(folder: Folder, path: str) -> Receipt:
-    """Empty if it is absent or damaged: the work is then done again."""
-    try:
-        return dict(json.loads(fetch_bytes(folder, path)))
-    except (MissingFileError, ValueError):
-        return {}
+def digest_of_files(files: object) -> str:
+    """Of file entries, alone or among other values."""
+    return digest_of(msgspec.to_builtins(files))
 
 
 @dataclass(frozen=True)
 class Stages:
-    """A task is done again if its files have changed, or if any task of an earlier stage was.
-
-    `name` must change whenever the inputs of the first stage do.
-    """
+    """A task is done again if its files have changed, or if any task of an earlier stage was."""
 
     folder: Folder
     name: str
     loop: JobLoop
-    # A digest of each earlier stage's files. All copies made by `within` share the list.
+    # A digest of the first stage's inputs, and then one of each stage's files. All copies made by
+    # `within` share the list.
     history: list[str] = field(default_factory=list)
 
     def within(self, name: str) -> "Stages":
         return replace(self, name=f"{self.name}/{name}")
 
+    def branch(self) -> "Stages":
+        """For stages on whose files the later ones do not depend."""
+        return replace(self, history=list(self.history))
+
     def run(
         self, name: str, task: Task[Item], items: Iterable[Item], store: Store | None = None
     ) -> list[FileEntry]:
         """The files of all tasks, in the items' order. They are in `store`, or else our folder."""
-        place, after = f"{self.name}/{name}", digest_of(self.history)
+        place, basis = f"{self.name}/{name}", Basis(after=digest_of(self.history))
         files: dict[int, list[FileEntry]] = {}
 
         def is_done(numbered: tuple[int, Item]) -> bool:
-            receipt = read_receipt(self.folder, f"{place}/{numbered[0]}.json")
-            if receipt.get("after") != after or not are_intact(
-                store or self.folder, receipt["files"]
-            ):
-                return False
-            files[numbered[0]] = receipt["files"]
-            return True
+            record = Record.load(self.folder, f"{place}/{numbered[0]}.json")
+            if is_usable := can_reuse(record, basis, store or self.folder):
+                files[numbered[0]] = record.files or []
+            return is_usable
 
-        def record(numbered: tuple[int, Item], made: list[FileEntry]) -> None:
-            receipt = json.dumps({"after": after, "files": made}).encode()
-            put_bytes(self.folder, f"{place}/{numbered[0]}.json", receipt)
+        def save(numbered: tuple[int, Item], made: list[FileEntry]) -> None:
+            if isinstance(where := store or self.folder, Folder):
+                check_seen(made, where)
+            Record(made, after=basis.after).save(self.folder, f"{place}/{numbered[0]}.json")
             files[numbered[0]] = made
 
         with self.loop.progress(name, None, "part") as progress:
             progress.leaves_a_line = False
-            self.loop.run(partial(_run, task, place), enumerate(items), record, progress, is_done)
+            self.loop.run(partial(_run, task, place), enumerate(items), save, progress, is_done)
         entries = [entry for number in sorted(files) for entry in files[number]]
-        self.history.append(digest_of(entries))
+        self.history.append(digest_of_files(entries))
         return entries
 
 

@@ -1,5 +1,7 @@
 """The folder in which a job keeps its intermediate files, and the memory that it may use."""
 
+import os
+import shutil
 from pathlib import Path
 
 from rp2_utils.corpus.versions import cache_folder, digest_of
@@ -22,6 +24,20 @@ def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
     if isinstance(dest, Folder):
         return Folder.at(dest.root / RECORDS / WORK)
     return Folder.at(cache_folder().absolute() / name)
+
+
+def _work_roots(dest: Store, work: Folder) -> list[Path]:
+    """An earlier run may have used the default folder, and this one a `work_dir`."""
+    return [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
+
+
+def has_work(dest: Store, work: Folder) -> bool:
+    return any(map(os.path.exists, _work_roots(dest, work)))
+
+
+def remove_work(dest: Store, work: Folder) -> None:
+    for root in _work_roots(dest, work):
+        shutil.rmtree(root, ignore_errors=True)  # it follows no link
 
 
 def spare_bytes(options: Options) -> int:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -26,6 +26,13 @@ class Quota:
     unit: str  # "tokens" or "rows"
     target: float  # infinite where there is no budget
     options: Options
+    # The shards to take in place of the seeded order, when a finished build is made again.
+    only: tuple[Shard, ...] | None = None
+
+    def drawing_only(self, shards: Iterable[Shard]) -> "Quota":
+        """The quota, with those of these shards that are of its language."""
+        ours = (shard for shard in shards if not self.options.mix or shard.language == self.name)
+        return replace(self, only=tuple(ours))
 
     def groups(self) -> list[tuple[str, Selection]]:
         """One is used up before the next is begun."""
@@ -41,6 +48,9 @@ class Quota:
 
     def shards(self) -> Iterator[Shard]:
         """The same for every budget, so that a larger one holds all of a smaller one."""
+        if self.only is not None:
+            yield from self.only
+            return
         for name, group in self.groups():
             yield from self.shuffled(name, group)
 

@@ -65,6 +65,13 @@ class ExportSource:
             checksums += bytes.fromhex(entry["sha256"])
         return cls(store, head, ordinals, bytes(checksums))
 
+    @classmethod
+    def as_described(cls, store: Store, child: dict[str, Any]) -> Self:
+        """As much of the export as the manifest of a `child` that was made from it tells."""
+        head = {"settings": child["parent"]["settings"], "options": child["options"], "gaps": {}}
+        head["column_types"] = child.get("column_types", {})
+        return cls(store, head, array("I"), b"")
+
     @property
     def settings(self) -> dict[str, Any]:
         return dict(self.head["settings"])

@@ -16,7 +16,7 @@ from rp2_utils.corpus.shard import (
 from rp2_utils.errors import AccessError
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
-from rp2_utils.transfer.download_requests import download_requests
+from rp2_utils.transfer.download_requests import download_requests, withdrawn_shards
 from rp2_utils.transfer.source import Store
 
 log = logging.getLogger("rp2_utils")
@@ -25,7 +25,10 @@ _EXAMPLES = 5
 
 
 class Holdings:
-    """The selected shards of which a store has any file, or which a download was asked for."""
+    """The selected shards of which a store has any file, or which a download was asked for.
+
+    A shard whose documents were withdrawn is left out, whichever of its other files came.
+    """
 
     def __init__(self, store: Store, options: Options) -> None:
         self._store, self._options = store, options
@@ -34,15 +37,16 @@ class Holdings:
         self.selection = Selection.of(filter(options.selector(), self._shards()))
 
     def _shards(self) -> Iterator[Shard]:
+        withdrawn = withdrawn_shards(self._store)
         for component in COMPONENTS:
             for snapshot in self._options.snapshots or ("",):
                 for path in self._store.walk(f"{component}/{snapshot}".rstrip("/")):
-                    if shard := shard_of_file(path):
-                        yield shard
-                    else:
+                    if (shard := shard_of_file(path)) is None:
                         self._note_stray(component, path)
+                    elif component == DOCUMENTS or shard not in withdrawn:
+                        yield shard
         for request in download_requests(self._store).values():
-            yield from request.selection
+            yield from (shard for shard in request.selection if shard not in withdrawn)
 
     def _note_stray(self, component: str, path: str) -> None:
         if match := _LIKE_A_SHARD.search(path.lower()):

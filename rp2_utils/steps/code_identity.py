@@ -16,11 +16,30 @@ from typing import Any
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 
 
-def digest_of_code(function: object) -> str:
-    return hashlib.sha256(_Describer(function).describe(function).encode()).hexdigest()[:16]
+_CACHED = type(functools.cache(len))
+# Their objects are models or tensors. What they pickle differs between processes.
+_MODEL_LIBRARIES = ("torch", "tensorflow", "keras", "jax", "jaxlib", "transformers", "spacy")
 
 
-class _Describer:
+def digest_of_code(function: object) -> tuple[str, str | None]:
+    """The digest and, if there is a value that it could not cover, the name of that one's type."""
+    describer = _Describer(function)
+    try:
+        return _shortened(f"2 {describer.describe(function)}"), describer.unidentified
+    except RecursionError:
+        return _shortened(f"2 {first_digest_of_code(function)}"), "deeply nested value"
+
+
+def first_digest_of_code(function: object) -> str:
+    """The digest that the last release stored. It must never change."""
+    return _shortened(_FirstDescriber(function).describe(function))
+
+
+def _shortened(description: str) -> str:
+    return hashlib.sha256(description.encode()).hexdigest()[:16]
+
+
+class _FirstDescriber:
     def __init__(self, function: Any) -> None:
         while isinstance(function, functools.partial):
             function = function.func
@@ -126,6 +145,59 @@ class _Describer:
                 if type(one) in plain and name[0] != "_"
             },
         )
+
+
+class _Describer(_FirstDescriber):
+    """Adds what the first digest missed, and notes what cannot be described."""
+
+    unidentified: str | None = None
+
+    def _parts(self, value: Any) -> list[str]:
+        if type(value) in (dict, types.MappingProxyType):  # code can depend on their order
+            return self._all(*value, *value.values())
+        if isinstance(value, types.CodeType):
+            arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+            return [*super()._parts(value), *arguments]
+        return super()._parts(value)
+
+    def _function(self, function: types.FunctionType) -> list[str]:
+        return [*super()._function(function), *self._all(vars(function))]
+
+    def _class(self, kind: type) -> list[str]:
+        if not self._is_own(kind):
+            return [kind.__module__, kind.__qualname__]
+        members = [
+            (name, member)
+            for name, member in sorted(vars(kind).items())
+            if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
+        ]
+        return self._all(kind.__bases__, members)
+
+    def _instance(self, value: Any) -> list[str]:
+        kind = type(value)
+        libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
+        # These wrappers hold only a cache or machine code beside their function.
+        if (kind is _CACHED or "numba" in libraries) and hasattr(value, "__wrapped__"):
+            return self._all(value.__wrapped__)
+        if libraries.isdisjoint(_MODEL_LIBRARIES) and (parts := _as_pickled(value)) is not None:
+            return self._all(kind, *parts)
+        self.unidentified = self.unidentified or f"{kind.__module__}.{kind.__qualname__}"
+        return self._all(kind)
+
+
+def _as_pickled(value: Any) -> list[Any] | None:
+    """What pickle would store of the value. None for a lock, an open file and the like."""
+    kind = type(value)
+    try:
+        if kind.__module__ == "pyarrow._compute" and hasattr(value, "serialize"):
+            return [value.serialize().to_pybytes()]  # the options of a compute function
+        recipe = (copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4)))(value)
+    except RecursionError:
+        raise
+    except Exception:
+        return None
+    parts = [recipe] if isinstance(recipe, str) else recipe
+    return [list(one) if isinstance(one, Iterator) else one for one in parts]
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

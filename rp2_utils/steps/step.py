@@ -1,12 +1,39 @@
 """What every step offers."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
+
+
+@dataclass(frozen=True)
+class Unidentified:
+    """A user's step that uses a value which cannot be compared between runs."""
+
+    step: str
+    value: str  # the name of its type
+    # The `version` that gives the step the identity under which its work is recorded.
+    version: str
+
+    def warn(self) -> None:
+        logging.getLogger("rp2_utils").warning(
+            "Step %s uses a %s, which cannot be compared between runs. This run goes ahead. For a "
+            'later one to reuse its work, give the step version="%s".',
+            *(self.step, self.value, self.version),
+        )
+
+    def refusal(self, what: str) -> UsageError:
+        return UsageError(
+            f"{what} cannot be reused: step {self.step} uses a {self.value}, which cannot be "
+            f'compared between runs. If it has not changed, give the step version="{self.version}" '
+            "and run again. If it has, start afresh."
+        )
 
 
 class Step(ABC):
@@ -42,6 +69,15 @@ class Step(ABC):
 
         Work that was done under another identity is not reused.
         """
+
+    @property
+    def unidentified(self) -> Unidentified | None:
+        """Set if the identity does not cover all that decides the result."""
+        return None
+
+    def as_in_last_release(self) -> "Step":
+        """The step with the identity and the result that it had there."""
+        return self
 
     def setup(self) -> None:  # noqa: B027
         """Runs once in each worker, before the first batch."""

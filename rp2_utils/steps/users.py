@@ -1,7 +1,7 @@
 """`steps`: the user's own functions, as steps."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
+from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import REASONS, STEP_REASONS
 from rp2_utils.options.kinds import UserStep
@@ -18,9 +19,9 @@ from rp2_utils.read.rows import Rows
 from rp2_utils.read.schema import type_named
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.code_identity import digest_of_code
+from rp2_utils.steps.code_identity import digest_of_code, first_digest_of_code
 from rp2_utils.steps.declarations import Annotate, Edit
-from rp2_utils.steps.step import Step
+from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.step_files import StepFiles
 from rp2_utils.steps.user_function import UserFunction
 
@@ -32,6 +33,9 @@ class _RunFunction(Step):
     columns: Mapping[str, str]
     place: int
     description: dict[str, Any]
+    # The last release had a digest of the code that covered less.
+    earlier_description: dict[str, Any]
+    unknown: Unidentified | None
 
     @property
     def reasons(self) -> Sequence[str]:
@@ -42,6 +46,15 @@ class _RunFunction(Step):
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {f"step {self.function.name}": [self.place, self.description]}
+
+    @property
+    def unidentified(self) -> Unidentified | None:
+        return self.unknown
+
+    def as_in_last_release(self) -> Step:
+        if self.description == self.earlier_description:
+            return self
+        return replace(self, description=self.earlier_description, unknown=None)
 
     def setup(self) -> None:
         self.function.setup()
@@ -135,17 +148,9 @@ def steps_for(scope: Scope) -> Iterator[Step]:
             )
             if columns[column] not in known:
                 raise UsageError(f"step {name}: the column {unknown(column, known)}")
-        description = {
-            "kind": type(step).__name__,
-            "code": _code_of(step, name),
-            "columns": sorted(columns),
-            "batched": step.batched,
-            "type": step.type_name,
-        }
-        if step.version is not None:
-            description |= {"columns": None}
         kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
-        yield kind(UserFunction(name, step.function, step.batched), columns, place, description)
+        function = UserFunction(name, step.function, step.batched)
+        yield kind(function, columns, place, *_descriptions(step, name, sorted(columns)))
         taken.add(name)
         if is_column:
             known.append(name)
@@ -166,10 +171,26 @@ def _name_of(step: UserStep, taken: Collection[str]) -> str:
     return str(name)
 
 
-def _code_of(step: UserStep, name: str) -> str:
+def _descriptions(
+    step: UserStep, name: str, columns: list[str]
+) -> tuple[dict[str, Any], dict[str, Any], Unidentified | None]:
+    """The step's identity, that which the last release gave it, and what the first leaves out."""
+
+    def described(code: str, columns: list[str] | None) -> dict[str, Any]:
+        kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
+        return {"kind": kind, "code": code, "columns": columns, **how}
+
+    if step.version is not None:
+        return (versioned := described(f"version {step.version}", None)), versioned, None
     try:
-        return digest_of_code(step.function) if step.version is None else f"version {step.version}"
+        earlier = described(first_digest_of_code(step.function), columns)
     except RecursionError:
         raise UsageError(
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
+    digest, unknown_type = digest_of_code(step.function)
+    if unknown_type is None:
+        return described(digest, columns), earlier, None
+    # Recorded as if it had this version, so that the user can vouch for the work later.
+    version = digest_of([digest, columns])[:8]
+    return described(f"version {version}", None), earlier, Unidentified(name, unknown_type, version)

@@ -8,7 +8,7 @@ import msgspec
 
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.request.differences import differing_options
+from rp2_utils.request.differences import differing_options, step_advice
 from rp2_utils.train.lanes import Work, deal
 from rp2_utils.train.world import Slot
 
@@ -28,25 +28,27 @@ class Checkpoint(msgspec.Struct):
     kind: str = KIND
     format_version: int = FORMAT_VERSION
 
+    def check_is_of(self, identity: dict[str, Any]) -> None:
+        if other := differing_options(self.identity, identity):
+            raise UsageError(
+                f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
+                f"Build the stream with the same options and seed as before.{step_advice(other)}"
+            )
+
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return stored
 
 
-def checkpoints_in(state: object, identity: Mapping[str, Any]) -> list[Checkpoint]:
+def checkpoints_in(state: object) -> list[Checkpoint]:
     """From our own state, a StatefulDataLoader's, or a list of either."""
     found = []
     for stored in _ours(state, _MAX_DEPTH):
         check_version(stored, FORMAT_VERSION, "the checkpoint")
         try:
-            found.append(checkpoint := msgspec.convert(stored, Checkpoint))
+            found.append(msgspec.convert(stored, Checkpoint))
         except msgspec.ValidationError as error:
             raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
-        if other := differing_options(checkpoint.identity, dict(identity)):
-            raise UsageError(
-                f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
-                "Build the stream with the same options and seed as before."
-            )
     if not found:
         raise UsageError("this holds no state of a TrainingStream. Pass what state_dict() gave.")
     runs = {(one.deal, one.slot.world_size, one.slot.workers) for one in found}

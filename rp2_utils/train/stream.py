@@ -35,6 +35,10 @@ except ImportError:
 WINDOW, WEIGHTED_WINDOW = 4, 2
 
 
+def _digests(request: Request) -> dict[str, Any]:
+    return {key: digest_of(value) for key, value in request.identity().items()}
+
+
 class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, options: Options, is_endless: bool) -> None:
         shares = dict(options.weights)
@@ -66,12 +70,12 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             )
             for name in self._shares
         ]
-        self._identity: dict[str, Any] = {
-            **{key: digest_of(value) for key, value in request.identity().items()},
-            "seed": str(options.seed),
-            "shuffle": options.shuffle,
-            "weights": digest_of(shares),
-        }
+        order = {"seed": str(options.seed), "shuffle": options.shuffle}
+        order["weights"] = digest_of(shares)
+        self._identity = _digests(request) | order
+        earlier = request.as_in_last_release()
+        self._as_in_last_release = earlier.reader, _digests(earlier) | order
+        self._unidentified = request.unidentified_steps
         self._given_ranks = (
             None if options.rank is None else (options.rank, options.world_size or 1)
         )
@@ -127,7 +131,15 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
 
         Each state is one from `state_dict()`, or from a StatefulDataLoader's.
         """
-        self._loaded, self._checkpoint = LoadedState(checkpoints_in(state, self._identity)), None
+        checkpoints = checkpoints_in(state)
+        if checkpoints[0].identity == self._as_in_last_release[1] != self._identity:
+            self._reader, self._identity = self._as_in_last_release
+            self._unidentified = []
+        for checkpoint in checkpoints:
+            checkpoint.check_is_of(self._identity)
+        if self._unidentified:
+            raise self._unidentified[0].refusal("the checkpoint")
+        self._loaded, self._checkpoint = LoadedState(checkpoints), None
         self._in_workers[0] = loader_worker() is not None
 
     def report(self) -> ReadReport:

@@ -3,6 +3,7 @@
 import bisect
 import operator
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rp2_utils.options import values
 from rp2_utils.options.keywords import suggests_keywords
 from rp2_utils.options.kinds import StrPath
 from rp2_utils.options.parsed import parse_value
+from rp2_utils.transfer.fingerprint import sha256_of
 from rp2_utils.transfer.manifests import BUILD, FORMAT_VERSION, MANIFEST
 from rp2_utils.writers.megatron import HEADER
 
@@ -46,11 +48,9 @@ class TokenDataset:
         self._width = manifest["tokenizer"]["token_bytes"]
         split = parse_value("split", split, values.choice(*manifest["rows"]))
         entries = [entry for entry in manifest["files"] if entry["path"].startswith(f"{split}/")]
-        for entry in entries:
-            path = self._root / entry["path"]
-            if not path.is_file() or path.stat().st_size != entry["bytes"]:
-                cause = "absent, or not of the size in the manifest. Run the same build again."
-                raise CorruptFileError.about(str(path), cause)
+        self._entries = {entry["path"]: entry for entry in entries}
+        # Each file's size and time, when it was last known to be the one that the manifest names.
+        self._stamps = {path: self._stamp(path) for path in self._entries}
         self._files = [one for one in entries if one["path"].endswith(_SUFFIXES[self._format][0])]
         self._starts = np.cumsum([0, *(one["bytes"] // self._width for one in self._files)])
         self._maps: dict[str, NDArray[Any]] = {}
@@ -93,7 +93,26 @@ class TokenDataset:
         found = np.array(edges[first:stop]) // unit
         return np.append(0, found) if low == 0 else found
 
+    def _stamp(self, path: str) -> tuple[int, int]:
+        with storage_errors(self._root), suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(f"{self._root}/{path}")
+            if status.st_size == self._entries[path]["bytes"]:
+                return status.st_size, status.st_mtime_ns
+        cause = "absent, or not of the size in the manifest. Run the same build again."
+        raise CorruptFileError.about(str(self._root / path), cause)
+
     def _mapped(self, path: str) -> NDArray[Any]:
+        if (stamp := self._stamp(path)) != self._stamps[path]:
+            # A file that was restored or copied has another time, and the same bytes.
+            with storage_errors(self._root / path), open(self._root / path, "rb") as file:
+                if sha256_of(file) != self._entries[path]["sha256"]:
+                    raise CorruptFileError.about(
+                        str(self._root / path),
+                        "it has changed since this TokenDataset was opened. Run the same build "
+                        "again to restore it or, if it is of another build, open a new one.",
+                    )
+            self._stamps[path] = stamp
+            self._maps.pop(path, None)
         if path not in self._maps:
             if len(self._maps) >= _MOST_MAPS:
                 del self._maps[next(iter(self._maps))]

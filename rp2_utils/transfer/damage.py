@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, TypeVar
 
-from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
+from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
 from rp2_utils.errors import SKIP_CURE, CorruptFileError, MissingFileError
 from rp2_utils.transfer.download_requests import FOLDER as REQUESTS
 from rp2_utils.transfer.fetch import Transfer
@@ -91,8 +91,7 @@ def _mirror_cure(source: Source, path: str) -> str:
     if not isinstance(source, Folder) or shard is None:
         return ""
     cure = " If the mirror is unfinished, run `rp2 download` again."
-    has_some = any(source.holds(shard.path(component)) for component in COMPONENTS)
-    if not has_some and any(source.walk(REQUESTS)):
+    if not source.holds(shard.path(DOCUMENTS)) and any(source.walk(REQUESTS)):
         withdraw = f"rp2 withdraw {shlex.quote(source.label)}"
         cure += f" If its source lacks the shard, withdraw the request with `{withdraw}`."
     return cure

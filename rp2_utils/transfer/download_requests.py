@@ -7,13 +7,14 @@ import json
 from dataclasses import dataclass
 
 from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import DOCUMENTS
 from rp2_utils.corpus.versions import digest_of, load_versioned
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.source import Store
 
 FORMAT_VERSION = 1
-FOLDER = f"{RECORDS}/asked"
+FOLDER, _WITHDRAWN = f"{RECORDS}/asked", f"{RECORDS}/withdrawn.json"
 
 
 @dataclass(frozen=True)
@@ -42,3 +43,23 @@ def download_requests(mirror: Store) -> dict[str, DownloadRequest]:
             selection = Selection(map(tuple, record["runs"]))
             found[path] = DownloadRequest(selection, tuple(record["components"]))
     return found
+
+
+def save_withdrawn(mirror: Store, shards: Selection) -> None:
+    """Note the shards whose documents the mirror no longer expects."""
+    record = {"format_version": FORMAT_VERSION, "runs": shards.runs}
+    put_bytes(mirror, _WITHDRAWN, json.dumps(record).encode())
+
+
+def withdrawn_shards(mirror: Store) -> Selection:
+    """Less those for which a later download has asked again."""
+    if not mirror.holds(_WITHDRAWN):
+        return Selection(())
+    name = f"{mirror.label}/{_WITHDRAWN}"
+    record = load_versioned(fetch_bytes(mirror, _WITHDRAWN), FORMAT_VERSION, name)
+    asked = [one for one in download_requests(mirror).values() if DOCUMENTS in one.components]
+    return Selection.of(
+        shard
+        for shard in Selection(map(tuple, record["runs"]))
+        if not any(shard in one.selection for one in asked)
+    )

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, ClassVar, TypeVar
+from typing import IO, Any, TypeVar
 
 from rp2_utils.corpus.shard import COMPONENTS
 from rp2_utils.errors import AccessError, MissingFileError, storage_errors
-from rp2_utils.transfer.fingerprint import Fingerprint, fingerprint_of
+from rp2_utils.transfer.fingerprint import fingerprint_of
 from rp2_utils.transfer.hints import level_hint
 from rp2_utils.transfer.retry import retry
 from rp2_utils.transfer.source import Body, Store, Version
@@ -22,7 +22,6 @@ RECORDS = ".rp2"
 
 @dataclass(frozen=True)
 class Folder(Store):
-    keeps_times: ClassVar[bool] = True
     root: Path
     temporary: str = f"{RECORDS}/tmp"
 
@@ -63,7 +62,7 @@ class Folder(Store):
             return [status.st_size, status.st_mtime_ns]
         return None
 
-    def fingerprint(self, path: str) -> Fingerprint | None:
+    def fingerprint(self, path: str) -> list[int] | None:
         with (
             storage_errors(self.root / path),
             suppress(MissingFileError),

@@ -116,7 +116,9 @@ class GcsBucket(Bucket):
             raise UsageError(f"{self.label}: there is no such bucket. Check the name.") from None
         if not page.raw_page:
             raise Transient("the reply is not a listing")
-        return [(blob.name, blob.size) for blob in page], blobs.next_page_token
+        return [
+            (blob.name, blob.size, blob.crc32c or blob.etag) for blob in page
+        ], blobs.next_page_token
 
     def _upload(self, key: str, file: IO[bytes]) -> None:
         size = file.seek(0, 2)

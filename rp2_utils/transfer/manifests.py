@@ -1,11 +1,14 @@
 """Reading the manifest of an export or a build, whose list of files can have millions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import ijson
 
 from rp2_utils.corpus.shard import DOCUMENTS
+from rp2_utils.errors import MissingFileError
+from rp2_utils.transfer.damage import local_copy
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.source import Source, Store
 
@@ -13,7 +16,8 @@ FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"
 # The `kind` in a build's manifest, and its folders. An export's manifest has no kind.
 BUILD, BUILD_FOLDERS = "build", ("train", "validation", "ids")
-_LISTS = ("used_shards", "skipped", "files", "cluster_files")
+FILE_LISTS = ("files", "cluster_files", "stale_files")
+_LISTS = ("used_shards", "skipped", *FILE_LISTS)
 # What reading a manifest that is cut short or altered can raise.
 UNREADABLE = (ijson.JSONError, KeyError, TypeError)
 
@@ -25,6 +29,13 @@ def has_manifest(source: Source) -> bool:
     if source.holds(EXPORT_SETTINGS):
         return True
     return source.holds(MANIFEST) and not any(source.walk(DOCUMENTS))
+
+
+def holds_our_manifest(store: Store) -> bool:
+    """Unlike `has_manifest`, this is false for an empty folder with a user's own manifest.json."""
+    with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
+        return {"format_version", "settings"} <= manifest_head(manifest).keys()
+    return store.holds(EXPORT_SETTINGS)
 
 
 def manifest_head(manifest: IO[bytes]) -> dict[str, Any]:
@@ -42,3 +53,10 @@ def manifest_items(manifest: IO[bytes], prefix: str) -> Iterator[Any]:
     manifest.seek(0)
     items: Iterator[Any] = ijson.items(manifest, prefix, use_float=True)
     return items
+
+
+def paths_in_manifest(store: Store) -> Iterator[str]:
+    """The files that the store's manifest names, as far as it has one that can be read."""
+    with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
+        for name in FILE_LISTS:
+            yield from manifest_items(manifest, f"{name}.item.path")

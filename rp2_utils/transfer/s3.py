@@ -147,7 +147,7 @@ class S3Bucket(Bucket):
             reply = s3.list_objects_v2(Bucket=self.bucket, Prefix=prefix, **more)
         if "IsTruncated" not in reply:
             raise Transient("the reply is not a listing")
-        keys = [(entry["Key"], entry["Size"]) for entry in reply.get("Contents", [])]
+        keys = [(one["Key"], one["Size"], one.get("ETag", "")) for one in reply.get("Contents", [])]
         return keys, reply["NextContinuationToken"] if reply["IsTruncated"] else None
 
     def _upload(self, key: str, file: IO[bytes]) -> None:

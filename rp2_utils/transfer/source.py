@@ -1,16 +1,17 @@
 """What every source offers. A source makes single attempts; `retry` repeats them."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import IO, ClassVar, NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
-from rp2_utils.errors import AccessError
+from rp2_utils.errors import AccessError, MissingFileError
 from rp2_utils.transfer import clients
-from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.transfer.fingerprint import end_of
 from rp2_utils.transfer.hints import level_hint
 from rp2_utils.transfer.retry import Watcher, retry
 from rp2_utils.transfer.scratch import temporary_file
@@ -87,9 +88,6 @@ class Source(ABC):
 class Store(Source):
     """A source that can also be listed and written: a folder or a bucket."""
 
-    # Whether `stamp` has the time of a file's last change.
-    keeps_times: ClassVar[bool] = False
-
     @abstractmethod
     def walk(self, folder: str) -> Iterator[str]:
         """The paths of all files under the folder."""
@@ -103,14 +101,28 @@ class Store(Source):
             return self.size(path) is not None
         return False
 
-    def fingerprint(self, path: str) -> Fingerprint | None:
-        """None if there is no such file."""
-        size = self.size(path)
-        return None if size is None else [size]
+    def is_unchanged(self, path: str, fingerprint: list[int]) -> bool | None:
+        """Reads only the file's end. None if there is no such file."""
+        size, checksum = fingerprint
+        start = end_of(path, size)
+
+        def attempt() -> bool:
+            with self.open(path, start, None) as body:
+                if body.version.size != size:
+                    return False
+                return zlib.crc32(b"".join(body.chunks)[start - body.start :]) == checksum
+
+        try:
+            return self.retry(path, attempt)
+        except Changed:  # it is now too short for the range
+            return False
+        except MissingFileError:
+            return None
 
     def stamp(self, path: str) -> list[int] | None:
         """The size and, in a folder, the time of the last change. None if there is no such file."""
-        return Store.fingerprint(self, path)
+        size = self.size(path)
+        return None if size is None else [size]
 
     @abstractmethod
     def put(self, path: str, file: IO[bytes]) -> None:
@@ -125,7 +137,8 @@ class Store(Source):
         return temporary_file()
 
 
-Page = tuple[list[tuple[str, int]], str | None]
+# Each object's key, size and ETag, and the token of the next page.
+Page = tuple[list[tuple[str, int, str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -136,7 +149,7 @@ class Bucket(Store):
 
     @abstractmethod
     def _page(self, prefix: str, token: str | None) -> Page:
-        """One page of keys with their sizes, and the token of the next."""
+        """One page of a listing."""
 
     @abstractmethod
     def _upload(self, key: str, file: IO[bytes]) -> None: ...
@@ -144,21 +157,21 @@ class Bucket(Store):
     @abstractmethod
     def _remove(self, key: str) -> None: ...
 
-    def sizes(self, start: str) -> Iterator[tuple[str, int]]:
-        """Each path that begins with `start`, and its size."""
+    def objects(self, start: str) -> Iterator[tuple[str, int, str]]:
+        """Each path that begins with `start`, with its size and ETag."""
         token = None
         while True:
             attempt = partial(self._page, self.prefix + start, token)
             page, token = self.retry(f"listing {self.label}/{start}", attempt)
-            yield from ((key.removeprefix(self.prefix), size) for key, size in page)
+            yield from ((key.removeprefix(self.prefix), size, etag) for key, size, etag in page)
             if token is None:
                 return
 
     def walk(self, folder: str) -> Iterator[str]:
-        return (path for path, _ in self.sizes(f"{folder}/".lstrip("/")))
+        return (path for path, _, _ in self.objects(f"{folder}/".lstrip("/")))
 
     def size(self, path: str) -> int | None:
-        return dict(self.sizes(path)).get(path)
+        return next((size for name, size, _ in self.objects(path) if name == path), None)
 
     def put(self, path: str, file: IO[bytes]) -> None:
         def attempt() -> None:

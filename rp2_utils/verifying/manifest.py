@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
-from rp2_utils.request.freshness import FileEntry
 from rp2_utils.run.loop import job_loop
 from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fingerprint import sha256_of
@@ -24,6 +23,7 @@ from rp2_utils.transfer.manifests import (
 from rp2_utils.transfer.source import Store
 
 _CURE = "Delete it, and run the same command again."
+_STRAY_CURE = "Run the same command again or, if the file is your own, move it away."
 _LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters", *BUILD_FOLDERS)
 # Only what a reader's glob would pick up matters.
 _DATA_SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".bin", ".ds")
@@ -55,7 +55,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
     absent: list[str] = []
     damaged: list[Failure] = []
 
-    def entries() -> Iterator[FileEntry]:
+    def entries() -> Iterator[dict[str, Any]]:
         for name in _LISTS:
             for entry in manifest_items(manifest, f"{name}.item"):
                 folder, *rest = entry["path"].split("/")
@@ -64,7 +64,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
                 named.add(hash(entry["path"]))
                 yield entry
 
-    def record(entry: FileEntry, digest: str | None) -> None:
+    def record(entry: dict[str, Any], digest: str | None) -> None:
         if digest is None:
             absent.append(entry["path"])
         elif digest != entry["sha256"]:
@@ -75,14 +75,16 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
     with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
         loop.run(partial(_sha256, store), entries(), record, progress)
     intact = len(named) - len(absent) - len(damaged)
+    # These belong to shards that are counted as unfinished.
+    named.update(map(hash, manifest_items(manifest, "stale_files.item.path")))
     for folder in _FOLDERS:
         for path in store.walk(folder):
             if path.endswith(_DATA_SUFFIXES) and hash(path) not in named:
-                damaged.append(Failure.about(path, f"not in the manifest. {_CURE}"))
+                damaged.append(Failure.about(path, f"not in the manifest. {_STRAY_CURE}"))
     return VerifyReport(store.label, intact, [], sorted(absent), sorted(damaged), [], unfinished)
 
 
-def _sha256(store: Store, entry: FileEntry) -> str | None:
+def _sha256(store: Store, entry: dict[str, Any]) -> str | None:
     try:
         return with_file(store, entry["path"], sha256_of)
     except MissingFileError:

@@ -216,7 +216,7 @@ def test_a_build_that_is_killed_or_finds_the_disk_full_loses_no_work(server, tmp
     assert not list(out.glob(".rp2/work*"))
 
 
-def test_a_finished_build_is_reused_unless_its_options_or_source_changed(root, tmp_path):
+def test_a_finished_build_is_reused_and_other_options_are_refused(root, tmp_path):
     source, out = shutil.copytree(root, tmp_path / "in"), tmp_path / "out"
     report = rp2_utils.build(out, source=source)
     stamp = (out / "train/00000.parquet").stat().st_mtime_ns
@@ -226,8 +226,14 @@ def test_a_finished_build_is_reused_unless_its_options_or_source_changed(root, t
         rp2_utils.build(out, source=source, seed=1)
     with pytest.raises(UsageError, match="but no export"):
         rp2_utils.export(out, source=source)
-    corpora.one_shard(source)
-    assert rp2_utils.build(out, source=source).rows_read == report.rows_read - 34
+
+
+def test_the_seed_decides_the_order(root, tmp_path):
+    for seed in (0, 1):
+        rp2_utils.build(tmp_path / str(seed), source=root, columns="doc_id", seed=seed)
+    one, other = builds.ids(tmp_path / "0"), builds.ids(tmp_path / "1")
+    assert sorted(one) == sorted(other)
+    assert sum(a == b for a, b in zip(one, other, strict=True)) < 10  # one is expected
 
 
 def test_a_build_goes_to_a_bucket(root, s3, tmp_path):

@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -126,8 +127,11 @@ def test_clusters_are_right_when_little_fits_in_memory(shape, seed, limit):
 
 
 def test_an_absent_minhash_file_follows_on_error_and_a_rerun_fetches_only_that_shard(
-    mirror, corpus, host, listing, tmp_path
+    mirror, host, listing, tmp_path
 ):
+    # A web server is never asked for this file, which the host has lost.
+    os.remove(mirror / corpora.Shard.named(corpora.NO_SIGNALS).path("minhash"))
+    corpus = shutil.copytree(mirror, tmp_path / "whole")
     os.remove(mirror / SHARD.path("minhash"))
     out, options = tmp_path / "out", {"listing": listing, **SIZED}
     with pytest.raises(MissingFileError, match=SHARD.path("minhash")):

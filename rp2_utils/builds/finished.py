@@ -1,0 +1,165 @@
+"""Running a finished build again. It never changes, but a lost file can get its bytes back."""
+
+import json
+import logging
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from rp2_utils.builds.card import card_of
+from rp2_utils.builds.drawing import draw_shards
+from rp2_utils.builds.manifest import Manifest, report_of
+from rp2_utils.builds.setup import BuildSetup
+from rp2_utils.builds.split_files import write_splits
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import SKIP_CURE, CorruptFileError, FileError, UsageError, storage_errors
+from rp2_utils.filters.recipe_file import load_recipe
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import BuildReport
+from rp2_utils.request.differences import differing_options, step_advice
+from rp2_utils.request.provenance import selectors_of, source_name
+from rp2_utils.request.request import FROM_THE_SOURCE
+from rp2_utils.run.destination import Destination, for_many_lookups
+from rp2_utils.run.locks import holding
+from rp2_utils.run.loop import job_loop
+from rp2_utils.run.ranks import RankShare
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.reuse import changed_files
+from rp2_utils.run.work_folder import has_work, remove_work, work_folder
+from rp2_utils.selecting.budget import with_mixed_languages
+from rp2_utils.selecting.exported import ExportSource
+from rp2_utils.selecting.scope import Scope
+from rp2_utils.selecting.shards import select
+from rp2_utils.transfer.folder import RECORDS, Folder
+from rp2_utils.transfer.manifests import BUILD, CARD, MANIFEST
+from rp2_utils.transfer.source import Store
+
+# The time of each file, so that a rerun need not read it to know that it is unchanged.
+FILES_RECORD = f"{RECORDS}/build.json"
+
+log = logging.getLogger("rp2_utils")
+
+
+def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport:
+    setup = _same_command(store, manifest, options)
+    work = work_folder(store, options.work_dir, BUILD)
+    lost = list(changed_files(_files_of(store, manifest), for_many_lookups(store)))
+    dest = Destination(store)
+    if lost or has_work(store, work) or dest.claims() or not dest.has(CARD):
+        with RankShare().claim(store) as held, holding(work, "run") as work:
+            dest = Destination(held)
+            if lost:
+                _restore(dest, manifest, lost, options, work)
+            if not dest.has(CARD):
+                dest.write_card(card_of(manifest, setup.writer, setup.schema))
+            for path in dest.claims():
+                dest.release(path)
+            remove_work(held, work)
+    if lost:
+        log.warning("Restored %d lost or damaged file(s), such as %s.", len(lost), lost[0].path)
+    else:
+        log.warning("%s holds this build, finished and intact, so nothing is done.", store.label)
+    return report_of(store, manifest)
+
+
+def _files_of(store: Store, manifest: Manifest) -> list[FileEntry]:
+    """The manifest's files. One with no recorded time gets a wrong one, and is therefore read."""
+    recorded = Record.load(store, FILES_RECORD).files or ()
+    times = {(entry.path, entry.sha256): entry.mtime for entry in recorded}
+    return [
+        msgspec.convert(one | {"mtime": times.get((one["path"], one["sha256"]), -1)}, FileEntry)
+        for one in manifest["files"]
+    ]
+
+
+def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
+    """Refuse options that would give another build. The source is opened only if it must be."""
+    recorded, scope = manifest["settings"], _scope_in(manifest, with_mixed_languages(options))
+    setup = BuildSetup.of(options, recorded, scope)
+    changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
+    if changed := [name for name in changed if not (scope and name in FROM_THE_SOURCE)]:
+        raise UsageError(
+            f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
+            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(changed)}"
+        )
+    if setup.request.unidentified_steps:
+        raise setup.request.refusal_to_reuse(f"the build in {store.label}")
+    return setup
+
+
+def _scope_in(manifest: Manifest, options: Options) -> Scope | None:
+    """The scope as the manifest gives it, or None if the options name another source or shards."""
+    recorded, parent = manifest["options"], manifest.get("parent")
+    options = replace(options, partition=options.partition or ("all" if parent else "head_middle"))
+    typed = json.loads(json.dumps(selectors_of(options))) | {"source": source_name(options)}
+    if any(recorded[name] != value for name, value in typed.items()):
+        return None
+    # The listing itself may have been edited.
+    if options.listing and select(options, None).digest() != manifest["settings"]["shards"]:
+        return None
+    nothing = Folder(recorded["source"], 0.0, 0.0, Path(os.devnull))
+    tags = [*manifest["used_shards"], *(one["shard"] for one in manifest["skipped"])]
+    selection = Selection.of(filter(None, map(Shard.named, tags)))
+    export = parent and ExportSource.as_described(nothing, manifest)
+    recipes = tuple(map(load_recipe, options.filters))
+    return Scope(options, nothing, selection, Index.in_force(), recipes, export)
+
+
+def _restore(
+    dest: Destination, manifest: Manifest, lost: list[FileEntry], options: Options, work: Folder
+) -> None:
+    """Make the files again in the work folder, and move them to DEST only if all are right."""
+    for entry in lost:
+        dest.check_no_link(entry.path)
+    made = replace(work, label=str(work.root / "restored"), root=work.root / "restored")
+    shutil.rmtree(made.root, ignore_errors=True)
+    try:
+        checksums = _made_again(manifest, lost, options, work, Destination(made))
+    except (FileError, UsageError) as error:
+        cause = str(error).replace(f", or {SKIP_CURE}", "")
+        raise _cannot_restore(dest.store, lost[0], cause) from None
+    for entry in lost:
+        if checksums.get(entry.path) != entry.sha256:
+            remove_work(dest.store, work)
+            cause = "The source, the index of missing files or a library has changed since."
+            raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")
+    files = {entry.path: entry for entry in _files_of(dest.store, manifest)}
+    for entry in lost:
+        with (
+            made.open_in_place(entry.path) as source,
+            dest.store.scratch() as file,
+            storage_errors(f"{dest.store.label}/{entry.path}"),
+        ):
+            shutil.copyfileobj(source, file)
+            dest.claim(entry.path)
+            files[entry.path] = dest.write(entry.path, file, entry.rows)
+    Record(list(files.values())).save(dest.store, FILES_RECORD)
+
+
+def _made_again(
+    manifest: Manifest, lost: list[FileEntry], options: Options, work: Folder, into: Destination
+) -> dict[str, str | None]:
+    """The SHA-256 of each file, when it is made from the shards that the build used."""
+    setup = BuildSetup.of(replace(options, on_error="raise"), manifest["settings"])
+    setup.request.refuse_lacking()
+    used = list(filter(None, map(Shard.named, manifest["used_shards"])))
+    quotas = [quota.drawing_only(used) for quota in setup.quotas]
+    setup = replace(setup, quotas=quotas)
+    with job_loop(options) as loop:
+        drawn = draw_shards(setup, work, loop)
+        files = write_splits(setup, drawn, work, loop, into, only={one.path for one in lost})
+    return {entry.path: entry.sha256 for entry in files}
+
+
+def _cannot_restore(store: Store, entry: FileEntry, cause: str) -> CorruptFileError:
+    return CorruptFileError.about(
+        f"{store.label}/{entry.path}",
+        f"lost or damaged, and it cannot be made again with the bytes that {MANIFEST} names. "
+        f"{cause} The build is left as it was. Bring back the file or the source as it was, or "
+        "build to another DEST.",
+    )

@@ -1,0 +1,119 @@
+"""A build's manifest: reading an earlier one, and writing that of this run."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from rp2_utils.builds.card import card_of
+from rp2_utils.builds.drawing import Drawn
+from rp2_utils.builds.setup import OWN_SETTINGS, BuildSetup
+from rp2_utils.corpus.shard import LANGUAGES
+from rp2_utils.corpus.versions import check_version
+from rp2_utils.errors import MissingFileError, UsageError, storage_errors
+from rp2_utils.filters.recipe import OVER_BUDGET
+from rp2_utils.read.tally import Tally
+from rp2_utils.reports import BuildReport, Failure
+from rp2_utils.request.provenance import provenance_of
+from rp2_utils.run.destination import Destination
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.totals import Totals
+from rp2_utils.transfer.fetch import fetch_bytes
+from rp2_utils.transfer.manifests import (
+    BUILD,
+    BUILD_FOLDERS,
+    CARD,
+    EXPORT_SETTINGS,
+    FORMAT_VERSION,
+    MANIFEST,
+)
+from rp2_utils.transfer.source import Store
+
+Manifest = dict[str, Any]
+
+
+def earlier_manifest(store: Store) -> Manifest:
+    """Empty if DEST holds no build yet. Refuses a DEST that holds something else."""
+    dest = Destination(store)
+    taken = [name for name in (EXPORT_SETTINGS, MANIFEST, CARD) if dest.has(name)]
+    if taken[:1] == [MANIFEST]:
+        manifest: Any = None
+        with suppress(ValueError, RecursionError, MissingFileError):
+            manifest = json.loads(fetch_bytes(store, MANIFEST))
+        if isinstance(manifest, dict) and manifest.get("kind") == BUILD:
+            return check_version(manifest, FORMAT_VERSION, f"{store.label}/{MANIFEST}")
+    claims = set(dest.claims())
+    taken += [path for name in BUILD_FOLDERS for path in store.walk(name) if path not in claims]
+    if taken:
+        raise UsageError(
+            f"{store.label} holds {taken[0]} but no build with a sound {MANIFEST}. "
+            "Give an empty folder."
+        )
+    return {}
+
+
+def write_manifest(dest: Destination, setup: BuildSetup, manifest: Manifest) -> None:
+    """An unfinished build has no card."""
+    card = card_of(manifest, setup.writer, setup.schema) if manifest["complete"] else None
+    with dest.store.scratch() as file, storage_errors(f"{dest.store.label}/{MANIFEST}"):
+        file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+        dest.write_manifest(file, card, manifest["complete"])
+
+
+def unfinished_manifest(setup: BuildSetup) -> Manifest:
+    head: Manifest = {
+        "format_version": FORMAT_VERSION,
+        "kind": BUILD,
+        "complete": False,
+        "tokenizer": None,
+        **provenance_of(setup.request, setup.settings, ("validation", *OWN_SETTINGS)),
+    }
+    head["options"]["mix"] = [f"{name}={share:g}" for name, share in setup.settings["mix"]]
+    return head
+
+
+def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEntry]) -> Manifest:
+    totals = Totals()
+    for one in drawn:
+        outcome = one.record.outcome()
+        used = sum(size["rows"] for size in one.sizes.values())
+        outcome.tally.dropped[OVER_BUDGET] += outcome.tally.rows_kept - used
+        totals.add(one.shard, outcome)
+    totals.finish()
+    languages = [name for name in LANGUAGES if any(one.shard.language == name for one in drawn)]
+
+    def by_split_and_language(unit: str) -> dict[str, dict[str, int]]:
+        return {
+            split: {
+                name: sum(one.sizes[split][unit] for one in drawn if one.shard.language == name)
+                for name in languages
+            }
+            for split in setup.splits
+        }
+
+    errors = {one.shard.tag: one.record.error for one in drawn}
+    return unfinished_manifest(setup) | {
+        "complete": True,
+        "shards": {"used": len(drawn) - len(totals.failed), "skipped": len(totals.failed)},
+        "rows": by_split_and_language("rows"),
+        "tokens": by_split_and_language("tokens") if setup.tokenize else {},
+        **totals.tally.to_json(),
+        "used_shards": [tag for tag, error in errors.items() if not error],
+        "skipped": [
+            {"shard": tag, "path": error.path, "error": error.error}
+            for tag, error in errors.items()
+            if error
+        ],
+        "files": [entry.for_manifest() for entry in files],
+    }
+
+
+def report_of(store: Store, manifest: Manifest) -> BuildReport:
+    return BuildReport(
+        dest=store.label,
+        shards=manifest["shards"]["used"] + manifest["shards"]["skipped"],
+        rows=manifest["rows"],
+        tokens=manifest["tokens"],
+        files=len(manifest["files"]),
+        failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),
+        **Tally.from_json(manifest).to_report(),
+    )

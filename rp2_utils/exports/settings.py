@@ -1,0 +1,143 @@
+"""Deciding whether DEST may take this export: it is empty, or holds a part of the same one."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.versions import check_version, load_versioned
+from rp2_utils.errors import UsageError
+from rp2_utils.exports.shards import ExportShards, shard_of_output
+from rp2_utils.request.differences import differing_options, step_advice
+from rp2_utils.request.provenance import selectors_of
+from rp2_utils.request.request import Request
+from rp2_utils.run.destination import Destination
+from rp2_utils.transfer.damage import with_file
+from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
+from rp2_utils.transfer.manifests import (
+    CARD,
+    EXPORT_SETTINGS,
+    FORMAT_VERSION,
+    MANIFEST,
+    UNREADABLE,
+    manifest_head,
+)
+from rp2_utils.transfer.source import Store
+
+
+@dataclass
+class EarlierExport:
+    """What DEST says of the export that it holds. Both dicts are empty if it holds none."""
+
+    store: Store
+    stored: dict[str, Any]  # from `.rp2/export.json`
+    head: dict[str, Any]  # the manifest, without its lists
+    # Whether this run has other options, which is allowed where no row was written.
+    is_replaced: bool = False
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        """Refuses a DEST that holds something else."""
+        # Looked at first: a rank writes the settings before any of these.
+        taken = [name for name in (MANIFEST, CARD) if Destination(store).has(name)]
+        taken += ["data/"] if any(store.walk("data")) else []
+        head = _manifest_head(store) if store.holds(MANIFEST) else {}
+        earlier = cls(store, _stored_settings(store), head)
+        if taken and not earlier.settings:
+            raise UsageError(f"{store.label} holds {taken[0]} but no export. Give an empty folder.")
+        return earlier
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict((self.stored or self.head).get("settings") or {})
+
+    def continue_as(self, shards: ExportShards, can_grow: bool) -> None:
+        """Refuse if DEST holds other rows than these settings give."""
+        selection = shards.request.selection
+        changed = differing_options(self.settings or shards.settings, shards.settings)
+        if changed and any(self._written("data")):
+            is_wider = "shards" in changed and self._loses_nothing(selection)
+            if is_wider and can_grow:
+                changed.remove("shards")
+            if changed:
+                raise self._refusal(shards.request, changed, is_wider)
+        shards.dest.start_claims(self._unclaimed_paths(selection))
+        if changed:
+            self.is_replaced = True
+            shards.forget_records()
+        if changed or not self.settings:
+            save_settings(shards)
+
+    def _written(self, folder: str) -> Iterator[tuple[Shard, str]]:
+        """The files that have the names of the earlier export's."""
+        suffix = ".parquet" if folder == "clusters" else f".{self.settings['format']}"
+        for path in self.store.walk(folder):
+            if path.endswith(suffix) and (shard := shard_of_output(path)):
+                yield shard, path
+
+    def _unclaimed_paths(self, selection: Selection) -> Iterator[str]:
+        """What a release that made no claims may have written just before it was killed."""
+        if not self.stored or self.head.get("complete"):
+            return
+        if "runs" in self.stored:
+            selection = Selection(map(tuple, self.stored["runs"]))
+        for folder in ("data", "clusters") if self.settings["similarity"] else ("data",):
+            yield from (path for shard, path in self._written(folder) if shard in selection)
+
+    def _loses_nothing(self, selection: Selection) -> bool:
+        """Whether the selection is wider, or leaves out only shards that DEST lacks."""
+        stored, head = self.stored, self.head
+        if "runs" in stored and selection.covers(Selection(map(tuple, stored["runs"]))):
+            return True
+        if not head or not all(shard in selection for shard, _ in self._written("data")):
+            return False
+        # The first release stored only a digest of its shards, so go by their number.
+        is_wider = "runs" not in stored and len(selection) > head["shards"]["selected"]
+        return is_wider or not head["complete"]
+
+    def _refusal(self, request: Request, changed: list[str], is_wider: bool) -> UsageError:
+        names, why = [name for name in changed if name != "shards"], "its rows would change"
+        if "shards" in changed:
+            now, head = json.loads(json.dumps(selectors_of(request.options))), self.head
+            selectors = [name for name in now if head and head["options"].get(name) != now[name]]
+            if "filter" in names and "partition" in selectors:  # a filter changes its default
+                selectors.remove("partition")
+            names = (selectors or ([] if names else ["shards"])) + names
+            if changed == ["shards"]:
+                why = "some of its shards would be left out"
+                if is_wider:
+                    why = "its rows would change, since they are compared across shards"
+        return UsageError(
+            f"{self.store.label} holds an export that differs in {' and '.join(names)}, so {why}. "
+            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(names)}"
+        )
+
+
+def save_settings(shards: ExportShards) -> None:
+    store = shards.dest.store
+    if _stored_settings(store).get("settings") != shards.settings:
+        stored = {"settings": shards.settings, "runs": shards.request.selection.runs}
+        data = json.dumps({"format_version": FORMAT_VERSION} | stored).encode()
+        put_bytes(store, EXPORT_SETTINGS, data)
+
+
+def _stored_settings(store: Store) -> dict[str, Any]:
+    if store.size(EXPORT_SETTINGS) is None:
+        return {}
+    name = f"{store.label}/{EXPORT_SETTINGS}"
+    return load_versioned(fetch_bytes(store, EXPORT_SETTINGS), FORMAT_VERSION, name)
+
+
+def _manifest_head(store: Store) -> dict[str, Any]:
+    """Empty if the file is damaged, or is not an export's."""
+
+    def read(manifest: IO[bytes]) -> dict[str, Any]:
+        with suppress(*UNREADABLE):
+            if "selected" in (head := manifest_head(manifest))["shards"]:
+                return check_version(head, FORMAT_VERSION, f"{store.label}/{MANIFEST}")
+        return {}
+
+    return with_file(store, MANIFEST, read)

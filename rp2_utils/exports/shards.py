@@ -1,0 +1,203 @@
+"""Which shards of an export are finished, and which files in DEST are the export's own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import structs
+
+from rp2_utils.corpus.selection import Selection, SelectionBuilder
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.dedupe.staging import with_comparison_columns
+from rp2_utils.reports import Failure
+from rp2_utils.request.outcome import Outcome
+from rp2_utils.request.request import Request
+from rp2_utils.run import records
+from rp2_utils.run.destination import Destination, check_seen, for_many_lookups
+from rp2_utils.run.ledger import Ledger
+from rp2_utils.run.ranks import RankShare
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.reuse import Basis, ShardBases, can_reuse
+from rp2_utils.run.totals import Totals
+from rp2_utils.transfer.folder import Folder
+from rp2_utils.transfer.manifests import paths_in_manifest
+
+LEDGER = "exported"
+
+
+def shard_of_output(path: str) -> Shard | None:
+    """The shard, if an export of some format would write this path."""
+    folder, stem = path.partition("/")[0], path.rpartition(".")[0]
+    shard = Shard.named(stem)
+    is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))
+    return shard if shard and is_ours and stem == f"{folder}/{shard.tag}" else None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one rank found of its share."""
+
+    finished: Selection
+    totals: Totals  # of the finished shards
+    # Whether a shard that counted as finished has a file that is lost or stale.
+    has_stale: bool
+
+
+@dataclass
+class ExportShards:
+    dest: Destination
+    request: Request
+    settings: dict[str, Any]
+    # Set where rows are compared across shards, and so depend on the other shards too.
+    gaps_digest: str | None = None
+    inputs_digest: str | None = None
+
+    def __post_init__(self) -> None:
+        compared = with_comparison_columns(self.request, self.settings["similarity"])
+        self._bases = ShardBases(self.request, compared.reader)
+        self.share = RankShare.of(self.request.options)
+        self._suffixes = {"data": f".{self.settings['format']}"}
+        if self.settings["similarity"]:
+            self._suffixes["clusters"] = ".parquet"
+        self._ledger = self._open_ledger()
+        # The claims that can go once the ledger is saved.
+        self._recorded_paths: list[str] = []
+
+    def _open_ledger(self) -> Ledger:
+        return Ledger(self.dest.store, LEDGER, self.share, records.FORMAT_VERSION)
+
+    def paths(self, shard: Shard) -> list[str]:
+        return [f"{folder}/{shard.tag}{suffix}" for folder, suffix in self._suffixes.items()]
+
+    def records(self) -> Iterator[tuple[Shard, Record]]:
+        """What all ranks have saved of the selection, in row order."""
+        for shard, entry in self._open_ledger().entries():
+            if shard in self.request.selection:
+                yield shard, Record.from_json(entry)
+
+    def _basis(self, shard: Shard, looks_at_source: bool = True) -> Basis:
+        basis = self._bases.of(shard, looks_at_source)
+        return replace(basis, listed=self.gaps_digest or basis.listed, after=self.inputs_digest)
+
+    def counts_as_finished(self, shard: Shard, record: Record) -> bool:
+        """For a manifest. Each rank looks at the files of its own shards alone."""
+        return record.is_finished and can_reuse(record, self._basis(shard, False), None)
+
+    def is_own(self, shard: Shard) -> bool:
+        return self.share.has(shard, self.request.selection)
+
+    def survey(self) -> Survey:
+        """Judge this rank's records, and refuse any file that is in the way of the other shards."""
+        # Files, then claims, then records: another run may be moving a file through that order.
+        present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
+        claims, place = set(self.dest.claims()), for_many_lookups(self.dest.store)
+        finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
+        has_stale = False
+        for shard, record in self.records():
+            if not self.is_own(shard):
+                continue
+            if record.files is not None and self.request.unidentified_steps:
+                raise self.request.refusal_to_reuse(f"the export in {self.dest.store.label}")
+            if is_usable := can_reuse(record, self._basis(shard), place):
+                finished.add(shard)
+                totals.add(shard, _as_finished(record).outcome(), is_new=False)
+            if is_usable != record.is_finished:
+                misjudged.add(shard)
+                has_stale = has_stale or not is_usable
+        survey = Survey(finished.build(), totals, has_stale)
+        if has_stale or len(survey.finished) < self.share.count(self.request.selection):
+            self.dest.check_manifest_and_card()
+            self._refuse_files_in_the_way(present, survey.finished, claims)
+        self._ledger = self._open_ledger()
+        for shard in misjudged.build():
+            record = self._record_of(shard)
+            is_usable = shard in survey.finished
+            self._put(shard, _as_finished(record) if is_usable else _as_stale(record))
+        self.save()
+        return survey
+
+    def _shards_with_file(self, folder: str) -> Selection:
+        found = ((shard_of_output(path), path) for path in self.dest.store.walk(folder))
+        return Selection.of(shard for shard, path in found if shard and path in self.paths(shard))
+
+    def _refuse_files_in_the_way(
+        self, present: dict[str, Selection], finished: Selection, claims: set[str]
+    ) -> None:
+        unknown = set()
+        for folder, shards in present.items():
+            for shard in shards:
+                if shard in self.request.selection and self.is_own(shard) and shard not in finished:
+                    path = f"{folder}/{shard.tag}{self._suffixes[folder]}"
+                    self.dest.check_no_link(path)
+                    recorded = [entry.path for entry in self._record_of(shard).files or ()]
+                    if path not in claims and path not in recorded:
+                        unknown.add(path)
+        if unknown:  # in a copy that was made without the hidden folder, the manifest names them
+            if foreign := unknown.difference(paths_in_manifest(self.dest.store)):
+                raise self.dest.in_the_way(min(foreign))
+            for path in unknown:
+                self.dest.claim(path)
+
+    def unfinished(self, survey: Survey) -> Iterator[Shard]:
+        """This rank's shards that are left, each with its earlier files claimed."""
+        for shard in self.share.shards(self.request.selection):
+            if shard not in survey.finished:
+                for entry in self._record_of(shard).files or ():
+                    self.dest.claim(entry.path)
+                yield shard
+
+    def record(self, shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
+        if outcome.error:  # an earlier file stays until it can be replaced
+            earlier = self._record_of(shard)
+            return self._put(shard, structs.replace(earlier, error=Failure.of(outcome.error)))
+        written = [entry.path for entry in outcome.value or ()]
+        if isinstance(self.dest.store, Folder):
+            check_seen(outcome.value or (), self.dest.store)
+        for path in self.paths(shard):
+            if path not in written:
+                self.dest.remove(path)
+        self._recorded_paths += written
+        return self._put(shard, self._bases.record(self._basis(shard), outcome))
+
+    def _record_of(self, shard: Shard) -> Record:
+        return Record.from_json(self._ledger.get(shard))
+
+    def _put(self, shard: Shard, record: Record) -> None:
+        if self._ledger.put(shard, record.to_json()):
+            self._release_recorded()
+
+    def save(self) -> None:
+        self._ledger.save()
+        self._release_recorded()
+
+    def _release_recorded(self) -> None:
+        while self._recorded_paths:
+            self.dest.release(self._recorded_paths.pop())
+
+    def remove_leftovers(self) -> None:
+        """Deal with the claims of earlier runs that were killed, or had other options."""
+        for path in self.dest.claims():
+            shard = shard_of_output(path)
+            if not (shard and shard in self.request.selection and path in self.paths(shard)):
+                self.dest.remove(path)
+            elif self.is_own(shard) and (record := self._record_of(shard)).is_finished:
+                if any(entry.path == path for entry in record.files or ()):
+                    self.dest.release(path)
+                else:
+                    self.dest.remove(path)
+
+    def forget_records(self) -> None:
+        """For other options. The files stay claimed, and go when the export is finished."""
+        for _, entry in self._ledger.entries():
+            for file in Record.from_json(entry).files or ():
+                if self.dest.has(file.path):
+                    self.dest.claim(file.path)
+        self._ledger.clear()
+
+
+def _as_finished(record: Record) -> Record:
+    return structs.replace(record, error=None, is_stale=False)
+
+
+def _as_stale(record: Record) -> Record:
+    return structs.replace(record, is_stale=True)

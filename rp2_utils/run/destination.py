@@ -1,0 +1,231 @@
+"""The one place through which a job writes or deletes in DEST, outside its own `.rp2` folder.
+
+A job may replace or delete a file only if it has claimed the path. It claims a path before it
+first writes there, or when one of its records names the path. A claim is an empty file in
+`.rp2/claims`, and is released once a record or the manifest says the same.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+from urllib.parse import quote, unquote
+
+from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
+from rp2_utils.errors import AccessError, StorageError, UsageError, storage_errors
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.reuse import FilePlace
+from rp2_utils.transfer.damage import local_copy
+from rp2_utils.transfer.download_requests import FOLDER as DOWNLOAD_REQUESTS
+from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
+from rp2_utils.transfer.fingerprint import sha256_of
+from rp2_utils.transfer.folder import RECORDS, Folder
+from rp2_utils.transfer.manifests import CARD, MANIFEST
+from rp2_utils.transfer.source import Bucket, Source, Store
+
+_CLAIMS = f"{RECORDS}/claims"
+# A DEST without this file was written by a release that made no claims.
+_CLAIMS_VERSION = f"{RECORDS}/claims.json"
+# Every card that we write has these words.
+_SIGNATURE = b" with rp2_utils. "
+# How often, and how many seconds apart, to look for a file that another machine has written.
+_LOOKS, _PAUSE = 6, 0.3
+
+
+@dataclass(frozen=True)
+class Destination:
+    store: Store
+
+    def write(self, path: str, file: IO[bytes], rows: int | None = None) -> FileEntry:
+        """Give a finished file from `store.scratch()` its name. Workers call this too."""
+        size, checksum = file.seek(0, os.SEEK_END), sha256_of(file)
+        # Equal bytes are from a second run of the same job, which a bucket cannot lock out.
+        if self.has(path) and not self.is_claimed(path) and not self._has_bytes(path, checksum):
+            raise self.in_the_way(path)
+        self.check_no_link(path)
+        self.claim(path)
+        self.store.put(path, file)
+        if isinstance(self.store, Folder):
+            return FileEntry.of(self.store, path, sha256=checksum, rows=rows)
+        return FileEntry(path, size, checksum, rows=rows)
+
+    def remove(self, path: str) -> None:
+        """Delete the file if the path is claimed, and release the claim."""
+        if not self.is_claimed(path):
+            return
+        if self.has(path):
+            self.check_no_link(path)
+            self.store.delete(path)
+            if isinstance(self.store, Folder):
+                with suppress(OSError):  # the first folder that is not empty ends this
+                    for folder in Path(path).parents[:-1]:
+                        (self.store.root / folder).rmdir()
+        self.release(path)
+
+    def write_manifest(self, file: IO[bytes], card: str | None, is_complete: bool) -> None:
+        """The caller has made sure that any earlier manifest is of its own job.
+
+        If it is killed between the two files, the manifest says "incomplete", so that the next run
+        writes both again.
+        """
+        self.check_manifest_and_card()
+        if card and is_complete:
+            self.write_card(card)
+        self.store.put(MANIFEST, file)
+        if card and not is_complete:
+            self.write_card(card)
+
+    def write_card(self, card: str) -> None:
+        self._check_card()
+        put_bytes(self.store, CARD, card.encode())
+
+    def check_manifest_and_card(self) -> None:
+        """Refuse if either could not be replaced."""
+        self.check_no_link(MANIFEST)
+        self._check_card()
+
+    def _check_card(self) -> None:
+        self.check_no_link(CARD)
+        if self.has(CARD) and _SIGNATURE not in fetch_bytes(self.store, CARD):
+            raise self.in_the_way(CARD)
+
+    def check_free(self, path: str) -> None:
+        """Refuse now what `write` would refuse later."""
+        if self.has(path) and not self.is_claimed(path):
+            raise self.in_the_way(path)
+        self.check_no_link(path)
+
+    def check_no_link(self, path: str) -> None:
+        """Refuse to replace a link, a folder, or a file that lies behind a link."""
+        if not isinstance(self.store, Folder):
+            return
+        root, exists = self.store.root, self.has(path)
+        for part in (*reversed(Path(path).parents[:-1]), Path(path)):
+            if exists and os.path.islink(root / part):
+                raise UsageError(
+                    f"{root / part} is a link, and this job would have to replace or delete "
+                    f"{path} through it. Put what it points to in its place, or remove the link."
+                )
+            is_wrong_kind = os.path.isdir(root / part) == (part == Path(path))
+            if is_wrong_kind and os.path.lexists(root / part):
+                raise self.in_the_way(str(part))
+
+    def in_the_way(self, path: str) -> UsageError:
+        return UsageError(
+            f"{self.store.label}/{path} is in the way, and this job did not write it. "
+            "Move it away, or give another DEST."
+        )
+
+    def has(self, path: str) -> bool:
+        if isinstance(self.store, Folder):
+            return os.path.lexists(self.store.root / path)
+        return self.store.size(path) is not None
+
+    def _has_bytes(self, path: str, checksum: str) -> bool:
+        self.check_no_link(path)
+        with local_copy(self.store, path) as file:
+            return sha256_of(file) == checksum
+
+    def claim(self, path: str) -> None:
+        put_bytes(self.store, _claim_of(path), b"")
+
+    def is_claimed(self, path: str) -> bool:
+        return self.has(_claim_of(path))
+
+    def claims(self) -> list[str]:
+        return [unquote(one.removeprefix(f"{_CLAIMS}/")) for one in self.store.walk(_CLAIMS)]
+
+    def release(self, path: str) -> None:
+        with suppress(AccessError):  # a bucket may allow no deleting, and a claim may stay
+            self.store.delete(_claim_of(path))
+
+    @property
+    def keeps_claims(self) -> bool:
+        return self.has(_CLAIMS_VERSION)
+
+    def start_claims(self, earlier_paths: Iterable[str]) -> None:
+        """`earlier_paths` are the files that an earlier release wrote with no claim."""
+        if not self.keeps_claims:
+            for path in earlier_paths:
+                self.claim(path)
+            put_bytes(self.store, _CLAIMS_VERSION, b'{"format_version": 1}\n')
+
+
+def _claim_of(path: str) -> str:
+    return f"{_CLAIMS}/{quote(path, safe='')}"
+
+
+def refuse_mirror(store: Store, source: Source | None = None) -> None:
+    """A manifest in a mirror would make every job read the mirror as an export."""
+    found = (path for name in COMPONENTS for path in store.walk(name) if shard_of_file(path))
+    if path := next(found, None) or next(store.walk(DOWNLOAD_REQUESTS), None):
+        raise UsageError(
+            f"{store.label} is a mirror (it holds {path}), so it cannot be DEST too. "
+            "Give another DEST."
+        )
+    if source and _real_name(source) == _real_name(store):
+        raise UsageError(f"{store.label} is the source, so it cannot be DEST too. Give another.")
+
+
+def _real_name(place: Source) -> str:
+    return os.path.realpath(place.root) if isinstance(place, Folder) else place.label
+
+
+class _Listings:
+    """A bucket's sizes, listed a folder at a time: a request for each file would take longer."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        # The latest listing under each top folder.
+        self._listed: dict[str, tuple[str, dict[str, int]]] = {}
+
+    def stamp(self, path: str) -> list[int] | None:
+        top, folder = path.partition("/")[0], "/".join(path.split("/")[:-1][:2])
+        if self._listed.get(top, ("",))[0] != folder:
+            objects = self._bucket.objects(f"{folder}/")
+            self._listed[top] = folder, {name: size for name, size, _ in objects}
+        size = self._listed[top][1].get(path)
+        # Another rank may have written it since the listing.
+        return self._bucket.stamp(path) if size is None else [size]
+
+
+def for_many_lookups(store: Store) -> FilePlace:
+    return _Listings(store) if isinstance(store, Bucket) else store
+
+
+def unseen(files: Iterable[FileEntry], place: FilePlace) -> Iterator[FileEntry]:
+    """The files that this process does not find at their size."""
+    for entry in files:
+        if (place.stamp(entry.path) or [-1])[0] != entry.bytes:
+            yield entry
+
+
+def check_seen(files: Iterable[FileEntry], store: Store) -> None:
+    """Refuse to count on a file that a worker wrote, and that this process cannot see."""
+    for entry in unseen(files, for_many_lookups(store)):
+        if not (isinstance(store, Folder) and _appears(entry, store)):
+            raise not_seen(entry, store)
+
+
+def _appears(entry: FileEntry, folder: Folder) -> bool:
+    """NFS remembers that a name was absent, until the folder that holds it is opened again."""
+    for _ in range(_LOOKS):
+        with storage_errors(folder.root), suppress(FileNotFoundError, NotADirectoryError):
+            for parent in reversed(Path(entry.path).parents):
+                os.scandir(folder.root / parent).close()
+        if folder.size(entry.path) == entry.bytes:
+            return True
+        time.sleep(_PAUSE)
+    return False
+
+
+def not_seen(entry: FileEntry, store: Store) -> StorageError:
+    return StorageError(
+        f"{store.label}/{entry.path} was written, but this process does not find it there with "
+        f"its {entry.bytes:,} bytes. Either something removed it, or the workers have a disk of "
+        "their own at that path. Put DEST and the work folder where all machines see them, then "
+        "run the same command again."
+    )

@@ -1,0 +1,108 @@
+"""The record of one piece of finished work: what it was made from, and the files that it made.
+
+Exports, builds, dedupe and the `datasets` cache all store this one type. `reuse` judges it.
+"""
+
+import json
+from typing import Any, Self
+
+import msgspec
+
+from rp2_utils.errors import FileError, MissingFileError
+from rp2_utils.read.tally import Tally
+from rp2_utils.reports import Failure
+from rp2_utils.request.outcome import Outcome
+from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
+from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.transfer.folder import Folder
+from rp2_utils.transfer.source import Store
+
+FORMAT_VERSION = 2
+
+
+class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file that was made."""
+
+    path: str
+    bytes: int
+    sha256: str | None = None  # of a file in DEST
+    mtime: int | None = None  # of a file in a folder
+    rows: int | None = None
+    # Of a work file of dedupe or of the shuffle: the range of keys or buckets that it holds.
+    part: tuple[int, int] | None = None
+    # Of a build's staged shard: its rows, tokens and bytes in each split.
+    splits: dict[str, dict[str, int]] | None = None
+
+    @classmethod
+    def of(cls, folder: Folder, path: str, **details: Any) -> Self:
+        """For a file that has just been written."""
+        size, mtime = folder.stamp(path) or (0, None)
+        return cls(path, size, mtime=mtime, **details)
+
+    def for_manifest(self) -> dict[str, Any]:
+        return {"path": self.path, "rows": self.rows, "bytes": self.bytes, "sha256": self.sha256}
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A field is None where it does not apply, or where an earlier release did not record it."""
+
+    # None if the work has never been finished.
+    files: list[FileEntry] | None = None
+    # A digest of the options that decide the rows.
+    identity: str | None = None
+    source: str | None = None
+    # Each file of the source that was read.
+    inputs: dict[str, Fingerprint] | None = None
+    # The components that the index of missing files left out. Where rows are compared across
+    # shards, this is a digest of those of all shards.
+    listed: list[str] | str | None = None
+    # A digest of the other work that this builds on.
+    after: str | None = None
+    # The counts of rows, as `Tally.to_json` gives them.
+    tally: dict[str, Any] | None = None
+    # Why the latest try skipped the shard. An export keeps the `files` of an earlier try.
+    error: Failure | None = None
+    # Set by an export that found the work unusable, so that no rank's manifest counts it.
+    is_stale: bool = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self.files is not None and not self.error and not self.is_stale
+
+    def outcome(self) -> Outcome[None]:
+        if self.error:
+            cause = self.error.error.removeprefix(f"{self.error.path}: ")
+            return Outcome(None, Tally(), FileError.about(self.error.path, cause))
+        assert self.tally
+        return Outcome(None, Tally.from_json(self.tally), None, self.inputs or {})
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return msgspec.convert(_from_version_1(stored), cls)
+
+    def save(self, store: Store, path: str) -> None:
+        stored = {"format_version": FORMAT_VERSION} | self.to_json()
+        put_bytes(store, path, json.dumps(stored).encode())
+
+    @classmethod
+    def load(cls, store: Store, path: str) -> Self:
+        """An empty record if the file is absent, damaged or too new. The work is then redone."""
+        try:
+            stored = dict(json.loads(fetch_bytes(store, path)))
+            is_known = stored.get("format_version", 1) <= FORMAT_VERSION
+            return cls.from_json(stored) if is_known else cls()
+        except (MissingFileError, ValueError, TypeError, msgspec.ValidationError):
+            return cls()
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had other names in exports, and gave an error as a text or as a pair."""
+    renamed = {"basis": "listed", "compared_with": "after"}
+    stored = {renamed.get(key, key): value for key, value in stored.items()}
+    if (error := stored.get("error")) and not isinstance(error, dict):
+        path, cause = error.partition(": ")[::2] if isinstance(error, str) else error
+        return {"error": {"path": path, "error": f"{path}: {cause}"}}
+    return stored

@@ -1,0 +1,129 @@
+"""What the second release stored must continue in every later one. Never regenerate work_v1/."""
+
+import itertools
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import rp2_utils
+from rp2_utils.transfer.locate import DEMO
+from tests.support import plain
+from tests.support.server import Server
+
+STORED = Path(__file__).with_name("work_v1")
+STEPS = f"{STORED}/rules.py:STEPS"
+EXPORT = {"languages": "es,it", "columns": "doc_id"}
+BUILD = {"languages": "es,it", "tokenizer": "bytes", "tokens": 2500, "file_size": 2000}
+
+with_step = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11), reason="a step's identity holds on one version of Python"
+)
+
+
+def copy_of(name, tmp_path):
+    """With the times that its work files had, which git does not keep."""
+    out = shutil.copytree(STORED / name, tmp_path / "out")
+    for record in out.glob(".rp2/work-1/rows/*/*/*.json"):
+        for entry in json.loads(record.read_text())["files"]:
+            os.utime(out / ".rp2/work-1" / entry["path"], ns=(entry["mtime"],) * 2)
+    return out
+
+
+def shards_fetched(host):
+    return {one.path.partition(".")[0][-20:] for one in host.log}
+
+
+@pytest.fixture
+def web(tmp_path):
+    """The demo corpus, with a listing of the shards that the stored work covers."""
+    listing = tmp_path / "tags.txt"
+    listing.write_text("\n".join(plain.tags(DEMO)))
+    with Server(DEMO) as server:
+        server.options = {"source": server.url, "listing": listing}
+        yield server
+
+
+def test_an_unfinished_export_keeps_its_shards_and_owns_the_file_that_has_no_receipt(tmp_path):
+    out = copy_of("unfinished-export", tmp_path)
+    assert rp2_utils.export(out, source="demo", **EXPORT).shards_reused == 3
+    rp2_utils.export(tmp_path / "fresh", source="demo", **EXPORT)
+    assert plain.exported(out) == plain.exported(tmp_path / "fresh")
+    assert rp2_utils.verify(out, workers=1).ok
+
+
+def test_an_unfinished_two_pass_export_reads_only_what_it_lacks(tmp_path, web):
+    out, options = copy_of("unfinished-two-pass-export", tmp_path), EXPORT | {"dedupe": "selection"}
+    rp2_utils.export(out, **web.options, **options)
+    # One more is fetched to show that this source is a copy of the one that was recorded.
+    assert shards_fetched(web) == {"2023-06/0000/es_head", "2023-14/0000/it_head"}
+    rp2_utils.export(tmp_path / "fresh", source="demo", **options)
+    assert plain.exported(out) == plain.exported(tmp_path / "fresh")
+
+
+@with_step
+def test_an_unfinished_build_reuses_its_rows_and_gives_the_tokens_that_it_would_have(tmp_path, web):
+    out = copy_of("unfinished-build", tmp_path)
+    rp2_utils.build(out, steps=STEPS, **web.options, **BUILD)
+    assert len(shards_fetched(web)) == 1
+    assert plain.files(out, "train") == plain.files(STORED / "finished-build", "train")
+
+
+def test_an_unfinished_build_owns_its_numbered_files_and_no_others(tmp_path):
+    out = copy_of("unfinished-build", tmp_path)
+    (out / "train/00000.txt").write_text("mine")
+    rp2_utils.build(out, source="demo", rows=3)
+    assert sorted(plain.files(out, "train", "ids")) == ["train/00000.parquet", "train/00000.txt"]
+
+
+@with_step
+def test_a_finished_build_stays_and_gets_a_lost_file_back(tmp_path):
+    out = copy_of("finished-build", tmp_path)
+    before = plain.files(out)
+    # Its source, /data/mirror, is not on this machine, and need not be.
+    assert rp2_utils.build(out, source="/data/mirror", steps=STEPS, **BUILD).files == 9
+    os.remove(out / "train/00001.bin")
+    rp2_utils.build(out, source="demo", steps=STEPS, **BUILD)
+    assert plain.files(out) == before
+
+
+@with_step
+def test_an_export_with_a_step_is_reused_and_grows(tmp_path):
+    out, options = copy_of("export-with-step", tmp_path), {"source": "demo", "steps": STEPS}
+    before = plain.files(out)
+    assert rp2_utils.export(out, **options, **EXPORT).shards_reused == 5
+    assert plain.files(out) == before
+    assert rp2_utils.export(out, **options, columns="doc_id").shards_reused == 5
+    rp2_utils.export(tmp_path / "fresh", **options, columns="doc_id")
+    assert plain.exported(out) == plain.exported(tmp_path / "fresh")
+
+
+@with_step
+def test_a_cache_with_a_step_is_reused(tmp_path, monkeypatch):
+    sample = tmp_path / "datasets/togethercomputer/RedPajama-Data-V2/resolve/main/sample"
+    sample.mkdir(parents=True)
+    (sample / "sample_listings.txt").write_text("2023-06/0000/es_head\n2023-06/0000/it_head\n")
+    options = {"columns": "doc_id", "split": "train", "cache_dir": copy_of("cache", tmp_path)}
+    with Server(tmp_path) as hub:  # it has no shard, so the rows can only come from the cache
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        assert len(rp2_utils.load_dataset("sample", steps=STEPS, **options)) == 11
+
+
+@with_step
+def test_checkpoints_with_a_step_continue_at_the_same_row():
+    options = {"source": "demo", "steps": STEPS, "columns": "doc_id"}
+    stored = json.loads((STORED / "training-stream.json").read_text())
+    stream = rp2_utils.TrainingStream(seed=3, **options)
+    stream.load_state_dict(stored["state"])
+    assert plain.ids(itertools.islice(stream, 12)) == stored["next"]
+    later = rp2_utils.TrainingStream(seed=3, **options)
+    later.load_state_dict(stream.state_dict())
+    assert not set(plain.ids(later)) & set(stored["next"])
+
+    stored = json.loads((STORED / "datasets-stream.json").read_text())
+    rows = rp2_utils.load_dataset(streaming=True, split="train", **options)
+    rows.load_state_dict(rows.state_dict() | {"examples_iterable": stored["state"]})
+    assert plain.ids(itertools.islice(rows, 12)) == stored["next"]
