@@ -208,11 +208,11 @@ class History(RuleBasedStateMachine):
         self.damaged.add(tag := pick(TAGS, number))
         self.write_shard(self.source, tag, is_damaged=True)
 
-    @rule()
-    def repair_inputs_and_run(self):
+    @rule(skip=st.booleans())
+    def repair_inputs_and_run(self, skip):
         while self.damaged:
             self.write_shard(self.source, self.damaged.pop(), is_damaged=False)
-        self.check_run(False, None)
+        self.check_run(skip, None)
 
     @rule(number=CHOICE)
     def change_input(self, number):
