@@ -25,14 +25,13 @@ from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import Record
 from rp2_utils.run.work_folder import remove_work, work_folder
+from rp2_utils.selecting.scope import with_recorded_partition
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.locate import store_at
 from rp2_utils.transfer.manifests import BUILD, BUILD_FOLDERS
 from rp2_utils.transfer.source import Store
 
-# S3 takes 5 GB in one request, and a file may turn out larger than was aimed at.
-_MOST_BUCKET_FILE_BYTES = 3 * 10**9
 # The files of the four formats of the release that made no claims.
 _NUMBERED_FILE = re.compile(
     r"(train|validation)/\d{5,}\.(bin|idx|ds|ds\.index|ds\.metadata|parquet|jsonl\.gz)"
@@ -44,10 +43,10 @@ log = logging.getLogger("rp2_utils")
 
 def build(dest: object, options: Options) -> BuildReport:
     store = store_at(dest, options)
-    if not isinstance(store, Folder) and options.file_size > _MOST_BUCKET_FILE_BYTES:
-        raise UsageError("file_size: a file in a bucket may be up to 3GB. Give a smaller size.")
     refuse_mirror(store)
-    if (earlier := earlier_manifest(store)).get("complete"):
+    earlier = earlier_manifest(store)
+    options = with_recorded_partition(options, earlier)
+    if earlier.get("complete"):
         return run_again(store, earlier, options)
     setup = BuildSetup.of(options, earlier.get("settings", {}))
     setup.request.announce()

@@ -10,37 +10,50 @@ from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shard_writer import ShardWriter
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.export_columns import ExportColumns
 from rp2_utils.reports import ExportReport
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
-from rp2_utils.run.destination import Destination, refuse_mirror
+from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
 from rp2_utils.run.locks import holding
 from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.selecting.scope import Scope, with_recorded_partition
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.locate import store_at
+from rp2_utils.transfer.source import Store
 from rp2_utils.writers.registry import EXPORT_FORMATS, writer_for
 
 
 def export(dest: object, options: Options) -> ExportReport:
-    refuse_whole_corpus(options)
-    return _export(dest, Request.of(Scope.of(options)), None)
+    store, earlier, options = _open(dest, options)
+    return _export(store, earlier, Request.of(Scope.of(options)), None)
 
 
 def near_dedupe(dest: object, options: Options) -> ExportReport:
-    refuse_whole_corpus(options)
+    store, earlier, options = _open(dest, options)
     scope = Scope.of(options, "near-dedupe", MINHASH)
     if not options.compute:
         scope.refuse_export("near-dedupe without compute")
-    return _export(dest, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
+    if scope.export and scope.export.lacks_rows:  # `clusters/` names documents by their ids
+        ExportColumns(scope.export).check(["doc_id"])
+    return _export(store, earlier, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
 
 
-def _export(dest: object, request: Request, similarity: str | None) -> ExportReport:
+def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options]:
+    refuse_whole_corpus(options)
+    refuse_mirror(store := store_at(dest, options))
+    earlier = EarlierExport.of(store)
+    return store, earlier, with_recorded_partition(options, earlier.head)
+
+
+def _export(
+    store: Store, earlier: EarlierExport, request: Request, similarity: str | None
+) -> ExportReport:
     options, share = request.options, RankShare.of(request.options)
     format_name, _ = writer_for(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
@@ -51,9 +64,8 @@ def _export(dest: object, request: Request, similarity: str | None) -> ExportRep
                 "ranks work apart, so they cannot compare rows across shards. "
                 "Use --workers or --scheduler in place of --rank and --world-size."
             )
-    store = store_at(dest, options)
-    refuse_mirror(store, request.reader.source)
-    request = request.as_recorded_in(EarlierExport.of(store).settings)
+    refuse_source(store, request.reader.source)
+    request = request.as_recorded_in(earlier.settings)
     settings = request.identity() | {"format": format_name, "similarity": similarity}
     with_comparison_columns(request, similarity).announce()
     with share.claim(store) as store, job_loop(options) as loop:

@@ -10,6 +10,7 @@ from rp2_utils.read.export_columns import ExportColumns
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.published_dedupe import NO_DUPLICATES, unknown_duplicates
 
 
 def export_columns(
@@ -28,6 +29,8 @@ def export_columns(
 
 
 def check_export(scope: Scope, export: ExportSource, reader: Reader) -> None:
+    if scope.options.dedupe is True and NO_DUPLICATES in export.settings:
+        raise unknown_duplicates(f"the export {export.store.label}")
     compute, languages = scope.options.compute, scope.selection.count_by("language")
     for recipe in scope.recipes if export.has_edited_text and compute != "all" else ():
         if any(recipe.line_rules[name] for name in languages):

@@ -18,13 +18,13 @@ from rp2_utils.request.from_export import check_export, export_columns
 from rp2_utils.request.known_gaps import refuse_absent_component, unread_components, warn_of_gaps
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.published_dedupe import NO_DUPLICATES
 from rp2_utils.steps.registry import steps_for
 from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.validation import TRAIN, KeepSplit
 
-_NO_DUPLICATES = "the source's duplicates files"
 # The keys of an identity that depend on what the source holds.
-FROM_THE_SOURCE = ("shards", "parent", _NO_DUPLICATES)
+FROM_THE_SOURCE = ("shards", "parent", NO_DUPLICATES)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Request:
         for step in self.reader.steps:
             identity |= step.identity(self.selection.count_by("language"))
         if DUPLICATES in getattr(self.reader.origin, "unread", ()):
-            identity[_NO_DUPLICATES] = "absent"
+            identity[NO_DUPLICATES] = "absent"
         if self.scope.export:
             identity["parent"] = self.scope.export.digest()
         return identity

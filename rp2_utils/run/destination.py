@@ -158,7 +158,7 @@ def _claim_of(path: str) -> str:
     return f"{_CLAIMS}/{quote(path, safe='')}"
 
 
-def refuse_mirror(store: Store, source: Source | None = None) -> None:
+def refuse_mirror(store: Store) -> None:
     """A manifest in a mirror would make every job read the mirror as an export."""
     found = (path for name in COMPONENTS for path in store.walk(name) if shard_of_file(path))
     if path := next(found, None) or next(store.walk(DOWNLOAD_REQUESTS), None):
@@ -166,7 +166,10 @@ def refuse_mirror(store: Store, source: Source | None = None) -> None:
             f"{store.label} is a mirror (it holds {path}), so it cannot be DEST too. "
             "Give another DEST."
         )
-    if source and _real_name(source) == _real_name(store):
+
+
+def refuse_source(store: Store, source: Source) -> None:
+    if _real_name(source) == _real_name(store):
         raise UsageError(f"{store.label} is the source, so it cannot be DEST too. Give another.")
 
 

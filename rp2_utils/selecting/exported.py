@@ -85,10 +85,11 @@ class ExportSource:
     def has_computed_signals(self) -> bool:
         return "computed_signals" in self.head
 
-    def has_rows_without(self, component: str) -> bool:
-        """Whether it has shards of a kind for which the host has no such component."""
-        shards = map(Shard.at, self.ordinals)
-        return not self.has_computed_signals and not all(shard.has(component) for shard in shards)
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether a row's place in its file may differ from its number in the shard."""
+        head = self.head
+        return bool(head["dropped"] or head["gaps"].get("bad_document_lines") or "parent" in head)
 
     def path(self, shard: Shard) -> str:
         return f"data/{shard.tag}.{self.settings['format']}"

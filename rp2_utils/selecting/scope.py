@@ -1,9 +1,9 @@
 """What a job covers: its source, its shards and its recipe. Every job starts here."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.index import Index
@@ -58,13 +58,20 @@ class Scope:
         source, export = None if offline else source_of(options, token), None
         if isinstance(source, Store) and has_manifest(source):
             export = ExportSource.open(source, options)
-        if not export:
+        needed = component or SIGNALS
+        if export:
+            selection = export.select(options)
+            has_tail = "tail" in selection.count_by("bucket") and not export.has_computed_signals
+            if has_tail and _needs_signals(options, recipes):
+                raise _tail_refusal(f"the export {export.store.label} holds tail shards, which")
+        else:
             options = replace(options, partition=options.partition or default_partition)
-        if (component or recipes) and (not export or export.has_rows_without(SIGNALS)):
-            options = _where_published(options, job or "a filter", component or SIGNALS, recipes)
+            if component or recipes:
+                options = _where_published(options, job or "a filter", needed, recipes)
         for recipe in recipes:
             recipe.check_applies(options.languages)
-        selection = export.select(options) if export else select(options, source, token)
+        if not export:
+            selection = select(options, source, token)
         for recipe in recipes:
             recipe.check_applies(selection.count_by("language"))
         return cls(options, source, selection, Index.in_force(), recipes, export)
@@ -86,13 +93,36 @@ def _where_published(
     if options.partition is None:
         log.warning("Tail shards have documents only, so %s uses partition head_middle.", job)
         return replace(options, partition="head_middle")
+    is_for_rules = component == SIGNALS and recipes
+    needs_files = _needs_signals(options, recipes) if is_for_rules else not options.compute
+    if "tail" in PARTITIONS[options.partition] and needs_files:
+        raise _tail_refusal(f"{job} cannot use partition {options.partition}: tail shards")
+    return options
+
+
+def _needs_signals(options: Options, recipes: Sequence[Recipe]) -> bool:
+    """Whether a rule needs a signal that is neither computed nor a field of the document."""
     languages = options.languages or LANGUAGES
     signals = {name for one in recipes for language in languages for name in one.signals(language)}
-    needs_only_fields = component == SIGNALS and recipes and signals <= FIELD_SIGNALS.keys()
-    if "tail" in PARTITIONS[options.partition] and not (options.compute or needs_only_fields):
-        raise UsageError(
-            f"{job} cannot use partition {options.partition}: tail shards have no quality signals "
-            'or minhash files. Pass compute="missing" (--compute missing) to compute them, or '
-            'partition="head_middle" (--partition head_middle).'
-        )
-    return options
+    return not (options.compute or signals <= FIELD_SIGNALS.keys())
+
+
+def _tail_refusal(subject: str) -> UsageError:
+    return UsageError(
+        f'{subject} have no quality signals or minhash files. Pass compute="missing" (--compute '
+        'missing) to compute them, or partition="head_middle" (--partition head_middle).'
+    )
+
+
+def with_recorded_partition(options: Options, manifest: Mapping[str, Any]) -> Options:
+    """The last release left an export's tail out by default. Its work continues without it."""
+    recorded = manifest.get("options", {})
+    was_default = recorded.get("filter") or recorded.get("similarity")
+    is_narrowed = recorded.get("partition") == "head_middle" and "parent" in manifest
+    if options.partition or not (was_default and is_narrowed):
+        return options
+    log.warning(
+        "DEST was begun without the tail shards of its source, and continues so. For all shards, "
+        'pass partition="all" (--partition all).'
+    )
+    return replace(options, partition="head_middle")

@@ -44,7 +44,8 @@ def reading_for(request: Request, comparison: Comparison, more: Sequence[str] = 
     columns, origin = [*ALL_SIGNALS, DOMAIN], request.reader.origin
     if scope.export:
         columns = list(filter(ExportColumns(scope.export, scope.options.compute).offers, columns))
-        size_column = _size_column(scope.export, comparison)
+        has_tail = not all(shard.has(SIGNALS) for shard in examples)
+        size_column = _size_column(scope.export, comparison, has_tail)
         columns.append(TEXT if needs_text else size_column)
     else:
         assert isinstance(origin, MirrorOrigin)
@@ -56,12 +57,13 @@ def reading_for(request: Request, comparison: Comparison, more: Sequence[str] = 
     return plain.with_steps([comparison], [*columns, *more])
 
 
-def _size_column(export: ExportSource, comparison: Comparison) -> str:
+def _size_column(export: ExportSource, comparison: Comparison, has_tail: bool) -> str:
     """The cheapest of an export's columns that says how long each text is."""
     held = export.settings["columns"]
     has_line_rules = any(step.changes_text for step in comparison.recipes.values() if step)
-    if export.has_edited_text or (TEXT in held and export.head["gaps"].get("rows_without_signals")):
+    lacks_signals = has_tail or export.head["gaps"].get("rows_without_signals")
+    if export.has_edited_text or (TEXT in held and lacks_signals):
         return TEXT
-    if WHOLE in held:
+    if WHOLE in held and not has_tail:
         return WHOLE
     return "length" if "length" in held and not has_line_rules else TEXT

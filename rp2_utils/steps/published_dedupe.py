@@ -3,13 +3,25 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.shard import DUPLICATES, Shard
+from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import DUPLICATE
 from rp2_utils.read.arrays import as_mask
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.step import Step
+
+# A key in the settings of work that was done on a mirror with no duplicates files.
+NO_DUPLICATES = "the source's duplicates files"
+
+
+def unknown_duplicates(what: str) -> UsageError:
+    return UsageError(
+        f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could drop "
+        'nothing. Export with dedupe="selection" (--dedupe selection), or download those files and '
+        "export the mirror again."
+    )
 
 
 class PublishedDedupe(Step):
@@ -24,7 +36,10 @@ class PublishedDedupe(Step):
         return {"dedupe": True}
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        return tally.keep(DUPLICATE, rows, ~as_mask(rows.column("is_duplicate")))
+        marks = rows.column("is_duplicate")
+        if marks.null_count and rows.shard.has(DUPLICATES):  # as in an export of such an export
+            raise unknown_duplicates(f"the source's shard {rows.shard.tag}")
+        return tally.keep(DUPLICATE, rows, ~as_mask(marks))
 
 
 def steps_for(scope: Scope) -> Iterator[Step]:

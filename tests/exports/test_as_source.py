@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from functools import partial
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.support.corpora import PLAIN
 from tests.support.running import export_rows
 
 TYPED = {"layout": "typed", "columns": "default,lines"}
+NO_TAIL = {"partition": "head_middle"}
 SIGNALS = "doc_id,url,digest,word_count,ut1_blacklist,num_words,is_duplicate,language,meta"
 
 
@@ -26,8 +29,9 @@ def test_an_export_gives_what_its_mirror_gives(corpus, pool, tmp_path, kind, lay
     for number, options in enumerate(
         [
             {"layout": "typed", "columns": SIGNALS},
-            {"filter": "lucie", "dedupe": True, "languages": "en,es", "columns": "doc_id"},
-            {"filter": "c4-lines", "columns": "raw_content"},
+            {"filter": "lucie", "dedupe": True, "languages": "en,es", "columns": "doc_id"}
+            | NO_TAIL,
+            {"filter": "c4-lines", "columns": "raw_content"} | NO_TAIL,
             {"dedupe": "selection", "columns": "doc_id"},
         ]
     ):
@@ -78,12 +82,12 @@ def test_a_column_that_is_not_held_is_named_and_the_cure_works(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "clean.toml").write_text("rules.ut1_blacklist.null = 'require'")
-    rp2_utils.export(pool, source=corpus, layout="typed", columns=held)
+    rp2_utils.export(pool, source=corpus, layout="typed", columns=held, **NO_TAIL)
     with pytest.raises(UsageError, match="does not hold") as raised:
         rp2_utils.export("out", source=pool, **asked)
     columns = str(raised.value).partition("--columns ")[2].split()[0]
-    rp2_utils.export("wider", source=corpus, layout="typed", columns=columns)
-    expected = rp2_utils.export("direct", source=corpus, **{"layout": "typed"} | asked)
+    rp2_utils.export("wider", source=corpus, layout="typed", columns=columns, **NO_TAIL)
+    expected = rp2_utils.export("direct", source=corpus, **{"layout": "typed"} | NO_TAIL | asked)
     assert rp2_utils.export("out", source="wider", **asked).dropped == expected.dropped
 
 
@@ -115,3 +119,54 @@ def test_line_rules_are_refused_on_text_that_any_ancestor_edited(corpus, pool, t
     rp2_utils.export(tmp_path / "child", source=pool)
     with pytest.raises(UsageError, match="line signals no longer fit"):
         rp2_utils.export(tmp_path / "out", source=tmp_path / "child", filter="c4-lines")
+
+
+@pytest.mark.parametrize("layout", [{}, TYPED], ids=["upstream", "typed"])
+def test_no_job_leaves_out_an_exports_tail_unasked(corpus, pool, tmp_path, layout):
+    rows = export_rows(pool, source=corpus, **layout)
+    (recipe := tmp_path / "r.toml").write_text("domains.block = ['site0.example']")
+    kept = [one["doc_id"] for one in plain.records(corpus) if "site0" not in one["url"]]
+    assert plain.ids(export_rows(tmp_path / "out", source=pool, filter=recipe)) == kept
+    assert rp2_utils.build(tmp_path / "built", source=pool, filter=recipe).rows_kept == len(kept)
+    total = rp2_utils.stats(source=pool).total
+    assert (total.rows, total.characters) == (len(rows), sum(len(r["raw_content"]) for r in rows))
+    for job in (
+        rp2_utils.stats,
+        rp2_utils.TrainingStream,
+        partial(rp2_utils.export, tmp_path / "no"),
+    ):
+        with pytest.raises(UsageError, match=r"holds tail shards.*--compute.*--partition"):
+            job(source=pool, filter="c4")
+    assert rp2_utils.stats(source=pool, filter="c4", languages="it").rows_read == 47
+
+
+@pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.build])
+def test_work_that_was_begun_without_an_exports_tail_continues_so(
+    corpus, pool, tmp_path, caplog, job
+):
+    rp2_utils.export(pool, source=corpus)
+    first = job(tmp_path / "out", source=pool, filter="c4", **NO_TAIL)
+    assert job(tmp_path / "out", source=pool, filter="c4").rows_read == first.rows_read
+    assert "begun without the tail" in caplog.text
+
+
+def test_dedupe_is_refused_on_every_descendant_of_a_mirror_with_no_duplicates(
+    mirror, pool, tmp_path
+):
+    shutil.rmtree(mirror / "duplicates")
+    rp2_utils.export(pool, source=mirror, compute="all", **corpora.ONLY_PLAIN)
+    rp2_utils.export(tmp_path / "child", source=pool)
+    for source in (pool, tmp_path / "child"):
+        with pytest.raises(UsageError, match="no duplicates files"):
+            rp2_utils.build(tmp_path / "built", source=source, dedupe=True)
+
+
+def test_near_dedupe_needs_the_ids_of_an_export_that_dropped_rows(corpus, pool, tmp_path):
+    options = {"source": corpus, "columns": "raw_content", "languages": "en"}
+    rp2_utils.export(pool, filter="c4", **options)
+    with pytest.raises(UsageError, match="does not hold doc_id"):
+        rp2_utils.near_dedupe(tmp_path / "out", source=pool, compute="all")
+    rp2_utils.export(tmp_path / "whole", **options)
+    rp2_utils.near_dedupe(tmp_path / "out", source=tmp_path / "whole", compute="all")
+    rp2_utils.near_dedupe(tmp_path / "direct", compute="all", partition="all", **options)
+    assert plain.files(tmp_path / "out", "clusters") == plain.files(tmp_path / "direct", "clusters")
