@@ -18,9 +18,19 @@ from rp2_utils.transfer.read_ahead import Prefetcher
 _LEAST_WINDOW = 64
 
 
+# On a worker: the latest task. Dask may drop its own copy and send another, and while this one
+# lives, the new copy's steps need no second setup().
+_latest: list[object] = []
+
+
+def _forget_latest() -> None:
+    _latest.clear()
+
+
 def _call(shared: tuple[Callable[[Any], Any], Prefetcher | None], item: Any) -> Any:
     # Dask does not say which item a worker gets next, so only this item's files overlap.
     task, prefetcher = shared
+    _latest[:] = [shared]
     if prefetcher:
         prefetcher.prefetch(item)
     return task(item)
@@ -68,5 +78,8 @@ class DaskPool:
         )
 
     def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError, TimeoutError):
+                self._client.run(_forget_latest, wait=True, on_error="ignore", callback_timeout=5)
         with suppress(OSError, TimeoutError):
             self._client.close(timeout=5)

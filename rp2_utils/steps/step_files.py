@@ -12,6 +12,7 @@ import cloudpickle
 
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.options.kinds import UserStep
+from rp2_utils.steps.user_function import FAILURES
 
 
 class StepFiles:
@@ -53,7 +54,7 @@ def _run(path: Path) -> types.ModuleType:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Rp2Error:
         raise
-    except Exception as error:
+    except FAILURES as error:
         lines = [
             one.lineno
             for one in traceback.extract_tb(error.__traceback__)

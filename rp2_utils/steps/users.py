@@ -1,6 +1,7 @@
 """`steps`: the user's own functions, as steps."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import struct
+from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,14 +72,26 @@ class _Keep(_RunFunction):
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         keep = np.empty(len(rows), bool)
         for place, value in enumerate(self._results(rows)):
-            try:
-                # Arrow gives null for a comparison with null, and that must not pass for false.
-                if value is None and self.description["batched"]:
-                    raise ValueError
-                keep[place] = bool(value)
-            except (ValueError, TypeError, RuntimeError):
-                raise self._refusal(rows, place, value, "true or false") from None
+            # Arrow gives null for a comparison with null, and that must not pass for false.
+            is_unknown = value is None and self.description["batched"]
+            if is_unknown or (verdict := _truth_of(value)) is None:
+                raise self._refusal(rows, place, value, "true or false")
+            keep[place] = verdict
         return tally.keep(self.function.name, rows, keep)
+
+
+def _truth_of(value: Any) -> bool | None:
+    """None for a value that Python takes for true, whatever its maker meant by it."""
+    if isinstance(value, pa.Scalar):
+        return None if value.as_py() is None else _truth_of(value.as_py())
+    if isinstance(value, str):
+        return None if value.strip().lower() == "false" else bool(value)
+    if isinstance(value, Mapping | tuple | Iterator | Awaitable) or callable(value):
+        return None
+    try:
+        return None if value != value else bool(value)  # NaN differs from itself
+    except (ValueError, TypeError, RuntimeError):  # an array of several values
+        return None
 
 
 class _Edit(_RunFunction):
@@ -118,14 +131,30 @@ class _Annotate(_RunFunction):
 
 
 def _as_column(results: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
-    plain = [one.tolist() if hasattr(one, "tolist") else one for one in results]
-    # Arrow would cut 1.5 down to 1.
-    if pa.types.is_integer(kind) and any(isinstance(one, float) and one % 1 for one in plain):
-        return None
+    """None if a value is not of the type, or would change on its way into it."""
     try:
+        plain = [_fitted(one, kind) for one in results]
         return pa.array(plain, kind)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+    except (pa.ArrowException, TypeError, ValueError, ArithmeticError, struct.error):
         return None
+
+
+def _fitted(value: Any, kind: pa.DataType) -> Any:
+    """The value as plain Python. Arrow would cut 1.5 down to 1, and take a string for a list."""
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None:
+        return None
+    if pa.types.is_list(kind):
+        if not isinstance(value, list | tuple | set | frozenset):
+            raise TypeError
+        return [_fitted(item, kind.value_type) for item in value]
+    if pa.types.is_integer(kind) and value != int(value):
+        raise ValueError
+    if kind == pa.float32():
+        struct.pack("<f", value)  # raises for a number that would become infinite
+    return value
 
 
 def steps_for(scope: Scope) -> Iterator[Step]:
@@ -149,7 +178,7 @@ def steps_for(scope: Scope) -> Iterator[Step]:
             if columns[column] not in known:
                 raise UsageError(f"step {name}: the column {unknown(column, known)}")
         kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
-        function = UserFunction(name, step.function, step.batched)
+        function = UserFunction(name, step.function, step.batched, gives_lists=is_column)
         yield kind(function, columns, place, *_descriptions(step, name, sorted(columns)))
         taken.add(name)
         if is_column:

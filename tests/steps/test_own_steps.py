@@ -1,6 +1,11 @@
 import json
 import os
+import re
+import sys
+from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -254,3 +259,84 @@ def test_masking_ends_on_texts_that_make_a_pattern_backtrack(tmp_path):
     made_up.write_lines(tmp_path / "in", corpora.SHARD, "documents", documents)
     options = {"source": tmp_path / "in", "mask": "emails,ips", "columns": "raw_content"}
     assert export_rows(tmp_path / "out", **options) == [{"raw_content": text} for text in texts]
+
+
+def column(kind, value):
+    return Annotate(lambda row: value, name="n", type=kind)
+
+
+class Exits:
+    def setup(self):
+        sys.exit()
+
+    def __call__(self, row):
+        return True
+
+
+MISREAD = {
+    "column": Keep(lambda rows: np.zeros((len(rows), 1), bool), batched=True),
+    "dict of rows": Keep(lambda rows: dict.fromkeys(rows["doc_id"], False), batched=True),
+    "dict": Keep(lambda row: {"keep": False}),
+    "tuple": Keep(lambda row: (False, "spam")),
+    "tuples": Keep(lambda rows: [(False, "spam")] * len(rows), batched=True),
+    "word": Keep(lambda row: "False"),
+    "nan": Keep(lambda row: float("nan")),
+    "numpy nan": Keep(lambda row: np.float32("nan")),
+    "generator": Keep(lambda row: (False for _ in "a")),
+    "method": Keep(lambda row: row["raw_content"].isupper),
+    "fraction in a list": column("list:int64", [1.5]),
+    "decimal": column("int64", Decimal("1.5")),
+    "string for a list": column("list:string", "news"),
+    "dict for a list": column("list:string", {"news": 1}),
+    "too large": column("float32", 1e300),
+    "too large in a list": column("list:float32", np.array([1e300])),
+    "exit": Keep(lambda row: sys.exit()),
+    "batched exit": Keep(lambda rows: sys.exit(0), batched=True),
+    "exit in setup": Keep(Exits()),
+}
+
+
+@pytest.mark.parametrize("case", MISREAD)
+def test_a_result_that_would_be_misread_is_an_error(corpus, case):
+    with pytest.raises(StepError):
+        list(rp2_utils.TrainingStream(source=corpus, steps=MISREAD[case], **corpora.ONLY_PLAIN))
+
+
+def test_other_results_keep_their_meaning(tmp_path):
+    true = [True, 2, 0.5, "no spam", ["a"], {"a"}, re.match("a", "a"), np.True_, np.array([1])]
+    false = [False, 0, None, "", [], set(), np.float32(0), pa.scalar(False)]
+    made_up.write_corpus(tmp_path, {PLAIN: list(map(str, range(len(true + false))))})
+    steps = [
+        Keep(lambda row: (true + false)[int(row["raw_content"])], version=1),
+        Annotate(lambda rows: np.ones((len(rows), 2)), name="a", type="list:int64", batched=True),
+        column("float32", float("inf")),
+    ]
+    rows = list(rp2_utils.TrainingStream(source=tmp_path, steps=steps, shuffle=False))
+    assert [int(row["raw_content"]) for row in rows] == list(range(len(true)))
+    assert (rows[0]["a"], rows[0]["n"]) == ([1, 1], float("inf"))
+
+
+def test_a_step_file_that_exits_is_an_error(tmp_path):
+    (tmp_path / "rules.py").write_text("import sys\nsys.exit()")
+    with pytest.raises(UsageError, match="line 2: SystemExit"):
+        rp2_utils.export(tmp_path / "out", source="demo", steps=f"{tmp_path}/rules.py:STEPS")
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_setup_runs_once_a_worker_though_a_build_sends_its_steps_in_several_rounds(
+    request, tmp_path, on_dask
+):
+    log = tmp_path / "log"
+
+    class Logs:
+        def setup(self):
+            with open(log, "a") as file:
+                print(os.getpid(), file=file)
+
+        def __call__(self, row):
+            return True
+
+    where = {"scheduler": request.getfixturevalue("scheduler")} if on_dask else {"workers": 2}
+    root = corpora.numbered(tmp_path / "in", [2] * 12)  # far smaller than the build expects
+    rp2_utils.build(tmp_path / "out", source=root, rows=22, steps=Keep(Logs()), **where)
+    assert len(pids := log.read_text().split()) == len(set(pids))
