@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -57,15 +57,19 @@ class DaskPool:
             shared = client.submit(pickle.loads, cloudpickle.dumps((task, prefetcher)), pure=False)
             submit = partial(client.get_executor(pure=False).submit, _call, shared)
             window = max(_LEAST_WINDOW, 2 * sum(client.nthreads().values()))
-            yield from as_they_finish(submit, items, window, self._check_connection)
-        except self._killed_worker as error:
-            raise lost_worker(str(error).splitlines()[0]) from None
+            yield from as_they_finish(submit, items, window, self._check_connection, self._result)
         except CancelledError:
             raise self._lost_scheduler() from None
         except Exception as error:
             if not isinstance(error, Rp2Error):
                 self._check_connection()
             raise
+
+    def _result(self, item: Any, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except self._killed_worker:
+            raise lost_worker(item, "as often as Dask allows") from None
 
     def _check_connection(self) -> None:
         if self._client.status != "running":

@@ -6,6 +6,7 @@ also send the task with every item, and cannot tell a worker which items it will
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -17,20 +18,32 @@ from typing import Any
 
 import cloudpickle
 
+from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, storage_errors
-from rp2_utils.transfer.read_ahead import Prefetcher
+from rp2_utils.transfer.read_ahead import Prefetcher, in_thread
 
 # The worker neither inherits our threads nor imports the user's script again.
-_START = "import sys; sys.path[:] = sys.argv[2:]; from rp2_utils.run.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[3:]; from rp2_utils.run.worker import serve; serve()"
 # An item whose worker dies this often is taken to be the cause.
 _MOST_DEATHS = 2
 
 
-def lost_worker(cause: str) -> Rp2Error:
+def lost_worker(item: object, cause: str) -> Rp2Error:
+    """For an item on which workers keep dying, so that running it again is no cure by itself."""
+    if not isinstance(item, Shard):
+        return Rp2Error(
+            f"a worker died ({cause}). If it ran out of memory, use fewer workers or lower "
+            "--memory. Then run the same command again to continue."
+        )
     return Rp2Error(
-        f"a worker died ({cause}). If it ran out of memory, use fewer workers. "
-        "Run the same command again to continue."
+        f"{item.tag}: a worker died on this shard ({cause}). Either it ran out of memory, or a "
+        "step crashed the interpreter. Use fewer workers, or try your steps on that shard alone "
+        "with PYTHONFAULTHANDLER=1, which shows where. Finished shards are kept."
     )
+
+
+def _ending(status: int) -> str:
+    return f"with status {status}" if status >= 0 else f"by signal: {signal.strsignal(-status)}"
 
 
 class _Worker:
@@ -39,15 +52,25 @@ class _Worker:
         self.has_task = False
         with storage_errors("starting a worker"):
             ours, theirs = socket.socketpair()
-            with ours, theirs:
+            # Nothing is ever sent on this pair. The worker ends when our end of it closes.
+            self._lifeline, their_lifeline = socket.socketpair()
+            with ours, theirs, their_lifeline:
+                descriptors = [theirs.fileno(), their_lifeline.fileno()]
                 self.process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                    [sys.executable, "-P", "-c", _START, *map(str, [*descriptors, *sys.path])],
                     stdin=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=descriptors,
                     env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
                     process_group=0,  # Ctrl-C is for the parent, which then ends its workers
                 )
                 self.connection = Connection(ours.detach())
+        self._watch = in_thread(self._end_children_after_it)
+
+    def _end_children_after_it(self) -> None:
+        """A child that a step forked holds the worker's socket open, and so hides its death."""
+        with suppress(OSError):
+            os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+            os.killpg(self.process.pid, signal.SIGKILL)
 
     def give(self, numbered: tuple[int, Any], task: bytes) -> None:
         self.items.append(numbered)
@@ -56,8 +79,12 @@ class _Worker:
         self.has_task = True
 
     def end(self) -> int:
-        self.process.kill()
+        # Popen.kill would reap a dead worker, whose id must stay taken until its group has ended.
+        with suppress(ProcessLookupError):
+            os.kill(self.process.pid, signal.SIGKILL)
+        self._watch.result()
         self.connection.close()
+        self._lifeline.close()
         return self.process.wait()
 
 
@@ -91,9 +118,10 @@ class ProcessPool:
                 except (EOFError, OSError):
                     self._workers.remove(worker)
                     status = worker.end()
-                    deaths[number := worker.items[0][0]] += 1
+                    number, item = worker.items[0]
+                    deaths[number] += 1
                     if deaths[number] >= _MOST_DEATHS:
-                        errors.append(lost_worker(f"twice on one task, with status {status}"))
+                        errors.append(lost_worker(item, f"twice, {_ending(status)}"))
                     again.extend(worker.items)
                     continue
                 item = worker.items.popleft()[1]

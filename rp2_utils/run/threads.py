@@ -13,6 +13,7 @@ def as_they_finish(
     items: Iterable[Any],
     window: int,
     while_waiting: Callable[[], None],
+    result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
 ) -> Iterator[tuple[Any, Any]]:
     """Each item with its result. At most `window` are under way."""
     pending: dict[Future[Any], Any] = {}
@@ -22,7 +23,8 @@ def as_they_finish(
             while_waiting()
         # Failures last, so that finished work is recorded first.
         for future in sorted(done, key=lambda one: one.cancelled() or bool(one.exception())):
-            yield pending.pop(future), future.result()
+            item = pending.pop(future)
+            yield item, result_of(item, future)
 
     for item in items:
         pending[submit(item)] = item

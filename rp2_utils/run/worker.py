@@ -1,7 +1,9 @@
 """The program that each process of a pool runs."""
 
+import fcntl
 import os
 import pickle
+import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -15,6 +17,9 @@ from rp2_utils.transfer.read_ahead import in_thread
 def serve() -> None:
     connection, inbox = Connection(int(sys.argv[1])), SimpleQueue[Any]()
     os.set_inheritable(connection.fileno(), False)
+    # A child that leaves our process group must not hold the socket either.
+    os.register_at_fork(after_in_child=connection.close)
+    _end_with_parent(int(sys.argv[2]))
     in_thread(_receive, connection, inbox)
     while True:
         task, item = inbox.get()
@@ -26,6 +31,18 @@ def serve() -> None:
         connection.send_bytes(reply)
 
 
+def _end_with_parent(lifeline: int) -> None:
+    """Have the kernel kill our process group when the parent's end of the socket closes.
+
+    No thread of ours could do it while a step holds the GIL, as in a regular expression.
+    """
+    os.set_inheritable(lifeline, False)
+    if hasattr(fcntl, "F_SETSIG"):  # on Linux
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _receive(connection: Connection, inbox: SimpleQueue[Any]) -> None:
     """Starts each item's transfers as soon as it arrives, and ends the process with its parent."""
     task = prefetcher = None
@@ -33,7 +50,7 @@ def _receive(connection: Connection, inbox: SimpleQueue[Any]) -> None:
         try:
             new_task, pickled_item = connection.recv()
         except (EOFError, OSError):
-            os._exit(1)
+            os.killpg(0, signal.SIGKILL)
         try:
             if new_task:
                 task, prefetcher = pickle.loads(new_task)

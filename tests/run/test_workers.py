@@ -1,9 +1,11 @@
+import contextlib
 import os
 import resource
 import signal
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +133,53 @@ def test_the_opens_of_comparison_files_grow_in_step_with_the_shards(tmp_path):
             path.write_bytes(gzip.compress(b"".join(line % digest for digest in digests), 1))
         opens.append(int(python(COUNT_OPENS, tmp_path / str(count), tmp_path / f"out{count}")))
     assert opens[1] < 5 * opens[0]
+
+
+def step_file(folder, body):
+    code = "import ctypes, os, re, time, rp2_utils\ndef step(row):\n"
+    code += "".join(f"    {line}\n" for line in body.splitlines())
+    (folder / "rules.py").write_text(code + "STEP = rp2_utils.Keep(step)")
+    return f"{folder}/rules.py:STEP"
+
+
+def is_alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+FORKS_AND_DIES = """if not os.path.exists("{note}") and "2023-06/0000/en_head" in row["doc_id"]:
+    child = ctypes.CDLL(None).fork()
+    if not child:
+        ctypes.CDLL(None).sleep(100)
+    with open("{note}", "w") as note:
+        note.write(str(child))
+    os.kill(os.getpid(), 9)
+return True"""
+
+
+def test_a_worker_that_dies_is_replaced_and_the_child_of_its_step_ends(corpus, tmp_path):
+    step = step_file(tmp_path, FORKS_AND_DIES.format(note=tmp_path / "child"))
+    words = ["export", tmp_path / "out", "--source", corpus, "--workers=2", "--step", step]
+    with started(command(*words)) as process:
+        assert process.wait(45) == 0
+    assert plain.exported(tmp_path / "out") == plain.rows(corpus)
+    assert not is_alive((tmp_path / "child").read_text())
+
+
+def test_workers_that_are_stuck_in_a_regular_expression_end_with_their_parent(corpus, tmp_path):
+    body = f'open(f"{tmp_path}/stuck-{{os.getpid()}}", "w")\nre.match("(a+)+b", "a" * 31)'
+    words = ["export", tmp_path / "out", "--source", corpus, "--workers=2"]
+    with started(command(*words, "--step", step_file(tmp_path, body))) as process:
+        wait_until(lambda: len(list(tmp_path.glob("stuck-*"))) == 2)
+        workers = workers_of(process)
+        time.sleep(0.2)
+    wait_until(lambda: not any(map(is_alive, workers)), seconds=10)
+
+
+def test_a_step_that_crashes_the_interpreter_is_blamed_with_its_shard(corpus, tmp_path):
+    body = f'return "{corpora.PLAIN}" not in row["doc_id"] or ctypes.string_at(0)'
+    with pytest.raises(rp2_utils.Rp2Error, match=f"^{corpora.PLAIN}: .*Segmentation.*a step"):
+        rp2_utils.export(
+            tmp_path / "out", source=corpus, workers=2, steps=step_file(tmp_path, body)
+        )
