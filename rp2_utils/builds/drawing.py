@@ -72,6 +72,16 @@ class _Filling:
         else:
             self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
 
+    def raise_if_needed_shard_failed(self) -> None:
+        """A shard is needed once all before it are in, and have left the quota unmet."""
+        left = self.quota.target
+        for result in self.results.values() if self.is_stopped else ():
+            if left <= 0 or (result is None and left < math.inf):
+                return
+            if isinstance(result, Rp2Error):
+                raise result
+            left -= _sizes_in(result)[TRAIN][self.quota.unit] if result else 0
+
 
 def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     """Stage shards in the work folder until each quota is met. Returns those that count."""
@@ -115,11 +125,10 @@ class _Drawing:
     ) -> None:
         filling = self._owners.pop(shard)
         filling.finish(shard, result)
+        filling.raise_if_needed_shard_failed()
         if isinstance(result, Rp2Error):
-            # With no budget every shard is needed, so there is no reason to go on.
-            if filling.quota.target == math.inf:
-                raise result
-        elif progress.total is None:
+            return
+        if progress.total is None:
             progress.advance(_sizes_in(result)[TRAIN][unit])
         else:
             reached = sum(min(one.amount, one.quota.target) for one in self._fillings)
@@ -130,9 +139,7 @@ class _Drawing:
         for shard, result in filling.results.items():
             if left <= 0:
                 break
-            if isinstance(result, Rp2Error):
-                raise result
-            assert result
+            assert isinstance(result, Record)
             used.append(Drawn(shard, result, _sizes_in(result)))
             if used[-1].sizes[TRAIN][filling.quota.unit] > left:
                 used[-1] = _cut(used[-1], self._work, filling.quota, int(left))

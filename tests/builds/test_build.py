@@ -135,6 +135,13 @@ def test_a_skipped_shard_is_replaced_for_good(server, tmp_path):
     assert (rp2_utils.build(out, on_error="skip", **options), plain.files(out)) == (report, before)
 
 
+def test_a_mix_stops_as_soon_as_a_shard_that_it_needs_has_failed(server, tmp_path):
+    server.policy = lambda _, path: faults.status(404) if "/en_" in path else None
+    with pytest.raises(rp2_utils.MissingFileError, match="/en_"):
+        rp2_utils.build(tmp_path, source=server.url, **GRID, rows=800, mix="en=1,it=1")
+    assert len(server.requests("documents/")) <= 3
+
+
 def test_a_document_is_held_out_by_its_digest_alone_in_builds_and_streams(root, tmp_path):
     options = {"source": root, "validation": "20%"}
     rp2_utils.build(tmp_path / "all", **options)
