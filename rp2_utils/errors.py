@@ -4,6 +4,7 @@ Each takes one string, because a torch DataLoader rebuilds a worker's error from
 """
 
 import errno
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ _SECRETS = re.compile(
     """,
     re.VERBOSE,
 )
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def without_secrets(text: object) -> str:
@@ -25,11 +27,24 @@ def without_secrets(text: object) -> str:
     return _SECRETS.sub("", str(text))
 
 
+def printable(text: str) -> str:
+    """Text from a server or the corpus must not act on a terminal, so controls are spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+logging.getLogger("rp2_utils").addFilter(_make_printable)
+
+
 class Rp2Error(Exception):
     """The base of every expected error. Its text gives the cause and the cure."""
 
     def __init__(self, *texts: object) -> None:
-        super().__init__(*map(without_secrets, texts))
+        super().__init__(*(printable(without_secrets(text)) for text in texts))
 
 
 class UsageError(Rp2Error, ValueError):

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Sequence
 
@@ -24,7 +23,7 @@ from rp2_utils.cli import (
 )
 from rp2_utils.cli.command import Command
 from rp2_utils.cli.flags import Parser
-from rp2_utils.errors import Rp2Error, UsageError
+from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.run.failures import IN_REPORT
 
 _MODULES = (
@@ -56,11 +55,6 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _printable(text: str) -> str:
-    """Text from the corpus must not act on a terminal, so control characters are spelled out."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     given = vars(build_parser().parse_args(argv))
     command, as_json = given.pop("command"), given.pop("json")
@@ -82,10 +76,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
         else:
-            print(_printable("\n".join(command.summary(report))))
+            print(printable("\n".join(command.summary(report))))
         sys.stdout.flush()
     except Rp2Error as error:
-        print(_printable(f"rp2: error: {error}"), file=sys.stderr)
+        print(f"rp2: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("rp2: interrupted. Run the same command again to continue.", file=sys.stderr)

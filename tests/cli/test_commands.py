@@ -111,3 +111,13 @@ def test_the_line_recipe_says_where_it_departs_from_c4_and_its_override_works(tm
     rp2_utils.export(tmp_path / "out", source="demo", filter=tmp_path / "five.toml")
     rules = json.loads((tmp_path / "out/manifest.json").read_text())["recipe"]["lines"]["en"]
     assert [rule["min"] for rule in rules if rule["name"] == "num_words"] == [5]
+
+
+def test_warnings_and_errors_spell_out_terminal_escapes(mirror, tmp_path, caplog):
+    (mirror / "documents/2023-06/0000/\x1b[2Jen_head.json").touch()
+    done = rp2("export", tmp_path / "out", "--source", mirror)
+    assert "\\x1b[2Jen_head" in done.stderr and "\x1b" not in done.stderr
+    with pytest.raises(rp2_utils.UsageError) as raised:
+        rp2_utils.export(tmp_path / "out", source=tmp_path / "\x1b]0;title\x07")
+    rp2_utils.plan(source=mirror)
+    assert "\\x1b[2J" in caplog.messages[0] and "\x1b" not in str(raised.value)
