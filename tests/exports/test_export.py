@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 
@@ -268,3 +269,19 @@ def test_dask_gives_the_local_results_though_a_worker_is_killed(corpus, listing,
         host.inject(SHARD.path("documents"), faults.status(403))
         with pytest.raises(rp2_utils.AccessError, match="403"):
             rp2_utils.export(tmp_path / "refused", **options, **dask)
+
+
+def test_an_export_of_the_whole_corpus_asks_for_a_file_before_it_has_walked_the_shards(host, out):
+    made = 0
+
+    def count(frame, event, _):
+        nonlocal made
+        made += event == "call"
+
+    sys.setprofile(count)
+    try:
+        with pytest.raises(rp2_utils.MissingFileError, match="2014-15/0000/en_head"):
+            rp2_utils.export(out, source=host.url)
+    finally:
+        sys.setprofile(None)
+    assert manifest(out)["shards"]["outstanding"] == 6_300_000 > made
