@@ -52,7 +52,7 @@ class _Filling:
         self.quota, self.undrawn = quota, quota.shards()
         self.results: dict[Shard, Record | Rp2Error | None] = {}
         self.amount = self.finished = 0
-        self.is_stopped = False
+        self.is_stopped = self._has_error = False
 
     def wants_more(self) -> bool:
         """Whether the shards that are under way are expected to leave the quota unmet."""
@@ -68,14 +68,14 @@ class _Filling:
     def finish(self, shard: Shard, result: Record | Rp2Error) -> None:
         self.results[shard], self.finished = result, self.finished + 1
         if isinstance(result, Rp2Error):
-            self.is_stopped = True
+            self.is_stopped = self._has_error = True
         else:
             self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
 
     def raise_if_needed_shard_failed(self) -> None:
         """A shard is needed once all before it are in, and have left the quota unmet."""
         left = self.quota.target
-        for result in self.results.values() if self.is_stopped else ():
+        for result in self.results.values() if self._has_error else ():
             if left <= 0 or (result is None and left < math.inf):
                 return
             if isinstance(result, Rp2Error):

@@ -84,6 +84,6 @@ class DaskPool:
     def close(self) -> None:
         if self._client.status == "running":
             with suppress(OSError, TimeoutError):
-                self._client.run(_forget_latest, wait=True, on_error="ignore", callback_timeout=5)
+                self._client.run(_forget_latest, on_error="ignore")
         with suppress(OSError, TimeoutError):
             self._client.close(timeout=5)

@@ -18,9 +18,9 @@ NO_DUPLICATES = "the source's duplicates files"
 
 def unknown_duplicates(what: str) -> UsageError:
     return UsageError(
-        f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could drop "
-        'nothing. Export with dedupe="selection" (--dedupe selection), or download those files and '
-        "export the mirror again."
+        f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could "
+        'drop nothing. Export with dedupe="selection" (--dedupe selection), or download those '
+        "files and export the mirror again."
     )
 
 
