@@ -4,42 +4,53 @@ import json
 import logging
 import os
 import shutil
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
-import msgspec
+from msgspec import structs
 
 from rp2_utils.builds.card import card_of
-from rp2_utils.builds.drawing import draw_shards
+from rp2_utils.builds.drawing import Drawn, draw_shards
 from rp2_utils.builds.manifest import Manifest, report_of
 from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.builds.split_files import write_splits
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import SKIP_CURE, CorruptFileError, FileError, UsageError, storage_errors
+from rp2_utils.errors import (
+    SKIP_CURE,
+    AccessError,
+    CorruptFileError,
+    FileError,
+    StorageError,
+    UsageError,
+    storage_errors,
+)
 from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.request.differences import differing_options, step_advice
 from rp2_utils.request.provenance import selectors_of, source_name
-from rp2_utils.request.request import FROM_THE_SOURCE
-from rp2_utils.run.destination import Destination, for_many_lookups
-from rp2_utils.run.locks import holding
+from rp2_utils.request.request import FROM_THE_SOURCE, Request
+from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import changed_files
-from rp2_utils.run.work_folder import has_work, remove_work, work_folder
+from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
+from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.selecting.budget import with_mixed_languages
 from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import select
+from rp2_utils.transfer.fingerprint import Fingerprint
 from rp2_utils.transfer.folder import RECORDS, Folder
 from rp2_utils.transfer.manifests import BUILD, CARD, MANIFEST
-from rp2_utils.transfer.source import Store
+from rp2_utils.transfer.source import Source, Store
 
-# The time of each file, so that a rerun need not read it to know that it is unchanged.
+# The stamp of each file, so that a rerun need not read it, and the source's files that were used.
 FILES_RECORD = f"{RECORDS}/build.json"
 
 log = logging.getLogger("rp2_utils")
@@ -48,13 +59,22 @@ log = logging.getLogger("rp2_utils")
 def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport:
     setup = _same_command(store, manifest, options)
     work = work_folder(store, options.work_dir, BUILD)
-    lost = list(changed_files(_files_of(store, manifest), for_many_lookups(store)))
+    record, stored = _record_of(store, manifest), StoredFiles(store)
+    if source_name(options) != manifest["options"]["source"]:
+        _refuse_other_source(store, manifest, record, setup.request)
+    lost = list(filterfalse(stored.has_intact, record.files or ()))
+    if stored.new_stamps:
+        record = structs.replace(record, files=stored.restamped(record.files or ()))
+        with suppress(StorageError, AccessError):  # a finished build may be read-only
+            record.save(store, FILES_RECORD)
     dest = Destination(store)
     if lost or has_work(store, work) or dest.claims() or not dest.has(CARD):
-        with RankShare().claim(store) as held, holding(work, "run") as work:
+        with RankShare().claim(store) as held, working_in(held, work) as work:
             dest = Destination(held)
             if lost:
-                _restore(dest, manifest, lost, options, work)
+                restored = _restore(dest, manifest, lost, options, work)
+                files = [restored.get(entry.path, entry) for entry in record.files or ()]
+                structs.replace(record, files=files).save(held, FILES_RECORD)
             if not dest.has(CARD):
                 dest.write_card(card_of(manifest, setup.writer, setup.schema))
             for path in dest.claims():
@@ -64,17 +84,52 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
         log.warning("Restored %d lost or damaged file(s), such as %s.", len(lost), lost[0].path)
     else:
         log.warning("%s holds this build, finished and intact, so nothing is done.", store.label)
+    if manifest["skipped"]:
+        log.warning(
+            "Its skipped shards stay out, even if they can now be had. For them, build anew."
+        )
     return report_of(store, manifest)
 
 
-def _files_of(store: Store, manifest: Manifest) -> list[FileEntry]:
-    """The manifest's files. One with no recorded time gets a wrong one, and is therefore read."""
-    recorded = Record.load(store, FILES_RECORD).files or ()
-    times = {(entry.path, entry.sha256): entry.mtime for entry in recorded}
-    return [
-        msgspec.convert(one | {"mtime": times.get((one["path"], one["sha256"]), -1)}, FileEntry)
+def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source) -> Record:
+    inputs = {path: found for one in drawn for path, found in (one.record.inputs or {}).items()}
+    return Record(files, source=source.label, inputs=inputs)
+
+
+def _record_of(store: Store, manifest: Manifest) -> Record:
+    """The stored record, with the manifest's files."""
+    record = Record.load(store, FILES_RECORD)
+    stamps = {(entry.path, entry.sha256): entry.stamp for entry in record.files or ()}
+    # A file with no recorded stamp is read if it is in a folder. In a bucket, its size must do.
+    unknown = -1 if isinstance(store, Folder) else None
+    files = [
+        FileEntry(**one, stamp=stamps.get((one["path"], one["sha256"]), unknown))
         for one in manifest["files"]
     ]
+    return structs.replace(record, files=files)
+
+
+def _refuse_other_source(
+    store: Store, manifest: Manifest, record: Record, request: Request
+) -> None:
+    """Unless it is a true copy of the source that the build was made from."""
+    first, label = manifest["options"]["source"], request.reader.source.label
+    if record.inputs is None:
+        log.warning(
+            "%s was built from %s, which cannot be compared with %s.", store.label, first, label
+        )
+        return
+    inputs: defaultdict[Shard | None, dict[str, Fingerprint]] = defaultdict(dict)
+    for path, found in record.inputs.items():
+        inputs[Shard.named(path) or Shard.named(path.rpartition(".")[0])][path] = found
+    bases = ShardBases(request)
+    for shard in filter(None, inputs):
+        made_from = Record([], source=record.source, inputs=inputs[shard])
+        if not can_reuse(made_from, bases.of(shard), None):
+            raise UsageError(
+                f"{store.label} holds a finished build from {first}, and {label} does not have the "
+                f"same files of {shard.tag}. Give that source, or another DEST."
+            )
 
 
 def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
@@ -85,7 +140,8 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
     if changed := [name for name in changed if not (scope and name in FROM_THE_SOURCE)]:
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
-            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(changed)}"
+            f"Use the options in its {MANIFEST}, or give another DEST."
+            + step_advice(changed, recorded)
         )
     if setup.request.unidentified_steps:
         raise setup.request.refusal_to_reuse(f"the build in {store.label}")
@@ -112,7 +168,7 @@ def _scope_in(manifest: Manifest, options: Options) -> Scope | None:
 
 def _restore(
     dest: Destination, manifest: Manifest, lost: list[FileEntry], options: Options, work: Folder
-) -> None:
+) -> dict[str, FileEntry]:
     """Make the files again in the work folder, and move them to DEST only if all are right."""
     for entry in lost:
         dest.check_no_link(entry.path)
@@ -121,14 +177,14 @@ def _restore(
     try:
         checksums = _made_again(manifest, lost, options, work, Destination(made))
     except (FileError, UsageError) as error:
-        cause = str(error).replace(f", or {SKIP_CURE}", "")
+        cause = "Reading the source failed: " + str(error).replace(f", or {SKIP_CURE}", "")
         raise _cannot_restore(dest.store, lost[0], cause) from None
     for entry in lost:
         if checksums.get(entry.path) != entry.sha256:
             remove_work(dest.store, work)
             cause = "The source, the index of missing files or a library has changed since."
             raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")
-    files = {entry.path: entry for entry in _files_of(dest.store, manifest)}
+    files = {}
     for entry in lost:
         with (
             made.open_in_place(entry.path) as source,
@@ -138,7 +194,7 @@ def _restore(
             shutil.copyfileobj(source, file)
             dest.claim(entry.path)
             files[entry.path] = dest.write(entry.path, file, entry.rows)
-    Record(list(files.values())).save(dest.store, FILES_RECORD)
+    return files
 
 
 def _made_again(

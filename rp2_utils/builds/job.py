@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from rp2_utils.builds.drawing import Drawn, draw_shards
-from rp2_utils.builds.finished import FILES_RECORD, run_again
+from rp2_utils.builds.finished import FILES_RECORD, record_for, run_again
 from rp2_utils.builds.manifest import (
     Manifest,
     earlier_manifest,
@@ -20,11 +20,9 @@ from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
-from rp2_utils.run.locks import holding
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import Record
-from rp2_utils.run.work_folder import remove_work, work_folder
+from rp2_utils.run.work_folder import remove_work, work_folder, working_in
 from rp2_utils.selecting.scope import with_recorded_partition
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.transfer.folder import Folder
@@ -53,7 +51,7 @@ def build(dest: object, options: Options) -> BuildReport:
     setup.warn_of_shortfalls()
     # The folder is the same for any budget or mix, so that a corrected one reuses it.
     work = work_folder(store, options.work_dir, BUILD)
-    with RankShare().claim(store) as held, holding(work, "run") as work:
+    with RankShare().claim(store) as held, working_in(held, work) as work:
         # Another run may have finished before we had the lock.
         if not (earlier := earlier_manifest(held)).get("complete"):
             manifest = _run(setup, Destination(held), work, earlier)
@@ -88,8 +86,9 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
     written = {entry.path for entry in files}
     for path in set(dest.claims()) - written:  # from an unfinished run with other options
         dest.remove(path)
+        dest.remove_empty_folders(path)
     check_seen(files, store)
-    Record(files).save(store, FILES_RECORD)
+    record_for(drawn, files, setup.request.reader.source).save(store, FILES_RECORD)
     write_manifest(dest, setup, manifest := finished_manifest(setup, drawn, files))
     for path in written:
         dest.release(path)

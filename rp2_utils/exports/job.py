@@ -16,11 +16,10 @@ from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
-from rp2_utils.run.locks import holding
 from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
-from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder
+from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.selecting.scope import Scope, with_recorded_partition
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.transfer.folder import Folder
@@ -75,7 +74,7 @@ def _export(
         manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)
         if compares_shards:
-            with holding(work, "run") as work:
+            with working_in(store, work) as work:
                 reader, survey = _first_pass(manifest, work, loop)
                 report = _write_shards(manifest, survey, loop, reader)
         else:

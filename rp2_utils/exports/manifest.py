@@ -18,8 +18,9 @@ from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.tally import Tally
 from rp2_utils.request.provenance import provenance_of
-from rp2_utils.run.destination import for_many_lookups, not_seen, unseen
+from rp2_utils.run.destination import not_seen
 from rp2_utils.run.records import FileEntry
+from rp2_utils.run.reuse import StoredFiles
 from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fetch import put_bytes
 from rp2_utils.transfer.folder import RECORDS
@@ -98,9 +99,11 @@ class Manifest:
         return int(head["shards"]["outstanding"])
 
     def _unseen_files(self) -> Iterator[tuple[Shard, FileEntry]]:
-        place = for_many_lookups(self._store)
+        place = StoredFiles(self._store)
         for shard, record in self.shards.records():
-            yield from ((shard, entry) for entry in unseen(record.files or (), place))
+            yield from (
+                (shard, entry) for entry in record.files or () if not place.has_at_its_size(entry)
+            )
 
     def _stored_substance(self) -> str | None:
         with suppress(MissingFileError, *UNREADABLE):

@@ -99,6 +99,12 @@ class EarlierExport:
         return is_wider or not head["complete"]
 
     def _refusal(self, request: Request, changed: list[str], is_wider: bool) -> UsageError:
+        label, source = self.store.label, request.reader.source.label
+        if "parent" in changed and "parent" in self.settings and request.scope.export:
+            return UsageError(
+                f"{label} was made from an export with other options than {source} has now, so it "
+                "may hold rows that are gone from there. Delete it, or give another DEST."
+            )
         names, why = [name for name in changed if name != "shards"], "its rows would change"
         if "shards" in changed:
             now, head = json.loads(json.dumps(selectors_of(request.options))), self.head
@@ -106,13 +112,18 @@ class EarlierExport:
             if "filter" in names and "partition" in selectors:  # a filter changes its default
                 selectors.remove("partition")
             names = (selectors or ([] if names else ["shards"])) + names
+            if names == ["shards"] and not is_wider:
+                return UsageError(
+                    f"{label} holds shards that {source} or the listing no longer has. Put them "
+                    "back, name all the export's shards with --listing, or give another DEST."
+                )
             if changed == ["shards"]:
                 why = "some of its shards would be left out"
                 if is_wider:
                     why = "its rows would change, since they are compared across shards"
         return UsageError(
-            f"{self.store.label} holds an export that differs in {' and '.join(names)}, so {why}. "
-            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(names)}"
+            f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
+            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(names, self.settings)}"
         )
 
 

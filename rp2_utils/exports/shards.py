@@ -13,11 +13,11 @@ from rp2_utils.reports import Failure
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.request import Request
 from rp2_utils.run import records
-from rp2_utils.run.destination import Destination, check_seen, for_many_lookups
+from rp2_utils.run.destination import Destination, check_seen
 from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import Basis, ShardBases, can_reuse
+from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.totals import Totals
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.manifests import paths_in_manifest
@@ -75,13 +75,14 @@ class ExportShards:
             if shard in self.request.selection:
                 yield shard, Record.from_json(entry)
 
-    def _basis(self, shard: Shard, looks_at_source: bool = True) -> Basis:
-        basis = self._bases.of(shard, looks_at_source)
+    def _basis(self, shard: Shard, **how: bool) -> Basis:
+        basis = self._bases.of(shard, **how)
         return replace(basis, listed=self.gaps_digest or basis.listed, after=self.inputs_digest)
 
     def counts_as_finished(self, shard: Shard, record: Record) -> bool:
         """For a manifest. Each rank looks at the files of its own shards alone."""
-        return record.is_finished and can_reuse(record, self._basis(shard, False), None)
+        basis = self._basis(shard, trusts_mirror=True)
+        return record.is_finished and can_reuse(record, basis, None)
 
     def is_own(self, shard: Shard) -> bool:
         return self.share.has(shard, self.request.selection)
@@ -90,7 +91,7 @@ class ExportShards:
         """Judge this rank's records, and refuse any file that is in the way of the other shards."""
         # Files, then claims, then records: another run may be moving a file through that order.
         present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
-        claims, place = set(self.dest.claims()), for_many_lookups(self.dest.store)
+        claims, place = set(self.dest.claims()), StoredFiles(self.dest.store)
         finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
         has_stale = False
         for shard, record in self.records():
@@ -98,12 +99,18 @@ class ExportShards:
                 continue
             if record.files is not None and self.request.unidentified_steps:
                 raise self.request.refusal_to_reuse(f"the export in {self.dest.store.label}")
-            if is_usable := can_reuse(record, self._basis(shard), place):
+            if can_reuse(record, self._basis(shard), place):
                 finished.add(shard)
                 totals.add(shard, _as_finished(record).outcome(), is_new=False)
-            if is_usable != record.is_finished:
+                files = record.files or ()
+                if not record.is_finished or any(one.path in place.new_stamps for one in files):
+                    misjudged.add(shard)
+            # That another source lacks a shard does not show that its file is stale.
+            elif record.is_finished and not can_reuse(
+                record, self._basis(shard, if_absent=True), place
+            ):
                 misjudged.add(shard)
-                has_stale = has_stale or not is_usable
+                has_stale = True
         survey = Survey(finished.build(), totals, has_stale)
         if has_stale or len(survey.finished) < self.share.count(self.request.selection):
             self.dest.check_manifest_and_card()
@@ -111,8 +118,11 @@ class ExportShards:
         self._ledger = self._open_ledger()
         for shard in misjudged.build():
             record = self._record_of(shard)
-            is_usable = shard in survey.finished
-            self._put(shard, _as_finished(record) if is_usable else _as_stale(record))
+            if shard in survey.finished:
+                files = place.restamped(record.files or ())
+                self._put(shard, structs.replace(_as_finished(record), files=files))
+            else:
+                self._put(shard, structs.replace(record, is_stale=True))
         self.save()
         return survey
 
@@ -197,7 +207,3 @@ class ExportShards:
 
 def _as_finished(record: Record) -> Record:
     return structs.replace(record, error=None, is_stale=False)
-
-
-def _as_stale(record: Record) -> Record:
-    return structs.replace(record, is_stale=True)

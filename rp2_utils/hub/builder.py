@@ -95,7 +95,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
             super().__init__(**arguments, cache_key=self._key)
 
     def _cached(self, folder: str) -> cache.CachedBuild:
-        return cache.CachedBuild(self._fs, folder)
+        return cache.CachedBuild(self._fs, folder, self.dataset_name)
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(

@@ -26,10 +26,9 @@ from rp2_utils.run.work_folder import WORK
 from rp2_utils.transfer.folder import Folder
 
 _RECEIPT = "rp2-receipt.json"
-_ROWS_FILE = re.compile(r"(?!cache-).+-(train|validation)(-\d+-of-\d+)?\.(arrow|parquet)")
 # Our receipt, and what `datasets` writes there: its description, and the results of `map`.
 _OTHER_OWN_FILE = re.compile(
-    rf"{_RECEIPT}|dataset_info\.json|LICENSE|cache-.+\.arrow|tmp\w+|\.nfs\w+|.+\.lock"
+    rf"{_RECEIPT}|dataset_info\.json|cache-[\w-]+\.arrow|tmp[a-z0-9_]{{8}}|\.nfs\w+"
 )
 _MEMORY = 10**9  # for each process
 log = logging.getLogger("rp2_utils")
@@ -41,11 +40,16 @@ class CachedBuild:
 
     fs: Any
     folder: str
+    dataset_name: str
 
-    def stamp(self, path: str) -> list[int] | None:
+    def has_intact(self, entry: FileEntry) -> bool:
         with suppress(FileNotFoundError):
-            return [self.fs.size(f"{self.folder}/{path}")]
-        return None
+            return bool(self.fs.size(f"{self.folder}/{entry.path}") == entry.bytes)
+        return False
+
+    def _holds_rows(self, name: str) -> bool:
+        ending = r"-(train|validation)(-\d+-of-\d+)?\.(arrow|parquet)"
+        return re.fullmatch(re.escape(self.dataset_name) + ending, name) is not None
 
     def _names(self) -> list[str]:
         found = self.fs.ls(self.folder, detail=False) if self.fs.exists(self.folder) else []
@@ -54,7 +58,7 @@ class CachedBuild:
     def save(self, inputs: str, reports: dict[str, ReadReport]) -> None:
         if skipped := max(len(report.failed) for report in reports.values()):
             log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
-        names = filter(_ROWS_FILE.fullmatch, self._names())
+        names = filter(self._holds_rows, self._names())
         files = [FileEntry(name, self.fs.size(f"{self.folder}/{name}")) for name in names]
         stored = {
             "format_version": records.FORMAT_VERSION,
@@ -91,7 +95,7 @@ class CachedBuild:
     def refuse_foreign_files(self) -> None:
         """`datasets` deletes the whole folder when it builds it again."""
         for name in self._names():
-            if not (_ROWS_FILE.fullmatch(name) or _OTHER_OWN_FILE.fullmatch(name)):
+            if not (self._holds_rows(name) or _OTHER_OWN_FILE.fullmatch(name)):
                 raise UsageError(
                     f"{self.folder}/{name} is in the way: this cached dataset must be built again, "
                     "which empties its folder. Move the file away, or give another cache_dir."

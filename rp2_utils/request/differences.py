@@ -1,5 +1,7 @@
 """Naming what a user changed between two runs."""
 
+import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,8 +26,13 @@ def _same_where_both_apply(one: Any, other: Any) -> bool:
     return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])
 
 
-def step_advice(changed: Iterable[str]) -> str:
-    """A sentence to end a refusal with, if a user's step is among what changed."""
-    if not any(name.startswith("step ") for name in changed):
-        return ""
-    return " A step counts as changed if any value that it uses has, unless it has a version=."
+def step_advice(changed: Iterable[str], earlier: dict[str, Any]) -> str:
+    """Sentences to end a refusal with, if a user's step is among what changed."""
+    for name in changed:
+        found = re.search(r'"version (auto-\w+)"', json.dumps(earlier.get(name)))
+        if name.startswith("step ") and found:
+            return (
+                f" The code of {name} has changed, or a value that it uses, or the order of a dict. "
+                f'If its results are the same, give it version="{found[1]}" to continue.'
+            )
+    return ""

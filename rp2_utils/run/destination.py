@@ -7,30 +7,34 @@ first writes there, or when one of its records names the path. A claim is an emp
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote, unquote
 
+from msgspec import structs
+
 from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
 from rp2_utils.errors import AccessError, StorageError, UsageError, storage_errors
 from rp2_utils.run.records import FileEntry
-from rp2_utils.run.reuse import FilePlace
+from rp2_utils.run.reuse import StoredFiles
 from rp2_utils.transfer.damage import local_copy
 from rp2_utils.transfer.download_requests import FOLDER as DOWNLOAD_REQUESTS
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.fingerprint import sha256_of
 from rp2_utils.transfer.folder import RECORDS, Folder
 from rp2_utils.transfer.manifests import CARD, MANIFEST
-from rp2_utils.transfer.source import Bucket, Source, Store
+from rp2_utils.transfer.source import Source, Store
 
 _CLAIMS = f"{RECORDS}/claims"
 # A DEST without this file was written by a release that made no claims.
 _CLAIMS_VERSION = f"{RECORDS}/claims.json"
-# Every card that we write has these words.
-_SIGNATURE = b" with rp2_utils. "
+# Every card of ours has these words. It ends in a checksum, unless an earlier release wrote it.
+_SIGNATURE, _CHECKSUM = b" with rp2_utils. ", b"\n<!-- rp2_utils checksum: "
 # How often, and how many seconds apart, to look for a file that another machine has written.
 _LOOKS, _PAUSE = 6, 0.3
 
@@ -48,9 +52,9 @@ class Destination:
         self.check_no_link(path)
         self.claim(path)
         self.store.put(path, file)
-        if isinstance(self.store, Folder):
-            return FileEntry.of(self.store, path, sha256=checksum, rows=rows)
-        return FileEntry(path, size, checksum, rows=rows)
+        return structs.replace(
+            FileEntry.of(self.store, path, sha256=checksum, rows=rows), bytes=size
+        )
 
     def remove(self, path: str) -> None:
         """Delete the file if the path is claimed, and release the claim."""
@@ -59,11 +63,14 @@ class Destination:
         if self.has(path):
             self.check_no_link(path)
             self.store.delete(path)
-            if isinstance(self.store, Folder):
-                with suppress(OSError):  # the first folder that is not empty ends this
-                    for folder in Path(path).parents[:-1]:
-                        (self.store.root / folder).rmdir()
         self.release(path)
+
+    def remove_empty_folders(self, path: str) -> None:
+        """Those that held the file. No other process may be writing there."""
+        if isinstance(self.store, Folder) and not self.has(path):
+            with suppress(OSError):  # the first that is not empty ends this
+                for folder in Path(path).parents[:-1]:
+                    (self.store.root / folder).rmdir()
 
     def write_manifest(self, file: IO[bytes], card: str | None, is_complete: bool) -> None:
         """The caller has made sure that any earlier manifest is of its own job.
@@ -80,7 +87,7 @@ class Destination:
 
     def write_card(self, card: str) -> None:
         self._check_card()
-        put_bytes(self.store, CARD, card.encode())
+        put_bytes(self.store, CARD, _with_checksum(card.encode()))
 
     def check_manifest_and_card(self) -> None:
         """Refuse if either could not be replaced."""
@@ -89,8 +96,16 @@ class Destination:
 
     def _check_card(self) -> None:
         self.check_no_link(CARD)
-        if self.has(CARD) and _SIGNATURE not in fetch_bytes(self.store, CARD):
+        if not self.has(CARD):
+            return
+        card = fetch_bytes(self.store, CARD)
+        if _SIGNATURE not in card:
             raise self.in_the_way(CARD)
+        if _CHECKSUM in card and card != _with_checksum(card.partition(_CHECKSUM)[0]):
+            raise UsageError(
+                f"{self.store.label}/{CARD} has been edited, and this run would write it anew. "
+                "Move it away, and make your changes again when the job has finished."
+            )
 
     def check_free(self, path: str) -> None:
         """Refuse now what `write` would refuse later."""
@@ -99,15 +114,15 @@ class Destination:
         self.check_no_link(path)
 
     def check_no_link(self, path: str) -> None:
-        """Refuse to replace a link, a folder, or a file that lies behind a link."""
+        """Refuse a path that leads through a link or a file, or that ends in a link or a folder."""
         if not isinstance(self.store, Folder):
             return
-        root, exists = self.store.root, self.has(path)
+        root = self.store.root
         for part in (*reversed(Path(path).parents[:-1]), Path(path)):
-            if exists and os.path.islink(root / part):
+            if os.path.islink(root / part):
                 raise UsageError(
-                    f"{root / part} is a link, and this job would have to replace or delete "
-                    f"{path} through it. Put what it points to in its place, or remove the link."
+                    f"{root / part} is a link, and this job does not write or delete {path} "
+                    "through one. Put what it points to in its place, or remove the link."
                 )
             is_wrong_kind = os.path.isdir(root / part) == (part == Path(path))
             if is_wrong_kind and os.path.lexists(root / part):
@@ -154,6 +169,10 @@ class Destination:
             put_bytes(self.store, _CLAIMS_VERSION, b'{"format_version": 1}\n')
 
 
+def _with_checksum(card: bytes) -> bytes:
+    return b"%b%b%08x -->\n" % (card, _CHECKSUM, zlib.crc32(card))
+
+
 def _claim_of(path: str) -> str:
     return f"{_CLAIMS}/{quote(path, safe='')}"
 
@@ -177,38 +196,9 @@ def _real_name(place: Source) -> str:
     return os.path.realpath(place.root) if isinstance(place, Folder) else place.label
 
 
-class _Listings:
-    """A bucket's sizes, listed a folder at a time: a request for each file would take longer."""
-
-    def __init__(self, bucket: Bucket) -> None:
-        self._bucket = bucket
-        # The latest listing under each top folder.
-        self._listed: dict[str, tuple[str, dict[str, int]]] = {}
-
-    def stamp(self, path: str) -> list[int] | None:
-        top, folder = path.partition("/")[0], "/".join(path.split("/")[:-1][:2])
-        if self._listed.get(top, ("",))[0] != folder:
-            objects = self._bucket.objects(f"{folder}/")
-            self._listed[top] = folder, {name: size for name, size, _ in objects}
-        size = self._listed[top][1].get(path)
-        # Another rank may have written it since the listing.
-        return self._bucket.stamp(path) if size is None else [size]
-
-
-def for_many_lookups(store: Store) -> FilePlace:
-    return _Listings(store) if isinstance(store, Bucket) else store
-
-
-def unseen(files: Iterable[FileEntry], place: FilePlace) -> Iterator[FileEntry]:
-    """The files that this process does not find at their size."""
-    for entry in files:
-        if (place.stamp(entry.path) or [-1])[0] != entry.bytes:
-            yield entry
-
-
 def check_seen(files: Iterable[FileEntry], store: Store) -> None:
     """Refuse to count on a file that a worker wrote, and that this process cannot see."""
-    for entry in unseen(files, for_many_lookups(store)):
+    for entry in filterfalse(StoredFiles(store).has_at_its_size, files):
         if not (isinstance(store, Folder) and _appears(entry, store)):
             raise not_seen(entry, store)
 

@@ -14,10 +14,19 @@ from rp2_utils.reports import Failure
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.fingerprint import Fingerprint
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Store
+from rp2_utils.transfer.source import Bucket, Store
 
 FORMAT_VERSION = 2
+
+
+def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:
+    """None if there is no such file."""
+    if isinstance(store, Bucket):
+        return next(
+            ((size, etag) for name, size, etag in store.objects(path) if name == path), None
+        )
+    found = store.stamp(path)
+    return (found[0], found[1]) if found else None
 
 
 class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,7 +35,8 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str
     bytes: int
     sha256: str | None = None  # of a file in DEST
-    mtime: int | None = None  # of a file in a folder
+    # What changes whenever the file is written: its time in a folder, and its ETag in a bucket.
+    stamp: int | str | None = None
     rows: int | None = None
     # Of a work file of dedupe or of the shuffle: the range of keys or buckets that it holds.
     part: tuple[int, int] | None = None
@@ -34,10 +44,10 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     splits: dict[str, dict[str, int]] | None = None
 
     @classmethod
-    def of(cls, folder: Folder, path: str, **details: Any) -> Self:
+    def of(cls, store: Store, path: str, **details: Any) -> Self:
         """For a file that has just been written."""
-        size, mtime = folder.stamp(path) or (0, None)
-        return cls(path, size, mtime=mtime, **details)
+        size, stamp = size_and_stamp(store, path) or (0, None)
+        return cls(path, size, stamp=stamp, **details)
 
     def for_manifest(self) -> dict[str, Any]:
         return {"path": self.path, "rows": self.rows, "bytes": self.bytes, "sha256": self.sha256}
@@ -99,10 +109,16 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had other names in exports, and gave an error as a text or as a pair."""
+    """Version 1 had other names for some fields, and gave an error as a text or as a pair."""
     renamed = {"basis": "listed", "compared_with": "after"}
     stored = {renamed.get(key, key): value for key, value in stored.items()}
     if (error := stored.get("error")) and not isinstance(error, dict):
         path, cause = error.partition(": ")[::2] if isinstance(error, str) else error
         return {"error": {"path": path, "error": f"{path}: {cause}"}}
+    if shards := stored.get("shards"):  # a finished build had a receipt for each shard
+        used = [one for one in shards.values() if not one["error"]]
+        stored["inputs"] = {path: found for one in used for path, found in one["inputs"].items()}
+        stored["source"] = next((one["source"] for one in used), None)
+    if stored.get("files"):
+        stored["files"] = [{"stamp": one.get("mtime")} | one for one in stored["files"]]
     return stored

@@ -4,8 +4,10 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Protocol
+
+from msgspec import structs
 
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.errors import MissingFileError
@@ -13,11 +15,11 @@ from rp2_utils.reports import Failure
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Reader
 from rp2_utils.request.request import Request
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.transfer.damage import local_copy
+from rp2_utils.run.records import FileEntry, Record, size_and_stamp
+from rp2_utils.transfer.damage import local_copy, with_file
 from rp2_utils.transfer.fingerprint import fingerprint_of, sha256_of
 from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Bucket
+from rp2_utils.transfer.source import Bucket, Store
 
 # Up to this many shards are looked up in their own folders of a bucket, and more by snapshot.
 _FEW_SHARDS = 100
@@ -28,7 +30,50 @@ log = logging.getLogger("rp2_utils")
 class FilePlace(Protocol):
     """Where the files of some work are."""
 
-    def stamp(self, path: str) -> list[int] | None: ...
+    def has_intact(self, entry: FileEntry) -> bool: ...
+
+
+class StoredFiles:
+    """Looks at many files of a folder or a bucket."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # A bucket is listed a folder at a time. This has the latest listing under each top folder.
+        self._listed: dict[str, tuple[str, dict[str, tuple[int, str]]]] = {}
+        # The files that had to be read because their stamps had changed, as in a copy.
+        self.new_stamps: dict[str, int | str] = {}
+
+    def _size_and_stamp(self, path: str) -> tuple[int, int | str] | None:
+        if isinstance(self._store, Bucket):
+            top, folder = path.partition("/")[0], "/".join(path.split("/")[:-1][:2])
+            if self._listed.get(top, ("",))[0] != folder:
+                objects = self._store.objects(f"{folder}/")
+                self._listed[top] = folder, {name: (size, etag) for name, size, etag in objects}
+            if path in self._listed[top][1]:  # or else another rank may have written it since
+                return self._listed[top][1][path]
+        return size_and_stamp(self._store, path)
+
+    def has_at_its_size(self, entry: FileEntry) -> bool:
+        found = self._size_and_stamp(entry.path)
+        return found is not None and found[0] == entry.bytes
+
+    def has_intact(self, entry: FileEntry) -> bool:
+        found = self._size_and_stamp(entry.path)
+        if found is None or found[0] != entry.bytes:
+            return False
+        if entry.stamp in (None, found[1]):
+            return True
+        if entry.sha256 is None or with_file(self._store, entry.path, sha256_of) != entry.sha256:
+            return False
+        self.new_stamps[entry.path] = found[1]
+        return True
+
+    def restamped(self, files: Iterable[FileEntry]) -> list[FileEntry]:
+        """With their new stamps, so that the next run need not read them again."""
+        return [
+            structs.replace(entry, stamp=self.new_stamps.pop(entry.path, entry.stamp))
+            for entry in files
+        ]
 
 
 @dataclass(frozen=True)
@@ -56,22 +101,9 @@ def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
     return (
         record.files is not None
         and all(recorded is None or recorded == now for recorded, now in pairs)
-        and (place is None or not any(changed_files(record.files, place)))
+        and (place is None or all(map(place.has_intact, record.files)))
         and basis.has_same_inputs(record)
     )
-
-
-def changed_files(files: Iterable[FileEntry], place: FilePlace) -> Iterator[FileEntry]:
-    """Those that are not as they were made. A file is read only if its time has changed."""
-    for entry in files:
-        stamp = place.stamp(entry.path)
-        if stamp is None or stamp[0] != entry.bytes:
-            yield entry
-        elif isinstance(place, Folder) and entry.mtime not in (None, stamp[1]):
-            with place.open_in_place(entry.path) as file:
-                is_same = entry.sha256 is not None and sha256_of(file) == entry.sha256
-            if not is_same:
-                yield entry
 
 
 class ShardBases:
@@ -80,16 +112,24 @@ class ShardBases:
     def __init__(self, request: Request, reader: Reader | None = None) -> None:
         """`reader` is the one that reads the source, if that is not the request's own."""
         self._request, self._reader = request, reader or request.reader
-        self._is_same_corpus: dict[str | None, bool] = {}
+        self._is_same_corpus: dict[str | None, bool | None] = {}
 
     @cached_property
     def _identities(self) -> dict[str, str]:
         return self._request.identity_by_language()
 
-    def of(self, shard: Shard, looks_at_source: bool = True) -> Basis:
-        """Without `looks_at_source`, a mirror is taken not to have changed since the record."""
-        inputs = partial(self._has_same_inputs, shard, looks_at_source)
-        return Basis(self._identities[shard.language], self._reader.listed(shard), None, inputs)
+    def of(self, shard: Shard, if_absent: bool = False, trusts_mirror: bool = False) -> Basis:
+        """`if_absent` is the verdict where another source than the record's lacks a file.
+
+        With `trusts_mirror`, a mirror is taken not to have changed since the record.
+        """
+
+        def has_same_inputs(record: Record) -> bool:
+            verdict = self._compare_inputs(shard, record, trusts_mirror)
+            return if_absent if verdict is None else verdict
+
+        listed = self._reader.listed(shard)
+        return Basis(self._identities[shard.language], listed, None, has_same_inputs)
 
     def record(self, basis: Basis, outcome: Outcome[list[FileEntry]]) -> Record:
         if outcome.error:
@@ -104,7 +144,7 @@ class ShardBases:
             tally=outcome.tally.to_json(),
         )
 
-    def _has_same_inputs(self, shard: Shard, looks_at_source: bool, record: Record) -> bool:
+    def _compare_inputs(self, shard: Shard, record: Record, trusts_mirror: bool) -> bool | None:
         if record.inputs is None:
             return True
         origin, is_from_here = self._reader.origin, record.source == self._reader.source.label
@@ -114,19 +154,21 @@ class ShardBases:
             paths |= record.inputs.keys() & {shard.path(MINHASH)}
         if record.inputs.keys() != paths:
             return False
-        if is_from_here and not looks_at_source and not self._request.scope.export:
+        if is_from_here and trusts_mirror and not self._request.scope.export:
             return True
         if origin.can_compare_files:
-            found = (origin.is_unchanged(*pair) for pair in record.inputs.items())
-            # An absent file counts as unchanged: users delete a mirror to make room.
-            return all(is_from_here if same is None else same for same in found)
+            found = {origin.is_unchanged(*pair) for pair in record.inputs.items()}
+            if False in found:
+                return False
+            # A file that its own source now lacks is unchanged: users delete a mirror to make room.
+            return True if is_from_here or None not in found else None
         if is_from_here or not record.inputs:  # a web server's files are taken not to change
             return True
         if record.source not in self._is_same_corpus:
             self._is_same_corpus[record.source] = self._fetch_and_compare(shard, record)
         return self._is_same_corpus[record.source]
 
-    def _fetch_and_compare(self, shard: Shard, record: Record) -> bool:
+    def _fetch_and_compare(self, shard: Shard, record: Record) -> bool | None:
         """One shard stands for all that came from the same earlier source."""
         log.warning("Comparing %s with its copy from %s.", shard.tag, record.source)
         for path, recorded in (record.inputs or {}).items():
@@ -135,7 +177,7 @@ class ShardBases:
                     if fingerprint_of(file, path) != recorded:
                         return False
             except MissingFileError:
-                return False
+                return None
         return True
 
 

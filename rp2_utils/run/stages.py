@@ -11,7 +11,7 @@ from rp2_utils.corpus.versions import digest_of
 from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import Basis, can_reuse
+from rp2_utils.run.reuse import Basis, StoredFiles, can_reuse
 from rp2_utils.transfer.folder import Folder
 from rp2_utils.transfer.source import Store
 
@@ -49,11 +49,14 @@ class Stages:
         """The files of all tasks, in the items' order. They are in `store`, or else our folder."""
         place, basis = f"{self.name}/{name}", Basis(after=digest_of(self.history))
         files: dict[int, list[FileEntry]] = {}
+        stored = StoredFiles(store or self.folder)
 
         def is_done(numbered: tuple[int, Item]) -> bool:
             record = Record.load(self.folder, f"{place}/{numbered[0]}.json")
-            if is_usable := can_reuse(record, basis, store or self.folder):
+            if is_usable := can_reuse(record, basis, stored):
                 files[numbered[0]] = record.files or []
+            elif record.files is not None:  # its files are about to be replaced
+                self.folder.delete(f"{place}/{numbered[0]}.json")
             return is_usable
 
         def save(numbered: tuple[int, Item], made: list[FileEntry]) -> None:

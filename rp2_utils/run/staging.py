@@ -1,9 +1,8 @@
 """The first of two passes: each shard's rows go to a work folder, with a record beside them."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Generic, TypeVar
 
@@ -21,7 +20,7 @@ from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.progress import Progress
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import Basis, ShardBases, can_reuse
+from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.transfer.folder import Folder
 
 Note = TypeVar("Note")
@@ -106,12 +105,7 @@ class Staging:
 
     def __init__(self, request: Request, stager: Stager) -> None:
         self._stager, self._bases = stager, ShardBases(request)
-        # Rows that went through a step with no identity are of use to this run alone.
-        self._this_run = uuid.uuid4().hex if request.unidentified_steps else ""
-
-    def _basis(self, shard: Shard) -> Basis:
-        basis = self._bases.of(shard)
-        return replace(basis, identity=f"{basis.identity}{self._this_run}")
+        self._may_reuse = not request.unidentified_steps
 
     def run(
         self,
@@ -122,11 +116,13 @@ class Staging:
     ) -> None:
         """`finished` is called for every shard, whether it was staged now or earlier."""
         stager, folder = self._stager, self._stager.folder
+        stored = StoredFiles(folder)
 
         def is_done(shard: Shard) -> bool:
             record = stager.record_of(shard)
             has_all = {entry.path for entry in record.files or ()} >= set(stager.notes.paths(shard))
-            if is_usable := has_all and can_reuse(record, self._basis(shard), folder):
+            is_usable = self._may_reuse and has_all
+            if is_usable := is_usable and can_reuse(record, self._bases.of(shard), stored):
                 finished(shard, record)
             return is_usable
 
@@ -134,7 +130,7 @@ class Staging:
             if isinstance(outcome, Rp2Error):
                 return finished(shard, outcome)
             check_seen(outcome.value or (), folder)
-            record = self._bases.record(self._basis(shard), outcome)
+            record = self._bases.record(self._bases.of(shard), outcome)
             record.save(folder, _record_path(shard))
             return finished(shard, record)
 

@@ -1,17 +1,23 @@
 """The folder in which a job keeps its intermediate files, and the memory that it may use."""
 
+import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rp2_utils.corpus.versions import cache_folder, digest_of
-from rp2_utils.errors import UsageError
+from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
+from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.run.locks import holding
+from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
 from rp2_utils.transfer.folder import RECORDS, Folder
 from rp2_utils.transfer.source import Store
 
 # The version of what it holds is part of its name.
 WORK = "work-1"
+_NOTES = f"{RECORDS}/folders"
 # A process with its libraries loaded, and the least that leaves it room to work.
 BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
 _DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
@@ -26,9 +32,24 @@ def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
     return Folder.at(cache_folder().absolute() / name)
 
 
+@contextmanager
+def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
+    """Hold the folder. DEST notes where it is, so that a run with another `work_dir` removes it."""
+    with holding(work, "run") as held:
+        if work.root.name != WORK:
+            note = {"format_version": 1, "dest": dest.label, "folder": str(work.root)}
+            put_bytes(dest, f"{_NOTES}/{digest_of(note)}.json", json.dumps(note).encode())
+        yield held
+
+
 def _work_roots(dest: Store, work: Folder) -> list[Path]:
-    """An earlier run may have used the default folder, and this one a `work_dir`."""
-    return [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
+    roots = [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
+    for path in dest.walk(_NOTES):
+        note = load_versioned(fetch_bytes(dest, path), 1, f"{dest.label}/{path}")
+        # A copy of DEST has the notes of the original.
+        if note["dest"] == dest.label and Path(note["folder"]).name.startswith(f"{WORK}-"):
+            roots.append(Path(note["folder"]))
+    return roots
 
 
 def has_work(dest: Store, work: Folder) -> bool:
@@ -38,6 +59,9 @@ def has_work(dest: Store, work: Folder) -> bool:
 def remove_work(dest: Store, work: Folder) -> None:
     for root in _work_roots(dest, work):
         shutil.rmtree(root, ignore_errors=True)  # it follows no link
+    with suppress(AccessError):  # a bucket may allow no deleting
+        for path in list(dest.walk(_NOTES)):
+            dest.delete(path)
 
 
 def spare_bytes(options: Options) -> int:

@@ -8,9 +8,12 @@ import copyreg
 import dis
 import functools
 import hashlib
+import inspect
 import sys
 import types
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
@@ -105,10 +108,13 @@ class _FirstDescriber:
         if not self._is_own(function):
             return [function.__module__, function.__qualname__, *self._all(*cells)]
         names = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
-        used = [function.__globals__[name] for name in names]
+        used = [self._global(function, name) for name in names]
         return self._all(
             function.__code__, function.__defaults__, function.__kwdefaults__, cells, used
         )
+
+    def _global(self, function: types.FunctionType, name: str) -> object:
+        return function.__globals__[name]
 
     def _class(self, kind: type) -> list[str]:
         if not self._is_own(kind):
@@ -163,6 +169,13 @@ class _Describer(_FirstDescriber):
     def _function(self, function: types.FunctionType) -> list[str]:
         return [*super()._function(function), *self._all(vars(function))]
 
+    def _global(self, function: types.FunctionType, name: str) -> object:
+        value = function.__globals__[name]
+        # A dict that was made from a set has another order in each process.
+        if type(value) in (dict, Counter) and _is_only_looked_up(name, function.__code__):
+            return sorted(zip(self._all(*value), self._all(*value.values()), strict=True))
+        return value
+
     def _class(self, kind: type) -> list[str]:
         if not self._is_own(kind):
             return [kind.__module__, kind.__qualname__]
@@ -171,14 +184,20 @@ class _Describer(_FirstDescriber):
             for name, member in sorted(vars(kind).items())
             if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
         ]
-        return self._all(kind.__bases__, members)
+        defaults = []
+        if type(kind) is not type:  # msgspec and pydantic keep their fields' defaults elsewhere
+            with suppress(TypeError, ValueError):
+                defaults = [one.default for one in inspect.signature(kind).parameters.values()]
+        return self._all(kind.__bases__, members, defaults)
 
     def _instance(self, value: Any) -> list[str]:
         kind = type(value)
         libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
         # These wrappers hold only a cache or machine code beside their function.
         if (kind is _CACHED or "numba" in libraries) and hasattr(value, "__wrapped__"):
-            return self._all(value.__wrapped__)
+            added = vars(value).items() if kind is _CACHED else ()
+            own = [pair for pair in added if not pair[0].startswith(("__", "cache_parameters"))]
+            return self._all(value.__wrapped__, own)
         if libraries.isdisjoint(_MODEL_LIBRARIES) and (parts := _as_pickled(value)) is not None:
             return self._all(kind, *parts)
         self.unidentified = self.unidentified or f"{kind.__module__}.{kind.__qualname__}"
@@ -198,6 +217,29 @@ def _as_pickled(value: Any) -> list[Any] | None:
         return None
     parts = [recipe] if isinstance(recipe, str) else recipe
     return [list(one) if isinstance(one, Iterator) else one for one in parts]
+
+
+def _is_only_looked_up(name: str, code: types.CodeType) -> bool:
+    """Whether each use is `key in name`, `name[key]`, `name.get` or `text.translate(name)`."""
+    instructions = list(dis.get_instructions(code))
+    subscripts = {_start_of(one) for one in instructions if one.opname == "BINARY_SUBSCR"} - {None}
+    for before, one, after in zip(instructions, instructions[1:], instructions[2:], strict=False):
+        if one.opname in ("LOAD_GLOBAL", "LOAD_NAME") and one.argval == name:
+            if after.opname in ("LOAD_METHOD", "LOAD_ATTR"):
+                is_lookup = after.argval == "get"
+            else:
+                is_lookup = after.opname == "CONTAINS_OP" or _start_of(one) in subscripts
+                is_lookup = is_lookup or before.argval == "translate"
+            if not is_lookup:
+                return False
+    inner = (one for one in code.co_consts if isinstance(one, types.CodeType))
+    return all(_is_only_looked_up(name, one) for one in inner)
+
+
+def _start_of(instruction: dis.Instruction) -> tuple[int | None, int] | None:
+    """Where its expression starts in the source."""
+    place = instruction.positions
+    return (place.lineno, place.col_offset) if place and place.col_offset is not None else None
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

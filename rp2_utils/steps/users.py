@@ -218,8 +218,7 @@ def _descriptions(
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
     digest, unknown_type = digest_of_code(step.function)
-    if unknown_type is None:
-        return described(digest, columns), earlier, None
     # Recorded as if it had this version, so that the user can vouch for the work later.
-    version = digest_of([digest, columns])[:8]
-    return described(f"version {version}", None), earlier, Unidentified(name, unknown_type, version)
+    version = f"auto-{digest_of([digest, columns])}"
+    unidentified = Unidentified(name, unknown_type, version) if unknown_type else None
+    return described(f"version {version}", None), earlier, unidentified

@@ -32,7 +32,8 @@ class Checkpoint(msgspec.Struct):
         if other := differing_options(self.identity, identity):
             raise UsageError(
                 f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
-                f"Build the stream with the same options and seed as before.{step_advice(other)}"
+                f"Build the stream with the same options and seed as before."
+                + step_advice(other, self.identity)
             )
 
     def to_json(self) -> dict[str, Any]:

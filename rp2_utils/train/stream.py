@@ -36,7 +36,11 @@ WINDOW, WEIGHTED_WINDOW = 4, 2
 
 
 def _digests(request: Request) -> dict[str, Any]:
-    return {key: digest_of(value) for key, value in request.identity().items()}
+    """A step's automatic version is kept whole, so that a refusal can name it."""
+    return {
+        key: value if "version auto-" in str(value) else digest_of(value)
+        for key, value in request.identity().items()
+    }
 
 
 class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]

@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import ijson
 
-from rp2_utils.corpus.shard import DOCUMENTS
-from rp2_utils.errors import MissingFileError
+from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
+from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.transfer.damage import local_copy
 from rp2_utils.transfer.folder import RECORDS
 from rp2_utils.transfer.source import Source, Store
@@ -27,6 +27,11 @@ def has_manifest(source: Source) -> bool:
     if not isinstance(source, Store):
         return False
     if source.holds(EXPORT_SETTINGS):
+        if any(map(shard_of_file, source.walk(DOCUMENTS))):
+            raise UsageError(
+                f"{source.label} holds both a mirror and an export. Move data/, clusters/, "
+                f"{MANIFEST} and {CARD} to a folder of their own, and delete {EXPORT_SETTINGS}."
+            )
         return True
     return source.holds(MANIFEST) and not any(source.walk(DOCUMENTS))
 

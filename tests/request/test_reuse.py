@@ -73,7 +73,7 @@ def test_a_work_file_that_was_lost_is_made_again(corpus, out, tmp_path, pattern,
     (out / ".rp2").mkdir()
     rp2_utils.export(tmp_path / "calm", source=corpus, **TWO_PASSES)
     shutil.copy(tmp_path / "calm/.rp2/export.json", out / ".rp2")
-    with pytest.raises(UsageError, match="data/2023-06 is in the way"):
+    with pytest.raises(UsageError, match="data/2023-06 is a link"):
         rp2_utils.export(out, source=corpus, **TWO_PASSES)
     (out / "data/2023-06").unlink()
     harm(sorted((out / ".rp2").rglob(pattern))[-1])

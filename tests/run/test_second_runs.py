@@ -144,12 +144,39 @@ def test_a_cache_is_not_built_again_over_a_users_file(copy, tmp_path):
     options = {"source": copy, "split": "train", "cache_dir": str(tmp_path / "cache")}
     loaded = rp2_utils.load_dataset(**options)
     loaded.map(lambda row: {"n": 1})
-    mine = put(Path(loaded.cache_files[0]["filename"]).with_name("notes.txt"))
+    mine = put(Path(loaded.cache_files[0]["filename"]).with_name("my-train.parquet"))
     corpora.one_shard(copy)
-    with pytest.raises(UsageError, match=r"notes\.txt is in the way"):
+    with pytest.raises(UsageError, match=r"my-train\.parquet is in the way"):
         rp2_utils.load_dataset(**options)
     mine.unlink()
     assert plain.parsed(rp2_utils.load_dataset(**options)) == plain.rows(copy)
+
+
+def test_an_edited_card_is_not_overwritten(out):
+    rp2_utils.export(out, source="demo", languages="it")
+    card = put(out / "README.md", (out / "README.md").read_text() + "My notes.")
+    assert rp2_utils.export(out, source="demo", languages="it").ok
+    with pytest.raises(UsageError, match=r"README\.md has been edited"):
+        rp2_utils.export(out, source="demo")
+    assert card.read_text().endswith("My notes.")
+
+
+def test_a_link_in_place_of_a_builds_folder_is_refused_before_any_work(
+    host, listing, out, tmp_path
+):
+    out.mkdir()
+    (tmp_path / "big").mkdir()
+    (out / "train").symlink_to(tmp_path / "big")
+    with pytest.raises(UsageError, match="train is a link"):
+        rp2_utils.build(out, source=host.url, listing=listing)
+    assert not host.log
+
+
+def test_a_mirror_that_an_earlier_release_exported_into_is_refused_with_a_cure(copy, out):
+    rp2_utils.export(out, source=copy, languages="it")
+    shutil.copytree(out, copy, dirs_exist_ok=True)
+    with pytest.raises(UsageError, match="both a mirror and an export"):
+        rp2_utils.stats(source=copy)
 
 
 # Rule 2: a finished build never changes.
@@ -179,6 +206,14 @@ def test_a_finished_build_is_untouched_whatever_became_of_its_source(
     assert "finished and intact" in caplog.text
     with pytest.raises(UsageError, match="finished build that differs in filter and seed"):
         rp2_utils.build(out, **options | {"seed": 1, "filter": "gopher"})
+
+
+def test_a_finished_build_takes_another_source_only_if_it_is_a_true_copy(copy, out):
+    report = rp2_utils.build(out, source="demo")
+    assert rp2_utils.build(out, source=copy) == report
+    change_a_shard(copy)
+    with pytest.raises(UsageError, match=f"does not have the same files of {PLAIN}"):
+        rp2_utils.build(out, source=copy)
 
 
 def test_a_skip_is_final_in_a_finished_build_even_without_the_flag(host, listing, out):
@@ -259,6 +294,14 @@ def test_a_wider_export_that_gets_nothing_leaves_the_finished_one_as_it_was(copy
     assert plain.files(out) == before
 
 
+def test_a_source_that_lacks_the_files_leaves_a_finished_export_as_it_was(host, listing, out):
+    rp2_utils.export(out, source=host.url, listing=listing)
+    before = plain.files(out)
+    with pytest.raises(MissingFileError):
+        rp2_utils.export(out, source=f"{host.url}/typo", listing=listing)
+    assert plain.files(out) == before
+
+
 def test_a_load_that_skips_a_shard_leaves_the_whole_cache(copy, tmp_path):
     options = {"source": copy, "split": "train", "cache_dir": str(tmp_path / "cache")}
     file = Path(rp2_utils.load_dataset(**options).cache_files[0]["filename"])
@@ -300,6 +343,34 @@ def test_a_bucket_file_that_changed_and_kept_its_size_is_read_again(bucket, out,
         cached = rp2_utils.load_dataset(split="train", cache_dir=str(tmp_path / "c"), **options)
         assert export_rows(out, **options) == list(cached) == [{"raw_content": text}]
     assert rp2_utils.export(out, **options).shards_reused == 1
+
+
+def test_a_bucket_file_that_another_run_replaced_is_written_again(s3, tmp_path):
+    def fail_at(name, seed, work):
+        s3.server.inject(name, faults.status(403), method="PUT")
+        with pytest.raises(rp2_utils.AccessError):
+            rp2_utils.build(dest, source="demo", seed=seed, work_dir=tmp_path / work, **TOKENS)
+
+    dest = "s3://corpus/two-seeds"
+    fail_at("build.json", 0, "one")
+    fail_at("two-seeds/train/00000.idx", 1, "two")  # its .bin has the same size
+    rp2_utils.build(dest, source="demo", work_dir=tmp_path / "one", **TOKENS)
+    assert rp2_utils.verify(dest, workers=1).ok
+    assert not list(tmp_path.glob("*/work-1*"))
+
+
+def test_refusals_name_a_parent_that_changed_and_shards_that_left(copy, out, tmp_path):
+    rp2_utils.export(out, source=copy)
+    rp2_utils.export(tmp_path / "child", source=out)
+    lose_a_shard(copy)
+    with pytest.raises(UsageError, match=r"no longer has.*--listing"):
+        rp2_utils.export(out, source=copy)
+    listing = put(tmp_path / "tags.txt", "\n".join(plain.tags(DEMO)))
+    assert rp2_utils.export(out, source=copy, listing=listing).shards_reused == 9
+    shutil.rmtree(out)
+    rp2_utils.export(out, source="demo", mask="emails")
+    with pytest.raises(UsageError, match=r"may hold rows that are gone.*Delete it"):
+        rp2_utils.export(tmp_path / "child", source=out)
 
 
 def test_a_shortfall_names_its_skips_and_the_repaired_build_finishes(copy, out):
@@ -427,3 +498,16 @@ def test_a_mirror_loads_once_a_shard_whose_documents_never_came_is_withdrawn(hos
     assert len(export_rows(out, source=mirror)) == 40
     assert rp2_utils.download(mirror, source=host.url, **options).ok
     assert len(export_rows(out, source=mirror)) == 63
+
+
+@pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.build])
+def test_the_files_of_a_copy_are_read_by_one_rerun_and_not_by_the_next(out, tmp_path, job):
+    job(tmp_path / "first", source="demo", languages="it")
+    shutil.copytree(tmp_path / "first", out, copy_function=shutil.copy)
+    job(out, source="demo", languages="it")
+    path = max(out.glob("[dt]*/**/*.parquet"))
+    time = path.stat().st_mtime_ns
+    path.write_bytes(zeros := bytes(path.stat().st_size))
+    os.utime(path, ns=(time, time))
+    job(out, source="demo", languages="it")
+    assert path.read_bytes() == zeros

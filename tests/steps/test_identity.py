@@ -8,7 +8,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import Keep, UsageError
-from tests.support import builds
+from tests.support import builds, corpora
 from tests.support.running import python
 
 SMALL = {"source": "demo", "languages": "it", "columns": "doc_id"}
@@ -25,6 +25,12 @@ GLOBALS = {
     "    def __call__(self, row): return self.word\nf = Wrap(lambda row: 1, 'VALUE')",
     "partial": "import functools\ndef g(word, row): return word\n"
     "f = functools.update_wrapper(functools.partial(g, 'VALUE'), g)",
+    "cached": "import functools\n@functools.cache\ndef g(): return g.word\ng.word = 'VALUE'\n"
+    "def f(row): return g()",
+    "default": "import msgspec\nclass C(msgspec.Struct):\n    word: str = 'VALUE'\n"
+    "def f(row): return C().word",
+    "from a set": "D = dict.fromkeys({'VALUE', *'uvwxyz'}, 1)\nT = str.maketrans(D)\n"
+    "def f(row): return D['z'] + D.get('y') + any(c in D for c in 'x'.translate(T))",
     "argument": "def g(VALUE=0, **rest): return 1 + VALUE\ndef f(row): return g(a=1)",
 }
 
@@ -46,6 +52,31 @@ def test_a_changed_value_is_refused_and_an_equal_one_is_not(tmp_path, kind, capl
     assert "cannot be compared" not in caplog.text
     with pytest.raises(UsageError, match="differs in step s"):
         export("b")
+
+
+def test_a_refusal_names_the_version_that_carries_work_through_a_harmless_edit(tmp_path):
+    before, after = (lambda row: True), (lambda row: 1)
+    rp2_utils.export(tmp_path, steps=Keep(before), **SMALL)
+    state = rp2_utils.TrainingStream(steps=Keep(before), **SMALL).state_dict()
+    for resume in (
+        lambda step: rp2_utils.export(tmp_path, steps=step, **SMALL),
+        lambda step: rp2_utils.TrainingStream(steps=step, **SMALL).load_state_dict(state),
+    ):
+        with pytest.raises(UsageError, match="differs in step keep") as raised:
+            resume(Keep(after))
+        resume(Keep(after, version=re.search(r'version="(.+?)"', str(raised.value))[1]))
+
+
+def test_staged_rows_of_a_step_with_no_identity_are_reused_under_its_version(
+    host, tmp_path, caplog
+):
+    options = {"source": host.url, **corpora.ONLY_PLAIN}
+    with pytest.raises(UsageError, match="too few"):
+        rp2_utils.build(tmp_path, rows=99, steps=Keep(with_lock()), **options)
+    host.reset()
+    version = re.search(r'version="(.+?)"', caplog.text)[1]
+    report = rp2_utils.build(tmp_path, steps=Keep(with_lock(), version=version), **options)
+    assert (report.rows_kept, host.log) == (23, [])
 
 
 def test_those_values_have_the_same_identity_in_the_next_process(tmp_path):
@@ -72,7 +103,7 @@ def with_model():
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.build])
 def test_a_value_with_no_identity_warns_and_reuse_needs_a_version(tmp_path, caplog, job, make):
     first = job(tmp_path, steps=Keep(make()), **SMALL)
-    version = re.search(r'cannot be compared.*version="(\w+)"', caplog.text)[1]
+    version = re.search(r'cannot be compared.*version="(.+?)"', caplog.text)[1]
     with pytest.raises(UsageError, match=f'cannot be reused.*version="{version}"'):
         job(tmp_path, steps=Keep(make()), **SMALL)
     assert job(tmp_path, steps=Keep(make(), version=version), **SMALL).rows_kept == first.rows_kept
@@ -113,4 +144,4 @@ def test_a_checkpoint_of_a_step_with_no_identity_continues_with_the_version_it_n
     state = first.state_dict()
     with pytest.raises(UsageError, match="cannot be reused") as raised:
         resumed()
-    assert resumed(version=re.search(r'version="(\w+)"', str(raised.value))[1]) == list(rows)
+    assert resumed(version=re.search(r'version="(.+?)"', str(raised.value))[1]) == list(rows)
