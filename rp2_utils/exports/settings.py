@@ -123,7 +123,8 @@ class EarlierExport:
                     why = "its rows would change, since they are compared across shards"
         return UsageError(
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
-            f"Use the options in its {MANIFEST}, or give another DEST.{step_advice(names, self.settings)}"
+            f"Use the options in its {MANIFEST}, or give another DEST."
+            + step_advice(names, self.settings)
         )
 
 

@@ -48,7 +48,7 @@ class CachedBuild:
         return False
 
     def _holds_rows(self, name: str) -> bool:
-        ending = r"-(train|validation)(-\d+-of-\d+)?\.(arrow|parquet)"
+        ending = r"-(train|validation)(-[\d-]+of-\w+)?\.(arrow|parquet)"
         return re.fullmatch(re.escape(self.dataset_name) + ending, name) is not None
 
     def _names(self) -> list[str]:

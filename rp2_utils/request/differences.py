@@ -32,7 +32,7 @@ def step_advice(changed: Iterable[str], earlier: dict[str, Any]) -> str:
         found = re.search(r'"version (auto-\w+)"', json.dumps(earlier.get(name)))
         if name.startswith("step ") and found:
             return (
-                f" The code of {name} has changed, or a value that it uses, or the order of a dict. "
-                f'If its results are the same, give it version="{found[1]}" to continue.'
+                f" The code of {name} has changed, or a value that it uses, or the order of a "
+                f'dict. If its results are the same, give it version="{found[1]}" to continue.'
             )
     return ""

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from functools import cache
@@ -97,7 +98,7 @@ def contents(folder):
     found = {}
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
-            is_hidden = ".rp2" in path.parts or "rp2-work" in str(path) or path.suffix == ".lock"
+            is_hidden = re.search(r"/\.rp2/|/rp2-work|\.incomplete/|\.lock$", str(path))
             if not (is_hidden or path.is_symlink()):
                 found[str(path.relative_to(folder))] = path.read_bytes()
     return found
