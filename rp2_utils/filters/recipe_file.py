@@ -76,7 +76,7 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"recipe {path}: {error}. Check the path.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"recipe {path}, or its domain list, is not UTF-8. Save it so.") from None
+        raise UsageError(f"recipe {path} is not UTF-8. Save it so.") from None
     except ValueError as error:
         raise UsageError(f"recipe {path}: {error}") from None
 
