@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.step import Step
-from rp2_utils.steps.word_lists import WordLists, read_word_lists
+from rp2_utils.steps.word_lists import WordLists, list_files, read_word_lists
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.text.measurements import Measurements
@@ -41,6 +42,9 @@ _VERSION = 1
 class ComputeSignals(Step):
     mode: str
     lists: WordLists
+    # Those of the lists that the last release would have read, if it would have read fewer.
+    earlier_lists: WordLists | None = None
+    lacks_lists: bool = False
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
     def null_signals(self, language: str) -> list[str]:
@@ -60,6 +64,20 @@ class ComputeSignals(Step):
             "compute": [_VERSION, self.mode],
             "word_lists": digest_of(self.lists) if has_lists else None,
         }
+
+    @property
+    def outdated(self) -> str | None:
+        if not self.lacks_lists:
+            return None
+        return (
+            "This work was begun with only the word lists that end in .txt, and continues with "
+            "those. Start afresh to use the others too."
+        )
+
+    def as_in_last_release(self) -> Step:
+        if self.earlier_lists is None:
+            return self
+        return ComputeSignals(self.mode, self.earlier_lists, lacks_lists=True)
 
     def setup(self) -> None:
         from rp2_utils.text.phrases import phrases_of
@@ -128,6 +146,21 @@ def refuse_rules_on_null(scope: Scope, lists: dict[str, Collection[str]]) -> Non
                     )
 
 
+def _earlier_lists(
+    scope: Scope, files: dict[tuple[str, str], Path], lists: WordLists
+) -> WordLists | None:
+    """The last release read only .txt files. None if that changes nothing, or it had refused."""
+    earlier: WordLists = {signal: {} for signal in lists}
+    for (signal, language), path in files.items():
+        if path.suffix.lower() == ".txt":
+            earlier[signal][language] = lists[signal][language]
+    try:
+        refuse_rules_on_null(scope, dict(earlier))
+    except UsageError:
+        return None
+    return earlier if earlier != lists and any(earlier.values()) else None
+
+
 def steps_for(scope: Scope) -> Iterator[Step]:
     options = scope.options
     if options.word_lists and not options.compute:
@@ -140,6 +173,7 @@ def steps_for(scope: Scope) -> Iterator[Step]:
         refuse_rules_on_null(scope, earlier["word_lists"])
     if options.compute:
         importlib.import_module("rp2_utils.text.compiled")  # refuses if numba is absent
-        lists = read_word_lists(options.word_lists)
+        files = list_files(options.word_lists)
+        lists = read_word_lists(files)
         refuse_rules_on_null(scope, dict(lists))
-        yield ComputeSignals(options.compute, lists)
+        yield ComputeSignals(options.compute, lists, _earlier_lists(scope, files, lists))

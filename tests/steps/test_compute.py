@@ -176,3 +176,56 @@ def test_rules_on_a_documents_own_fields_work_on_tail(corpus, tmp_path, source):
     assert rp2_utils.stats(partition="tail", **options).rows_kept == len(expected) > 0
     assert TAIL not in json.dumps(export_rows(tmp_path / "default", **options))
     assert PLAIN in json.dumps(plain.exported(tmp_path / "default"))
+
+
+def counted(folder, files):
+    """Two signals of one text, under these word lists."""
+    made_up.write_corpus(folder / "corpus", {PLAIN: ["The cat and the bad dog of Ernst"]})
+    for name, text in files.items():
+        for language in ("en", "de", "fr", "es", "it"):
+            (file := folder / "lists" / name.replace("LANG", language)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            file.write_text(text)
+    columns = ["rps_doc_stop_word_fraction", "rps_doc_ldnoobw_words"]
+    options = {"compute": "all", "word_lists": folder / "lists", "layout": "typed"}
+    (row,) = export_rows(folder / "out", source=folder / "corpus", columns=columns, **options)
+    return [row[name] for name in columns]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"stopwords/LANG.json": '["the","of","Ernst"]', "ldnoobw/LANG": "bad dog\nCat\n"},
+        {
+            "stopwords/LANG.JSON": '\ufeff[\r\n"the",\r\n"of", "", "Ernst"]',
+            "ldnoobw/LANG.txt": "\ufeffMy list\r\n\r\nbad dog \r\n",
+        },
+    ],
+)
+def test_word_lists_load_as_their_makers_ship_them_and_keep_their_case(tmp_path, files):
+    assert counted(tmp_path, files) == [3 / 8, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("stopwords/LANG.txt", '["the","of"]', r"is JSON.*Rename it to \w\w.json"),
+        ("stopwords/LANG", '[\n"the",\n"of"\n]', "is JSON"),
+        ("stopwords/LANG.json", "the\nof", "is not JSON"),
+        ("stopwords/LANG.json", '{"en": ["the"]}', "not an array of strings"),
+        ("stopwords/LANG.json", r'["\ud800"]', "surrogate"),
+        ("stopwords/LANG.txt", "words\nTHE\nOF", "in capitals"),
+        ("ldnoobw/LANG", "Bad Dog\nCat", "in capitals"),
+        ("stopwords/LANG.txt", "the, of", "no entry that a text can match"),
+        ("ldnoobw/LANG", '"bad dog"\n"cat"', "no entry that a text can match"),
+    ],
+)
+def test_a_word_list_that_would_count_nothing_is_refused(tmp_path, name, text, message):
+    with pytest.raises(UsageError, match=message):
+        counted(tmp_path, {name: text})
+
+
+def test_a_title_that_could_be_an_entry_gets_a_warning(tmp_path, caplog):
+    counted(tmp_path, {"stopwords/LANG.txt": "Word\nthe"})
+    assert "starts with 'Word'" in caplog.text
