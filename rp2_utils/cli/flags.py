@@ -56,5 +56,6 @@ def _how_to_take(name: str, metavar: str, text: str) -> dict[str, Any]:
         return {"action": "store_true", "help": text}
     how = {"metavar": metavar, "help": text, "action": _Join if metavar == "LIST" else _Once}
     if metavar.endswith("..."):
-        return how | {"metavar": metavar.removesuffix("..."), "action": "append"}
+        # A list for each use of the flag, since the shell makes many words of `mmlu/*.csv`.
+        return how | {"metavar": metavar.removesuffix("..."), "action": "append", "nargs": "+"}
     return how | {"nargs": "?", "const": True} if name == "dedupe" else how
