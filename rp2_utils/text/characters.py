@@ -12,7 +12,9 @@ from rp2_utils.text.compiled import inlined
 
 Bytes = NDArray[np.uint8]
 
-SPACE, WORD, UPPER, NUMERIC, ASCII_LETTER, ASCII_PUNCTUATION = 1, 2, 4, 8, 16, 32
+SPACE, WORD, UPPER, NUMERIC, ASCII_LETTER = 1, 2, 4, 8, 16
+# Normalising leaves it out. For the signals, that is ASCII punctuation alone.
+DELETED = 32
 # Lower or title case: one of these makes `isupper()` false for a whole string.
 NOT_UPPER = 64
 # Whether a capital sigma is final depends on the cased letters around it, passing over others.
@@ -24,6 +26,8 @@ _CODE_POINTS = 0x110000
 # The other planes are unassigned or private, and their characters have no properties.
 _ASSIGNED = (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE0200))
 _MOST_MAPPED = 4
+# Typed for an apostrophe or a hyphen, though Unicode calls them letters or symbols.
+_LIKE_PUNCTUATION = "\u00b4\u02b9\u02bb\u02bc\u2212"
 
 
 class Characters(NamedTuple):
@@ -49,7 +53,7 @@ def characters() -> Characters:
     ):
         flags[points[holds]] |= flag
     flags[list(string.ascii_letters.encode())] |= ASCII_LETTER
-    flags[list(string.punctuation.encode())] |= ASCII_PUNCTUATION
+    flags[list(string.punctuation.encode())] |= DELETED
 
     classes, rows = np.zeros(_CODE_POINTS, np.uint8), np.zeros(_CODE_POINTS, np.uint16)
     mappings: list[list[int]] = []
@@ -64,6 +68,27 @@ def characters() -> Characters:
             classes[point] = unicodedata.combining(char)
             flags[point] |= _sigma_flags(char)
     return Characters(flags, classes, rows, np.array(mappings, np.int64))
+
+
+@cache
+def folded_characters() -> Characters:
+    """A table under which two typesettings of a text have the same words.
+
+    It deletes all punctuation and invisible marks such as soft hyphens. It folds case, where
+    lower-casing would keep "Straße" apart from "STRASSE".
+    """
+    flags, classes, rows, mappings = characters()
+    flags, rows, more = flags.copy(), rows.copy(), list[list[int]]()
+    for point in _ASSIGNED:
+        category = unicodedata.category(char := chr(point))
+        if category[0] == "P" or category == "Cf" or char in _LIKE_PUNCTUATION:
+            flags[point] |= DELETED
+        elif char.casefold() != char.lower():
+            flags[point] |= MAPPED
+            rows[point] = len(mappings) + len(more)
+            mapped = unicodedata.normalize("NFD", char.casefold())
+            more.append([*map(ord, mapped.ljust(_MOST_MAPPED, "\0"))])
+    return Characters(flags, classes, rows, np.concatenate([mappings, more]))
 
 
 def _sigma_flags(char: str) -> int:

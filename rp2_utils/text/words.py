@@ -1,7 +1,7 @@
 """The normalised text, cut into words.
 
 Normalising deletes ASCII punctuation, lower-cases, makes each run of whitespace one space, and
-applies NFD.
+applies NFD. Decontamination passes a table that deletes and folds more.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from rp2_utils.read.arrays import Ints, bytes_of
 from rp2_utils.text.characters import (
-    ASCII_PUNCTUATION,
     CASED,
+    DELETED,
     MAPPED,
     PASSED_OVER,
     SPACE,
@@ -45,9 +45,9 @@ class Words(NamedTuple):
     of_lines: Ints
 
 
-def words_of(texts: pa.Array) -> Words:
+def words_of(texts: pa.Array, table: Characters | None = None) -> Words:
     data, offsets = bytes_of(texts)
-    return Words(*_normalise(np.require(data, requirements="W"), offsets, characters()))
+    return Words(*_normalise(np.require(data, requirements="W"), offsets, table or characters()))
 
 
 @kernel
@@ -65,7 +65,7 @@ def _normalise(
         while place < end:
             point, after = char_at(raw, place)
             flag = flags[np.uint64(point)]
-            if flag & (SPACE | ASCII_PUNCTUATION):
+            if flag & (SPACE | DELETED):
                 pass
             elif point < 0x80:
                 data[np.uint64(size)] = point | (flag & MAPPED) >> 4  # a capital gains the bit 0x20
@@ -117,13 +117,13 @@ def _is_final(raw: Bytes, start: int, sigma: int, end: int, flags: NDArray[np.ui
     for place in range(sigma - 1, start - 1, -1):
         if raw[place] & 0xC0 != 0x80:
             before = flags[char_at(raw, place)[0]]
-            if not before & (PASSED_OVER | ASCII_PUNCTUATION):
+            if not before & (PASSED_OVER | DELETED):
                 break
     place = sigma + 2
     while place < end:
         point, place = char_at(raw, place)
         following = flags[point]
-        if not following & (PASSED_OVER | ASCII_PUNCTUATION):
+        if not following & (PASSED_OVER | DELETED):
             break
     return before & CASED != 0 and following & CASED == 0
 

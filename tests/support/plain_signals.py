@@ -122,15 +122,27 @@ def bands(text):
     }
 
 
+def folded_words_of(text):
+    """The words that decontamination compares."""
+    ignored = {
+        ord(char): None
+        for char in set(text)
+        if unicodedata.category(char).startswith(("P", "Cf"))
+        or char in "\xb4\u02b9\u02bb\u02bc\u2212"
+    }
+    text = text.translate(NO_PUNCTUATION).translate(ignored)
+    return unicodedata.normalize("NFD", text.casefold()).split()
+
+
 class PhraseSet:
     """Decontamination with a set of tuples."""
 
     def __init__(self, texts):
-        cut = [words for words in map(words_of, texts) if len(words) >= 8]
+        cut = [words for words in map(folded_words_of, texts) if len(words) >= 8]
         self.phrases = {gram for words in cut for gram in grams(words, min(len(words), 13))}
         self.lengths = set(map(len, self.phrases))
 
     def is_in(self, text):
-        words = words_of(text)
+        words = folded_words_of(text)
         runs = (zip(*(words[k:] for k in range(n)), strict=False) for n in self.lengths)
         return not all(map(self.phrases.isdisjoint, runs))

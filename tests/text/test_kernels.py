@@ -10,6 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rp2_utils.read import arrays
+from rp2_utils.text.characters import folded_characters
 from rp2_utils.text.measurements import Measurements
 from rp2_utils.text.minhash import bands_of, signatures_of
 from rp2_utils.text.phrases import phrases_of
@@ -86,3 +87,11 @@ def test_a_huge_repetitive_document_is_measured(unit, words):
     found = {name: definition(measured) for name, definition in DEFINITIONS.items()}
     assert found["rps_doc_frac_chars_dupe_10grams"].tolist() == [words]
     assert signatures_of(measured.words)[1].tolist() == [bool(words)]
+
+
+def test_the_words_for_decontamination_equal_the_plain_ones_for_every_character():
+    points = [*range(0xD800), *range(0xE000, 0x20000), *range(0xE0000, 0xE0200)]
+    texts = ["".join(f"a{chr(point)}\u03a3 " for point in points), "\u0390\u1f82\u1fe2" * 99]
+    words = words_of(arrays.strings(texts), folded_characters())
+    found = words.data[: words.starts[-1]].tobytes().decode().split()
+    assert found == plain_signals.folded_words_of(" ".join(texts))
