@@ -72,7 +72,9 @@ class _DeclaredForAll:
         "Compute signals and minhash from the text: where they are missing, or for all rows.",
     )
     word_lists: Path | None = _rows(
-        None, kinds.FOLDER, "For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt."
+        None,
+        kinds.FOLDER,
+        "For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.",
     )
     steps: tuple[kinds.StepLike, ...] = _rows(
         (),
@@ -82,10 +84,10 @@ class _DeclaredForAll:
     decontaminate: tuple[Path, ...] = _rows(
         (),
         kinds.FILES,
-        "Drop documents that share 13 consecutive words with a text in these files.",
+        "Drop documents that share 13 consecutive words with a text in these files or folders.",
     )
     decontaminate_fields: tuple[str, ...] = _rows(
-        (), kinds.WORDS, "The fields of those files that count. By default every string."
+        (), kinds.FIELDS, "The fields of those files that count. By default every string."
     )
     mask: tuple[str, ...] = _rows(
         (), kinds.MASKS, "Of emails and ips: replace those addresses in the text by placeholders."

@@ -89,6 +89,12 @@ def _files(value: object) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(map(values.path, parts)))
 
 
+def _field_names(value: object) -> tuple[str, ...]:
+    """Only commas part them, since a column's name may have spaces."""
+    names = (name.strip().lower() for name in ",".join(map(str, _several(value))).split(","))
+    return tuple(filter(None, names))
+
+
 def _masks(value: object) -> tuple[str, ...]:
     parse = values.choice("emails", "ips", aliases={"email": "emails", "ip": "ips"})
     return tuple(sorted(set(map(parse, values.words(value)))))
@@ -96,6 +102,7 @@ def _masks(value: object) -> tuple[str, ...]:
 
 STEPS = Kind(_steps, "StepLike | Iterable[StepLike]", "FILE.py:NAME...")
 FILES = Kind(_files, "StrPath | Iterable[StrPath]", "FILE...")
+FIELDS = list_of(_field_names)
 MASKS = list_of(_masks)
 RECIPES = Kind(
     lambda value: tuple(dict.fromkeys(map(values.name_or_path, _several(value)))),

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import CONTAMINATED
+from rp2_utils.options import values
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
@@ -21,12 +23,15 @@ from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.step import Step
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
+    from rp2_utils.text.characters import Characters
     from rp2_utils.text.phrases import Phrases
     from rp2_utils.text.words import Hashes
 
 # A text of at least RUN words gives each run of that many. A shorter one must match whole.
 RUN, SHORTEST = 13, 8
-_MOST_FILES, _BATCH_CHARACTERS = 1 << 16, 1 << 22
+_BATCH_CHARACTERS = 1 << 22
+# Raise this when the comparison changes, so that earlier work is not mixed with new.
+_VERSION = 2
 log = logging.getLogger("rp2_utils")
 
 
@@ -38,6 +43,15 @@ class Decontaminate(Step):
     # For each file, how many of its texts are used, and how many are too short.
     files: dict[str, dict[str, int]]
     digest: str
+    # Version 1, the last release's, compares words as the signals do.
+    version: int
+    # The options as they were given, from which version 1 is made when it is asked for.
+    paths: Sequence[Path]
+    fields: Sequence[str]
+    _earlier: list[Step] = field(default_factory=list, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_earlier": []}  # a worker needs only one index
 
     @property
     def reasons(self) -> Sequence[str]:
@@ -51,49 +65,72 @@ class Decontaminate(Step):
         return (TEXT,)
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"decontaminate": self.digest}
+        return {"decontaminate": self.digest if self.version == 1 else [self.version, self.digest]}
+
+    @property
+    def outdated(self) -> str | None:
+        if self.version == _VERSION:
+            return None
+        return (
+            "This work was begun by an earlier release, and keeps its decontamination, which "
+            "misses a text whose quotes or dashes are typeset otherwise, and rows after an open "
+            "quote in a table. Start afresh to drop those documents too."
+        )
+
+    def as_in_last_release(self) -> Step:
+        # That release took no folder or pattern, and a pipe cannot be read again.
+        if self.version == 1 or not all(map(os.path.isfile, self.paths)):
+            return self
+        if not self._earlier:
+            try:
+                fields = values.words(self.fields)
+                self._earlier.append(_index_of(self.paths, fields, version=1))
+            except UsageError:  # it refused these files, so it left no work
+                self._earlier.append(self)
+        return self._earlier[0]
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         from rp2_utils.text.phrases import find_phrases
         from rp2_utils.text.words import word_hashes, words_of
 
-        words, names = words_of(rows.column(TEXT)), list(self.files)
+        words, names = words_of(rows.column(TEXT), _table(self.version)), list(self.files)
         hashes = word_hashes(words.data, words.starts)
         counts, owners = find_phrases(hashes, words.of_documents, self.phrases, self.owners)
         tally.details[CONTAMINATED].update(names[owner] for owner in owners[counts > 0].tolist())
         return tally.keep(CONTAMINATED, rows, counts == 0)
 
 
-def _index_of(paths: Sequence[Path], fields: Collection[str]) -> Decontaminate:
+def _table(version: int) -> "Characters":
+    from rp2_utils.text.characters import characters, folded_characters
+
+    return characters() if version == 1 else folded_characters()
+
+
+def _index_of(paths: Sequence[Path], fields: Sequence[str], version: int) -> Decontaminate:
     from rp2_utils.text.phrases import phrases_from_keys
-    from rp2_utils.text.text_files import TextFile
+    from rp2_utils.text.text_files import TextFile, TextFileOfLastRelease
 
     keys, files, lengths, found = [], {}, set[int](), set[str]()
     is_ambiguous = len({path.name for path in paths}) < len(paths)
     for path in paths:
-        file = TextFile(path, fields)
-        own, sizes = _keys_in(file.texts())
+        file = (TextFileOfLastRelease if version == 1 else TextFile)(path, fields)
+        own, sizes = _keys_in(file.texts(), _table(version))
         found |= file.fields_found
         if fields and file.has_fields and not file.fields_found:
             raise UsageError(
                 f"decontaminate: {path} has no field {', '.join(fields)}. Check the names."
             )
-        counts = {
-            "texts": int((sizes >= SHORTEST).sum()),
-            "not_used": int((sizes < SHORTEST).sum()),
-        }
         if not len(own):
             raise UsageError(
                 f"decontaminate: {path} has no text of {SHORTEST} words or more, so it would drop "
                 "nothing. Check the file and decontaminate_fields."
             )
-        if counts["not_used"]:
-            log.warning(
-                "%s: %d text(s) under %d words are not used.", path, counts["not_used"], SHORTEST
-            )
         keys.append(own)
         lengths.update(np.minimum(sizes[sizes >= SHORTEST], RUN).tolist())
-        files[str(path) if is_ambiguous else path.name] = counts
+        files[str(path) if is_ambiguous else path.name] = {
+            "texts": int((sizes >= SHORTEST).sum()),
+            "not_used": int((sizes < SHORTEST).sum()),
+        }
     if unfound := [name for name in fields if name not in found]:
         raise UsageError(
             f"decontaminate_fields: no file has {', '.join(unfound)}. Check the names."
@@ -101,17 +138,18 @@ def _index_of(paths: Sequence[Path], fields: Collection[str]) -> Decontaminate:
     distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
     owners = np.repeat(np.arange(len(keys), dtype=np.uint16), list(map(len, keys)))[firsts]
     digest = hashlib.sha256(distinct.tobytes() + owners.tobytes()).hexdigest()[:16]
-    return Decontaminate(phrases_from_keys(distinct, lengths), owners, files, digest)
+    phrases = phrases_from_keys(distinct, lengths)
+    return Decontaminate(phrases, owners, files, digest, version, paths, fields)
 
 
-def _keys_in(texts: Iterator[str]) -> tuple["Hashes", arrays.Ints]:
+def _keys_in(texts: Iterator[str], table: "Characters") -> tuple["Hashes", arrays.Ints]:
     """The keys of the texts' runs of words, and each text's number of words."""
     from rp2_utils.text.phrases import keys_of
     from rp2_utils.text.words import word_hashes, words_of
 
     keys, sizes = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
     for batch in _batches(texts):
-        words = words_of(arrays.strings(batch))
+        words = words_of(arrays.strings(batch), table)
         sizes.append(counts := np.diff(words.of_documents))
         runs = np.where(counts >= SHORTEST, np.maximum(counts - RUN + 1, 1), 0)
         firsts = np.arange(runs.sum()) + np.repeat(
@@ -132,11 +170,41 @@ def _batches(texts: Iterator[str]) -> Iterator[list[str]]:
     yield batch
 
 
+def _field_names(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
+    """A name such as "best answer" is one field if a file has it. Otherwise it may be a list."""
+    unfound = _absent(paths, {name for name in given if values.words(name) != [name]})
+    # A misspelt name stays whole, so that the refusal quotes it as it was typed.
+    lists = {name for name in unfound if not _absent(paths, set(values.words(name)))}
+    return [part for name in given for part in (values.words(name) if name in lists else [name])]
+
+
+def _absent(paths: Sequence[Path], names: set[str]) -> set[str]:
+    """Those that no file has as a field. Reading stops when all are found."""
+    from rp2_utils.text.text_files import TextFile
+
+    for path in paths:
+        file = TextFile(path, names)
+        if not names or (file.has_fields and any(names <= file.fields_found for _ in file.texts())):
+            return set()
+        names = names - file.fields_found
+    return names
+
+
+def _warn_of_short_texts(files: dict[str, dict[str, int]]) -> None:
+    if short := {name: counts["not_used"] for name, counts in files.items() if counts["not_used"]}:
+        where = next(iter(short)) if len(short) == 1 else f"{len(short):,} decontamination files"
+        total = sum(short.values())
+        log.warning("%s: %d text(s) under %d words are not used.", where, total, SHORTEST)
+
+
 def steps_for(scope: Scope) -> Iterator[Step]:
-    paths, fields = scope.options.decontaminate, scope.options.decontaminate_fields
-    if fields and not paths:
+    given, fields = scope.options.decontaminate, scope.options.decontaminate_fields
+    if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
-    if len(paths) > _MOST_FILES:
-        raise UsageError(f"decontaminate takes up to {_MOST_FILES:,} files. Join some of them.")
-    if paths:
-        yield _index_of(paths, fields)
+    if given:
+        from rp2_utils.text.text_files import files_in
+
+        paths = files_in(given)
+        step = _index_of(paths, _field_names(paths, fields), _VERSION)
+        _warn_of_short_texts(step.files)
+        yield replace(step, paths=given, fields=fields)

@@ -1,11 +1,15 @@
 """The texts in the files that a user decontaminates against."""
 
 import csv
+import glob
 import gzip
 import json
+import logging
+import os
+import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,9 +19,71 @@ import pyarrow.parquet as pq
 from rp2_utils.errors import UsageError
 
 MAX_TEXT_BYTES = 64 << 20
+MAX_FILES = 1 << 16
 _KINDS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt")
+_UNREADABLE = (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException, RecursionError)
 _DELIMITERS = ",;\t"
 _ROWS_TO_JUDGE_BY = 100
+# The number of the line on which it starts, and its cells.
+Row = tuple[int, list[str]]
+
+
+def files_in(paths: Iterable[Path]) -> list[Path]:
+    """The files that these files, folders and patterns such as mmlu/*.csv stand for."""
+    files: dict[Path, None] = {}
+    others: list[Path] = []
+    for path in chain.from_iterable(map(_matches, paths)):
+        if not os.path.isdir(path):
+            files[path] = None
+        else:
+            inside = sorted(islice(_files_under(path), MAX_FILES + 1))
+            if len(inside) > MAX_FILES:
+                raise UsageError(
+                    f"decontaminate: {path} has over {MAX_FILES:,} files. Name a smaller folder."
+                )
+            if not (usable := [one for one in inside if _kind_of(one) in _KINDS]):
+                raise UsageError(
+                    f"decontaminate: {path} has no file that ends in one of {', '.join(_KINDS)}. "
+                    "Check the folder."
+                )
+            files |= dict.fromkeys(usable)
+            others += (one for one in inside if _kind_of(one) not in _KINDS)
+        if len(files) > MAX_FILES:
+            raise UsageError(f"decontaminate takes up to {MAX_FILES:,} files. Join some of them.")
+    if others:
+        logging.getLogger("rp2_utils").warning(
+            "decontaminate: %d file(s) that end in none of %s are not used, such as %s.",
+            *(len(others), ", ".join(_KINDS), ", ".join(map(str, others[:3]))),
+        )
+    return list(files)
+
+
+def _matches(path: Path) -> list[Path]:
+    if os.path.lexists(path):
+        return [path]
+    if not (matches := glob.glob(str(path), recursive=True)):
+        raise UsageError(f"decontaminate: {path}: no such file or folder. Check the path.")
+    return sorted(map(Path, matches))
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Hidden names, such as .git, are no part of a test set."""
+
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"decontaminate: {error.filename}: {error.strerror}. Check the folder.")
+
+    seen = set()
+    for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(place)) in seen:  # links may form a loop
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(place, name) for name in names if not name.startswith("."))
+
+
+def _kind_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 class TextFile:
@@ -26,7 +92,7 @@ class TextFile:
     def __init__(self, path: Path, fields: Collection[str]) -> None:
         self.path, self._fields = path, fields
         self.fields_found: set[str] = set()
-        self._kind = Path(path.name.lower().removesuffix(".gz")).suffix
+        self._kind = _kind_of(path)
         self.has_fields = self._kind != ".txt"
 
     def texts(self) -> Iterator[str]:
@@ -37,7 +103,7 @@ class TextFile:
                 yield from self._strings(record, "", not (self._fields and self.has_fields))
         except UnicodeDecodeError:
             raise self._refusal("it is not UTF-8 text. Save it as UTF-8") from None
-        except (OSError, EOFError, csv.Error, pa.ArrowException, RecursionError) as error:
+        except _UNREADABLE as error:
             raise self._refusal(f"{error}. Check the file") from None
 
     def _refusal(self, text: str) -> UsageError:
@@ -74,7 +140,8 @@ class TextFile:
             for batch in pq.ParquetFile(self.path).iter_batches(1024):
                 yield from batch.to_pylist()
         elif self._kind in (".csv", ".tsv"):
-            yield from self._table_rows()
+            csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
+            yield from self._table_records()
         elif self._kind == ".txt":
             yield from self._lines()
         else:
@@ -95,21 +162,91 @@ class TextFile:
         except ValueError as error:
             raise self._refusal(f"it is not JSON ({error}). Mend it") from None
 
-    def _table_rows(self) -> Iterator[Any]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
-        delimiter = "\t" if self._kind == ".tsv" else max(_DELIMITERS, key=self._regularity)
-        rows = csv.reader(self._lines(), delimiter=delimiter)
+    def _table_records(self) -> Iterator[Any]:
+        rows = self._tsv_rows() if self._kind == ".tsv" else self._csv_rows()
         if not self._fields:  # the header too, since there may be none
-            yield from rows
+            yield from (row for _, row in rows)
             return
         # A title may come before the header.
+        names = ([cell.strip().strip('"').lower() for cell in row] for _, row in rows)
+        header = next((row for row in names if set(row) & set(self._fields)), [])
+        for line, row in rows:
+            if any(map(str.strip, row[len(header) :])):
+                raise self._refusal(
+                    f"line {line} has {len(row)} cells and the header has {len(header)}, so its "
+                    "fields cannot be told. Put a cell that holds the separator in double quotes"
+                )
+            yield [{name: cell} for name, cell in zip(header, row, strict=False)]
+
+    def _csv_rows(self) -> Iterator[Row]:
+        delimiter, taken, first = self._delimiter(), list[str](), 1
+
+        def lines() -> Iterator[str]:
+            # With one more line, a quote that is open at the end spans lines like any other.
+            for line in chain(self._lines(), ["\n"]):
+                taken.append(line)
+                yield line
+
+        for row in csv.reader(lines(), delimiter=delimiter):
+            if len(taken) > 1:  # a stray quote within one line swallows no row
+                try:
+                    next(csv.reader(taken, delimiter=delimiter, strict=True))
+                except csv.Error:
+                    raise self._refusal(
+                        f"the row on line {first} opens a quote that is not closed at the end of "
+                        'its cell. Close it, and write a quote inside a cell as ""'
+                    ) from None
+            yield first, row
+            first += len(taken)
+            taken.clear()
+
+    def _delimiter(self) -> str:
+        """The one that cuts most rows alike. A few semicolons in one column's text are none."""
+        scores = {}
+        for delimiter in _DELIMITERS:
+            rows = filter(None, csv.reader(self._lines(), delimiter=delimiter))
+            widths = Counter(map(len, islice(rows, _ROWS_TO_JUDGE_BY)))
+            uncut = widths.pop(1, 0)
+            if delimiter == "," or widths.total() >= uncut:
+                scores[delimiter] = max(widths.values(), default=0)
+        return max(scores, key=scores.__getitem__)
+
+    def _tsv_rows(self) -> Iterator[Row]:
+        """Spreadsheets quote a cell that has a tab or a line break. Others leave quotes bare."""
+
+        def reader(is_quoted: bool) -> Any:
+            quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+            return csv.reader(self._lines(), delimiter="\t", quoting=quoting, strict=True)
+
+        def misfits(widths: Counter[int]) -> int:
+            return widths.total() - max(widths.values(), default=0)
+
+        try:
+            quoted, bare = (Counter(map(len, filter(None, reader(how)))) for how in (True, False))
+            is_quoted = set(quoted) == {1} or misfits(quoted) < misfits(bare)
+        except csv.Error:
+            is_quoted = False
+        rows, first = reader(is_quoted), 1
+        for row in rows:
+            yield first, row
+            first = rows.line_num + 1
+
+
+class TextFileOfLastRelease(TextFile):
+    """Reads tables as the last release did, faults included, so that its work can continue."""
+
+    def _table_records(self) -> Iterator[Any]:
+        delimiter = "\t" if self._kind == ".tsv" else max(_DELIMITERS, key=self._regularity)
+        rows = csv.reader(self._lines(), delimiter=delimiter)
+        if not self._fields:
+            yield from rows
+            return
         header = next(
             (row for row in rows if {c.strip().lower() for c in row} & set(self._fields)), []
         )
         yield from ([{name: cell} for name, cell in zip(header, row, strict=False)] for row in rows)
 
     def _regularity(self, delimiter: str) -> int:
-        """How many of the first rows this delimiter cuts into the same number of cells."""
         rows = islice(csv.reader(self._lines(), delimiter=delimiter), _ROWS_TO_JUDGE_BY)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return max(widths.values(), default=0)
