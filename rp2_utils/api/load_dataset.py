@@ -115,9 +115,10 @@ def load_dataset(
             selection.
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
-        word_lists: For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt.
+        word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
-        decontaminate: Drop documents that share 13 consecutive words with a text in these files.
+        decontaminate: Drop documents that share 13 consecutive words with a text in these files or
+            folders.
         decontaminate_fields: The fields of those files that count. By default every string.
         mask: Of emails and ips: replace those addresses in the text by placeholders.
         layout: upstream (default: four string columns) or typed.

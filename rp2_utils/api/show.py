@@ -30,6 +30,6 @@ def show(
         anonymous: Use a bucket without credentials.
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
-        word_lists: For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt.
+        word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
     """
     return job.show(doc_id, Options.of("show", locals()))

@@ -65,9 +65,10 @@ def stats(
             selection.
         filter: A recipe's name or file, or several to compare.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
-        word_lists: For compute: a folder with stopwords/LANG.txt and ldnoobw/LANG.txt.
+        word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
-        decontaminate: Drop documents that share 13 consecutive words with a text in these files.
+        decontaminate: Drop documents that share 13 consecutive words with a text in these files or
+            folders.
         decontaminate_fields: The fields of those files that count. By default every string.
         mask: Of emails and ips: replace those addresses in the text by placeholders.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.

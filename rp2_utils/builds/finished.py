@@ -33,6 +33,7 @@ from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.request.differences import differing_options, step_advice
+from rp2_utils.request.known_gaps import warn_of_outdated
 from rp2_utils.request.provenance import selectors_of, source_name
 from rp2_utils.request.request import FROM_THE_SOURCE, Request
 from rp2_utils.run.destination import Destination
@@ -143,6 +144,7 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
             f"Use the options in its {MANIFEST}, or give another DEST."
             + step_advice(changed, recorded)
         )
+    warn_of_outdated(setup.request.reader)
     if setup.request.unidentified_steps:
         raise setup.request.refusal_to_reuse(f"the build in {store.label}")
     return setup

@@ -71,7 +71,8 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         arguments["config_name"] = options.name
         # A cache that the last release built with a user's step is under another key.
         earlier = request.as_in_last_release()
-        if earlier.identity() != request.identity():
+        is_right = not any(step.outdated for step in earlier.reader.steps)
+        if is_right and earlier.identity() != request.identity():
             self._open(earlier, arguments)
             cached = self._cached(self._cache_dir)
             if cached.is_whole() and cached.reusable_reports(request, digest_of_inputs(request)):

@@ -12,6 +12,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.request.journal import Journal
+from rp2_utils.request.known_gaps import warn_of_outdated
 from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.request.spool import PAGE_ROWS, Spool
@@ -97,6 +98,7 @@ class ShardStream(ExamplesIterable):
             raise UsageError("this state is of a stream with other options. Use the same options.")
         if reading.unidentified and state != self._start():
             raise reading.unidentified[0].refusal("the stream's state")
+        warn_of_outdated(reading.reader)
         groups, selection = self.kwargs["groups"], self.kwargs["selection"]
         positions = (position for group in groups[state["group"] :] for position in group)
         shards = map(selection.__getitem__, islice(positions, state["shard"], None))

@@ -101,6 +101,12 @@ def warn_of_gaps(scope: Scope, reader: Reader) -> None:
         )
 
 
+def warn_of_outdated(reader: Reader) -> None:
+    for step in reader.steps:
+        if step.outdated:
+            log.warning("%s", step.outdated)
+
+
 def warn_of_nulls(reader: Reader) -> None:
     """For streams. Without this, a training run would fail at the first null, perhaps hours in."""
     nullable = [name for name in reader.columns if name not in (*NEVER_NULL, *reader.added)]

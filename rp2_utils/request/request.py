@@ -15,7 +15,12 @@ from rp2_utils.read.export_origin import ExportOrigin
 from rp2_utils.read.mirror_origin import MirrorOrigin
 from rp2_utils.read.origin import Origin
 from rp2_utils.request.from_export import check_export, export_columns
-from rp2_utils.request.known_gaps import refuse_absent_component, unread_components, warn_of_gaps
+from rp2_utils.request.known_gaps import (
+    refuse_absent_component,
+    unread_components,
+    warn_of_gaps,
+    warn_of_outdated,
+)
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.published_dedupe import NO_DUPLICATES
@@ -122,6 +127,8 @@ class Request:
 
     def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:
         """`as_in_last_release` if these stored settings are from that release, or else itself."""
+        if not settings:
+            return self
         now, then = self.identity(), self.as_in_last_release().identity()
         is_earlier = any(now.get(key) != value == settings.get(key) for key, value in then.items())
         return self.as_in_last_release() if is_earlier else self
@@ -152,5 +159,6 @@ class Request:
         self.refuse_lacking()
         for step in self.unidentified_steps:
             step.warn()
+        warn_of_outdated(self.reader)
         if not self.scope.export:
             warn_of_gaps(self.scope, self.reader)

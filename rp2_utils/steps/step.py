@@ -75,6 +75,11 @@ class Step(ABC):
         """Set if the identity does not cover all that decides the result."""
         return None
 
+    @property
+    def outdated(self) -> str | None:
+        """A warning, if this is an earlier definition of the step whose rows have been corrected."""
+        return None
+
     def as_in_last_release(self) -> "Step":
         """The step with the identity and the result that it had there."""
         return self

@@ -11,7 +11,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import ReadReport
 from rp2_utils.request.journal import Journal
-from rp2_utils.request.known_gaps import warn_of_nulls
+from rp2_utils.request.known_gaps import warn_of_nulls, warn_of_outdated
 from rp2_utils.request.request import Request
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.train.checkpoint import Checkpoint, checkpoints_in, starting_point
@@ -139,6 +139,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         if checkpoints[0].identity == self._as_in_last_release[1] != self._identity:
             self._reader, self._identity = self._as_in_last_release
             self._unidentified = []
+            warn_of_outdated(self._reader)
         for checkpoint in checkpoints:
             checkpoint.check_is_of(self._identity)
         if self._unidentified:
