@@ -85,7 +85,10 @@ def starting_point(
             f"the checkpoint covers {len(earlier)} of the {old.count} workers of a run on "
             f"{old.world_size} rank(s), and rank {slot.rank} of {slot.world_size} with "
             f"{slot.workers} worker(s) is not among them. Pass the list of all ranks' states to "
-            "the stream's load_state_dict."
+            "the stream's load_state_dict. If only one rank's checkpoint is saved, as under "
+            "Lightning, gather the states first with torch.distributed.all_gather_object: see "
+            "GatheringLoader in docs/training.md. If the others are lost, load no state into the "
+            "stream or loader, and start with another seed."
         )
     work = {
         name: deal([one.work[name] for one in earlier], size, slot.index, slot.count)

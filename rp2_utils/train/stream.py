@@ -1,5 +1,6 @@
 """The workings of `TrainingStream`: the corpus as a deterministic, resumable, elastic iterable."""
 
+import logging
 import mmap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,9 +21,9 @@ from rp2_utils.train.mixer import Row, ShardOrder
 from rp2_utils.train.resuming import LoadedState
 from rp2_utils.train.world import (
     Slot,
-    is_divided_by_accelerate,
     launcher,
     loader_worker,
+    prepared_loader,
     process_group,
 )
 
@@ -33,6 +34,8 @@ except ImportError:
 
 # How many shards a worker mixes: in all, or for each language where there are weights.
 WINDOW, WEIGHTED_WINDOW = 4, 2
+
+log = logging.getLogger("rp2_utils")
 
 
 def _digests(request: Request) -> dict[str, Any]:
@@ -94,17 +97,38 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
     def _ranks(self) -> tuple[int, int]:
         """This process's rank, and the number of ranks among which the stream divides its rows."""
         found = self._parents_ranks or self._given_ranks or process_group() or launcher()
-        if found[1] == 1 or not is_divided_by_accelerate():
+        if found[1] == 1 or not (loader := prepared_loader()):
             return found
         if not self._given_ranks:
             return 0, 1
-        if (process_group() or launcher())[1] > 1:
+        if loader.divides and (process_group() or launcher())[1] > 1:
             raise UsageError(
                 "Accelerate divides this loader's rows among the ranks, and with rank and "
                 "world_size the stream would divide them again, so that most are lost. Leave rank "
                 "and world_size out, or do not pass the loader to prepare()."
             )
         return found
+
+    def _warn_of_accelerate(self) -> None:
+        """Of what only its user can put right. The first rank speaks for all."""
+        if not (loader := prepared_loader()):
+            return
+        rank, world_size = process_group() or launcher()
+        if rank or world_size == 1:
+            return
+        if loader.saves_wrong_state:
+            log.warning(
+                "With use_stateful_dataloader, Accelerate saves a wrong position while it "
+                "dispatches batches, so a resumed run skips or repeats rows. Pass "
+                "dispatch_batches=False, which resumes exactly."
+            )
+        if not (loader.divides or self._given_ranks):
+            log.warning(
+                "Accelerate prepared this loader for one data-parallel rank, so all %d ranks get "
+                "the same rows, as tensor parallelism needs. If they should differ, give the "
+                "stream rank and world_size.",
+                world_size,
+            )
 
     def _start(self) -> Checkpoint:
         slot = Slot(*self._ranks(), *(loader_worker() or (0, 1)))
@@ -115,6 +139,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
     def __iter__(self) -> Iterator[Row]:
         """Starts from the state just loaded, or else from the beginning."""
         self._checkpoint = at = self._start()
+        if at.slot.worker == 0:
+            self._warn_of_accelerate()
         if self._loaded:
             self._loaded.mark_used(at.slot)
         self._in_workers[0] = loader_worker() is not None
@@ -155,6 +181,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         state = {key: value for key, value in vars(self).items() if key != "_in_workers"}
         if get_spawning_popen() is not None:
             self._in_workers[0] = 1
+            self._warn_of_accelerate()
             if process_group():
                 state["_parents_ranks"] = self._ranks()
         return state

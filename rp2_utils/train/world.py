@@ -3,6 +3,7 @@
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 from msgspec import Struct
 
@@ -51,19 +52,32 @@ def loader_worker() -> tuple[int, int] | None:
     return (info.id, info.num_workers) if info else None
 
 
-def is_divided_by_accelerate() -> bool:
-    """Whether the caller is a loader that Accelerate prepared, and which divides rows by rank.
+class Prepared(Struct, frozen=True):
+    """What a loader that Accelerate prepared does with the rows."""
 
-    Such a loader reads on the first rank and hands batches out, or else reads everything on every
-    rank and keeps a share. It tells the dataset nothing, so the call stack is the only evidence.
-    A forked worker has its parent's stack.
+    # It reads on the first rank and hands batches out, or reads all on each and keeps a share.
+    # One for ranks that all share a model does neither.
+    divides: bool
+    saves_wrong_state: bool
+
+
+def prepared_loader() -> Prepared | None:
+    """The loader that is calling, if Accelerate prepared it.
+
+    It tells the dataset nothing, so the call stack is the only evidence. A forked worker has its
+    parent's stack.
     """
     module = sys.modules.get("accelerate.data_loader")
     frame: FrameType | None = sys._getframe()
     while module and frame:
         if frame.f_globals is vars(module):
-            caller = frame.f_locals.get("self")
-            if issubclass(type(caller), (module.DataLoaderDispatcher, module.IterableDatasetShard)):
-                return True
+            caller: Any = frame.f_locals.get("self")
+            kind = type(caller)  # its __class__ is that of the loader which it wraps
+            if issubclass(kind, module.DataLoaderDispatcher):
+                return Prepared(True, getattr(caller, "use_stateful_dataloader", False))
+            if issubclass(kind, module.IterableDatasetShard):
+                return Prepared(True, False)
+            if issubclass(kind, module.DataLoaderShard):
+                return Prepared(isinstance(caller.dataset, module.IterableDatasetShard), False)
         frame = frame.f_back
-    return False
+    return None

@@ -2,17 +2,23 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
 
 from tests.support import plain
+from tests.support.isolation import ROOT
 from tests.support.running import BIN, free_port
 
 PROGRAM = """
-import json, sys, torch, rp2_utils
+import itertools, json, logging.handlers, sys, torch, rp2_utils
 from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate.data_loader import prepare_data_loader
+from gathering import GatheringLoader
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import Trainer, TrainingArguments
 
 source, out = sys.argv[1:]
@@ -25,6 +31,54 @@ def collate(rows):
 
 def names(ids):
     return [bytes(row).decode().strip() for row in ids.tolist()]
+
+def read(loader, batches=None):
+    return [name for batch in itertools.islice(loader, batches) for name in names(batch["ids"])]
+
+def warnings_of(action):
+    logging.getLogger("rp2_utils").addHandler(handler := logging.handlers.BufferingHandler(99))
+    action()
+    return [record.getMessage() for record in handler.buffer]
+
+def model_parallel(kind, workers=0, **options):
+    mesh = init_device_mesh("cpu", (2,), mesh_dim_names=(kind,))
+    loader = DataLoader(stream(**options), collate_fn=collate, num_workers=workers)
+    return read(prepare_data_loader(loader, dispatch_batches=False, torch_device_mesh=mesh))
+
+def stateful(dispatch, workers=0):
+    config = DataLoaderConfiguration(dispatch_batches=dispatch, use_stateful_dataloader=True)
+    loader = DataLoader(stream(), collate_fn=collate, num_workers=workers)
+    return Accelerator(cpu=True, dataloader_config=config).prepare(loader)
+
+def resumed(make_loader, from_first_rank=False):
+    before = read(loader := make_loader(), 5)
+    states = [loader.state_dict()]
+    if from_first_rank:
+        torch.distributed.broadcast_object_list(states)
+    (loader := make_loader()).load_state_dict(states[0])
+    return before + read(loader)
+
+def other_checks(rank):
+    found = {
+        "tp": model_parallel("tp"),
+        "cp": model_parallel("cp", workers=1),
+        "tp warnings": warnings_of(lambda: model_parallel("tp")),
+        "own ranks": model_parallel("tp", rank=rank, world_size=2),
+        "undisturbed": [read(stateful(False, workers)) for workers in (0, 2)],
+        "resumed": [resumed(lambda: stateful(False, workers)) for workers in (0, 2)],
+        "dispatching": warnings_of(lambda: read(stateful(True))),
+        "not dispatching": warnings_of(lambda: read(stateful(False))),
+        "gathered": resumed(
+            lambda: GatheringLoader(stream(), collate_fn=collate, num_workers=2), True
+        ),
+    }
+    try:
+        found["not gathered"] = resumed(
+            lambda: StatefulDataLoader(stream(), collate_fn=collate), True
+        )
+    except rp2_utils.UsageError as error:
+        found["not gathered"] = str(error)
+    return found
 
 class Model(torch.nn.Linear):
     def forward(self, ids):
@@ -53,17 +107,26 @@ if __name__ == "__main__":
         next(iter(accelerator.prepare(DataLoader(ranked, collate_fn=collate))))
     except rp2_utils.UsageError as error:
         seen["error"] = str(error)
+    seen["other"] = other_checks(accelerator.process_index)
     json.dump(seen, open(f"{out}/{accelerator.process_index}.json", "w"))
     accelerator.end_training()
 """
 
 
-def rows_seen(source, folder, count):
-    """For each way of training, the ids that each rank saw."""
+@pytest.fixture(scope="module")
+def expected(corpus):
+    return plain.ids(plain.rows(corpus))
+
+
+@pytest.fixture(scope="module")
+def launched(corpus, expected, tmp_path_factory):
+    """For each way of training, the ids that each rank saw. A launch is slow, so there is one."""
+    folder, manual = tmp_path_factory.mktemp("ranks"), (ROOT / "docs/training.md").read_text()
+    (folder / "gathering.py").write_text(re.search(r"# gathering.py\n(.*?)```", manual, re.S)[1])
     (folder / "program.py").write_text(PROGRAM)
-    (folder / "steps").write_text(str(-(-count // 4)))
+    (folder / "steps").write_text(str(-(-len(expected) // 4)))
     words = [BIN / "torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    words += [f"--master-port={free_port()}", folder / "program.py", source, folder]
+    words += [f"--master-port={free_port()}", folder / "program.py", corpus, folder]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(words, env=env, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
@@ -71,13 +134,34 @@ def rows_seen(source, folder, count):
     return {case: (ranks[0][case], ranks[1][case]) for case in ranks[0]}
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_two_ranks_see_every_row_however_the_loader_is_prepared(corpus, tmp_path):
-    expected = plain.ids(plain.rows(corpus))
-    seen = rows_seen(corpus, tmp_path, len(expected))
+def test_two_ranks_see_every_row_however_the_loader_is_prepared(launched, expected):
+    seen = {case: ranks for case, ranks in launched.items() if case != "other"}
     assert all("Leave rank and world_size out" in text for text in seen.pop("error", [""]))
     assert len(seen) == 8
     for case, (first, second) in seen.items():
         assert set(first + second) == set(expected), case
         # Accelerate fills the last batch with rows that it has already given.
         assert len(first + second) < len(expected) + 4, case
+
+
+def test_ranks_that_share_a_model_get_the_same_rows(launched, expected):
+    first, second = launched["other"]
+    for kind in ("tp", "cp"):
+        assert first[kind] == second[kind]
+        assert sorted(first[kind]) == sorted(expected)
+    assert ["the same rows" in text for text in first["tp warnings"]] == [True]
+    assert sorted(first["own ranks"] + second["own ranks"]) == sorted(expected)
+
+
+def test_a_stateful_loader_resumes_exactly_or_warns(launched):
+    for rank in launched["other"]:
+        assert rank["resumed"] == rank["undisturbed"]
+        assert rank["not dispatching"] == []
+    [warning] = launched["other"][0]["dispatching"]
+    assert "dispatch_batches=False" in warning
+
+
+def test_the_first_ranks_checkpoint_serves_all_if_it_was_gathered(launched, expected):
+    first, second = launched["other"]
+    assert sorted(first["gathered"] + second["gathered"]) == sorted(expected)
+    assert "all_gather_object" in second["not gathered"]
