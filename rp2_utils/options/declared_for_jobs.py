@@ -15,7 +15,8 @@ class DeclaredForJobs:
     tokenizer: str | None = _build(
         None,
         Kind(values.name_or_path, "StrPath", "NAME"),
-        "A Hub name, a folder, a tokenizer.json, or bytes (built in: 256 ids and an end token).",
+        "A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256 ids and "
+        "an end token).",
     )
     eos_token: str | None = _build(
         None, kinds.TOKEN, "Ends each document. By default the one that the tokenizer's files name."
