@@ -1,6 +1,12 @@
 """From texts to token ids, with either interface of the `tokenizers` library."""
 
 import hashlib
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rp2_utils.errors import Rp2Error
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 
@@ -17,6 +24,11 @@ BYTES = "bytes"
 Encode = Callable[[str], NDArray[Any]]
 # Some tokenizers cache without bound, so one is loaded afresh after this many bytes of text.
 _RELOAD_AFTER = 1 << 29
+# The library aborts its process when memory runs out, so a text past this many bytes is encoded in
+# another. Version 0.2x takes up to 430 times a text's size, and version 1 up to 20 times.
+_LARGE_TEXT, _LARGE_TEXT_IN_VERSION_1 = 10**6, 16 * 10**6
+# How that process then ends: by the library's abort, or at the hands of the kernel.
+_OUT_OF_MEMORY = (-signal.SIGABRT, -signal.SIGKILL)
 
 
 class _Loaded(threading.local):
@@ -51,8 +63,13 @@ class Tokenizer:
         self._loaded.encode, self._loaded.text_bytes = encode, 0
         return encode
 
-    def encode(self, texts: pa.Array) -> tuple[NDArray[Any], Ints]:
-        """All ids end to end, and where each text's begin. No special token is added."""
+    def encode(
+        self, texts: pa.Array, name_of: Callable[[int], str] = lambda _: "a document"
+    ) -> tuple[NDArray[Any], Ints]:
+        """All ids end to end, and where each text's begin. No special token is added.
+
+        `name_of` names the text at some place, for an error.
+        """
         if self.definition is None:
             data, offsets = arrays.bytes_of(texts)
             return data.astype(self.dtype), offsets
@@ -61,7 +78,25 @@ class Tokenizer:
             loaded.encode = None  # frees the old one first
         encode = loaded.encode or self.use(load(self.definition))
         loaded.text_bytes += texts.nbytes
-        ids = list(map(encode, texts.to_pylist()))
+        large = _LARGE_TEXT_IN_VERSION_1 if is_version_1() else _LARGE_TEXT
+        sizes, ids = np.diff(arrays.bytes_of(texts)[1]).tolist(), []
+        for place, (text, size) in enumerate(zip(texts.to_pylist(), sizes, strict=True)):
+            try:
+                ids.append(_encode_apart(self.definition, text) if size > large else encode(text))
+            except MemoryError:
+                upgrade = (
+                    "" if is_version_1() else 'install "tokenizers>=1", which needs far less, '
+                )
+                raise Rp2Error(
+                    f"{name_of(place)}: memory ran out while its {size / 1e6:.1f} MB of text were "
+                    f"tokenised. Give the job more memory or fewer workers, {upgrade}or drop long "
+                    "documents with a filter."
+                ) from None
+            except Exception as error:  # the library raises plain Exception
+                raise Rp2Error(
+                    f"{name_of(place)}: tokenizer {self.name} cannot encode it ({error}). Use "
+                    "another tokenizer, or drop the document with a filter."
+                ) from None
         joined = np.concatenate([np.empty(0, self.dtype), *ids], dtype=self.dtype, casting="unsafe")
         return joined, arrays.offsets_of(ids)
 
@@ -95,3 +130,29 @@ def _encoder(tokenizer: Any) -> Encode:
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
     return lambda text: np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+
+
+def _encode_apart(definition: str, text: str) -> NDArray[Any]:
+    """In a process of its own. It is no fork, since this one has threads."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", f"import {__name__} as module; module._serve()"],
+        input=pickle.dumps((definition, text)),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+    )
+    if done.returncode in _OUT_OF_MEMORY:
+        raise MemoryError
+    if done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RuntimeError(last_line or f"its process ended with status {done.returncode}")
+    return np.frombuffer(done.stdout, np.uint32)
+
+
+def _serve() -> None:
+    """The other side of `_encode_apart`."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort would dump gigabytes
+    try:
+        definition, text = pickle.load(sys.stdin.buffer)
+        sys.stdout.buffer.write(_encoder(load(definition))(text).astype(np.uint32).data)
+    except MemoryError:
+        os.abort()
