@@ -116,12 +116,17 @@ class ExportReport(ReadReport):
 
 @dataclass(frozen=True, kw_only=True)
 class BuildReport(ReadReport):
-    """What `build` wrote. `rows` and `tokens` are by split, and then by language."""
+    """What `build` wrote. `rows` and `tokens` are by split, and then by language.
+
+    `bos_token` starts each document and `eos_token` ends it, unless they are None.
+    """
 
     dest: str
     rows: dict[str, dict[str, int]]
     tokens: dict[str, dict[str, int]]
     files: int
+    bos_token: str | None = None
+    eos_token: str | None = None
 
 
 @dataclass(frozen=True)

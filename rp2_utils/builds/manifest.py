@@ -108,12 +108,15 @@ def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEnt
 
 
 def report_of(store: Store, manifest: Manifest) -> BuildReport:
+    tokenizer = manifest["tokenizer"] or {}
     return BuildReport(
         dest=store.label,
         shards=manifest["shards"]["used"] + manifest["shards"]["skipped"],
         rows=manifest["rows"],
         tokens=manifest["tokens"],
         files=len(manifest["files"]),
+        bos_token=tokenizer.get("bos_token"),
+        eos_token=tokenizer.get("eos_token"),
         failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),
         **Tally.from_json(manifest).to_report(),
     )

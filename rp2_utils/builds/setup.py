@@ -16,11 +16,14 @@ from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
+from rp2_utils.text.tokenizer_files import TokenizerFiles, open_tokenizer
 from rp2_utils.writers.registry import BUILD_FORMATS, writer_for
 from rp2_utils.writers.writer import Writer
 
 # The options that decide a build's files, beside those that decide its rows.
 OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
+# The setting for the name that a nanotron build's files give their tokenizer.
+_NAME = "tokenizer_name"
 log = logging.getLogger("rp2_utils")
 
 
@@ -41,9 +44,11 @@ class BuildSetup:
         name, writer = writer_for(options.format or default_format, BUILD_FORMATS)
         options = replace(options, format=name)
         _check(options, writer)
-        tokenize = None
+        tokenize, named = None, {}
         if options.tokenizer:
-            tokenize = Tokenize.of(options.tokenizer, options.eos_token, options.bos_token)
+            files = open_tokenizer(options.tokenizer)
+            tokenize = Tokenize.of(files, options.eos_token, options.bos_token)
+            named = {_NAME: _name_for_nanotron(files)} if name == "nanotron" else {}
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))
         if scope:
@@ -57,13 +62,22 @@ class BuildSetup:
         staged = request.with_steps(steps, (*columns, *(tokenize.adds if tokenize else ())))
         schema = staged.reader.schema
         if tokenize and writer.holds_tokens_alone:
-            schema = pa.schema([schema.field(INPUT_IDS)], {"tokenizer": tokenize.tokenizer.name})
+            schema = pa.schema([schema.field(INPUT_IDS)], named)
         elif tokenize:
             schema = schema.set(len(schema) - 1, pa.field(INPUT_IDS, pa.list_(pa.int32())))
         settings = staged.identity() | {key: getattr(options, key) for key in OWN_SETTINGS}
         staged = staged.with_steps([], (*staged.reader.columns, ROW, IS_HELD_OUT))
         quotas = quotas_of(request.options, request.selection)
-        return cls(staged, tokenize, writer, schema, quotas, settings)
+        return cls(staged, tokenize, writer, schema, quotas, settings | named)
+
+    def as_finished(self, manifest: dict[str, Any]) -> Self:
+        """A finished build keeps the name in its files, wherever the tokenizer is now."""
+        if _NAME not in self.settings or not manifest["tokenizer"]:
+            return self
+        # The first release had no such setting, and wrote the name as it was typed.
+        recorded = manifest["settings"].get(_NAME)
+        schema = self.schema.with_metadata({_NAME: recorded or manifest["tokenizer"]["name"]})
+        return replace(self, schema=schema, settings=self.settings | {_NAME: recorded})
 
     @property
     def splits(self) -> list[str]:
@@ -83,6 +97,17 @@ class BuildSetup:
                     "asked for. If it falls short, the build fails once every shard has been read.",
                     *(quota.name, f"{estimate:,.0f}", quota.unit, f"{quota.target:,}"),
                 )
+
+
+def _name_for_nanotron(files: TokenizerFiles) -> str:
+    """It splits the name from the token's size at a bar, and hands it to `AutoTokenizer`."""
+    if not files.is_found_at_home or {"|", "\n"} & set(files.home):
+        log.warning(
+            "nanotron cannot load tokenizer %s, though datatrove reads this build. For nanotron, "
+            "give a Hub name, or a folder with a tokenizer.json and no | in its path.",
+            files.tokenizer.name,
+        )
+    return files.home
 
 
 def _check(options: Options, writer: Writer) -> None:

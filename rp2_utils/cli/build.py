@@ -13,6 +13,9 @@ def summary(report: BuildReport) -> Iterator[str]:
         for language, count in rows.items():
             tokens = f", {report.tokens[split][language]:,} tokens" if report.tokens else ""
             yield f"  {split}, {language}: {count:,} documents{tokens}"
+    if report.eos_token:
+        start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
+        yield f"Each document has {start}, and the end token {report.eos_token!r}."
     yield from what_became_of_rows(report)
     yield from failures("Skipped, and replaced by the next shards", report.failed)
 

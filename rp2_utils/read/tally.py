@@ -22,6 +22,8 @@ _FOUND = {
     "rows_with_lone_surrogates": (DOCUMENTS, "lone surrogates became U+FFFD in %d document(s)"),
     "unreadable_signals": (SIGNALS, "%d signal(s) have values that are not spans, read as null"),
     "rows_with_end_token_inside": (DOCUMENTS, "the text of %d document(s) gives the end token"),
+    "rows_with_unknown_token": (DOCUMENTS, "the text of %d document(s) gives the unknown token"),
+    "rows_with_special_token_inside": (DOCUMENTS, "the text of %d document(s) gives a special id"),
     "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
     "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
     "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),

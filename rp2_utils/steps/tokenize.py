@@ -1,5 +1,7 @@
 """A build's last step: the column `input_ids`, with each document's end token."""
 
+import logging
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +16,9 @@ from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
 from rp2_utils.steps.step import Step
 from rp2_utils.text.tokenizer import Tokenizer
-from rp2_utils.text.tokenizer_files import open_tokenizer
+from rp2_utils.text.tokenizer_files import TokenizerFiles
+
+log = logging.getLogger("rp2_utils")
 
 
 @dataclass(frozen=True)
@@ -24,15 +28,27 @@ class Tokenize(Step):
     eos_id: int
     bos_token: str | None
     bos_id: int | None
+    # Sorted ids that a text should not give, by the gap under which such a document is counted.
+    counted_ids: Mapping[str, list[int]]
 
     @classmethod
-    def of(cls, name: str, eos_token: str | None, bos_token: str | None) -> Self:
-        files = open_tokenizer(name)
+    def of(cls, files: TokenizerFiles, eos_token: str | None, bos_token: str | None) -> Self:
         eos_token = eos_token or files.end_token()
         bos_id = files.id_of("bos_token", bos_token) if bos_token else None
-        return cls(
-            files.tokenizer, eos_token, files.id_of("eos_token", eos_token), bos_token, bos_id
-        )
+        eos_id = files.id_of("eos_token", eos_token)
+        if not bos_token and (asked_for := files.start_token()):
+            log.warning(
+                "The files of tokenizer %s ask for a start token, and this build adds none. To "
+                "start each document with it, pass --bos-token %s.",
+                *(files.tokenizer.name, shlex.quote(asked_for)),
+            )
+        unknown = [] if files.unknown_id is None else [files.unknown_id]
+        counted_ids = {
+            "rows_with_end_token_inside": [eos_id],
+            "rows_with_unknown_token": unknown,
+            "rows_with_special_token_inside": sorted(files.special_ids - {eos_id, *unknown}),
+        }
+        return cls(files.tokenizer, eos_token, eos_id, bos_token, bos_id, counted_ids)
 
     @property
     def adds(self) -> Mapping[str, str]:
@@ -63,9 +79,15 @@ class Tokenize(Step):
         return {"tokenizer": described}
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        ids, offsets = self.tokenizer.encode(rows.column(TEXT))
-        holders = offsets.searchsorted(np.flatnonzero(ids == self.eos_id), "right")
-        tally.gaps["rows_with_end_token_inside"] += len(set(holders.tolist()))
+        ids, offsets = self.tokenizer.encode(
+            rows.column(TEXT), lambda place: f"{rows.shard.id_prefix}{rows.numbers[place]}"
+        )
+        for gap, counted in self.counted_ids.items():
+            if counted:
+                # The range spares nearly every id the slower look-up.
+                near = np.flatnonzero((ids >= counted[0]) & (ids <= counted[-1]))
+                holders = offsets.searchsorted(near[np.isin(ids[near], counted)], "right")
+                tally.gaps[gap] += len(set(holders.tolist()))
         start = np.array([] if self.bos_id is None else [self.bos_id], ids.dtype)
         end = np.array([self.eos_id], ids.dtype)
         documents = (ids[first:stop] for first, stop in pairwise(offsets.tolist()))

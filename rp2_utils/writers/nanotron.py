@@ -21,6 +21,6 @@ class Nanotron(Writer):
         tokens, index, metadata = files
         ends = np.cumsum(write_tokens(batches, schema, tokens))
         index.write(ends.astype("<u8").data)
-        name, count = schema.metadata[b"tokenizer"].decode(), int(ends[-1])
+        name, count = schema.metadata[b"tokenizer_name"].decode(), int(ends[-1])
         lines = [f"{name}|{token_bytes(schema)}", str(count), tqdm.format_sizeof(count, "T")]
         metadata.write("\n".join(lines).encode())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 
 import pytest
@@ -10,9 +11,14 @@ import tokenizers
 import rp2_utils
 from rp2_utils import UsageError
 from tests.support import builds, corpora, plain
+from tests.support.isolation import ROOT
 from tests.support.running import rp2
+from tests.support.server import Server
 from tools import made_up
-from tools.fetch_models import GPT2, XLM_R, folder_of
+from tools.fetch_models import GPT2, T5, XLM_R, folder_of
+
+TAIL = "2023-06/0000/en_tail"  # it has no signals, which are slow to make for a long text
+IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")
 
 
 def library_ids(name, texts):
@@ -112,3 +118,169 @@ def test_the_end_token_is_never_guessed_and_truncation_is_off(corpus, host, tmp_
     assert [ids == [50256, *expected[key]] for key, ids in by_id(tmp_path / "out").items()] == [
         True
     ] * 23
+
+
+def gpt2_copy(folder, **model):
+    shutil.copytree(folder_of(GPT2), folder)
+    definition = json.loads((folder / "tokenizer.json").read_text())
+    definition["model"] |= model
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    return folder
+
+
+def test_a_start_token_that_the_files_ask_for_is_warned_of_and_not_added(tmp_path, caplog):
+    made_up.write_corpus(source := tmp_path / "in", {corpora.PLAIN: ["a b"]})
+    config = {"add_bos_token": True, "bos_token": "<|endoftext|>", "eos_token": "!"}
+    (gpt2_copy(folder := tmp_path / "own") / "tokenizer_config.json").write_text(json.dumps(config))
+    done = rp2("build", tmp_path / "out", "--source", source, "--tokenizer", folder)
+    assert "--bos-token '<|endoftext|>'" in done.stderr
+    assert "no start token, and the end token '!'" in done.stdout
+    assert by_id(tmp_path / "out") == expected_ids(GPT2, 0, source)
+
+    report = rp2_utils.build(tmp_path / "given", source=source, tokenizer=folder, bos_token="?")
+    assert (report.bos_token, report.eos_token) == ("?", "!")
+    # The config is only advice once the end token is given.
+    (folder / "tokenizer_config.json").write_text("{")
+    rp2_utils.build(tmp_path / "damaged", source=source, tokenizer=folder, eos_token="!")
+    rp2_utils.build(tmp_path / "t5", source=source, tokenizer=folder_of(T5))
+    assert "--bos-token" not in caplog.text
+    # Only its tokenizer.json asks for one.
+    rp2_utils.build(tmp_path / "xlm", source=source, tokenizer=folder_of(XLM_R))
+    assert "--bos-token '<s>'" in caplog.text
+
+
+def test_documents_with_unknown_or_other_special_ids_are_counted(tmp_path, caplog):
+    texts = ["ñ and ñ", "plain", "", "año", "a<pad>b", "a</s>b"]
+    made_up.write_corpus(source := tmp_path / "in", {corpora.PLAIN: texts})
+    report = rp2_utils.build(tmp_path / "out", source=source, tokenizer=folder_of(T5))
+    assert by_id(tmp_path / "out") == expected_ids(T5, 1, source)
+    assert report.gaps == {
+        "rows_with_unknown_token": 2,
+        "rows_with_special_token_inside": 1,
+        "rows_with_end_token_inside": 1,
+    }
+    assert "2 document(s) gives the unknown token" in caplog.text
+
+
+def test_a_tokenizer_that_cannot_be_used_gets_its_true_cause(tmp_path, caplog):
+    made_up.write_corpus(source := tmp_path / "in", {corpora.PLAIN: ["a", "b"]})
+    options = {"source": source, "tokenizer": gpt2_copy(tmp_path / "own", dropout=0.1)}
+    if IS_VERSION_1:
+        with pytest.raises(UsageError, match='Set "dropout" to null'):
+            rp2_utils.build(tmp_path / "random", **options)
+    else:
+        rp2_utils.build(tmp_path / "random", **options)
+        assert 'Set "dropout" to null' in caplog.text
+    lacks_unknown = {"type": "WordLevel", "vocab": {"a": 0, "!": 1}, "unk_token": "?"}
+    for content, cause in (
+        ('{"model": {"ty', "Fetch it again"),
+        ('{"model": {"type": "New"}}', "another version of tokenizers"),
+        (json.dumps({"model": lacks_unknown}), "en_head.json.gz/1: tokenizer|cannot be loaded"),
+    ):
+        (tmp_path / "own/tokenizer.json").write_text(content)
+        with pytest.raises(rp2_utils.Rp2Error, match=cause):
+            rp2_utils.build(tmp_path / "out", eos_token="!", **options)
+
+
+def as_the_hub(method, path):
+    def answer(reply):
+        reply.headers["x-repo-commit"] = "a" * 40
+        if "/gated/" in path:
+            reply.status, reply.headers["x-error-code"] = 403, "GatedRepo"
+        elif "/denied/" in path:
+            reply.status = 403
+        elif reply.status == 404:
+            reply.headers["x-error-code"] = (
+                "EntryNotFound" if "/v1/" in path else "RevisionNotFound"
+            )
+        if method == "HEAD":
+            reply.stop_at, reply.headers["connection"] = 0, "close"
+
+    return answer
+
+
+def test_a_hub_tokenizer_can_be_pinned_and_a_refusal_gives_its_cause(tmp_path):
+    shutil.copytree(folder_of(GPT2), tmp_path / "hub/our/open/resolve/v1")
+    with Server(tmp_path / "hub") as hub:
+        hub.policy = as_the_hub
+        env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
+        words = ["build", tmp_path / "out", "--source=demo", "--rows=1", "--format=nanotron"]
+        for name, cause in (
+            ("our/gated", "is gated. Ask for access"),
+            ("our/open@v2", "has no revision v2"),
+            ("our/denied", "403"),
+        ):
+            done = rp2(*words, "--tokenizer", name, env=env)
+            assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+        done = rp2(*words, "--tokenizer=our/open@v1", env=env)
+    assert done.returncode == 0, done.stderr
+    assert builds.manifest(tmp_path / "out")["tokenizer"]["name"] == "our/open@v1"
+    assert names_for_nanotron(tmp_path / "out") == {"our/open"}
+
+
+def names_for_nanotron(dest):
+    return {path.read_text().partition("|")[0] for path in dest.glob("*/*.ds.metadata")}
+
+
+@pytest.mark.parametrize("typed", ["own", "own/tokenizer.json"])
+def test_nanotron_is_given_a_name_that_loads_from_anywhere(tmp_path, monkeypatch, typed):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.chdir(gpt2_copy(tmp_path / "own").parent)
+    rp2_utils.build("out", source="demo", rows=1, tokenizer=typed, format="nanotron")
+    monkeypatch.chdir("out")
+    [name] = names_for_nanotron(tmp_path / "out")
+    assert len(transformers.AutoTokenizer.from_pretrained(name).get_vocab()) == 50257
+
+
+def test_a_nanotron_build_has_one_name_and_keeps_it_once_finished(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(gpt2_copy(tmp_path / "own").parent)
+    options = {"source": "demo", "rows": 9, "format": "nanotron", "file_size": "1kB"}
+    (dest := tmp_path / "out").mkdir()
+    # A run that wrote every file, and then failed to record them.
+    (blocker := dest / ".rp2/build.json").mkdir(parents=True)
+    with pytest.raises(rp2_utils.StorageError):
+        rp2_utils.build(dest, tokenizer="own", **options)
+    assert names_for_nanotron(dest) == {str(tmp_path / "own")}
+    blocker.rmdir()
+    (dest / "train/00000.ds.metadata").unlink()
+    os.rename("own", "moved")
+    rp2_utils.build(dest, tokenizer="moved", **options)
+    assert names_for_nanotron(dest) == {str(tmp_path / "moved")}
+
+    (dest / "train/00000.ds.metadata").unlink()
+    os.rename("moved/tokenizer.json", "moved/other.json")
+    os.rename("moved", "again")
+    rp2_utils.build(dest, tokenizer="again/other.json", **options)
+    assert names_for_nanotron(dest) == {str(tmp_path / "moved")}
+    assert rp2_utils.verify(dest, workers=1).ok
+    assert "nanotron cannot load" in caplog.text
+
+
+def test_a_large_document_has_the_same_ids(tmp_path):
+    texts = ["small", "è una parola " * (1_200_000 if IS_VERSION_1 else 75_000), "last"]
+    made_up.write_corpus(source := tmp_path / "in", {TAIL: texts})
+    rp2_utils.build(tmp_path / "out", source=source, tokenizer=folder_of(GPT2), partition="all")
+    assert by_id(tmp_path / "out") == expected_ids(GPT2, 50256, source)
+
+
+@pytest.mark.skipif(IS_VERSION_1, reason="it needs too little memory to run out")
+def test_running_out_of_memory_names_the_document(tmp_path):
+    made_up.write_corpus(tmp_path / "in", {TAIL: ["small", "a." * 4_000_000]})
+    words = ["--source", tmp_path / "in", "--tokenizer", folder_of(GPT2), "--partition=all"]
+    done = rp2(
+        *("build", tmp_path / "out", *words),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1200 << 20,) * 2),
+    )
+    assert done.returncode == 1, done.stderr
+    assert "en_tail.json.gz/1: memory ran out" in done.stderr
+    assert "backtrace" not in done.stderr.lower()
+
+
+def test_a_nanotron_build_of_the_first_release_gets_its_own_name_back(tmp_path):
+    stored = ROOT / "tests/formats/build_v1/nanotron-relative"
+    shutil.copytree(stored, dest := tmp_path / "out")
+    assert rp2_utils.verify(dest, workers=1).ok
+    (dest / "train/00000.ds.metadata").unlink()
+    rp2_utils.build(dest, source="demo", rows=1, tokenizer=folder_of(GPT2), format="nanotron")
+    assert names_for_nanotron(dest) == {"own/tokenizer.json"}
+    assert rp2_utils.verify(dest, workers=1).ok
