@@ -85,8 +85,8 @@ def build(
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
-        tokenizer: A Hub name, a folder, a tokenizer.json, or bytes (built in: 256 ids and an end
-            token).
+        tokenizer: A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256
+            ids and an end token).
         eos_token: Ends each document. By default the one that the tokenizer's files name.
         bos_token: Starts each document. By default none.
         tokens: The size of the train split, such as 100B or 2e9. By default all.

@@ -136,7 +136,7 @@ def _refuse_other_source(
 def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
     """Refuse options that would give another build. The source is opened only if it must be."""
     recorded, scope = manifest["settings"], _scope_in(manifest, with_mixed_languages(options))
-    setup = BuildSetup.of(options, recorded, scope)
+    setup = BuildSetup.of(options, recorded, scope).as_finished(manifest)
     changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
     if changed := [name for name in changed if not (scope and name in FROM_THE_SOURCE)]:
         raise UsageError(
@@ -207,7 +207,7 @@ def _made_again(
     setup.request.refuse_lacking()
     used = list(filter(None, map(Shard.named, manifest["used_shards"])))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
-    setup = replace(setup, quotas=quotas)
+    setup = replace(setup.as_finished(manifest), quotas=quotas)
     with job_loop(options) as loop:
         drawn = draw_shards(setup, work, loop)
         files = write_splits(setup, drawn, work, loop, into, only={one.path for one in lost})

@@ -41,18 +41,24 @@ def _with_sizes(rows: Rows, characters: Ints, tokens: Ints) -> Rows:
     return rows.with_column(_TOKENS, arrays.numbers(tokens))
 
 
-def _text_sizes(texts: pa.Array, tokenizer: Tokenizer | None) -> tuple[Ints, Ints]:
+def _text_sizes(
+    texts: pa.Array, tokenizer: Tokenizer | None, shard: Shard, numbers: Ints
+) -> tuple[Ints, Ints]:
     """A document's end token counts, as it does in a build's budget."""
     import pyarrow.compute as pc
 
     characters = arrays.as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)
-    return characters, np.diff(tokenizer.encode(texts)[1]) + 1 if tokenizer else 0 * characters
+    if not tokenizer:
+        return characters, 0 * characters
+    _, offsets = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
+    return characters, np.diff(offsets) + 1
 
 
 def measured(rows: Rows, tokenizer: Tokenizer | None) -> Rows:
     """The rows with their sizes: by the text if it is read, and otherwise by the signals."""
     if rows.has_text:
-        return _with_sizes(rows, *_text_sizes(rows.column(TEXT), tokenizer))
+        sizes = _text_sizes(rows.column(TEXT), tokenizer, rows.shard, rows.numbers)
+        return _with_sizes(rows, *sizes)
     if isinstance(rows.scores, Scores):  # a document's span covers its whole text
         lengths = [spans[0].end if spans else 0 for spans in rows.scores.spans("ccnet_length")]
     else:
@@ -71,7 +77,9 @@ class SizeTally(Tally):
     def edit(self, reason: str, rows: Rows, changes: Mapping[int, bytes]) -> Rows:
         characters, tokens = (_numbers(rows, name).copy() for name in (_CHARACTERS, _TOKENS))
         new_texts, places = arrays.encoded(list(changes.values())), list(changes)
-        characters[places], tokens[places] = _text_sizes(new_texts, self.tokenizer)
+        characters[places], tokens[places] = _text_sizes(
+            new_texts, self.tokenizer, rows.shard, rows.numbers[places]
+        )
         edited = _with_sizes(super().edit(reason, rows, changes), characters, tokens)
         return self.shrink(reason, rows, edited)
 

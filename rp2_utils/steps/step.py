@@ -77,7 +77,7 @@ class Step(ABC):
 
     @property
     def outdated(self) -> str | None:
-        """A warning, if this is an earlier definition of the step whose rows have been corrected."""
+        """A warning, if this is an earlier definition whose rows have since been corrected."""
         return None
 
     def as_in_last_release(self) -> "Step":
