@@ -70,7 +70,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.reports: dict[str, ReadReport] = {}
         arguments["config_name"] = options.name
         # A cache that the last release built with a user's step is under another key.
-        earlier = request.as_in_last_release()
+        earlier = request.as_in_version_1()
         is_right = not any(step.outdated for step in earlier.reader.steps)
         if is_right and earlier.identity() != request.identity():
             self._open(earlier, arguments)

@@ -52,7 +52,7 @@ class Reading:
     @classmethod
     def all_of(cls, request: Request) -> list["Reading"]:
         """That of a new stream, and that of one which the last release began."""
-        both = (request, request.as_in_last_release())
+        both = (request, request.as_in_version_1())
         return [cls(digest_of(one.identity()), one.reader, one.unidentified_steps) for one in both]
 
 

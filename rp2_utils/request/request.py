@@ -120,18 +120,18 @@ class Request:
             for language in self.selection.count_by("language")
         }
 
-    def as_in_last_release(self) -> Self:
+    def as_in_version_1(self) -> Self:
         """The request with each step as the last release defined it, to continue its work."""
-        steps = tuple(step.as_in_last_release() for step in self.reader.steps)
+        steps = tuple(step.as_in_version_1() for step in self.reader.steps)
         return replace(self, reader=replace(self.reader, steps=steps))
 
     def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:
-        """`as_in_last_release` if these stored settings are from that release, or else itself."""
+        """`as_in_version_1` if these stored settings are from that release, or else itself."""
         if not settings:
             return self
-        now, then = self.identity(), self.as_in_last_release().identity()
+        now, then = self.identity(), self.as_in_version_1().identity()
         is_earlier = any(now.get(key) != value == settings.get(key) for key, value in then.items())
-        return self.as_in_last_release() if is_earlier else self
+        return self.as_in_version_1() if is_earlier else self
 
     @property
     def unidentified_steps(self) -> list[Unidentified]:

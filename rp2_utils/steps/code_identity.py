@@ -30,19 +30,19 @@ def digest_of_code(function: object) -> tuple[str, str | None]:
     try:
         return _shortened(f"2 {describer.describe(function)}"), describer.unidentified
     except RecursionError:
-        return _shortened(f"2 {first_digest_of_code(function)}"), "deeply nested value"
+        return _shortened(f"2 {version_1_digest(function)}"), "deeply nested value"
 
 
-def first_digest_of_code(function: object) -> str:
+def version_1_digest(function: object) -> str:
     """The digest that the last release stored. It must never change."""
-    return _shortened(_FirstDescriber(function).describe(function))
+    return _shortened(_Version1Describer(function).describe(function))
 
 
 def _shortened(description: str) -> str:
     return hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-class _FirstDescriber:
+class _Version1Describer:
     def __init__(self, function: Any) -> None:
         while isinstance(function, functools.partial):
             function = function.func
@@ -153,7 +153,7 @@ class _FirstDescriber:
         )
 
 
-class _Describer(_FirstDescriber):
+class _Describer(_Version1Describer):
     """Adds what the first digest missed, and notes what cannot be described."""
 
     unidentified: str | None = None

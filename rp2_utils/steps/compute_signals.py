@@ -74,7 +74,7 @@ class ComputeSignals(Step):
             "those. Start afresh to use the others too."
         )
 
-    def as_in_last_release(self) -> Step:
+    def as_in_version_1(self) -> Step:
         if self.earlier_lists is None:
             return self
         return ComputeSignals(self.mode, self.earlier_lists, lacks_lists=True)

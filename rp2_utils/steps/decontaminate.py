@@ -77,7 +77,7 @@ class Decontaminate(Step):
             "quote in a table. Start afresh to drop those documents too."
         )
 
-    def as_in_last_release(self) -> Step:
+    def as_in_version_1(self) -> Step:
         # That release took no folder or pattern, and a pipe cannot be read again.
         if self.version == 1 or not all(map(os.path.isfile, self.paths)):
             return self
@@ -108,12 +108,12 @@ def _table(version: int) -> "Characters":
 
 def _index_of(paths: Sequence[Path], fields: Sequence[str], version: int) -> Decontaminate:
     from rp2_utils.text.phrases import phrases_from_keys
-    from rp2_utils.text.text_files import TextFile, TextFileOfLastRelease
+    from rp2_utils.text.text_files import TextFile, Version1TextFile
 
     keys, files, lengths, found = [], {}, set[int](), set[str]()
     is_ambiguous = len({path.name for path in paths}) < len(paths)
     for path in paths:
-        file = (TextFileOfLastRelease if version == 1 else TextFile)(path, fields)
+        file = (Version1TextFile if version == 1 else TextFile)(path, fields)
         own, sizes = _keys_in(file.texts(), _table(version))
         found |= file.fields_found
         if fields and file.has_fields and not file.fields_found:

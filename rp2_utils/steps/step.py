@@ -80,7 +80,7 @@ class Step(ABC):
         """A warning, if this is an earlier definition whose rows have since been corrected."""
         return None
 
-    def as_in_last_release(self) -> "Step":
+    def as_in_version_1(self) -> "Step":
         """The step with the identity and the result that it had there."""
         return self
 

@@ -20,7 +20,7 @@ from rp2_utils.read.rows import Rows
 from rp2_utils.read.schema import type_named
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.code_identity import digest_of_code, first_digest_of_code
+from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit
 from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.step_files import StepFiles
@@ -52,7 +52,7 @@ class _RunFunction(Step):
     def unidentified(self) -> Unidentified | None:
         return self.unknown
 
-    def as_in_last_release(self) -> Step:
+    def as_in_version_1(self) -> Step:
         if self.description == self.earlier_description:
             return self
         return replace(self, description=self.earlier_description, unknown=None)
@@ -212,7 +212,7 @@ def _descriptions(
     if step.version is not None:
         return (versioned := described(f"version {step.version}", None)), versioned, None
     try:
-        earlier = described(first_digest_of_code(step.function), columns)
+        earlier = described(version_1_digest(step.function), columns)
     except RecursionError:
         raise UsageError(
             f"step {name} uses values that are nested too deep. Give it a version."

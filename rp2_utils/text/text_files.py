@@ -232,7 +232,7 @@ class TextFile:
             first = rows.line_num + 1
 
 
-class TextFileOfLastRelease(TextFile):
+class Version1TextFile(TextFile):
     """Reads tables as the last release did, faults included, so that its work can continue."""
 
     def _table_records(self) -> Iterator[Any]:

@@ -80,8 +80,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         order = {"seed": str(options.seed), "shuffle": options.shuffle}
         order["weights"] = digest_of(shares)
         self._identity = _digests(request) | order
-        earlier = request.as_in_last_release()
-        self._as_in_last_release = earlier.reader, _digests(earlier) | order
+        earlier = request.as_in_version_1()
+        self._as_in_version_1 = earlier.reader, _digests(earlier) | order
         self._unidentified = request.unidentified_steps
         self._given_ranks = (
             None if options.rank is None else (options.rank, options.world_size or 1)
@@ -162,8 +162,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         Each state is one from `state_dict()`, or from a StatefulDataLoader's.
         """
         checkpoints = checkpoints_in(state)
-        if checkpoints[0].identity == self._as_in_last_release[1] != self._identity:
-            self._reader, self._identity = self._as_in_last_release
+        if checkpoints[0].identity == self._as_in_version_1[1] != self._identity:
+            self._reader, self._identity = self._as_in_version_1
             self._unidentified = []
             warn_of_outdated(self._reader)
         for checkpoint in checkpoints:
