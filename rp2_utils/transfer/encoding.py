@@ -15,7 +15,10 @@ _BLOCK = 1 << 20
 
 def decode_in_place(file: IO[bytes], path: str, encoding: str) -> None:
     """Bytes that do not decode are left as they are, for the file's own checks to refuse."""
-    if encoding in ("", "identity"):
+    # aws-chunked tells how boto3 uploaded the file. Some stores keep the word, and send it back.
+    words = (word.strip() for word in encoding.split(","))
+    encoding = ", ".join(word for word in words if word not in ("", "identity", "aws-chunked"))
+    if not encoding:
         return
     if encoding not in ("gzip", "x-gzip", "deflate"):
         cure = "Have the server send files as they are, or with gzip."
