@@ -15,11 +15,12 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption
+from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from rp2_utils.errors import AccessError, MissingFileError, UsageError, without_secrets
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
-from rp2_utils.transfer.replies import broken, is_transient, refusal
+from rp2_utils.transfer.replies import broken, is_caused_by, is_transient, refusal
 from rp2_utils.transfer.retry import Transient, retry
 from rp2_utils.transfer.source import Body, Bucket, Page, Version
 
@@ -40,7 +41,7 @@ class _Lookup(Request):
             reply = super().__call__(url, *args, **kwargs)
         except auth_errors.TransportError as error:
             # No metadata server at all is the usual case off Google's cloud; a reset is not.
-            if "Connection aborted" in str(error) or "Read timed out" in str(error):
+            if is_caused_by(error, ProtocolError, ReadTimeoutError):
                 raise Transient(str(error)) from None
             raise
         if is_transient(reply.status):

@@ -2,10 +2,13 @@
 
 import math
 import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
+
+from urllib3.util.ssl_match_hostname import CertificateError
 
 from rp2_utils.errors import AccessError, MissingFileError, TransferError, without_secrets
 from rp2_utils.transfer.retry import Blocked, Transient
@@ -52,14 +55,28 @@ def stated_reason(body: bytes) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
 
 
+def is_caused_by(error: BaseException, *kinds: type[BaseException]) -> bool:
+    """Libraries wrap one another's errors, as a cause or as an argument."""
+    waiting: list[object] = [error]
+    seen = set()
+    while waiting:
+        if isinstance(one := waiting.pop(), kinds):
+            return True
+        if isinstance(one, BaseException) and id(one) not in seen:
+            seen.add(id(one))
+            waiting += [one.__cause__, one.__context__, *one.args]
+    return False
+
+
 def broken(what: str, error: Exception) -> Exception:
     """The error to raise when the connection itself failed."""
     cause = without_secrets(f"{type(error).__name__}: {error}")
-    if "CERTIFICATE_VERIFY_FAILED" in cause or "CertificateError" in cause:
+    if is_caused_by(error, ssl.SSLCertVerificationError, CertificateError):
         return AccessError(
             f"{what}: the server's certificate was refused ({cause}). To trust a private CA, "
             "set REQUESTS_CA_BUNDLE, or AWS_CA_BUNDLE for S3."
         )
+    # http.client raises a plain OSError here, with the proxy's status in its text alone.
     if re.search(r"Tunnel connection failed: 40[137]", cause):
         return AccessError(f"{what}: the proxy refused ({cause}). Check HTTPS_PROXY.")
     return Transient(cause)
