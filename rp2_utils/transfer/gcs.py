@@ -24,6 +24,11 @@ from rp2_utils.transfer.replies import broken, is_caused_by, is_transient, refus
 from rp2_utils.transfer.retry import Transient, retry
 from rp2_utils.transfer.source import Body, Bucket, Page, Version
 
+_TO_READ = "Reading needs storage.objects.get."
+_TO_LIST = "Listing needs storage.objects.list. For a source, a `listing` of the shards avoids it."
+_TO_WRITE = "Writing needs storage.objects.create, and storage.objects.delete to replace a file."
+_TO_DELETE = "Deleting needs storage.objects.delete."
+
 
 class _Lookup(Request):
     """Retries each request for credentials. google-auth reports one 429 as "no credentials"."""
@@ -52,12 +57,12 @@ class _Lookup(Request):
 @dataclass(frozen=True)
 class GcsBucket(Bucket):
     @contextmanager
-    def _calling(self, what: str) -> Iterator[tuple[Any, Any]]:
+    def _calling(self, what: str, needs: str) -> Iterator[tuple[Any, Any]]:
         try:
             yield self._client()
         except GoogleAPICallError as error:
             headers = getattr(error.response, "headers", {})
-            raise refusal(what, error.code or 500, error.message[:300], headers) from None
+            raise refusal(what, error.code or 500, error.message[:300], headers, needs) from None
         except (*CONNECTION_ERRORS, json.JSONDecodeError, DataCorruption) as error:
             raise broken(what, error) from None
         except auth_errors.GoogleAuthError as error:
@@ -98,17 +103,17 @@ class GcsBucket(Bucket):
     @contextmanager
     def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
         # The client's downloader hides the reply, which resuming and timing out both need.
-        with self._calling(path) as (gcs, session):
+        with self._calling(path, _TO_READ) as (gcs, session):
             name = quote(self.prefix + path, safe="")
             url = f"{gcs.api_endpoint}/download/storage/v1/b/{self.bucket}/o/{name}?alt=media"
             # Without this, GCS inflates an object that was stored with Content-Encoding: gzip.
             headers = {"Accept-Encoding": "gzip"} if path.endswith(".gz") else {}
-            with get(session, url, headers, path, offset, version, self.timeout) as body:
+            with get(session, url, headers, path, offset, version, self.timeout, _TO_READ) as body:
                 yield body
 
     def _page(self, prefix: str, token: str | None) -> Page:
         try:
-            with self._calling(self.label) as (gcs, _):
+            with self._calling(self.label, _TO_LIST) as (gcs, _):
                 blobs = gcs.list_blobs(
                     self.bucket, prefix=prefix, page_token=token, retry=None, timeout=self.timeout
                 )
@@ -123,10 +128,10 @@ class GcsBucket(Bucket):
 
     def _upload(self, key: str, file: IO[bytes]) -> None:
         size = file.seek(0, 2)
-        with self._calling(key) as (gcs, _):
+        with self._calling(key, _TO_WRITE) as (gcs, _):
             blob = gcs.bucket(self.bucket).blob(key)
             blob.upload_from_file(file, rewind=True, size=size, retry=None, timeout=self.timeout)
 
     def _remove(self, key: str) -> None:
-        with suppress(MissingFileError), self._calling(key) as (gcs, _):
+        with suppress(MissingFileError), self._calling(key, _TO_DELETE) as (gcs, _):
             gcs.bucket(self.bucket).delete_blob(key, retry=None, timeout=self.timeout)

@@ -37,6 +37,7 @@ def get(
     offset: int,
     version: Version | None,
     timeout: float,
+    needs: str = "",
 ) -> Iterator[Body]:
     headers = {"Accept-Encoding": "identity", **headers}
     if offset:
@@ -48,7 +49,7 @@ def get(
             if reply.status_code not in (200, 206):
                 place = without_secrets(url).removesuffix(path).rstrip("/")
                 reason = f"{reply.reason or ''}{_explanation(reply)} from {place}"
-                raise refusal(path, reply.status_code, reason, reply.headers)
+                raise refusal(path, reply.status_code, reason, reply.headers, needs)
             yield body_of(reply.status_code, reply.headers, reply.raw, timeout)
     except CONNECTION_ERRORS as error:
         raise broken(path, error) from None

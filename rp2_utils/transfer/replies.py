@@ -27,8 +27,13 @@ def is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
-def refusal(what: str, status: int, reason: str, headers: Mapping[str, str]) -> Exception:
-    """The error to raise for a reply that is not the file. Header names are in lower case."""
+def refusal(
+    what: str, status: int, reason: str, headers: Mapping[str, str], needs: str = ""
+) -> Exception:
+    """The error to raise for a reply that is not the file. Header names are in lower case.
+
+    `needs` says which permission the request takes.
+    """
     cause = without_secrets(f"HTTP {status} {reason}".strip())
     if headers.get("cf-mitigated") == "challenge":
         cause += ": Cloudflare takes us for a robot, so use fewer connections and workers"
@@ -39,6 +44,8 @@ def refusal(what: str, status: int, reason: str, headers: Mapping[str, str]) -> 
         return Changed(cause)
     if status in (404, 410):
         return MissingFileError.about(what, cause)
+    if status == 403 and needs:
+        return AccessError(f"{what}: {cause}. {needs}")
     if status in (401, 402, 403, 407) or (status == 400 and _ABOUT_THE_ACCOUNT.search(reason)):
         return AccessError(f"{what}: {cause}. Check the credentials and what they may access.")
     return TransferError.about(what, f"{cause}. Check that the source is right.")

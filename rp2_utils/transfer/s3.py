@@ -38,6 +38,20 @@ _STATUS_BY_CODE = {
     "ThrottlingException": 429,
     "RequestLimitExceeded": 429,
     "IDPCommunicationError": 500,
+    "AccessDenied": 403,
+}
+_UPLOADS = ("PutObject", "CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload")
+_NO_REQUESTER_PAYS = "Requester-pays buckets are not supported."
+_NEEDS_BY_OPERATION = {
+    "GetObject": "Reading needs s3:GetObject. Without s3:ListBucket, S3 also denies a file that is "
+    f"merely absent. {_NO_REQUESTER_PAYS}",
+    "ListObjectsV2": "Listing needs s3:ListBucket. For a source, a `listing` of the shards avoids "
+    f"it. {_NO_REQUESTER_PAYS}",
+    "DeleteObject": "Deleting needs s3:DeleteObject.",
+    **dict.fromkeys(
+        _UPLOADS,
+        "Writing needs s3:PutObject, and under a KMS key also kms:GenerateDataKey and kms:Decrypt.",
+    ),
 }
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 # How often in a row a token may be called expired, though a new lookup gives the same one.
@@ -64,13 +78,16 @@ class S3Bucket(Bucket):
             try:
                 yield connection.s3
             except exceptions.ClientError as error:
-                refused = self._refusal(what, error.response)
-                if isinstance(refused, AccessError) and not self.anonymous:
-                    self._renew(key, connection, error.response.get("Error", {}).get("Code", ""))
+                refused = self._refusal(what, error)
+                code = error.response.get("Error", {}).get("Code", "")
+                # A job that may not delete is denied once for each file, and goes on.
+                is_routine = (error.operation_name, code) == ("DeleteObject", "AccessDenied")
+                if isinstance(refused, AccessError) and not (self.anonymous or is_routine):
+                    self._renew(key, connection, code)
                 raise refused from None
             connection.renewals = 0
         except exceptions.ClientError as error:
-            raise self._refusal(what, error.response) from None
+            raise self._refusal(what, error) from None
         except _CONNECTION_ERRORS as error:
             raise broken(what, error) from None
         except exceptions.BotoCoreError as error:
@@ -109,7 +126,8 @@ class S3Bucket(Bucket):
         s3 = boto3.Session(botocore_session=core).client("s3", config=config)
         return _Connection(s3, credentials)
 
-    def _refusal(self, what: str, reply: dict[str, Any]) -> Exception:
+    def _refusal(self, what: str, failure: Any) -> Exception:
+        reply, operation = failure.response, failure.operation_name
         error, meta = reply.get("Error", {}), reply["ResponseMetadata"]
         code = error.get("Code", "")
         if code == "NoSuchBucket":
@@ -118,13 +136,8 @@ class S3Bucket(Bucket):
             )
         status = _STATUS_BY_CODE.get(code, meta["HTTPStatusCode"])
         reason = f"{code} ({error.get('Message', '')}) from {self.label}"
-        if code == "AccessDenied":
-            return AccessError(
-                f"{what}: HTTP {status} {reason}. Reading needs s3:GetObject. Listing needs "
-                "s3:ListBucket, without which S3 also denies a file that is merely absent; "
-                "a `listing` of the shards avoids it. Requester-pays buckets are not supported."
-            )
-        return refusal(what, status, reason, meta.get("HTTPHeaders", {}))
+        needs = _NEEDS_BY_OPERATION.get(operation, "") if code == "AccessDenied" else ""
+        return refusal(what, status, reason, meta.get("HTTPHeaders", {}), needs)
 
     @contextmanager
     def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
