@@ -12,7 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
-from rp2_utils.errors import AccessError, UsageError, without_secrets
+from rp2_utils.errors import AccessError, StorageError, UsageError, without_secrets
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.replies import body_of, broken, refusal
 from rp2_utils.transfer.retry import Transient
@@ -53,6 +53,18 @@ _NEEDS_BY_OPERATION = {
         "Writing needs s3:PutObject, and under a KMS key also kms:GenerateDataKey and kms:Decrypt.",
     ),
 }
+# What stores answer to the checksums that boto3 has added to uploads since version 1.36.
+_CHECKSUM_REFUSALS = (
+    "InvalidArgument",
+    "InvalidRequest",
+    "MissingContentLength",
+    "NotImplemented",
+    "SignatureDoesNotMatch",
+    "XAmzContentSHA256Mismatch",
+)
+_CHECKSUM_CURE = (
+    "The store may not take boto3's checksums: set AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
+)
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 # How often in a row a token may be called expired, though a new lookup gives the same one.
 _MOST_RENEWALS = 2
@@ -136,6 +148,14 @@ class S3Bucket(Bucket):
             )
         status = _STATUS_BY_CODE.get(code, meta["HTTPStatusCode"])
         reason = f"{code} ({error.get('Message', '')}) from {self.label}"
+        if operation in _UPLOADS and code in _CHECKSUM_REFUSALS:
+            kind = AccessError if status == 403 else StorageError
+            return kind(
+                f"{what}: HTTP {status} {reason}. {_CHECKSUM_CURE}, and run again. If that is "
+                "set, check the credentials and the endpoint."
+            )
+        if operation in _UPLOADS and code == "BadDigest":  # tried again: it may be the network
+            reason += f". {_CHECKSUM_CURE}"
         needs = _NEEDS_BY_OPERATION.get(operation, "") if code == "AccessDenied" else ""
         return refusal(what, status, reason, meta.get("HTTPHeaders", {}), needs)
 
