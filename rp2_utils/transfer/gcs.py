@@ -1,6 +1,8 @@
 """Google Cloud Storage, through its own client with its own retries off."""
 
+import base64
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ from urllib.parse import quote
 
 import google.auth
 import google.auth.exceptions as auth_errors
-from google.api_core.exceptions import GoogleAPICallError
+import google_crc32c
+from google.api_core.exceptions import GoogleAPICallError, from_http_response
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud import storage
@@ -22,8 +25,10 @@ from rp2_utils.transfer import clients
 from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
 from rp2_utils.transfer.replies import broken, is_caused_by, is_transient, refusal
 from rp2_utils.transfer.retry import Transient, retry
-from rp2_utils.transfer.source import Body, Bucket, Page, Version
+from rp2_utils.transfer.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
+# The status for a part that is not the last.
+_INCOMPLETE = 308
 _TO_READ = "Reading needs storage.objects.get."
 _TO_LIST = "Listing needs storage.objects.list. For a source, a `listing` of the shards avoids it."
 _TO_WRITE = "Writing needs storage.objects.create, and storage.objects.delete to replace a file."
@@ -131,6 +136,43 @@ class GcsBucket(Bucket):
         with self._calling(key, _TO_WRITE) as (gcs, _):
             blob = gcs.bucket(self.bucket).blob(key)
             blob.upload_from_file(file, rewind=True, size=size, retry=None, timeout=self.timeout)
+
+    def _upload_in_parts(self, key: str, file: IO[bytes], size: int, retried: Retried) -> None:
+        # With its retries off, the client's uploader starts again from byte 0 after any fault.
+        checksum = google_crc32c.Checksum()
+        file.seek(0)
+        while block := file.read(1 << 20):
+            checksum.update(block)
+
+        def begin() -> Any:
+            with self._calling(key, _TO_WRITE) as (gcs, _):
+                blob = gcs.bucket(self.bucket).blob(key)
+                # GCS then gives the name to no other bytes.
+                blob.crc32c = base64.b64encode(checksum.digest()).decode()
+                return blob.create_resumable_upload_session(
+                    size=size, retry=None, timeout=self.timeout
+                )
+
+        def send(start: int) -> int | None:
+            """Returns how many bytes GCS now holds, or None once the file has its name."""
+            file.seek(start)
+            part = file.read(PART_BYTES)
+            headers = {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{size}"}
+            with self._calling(key, _TO_WRITE) as (_, session):
+                reply = session.put(url, data=part, headers=headers, timeout=self.timeout)
+                if reply.status_code in (200, 201):
+                    reply.json()  # a proxy's page is no receipt
+                    return None
+                if reply.status_code != _INCOMPLETE:
+                    raise from_http_response(reply)
+            span = re.fullmatch(r"bytes=0-(\d+)", reply.headers.get("range", ""))
+            if not span or not start < int(span[1]) + 1 < size:
+                raise Transient(f"the part from byte {start} was not taken")
+            return int(span[1]) + 1
+
+        url, held = retried(begin), 0
+        while held is not None:
+            held = retried(partial(send, held))
 
     def _remove(self, key: str) -> None:
         with suppress(MissingFileError), self._calling(key, _TO_DELETE) as (gcs, _):

@@ -1,8 +1,11 @@
 """S3 and its look-alikes, through boto3 with its own retries off."""
 
+import io
+import math
 from collections.abc import Hashable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
 import boto3
@@ -12,11 +15,11 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
-from rp2_utils.errors import AccessError, StorageError, UsageError, without_secrets
+from rp2_utils.errors import AccessError, Rp2Error, StorageError, UsageError, without_secrets
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.replies import body_of, broken, refusal
 from rp2_utils.transfer.retry import Transient
-from rp2_utils.transfer.source import Body, Bucket, Page, Version
+from rp2_utils.transfer.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
 _CONNECTION_ERRORS = (
     exceptions.HTTPClientError,
@@ -38,7 +41,10 @@ _STATUS_BY_CODE = {
     "ThrottlingException": 429,
     "RequestLimitExceeded": 429,
     "IDPCommunicationError": 500,
+    # The end of an upload in parts can fail after status 200 has been sent.
     "AccessDenied": 403,
+    "InternalError": 500,
+    "SlowDown": 503,
 }
 _UPLOADS = ("PutObject", "CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload")
 _NO_REQUESTER_PAYS = "Requester-pays buckets are not supported."
@@ -68,6 +74,7 @@ _CHECKSUM_CURE = (
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 # How often in a row a token may be called expired, though a new lookup gives the same one.
 _MOST_RENEWALS = 2
+_MOST_PARTS = 10_000
 
 
 @dataclass
@@ -186,6 +193,41 @@ class S3Bucket(Bucket):
     def _upload(self, key: str, file: IO[bytes]) -> None:
         with self._calling(key) as s3:
             s3.put_object(Bucket=self.bucket, Key=key, Body=file)
+
+    def _upload_in_parts(self, key: str, file: IO[bytes], size: int, retried: Retried) -> None:
+        # boto3's own uploader starts the whole file again when one part fails.
+        request = {"Bucket": self.bucket, "Key": key}
+        checksum = {}
+        part_bytes = max(PART_BYTES, math.ceil(size / _MOST_PARTS))
+
+        def begin() -> Any:
+            with self._calling(key) as s3:
+                # The checksum that boto3 will add to each part has to be announced.
+                if getattr(s3.meta.config, "request_checksum_calculation", "") == "when_supported":
+                    checksum["ChecksumAlgorithm"] = "CRC32"
+                return s3.create_multipart_upload(**request, **checksum)
+
+        def send(number: int) -> dict[str, Any]:
+            file.seek((number - 1) * part_bytes)
+            body = io.BytesIO(file.read(part_bytes))
+            with self._calling(key) as s3:
+                reply = s3.upload_part(**request, **checksum, PartNumber=number, Body=body)
+            names = ("ETag", "ChecksumCRC32") if checksum else ("ETag",)
+            return {"PartNumber": number} | {name: reply[name] for name in names if name in reply}
+
+        def complete() -> None:
+            with self._calling(key) as s3:
+                s3.complete_multipart_upload(**request, MultipartUpload={"Parts": parts})
+
+        request["UploadId"] = retried(begin)["UploadId"]
+        try:
+            parts = [retried(partial(send, n + 1)) for n in range(math.ceil(size / part_bytes))]
+            retried(complete)
+        except BaseException:
+            # Parts that are left behind are charged for, and no listing shows them.
+            with suppress(Rp2Error, Transient), self._calling(key) as s3:
+                s3.abort_multipart_upload(**request)
+            raise
 
     def _remove(self, key: str) -> None:
         with self._calling(key) as s3:

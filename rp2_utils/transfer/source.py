@@ -1,5 +1,6 @@
 """What every source offers. A source makes single attempts; `retry` repeats them."""
 
+import io
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -7,9 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
-from rp2_utils.errors import AccessError, MissingFileError
+from rp2_utils.errors import AccessError, MissingFileError, StorageError
 from rp2_utils.transfer import clients
 from rp2_utils.transfer.fingerprint import end_of
 from rp2_utils.transfer.hints import level_hint
@@ -18,6 +19,8 @@ from rp2_utils.transfer.scratch import temporary_file
 from rp2_utils.transfer.throttle import Throttle
 
 T = TypeVar("T")
+# A larger file goes to a bucket in parts. S3 wants 5 MiB or more, and GCS a multiple of 256 KiB.
+PART_BYTES = 16 << 20
 
 
 class Version(NamedTuple):
@@ -139,6 +142,8 @@ class Store(Source):
 
 # Each object's key, size and ETag, and the token of the next page.
 Page = tuple[list[tuple[str, int, str]], str | None]
+# Repeats an attempt until it works, and returns its result.
+Retried = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,13 @@ class Bucket(Store):
 
     @abstractmethod
     def _upload(self, key: str, file: IO[bytes]) -> None: ...
+
+    @abstractmethod
+    def _upload_in_parts(self, key: str, file: IO[bytes], size: int, retried: Retried) -> None:
+        """Each request goes through `retried`, so that a fault costs one part.
+
+        Raises MissingFileError if the store has forgotten the upload.
+        """
 
     @abstractmethod
     def _remove(self, key: str) -> None: ...
@@ -174,11 +186,23 @@ class Bucket(Store):
         return next((size for name, size, _ in self.objects(path) if name == path), None)
 
     def put(self, path: str, file: IO[bytes]) -> None:
+        key, size = self.prefix + path, file.seek(0, io.SEEK_END)
+        retried = partial(self.retry, f"{self.label}/{path}")
+
         def attempt() -> None:
             file.seek(0)
-            self._upload(self.prefix + path, file)
+            self._upload(key, file)
 
-        self.retry(f"{self.label}/{path}", attempt)
+        if size <= PART_BYTES:
+            return retried(attempt)
+        # An upload is also forgotten once it has ended, and the reply to that may have been lost.
+        for _ in range(2):
+            with suppress(MissingFileError):
+                return self._upload_in_parts(key, file, size, retried)
+        raise StorageError(
+            f"{self.label}/{path}: the store twice lost the upload before its last part. Check "
+            "that nothing aborts unfinished uploads so soon, then run the same command again."
+        )
 
     def delete(self, path: str) -> None:
         self.retry(f"{self.label}/{path}", partial(self._remove, self.prefix + path))
