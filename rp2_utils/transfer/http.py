@@ -1,8 +1,10 @@
 """The public host, an HTTP mirror, or the Hub."""
 
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import requests
 import urllib3
@@ -22,9 +24,19 @@ _HOPELESS = (
 )
 
 
+class _Adapter(requests.adapters.HTTPAdapter):
+    """Sends a body in blocks. A socket's timeout would otherwise cover the whole of it."""
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(body := request.body, bytes):
+            request = request.copy()
+            request.body = io.BytesIO(body)
+        return super().send(request, *args, **kwargs)
+
+
 def widen(session: requests.Session) -> requests.Session:
     for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=clients.POOL_SIZE))
+        session.mount(scheme, _Adapter(pool_maxsize=clients.POOL_SIZE))
     return session
 
 
