@@ -6,7 +6,7 @@ from typing import IO
 
 from rp2_utils.errors import CorruptFileError, storage_errors
 from rp2_utils.transfer.encoding import decode_in_place
-from rp2_utils.transfer.limits import MAX_FILE_BYTES
+from rp2_utils.transfer.limits import BUILD_FOLDERS, MAX_FILE_BYTES
 from rp2_utils.transfer.retry import Transient, Watcher
 from rp2_utils.transfer.source import Body, Changed, Source, Store, Version
 
@@ -68,7 +68,7 @@ class Transfer:
             raise Transient(f"cut at byte {self.file.tell()} of {body.version.size}")
 
     def _check_size(self, size: int) -> None:
-        if size > MAX_FILE_BYTES:
+        if size > MAX_FILE_BYTES and self.path.partition("/")[0] not in BUILD_FOLDERS:
             limit = f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
             raise CorruptFileError.about(self.path, f"{limit}. Check that the source is right.")
 
