@@ -153,26 +153,38 @@ class GcsBucket(Bucket):
                     size=size, retry=None, timeout=self.timeout
                 )
 
-        def send(start: int) -> int | None:
-            """Returns how many bytes GCS now holds, or None once the file has its name."""
-            file.seek(start)
-            part = file.read(PART_BYTES)
-            headers = {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{size}"}
-            with self._calling(key, _TO_WRITE) as (_, session):
-                reply = session.put(url, data=part, headers=headers, timeout=self.timeout)
-                if reply.status_code in (200, 201):
-                    reply.json()  # a proxy's page is no receipt
-                    return None
-                if reply.status_code != _INCOMPLETE:
-                    raise from_http_response(reply)
-            span = re.fullmatch(r"bytes=0-(\d+)", reply.headers.get("range", ""))
-            if not span or not start < int(span[1]) + 1 < size:
-                raise Transient(f"the part from byte {start} was not taken")
-            return int(span[1]) + 1
+        url, has_failed = retried(begin), False
 
-        url, held = retried(begin), 0
-        while held is not None:
-            held = retried(partial(send, held))
+        def send(start: int) -> int | None:
+            nonlocal has_failed
+            # Any of a failed part may have arrived, so GCS is asked where to go on.
+            held = self._put_part(key, url, b"", 0, size) if has_failed else start
+            if held == start:
+                has_failed = True
+                file.seek(start)
+                held = self._put_part(key, url, file.read(PART_BYTES), start, size)
+            if held in (start, size):
+                raise Transient(f"the part from byte {start} was not taken")
+            has_failed = False
+            return held
+
+        position: int | None = 0
+        while position is not None:
+            position = retried(partial(send, position))
+
+    def _put_part(self, key: str, url: str, part: bytes, start: int, size: int) -> int | None:
+        """Returns how many bytes GCS now holds, or None once the file has its name."""
+        span = f"{start}-{start + len(part) - 1}" if part else "*"
+        headers = {"Content-Range": f"bytes {span}/{size}"}
+        with self._calling(key, _TO_WRITE) as (_, session):
+            reply = session.put(url, data=part, headers=headers, timeout=self.timeout)
+            if reply.status_code in (200, 201):
+                reply.json()  # a proxy's page is no receipt
+                return None
+            if reply.status_code != _INCOMPLETE:
+                raise from_http_response(reply)
+        held = re.fullmatch(r"bytes=0-(\d+)", reply.headers.get("range", ""))
+        return int(held[1]) + 1 if held else 0
 
     def _remove(self, key: str) -> None:
         with suppress(MissingFileError), self._calling(key, _TO_DELETE) as (gcs, _):

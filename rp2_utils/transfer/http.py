@@ -30,7 +30,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
         if isinstance(body := request.body, bytes):
             request = request.copy()
-            request.body = io.BytesIO(body)
+            request.body = io.BytesIO(body)  # type: ignore[assignment]
         return super().send(request, *args, **kwargs)
 
 
