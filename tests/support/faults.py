@@ -22,6 +22,11 @@ def status(code, **headers):
     return changing(status=code, headers=headers, body=b"")
 
 
+def s3_error(status, code, message=""):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return changing(status=status, headers={}, body=body.encode())
+
+
 def halfway(then):
     return lambda reply: vars(reply).update(stop_at=len(reply.body) // 2, then=then)
 

@@ -51,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, asked = self.server, {k.lower(): v for k, v in self.headers.items()}
         path = unquote(self.path)
-        sent = self.rfile.read(int(asked.get("content-length", 0)))
+        sent = self._receive(int(asked.get("content-length", 0)))
         with server.lock:
             server.log.append(Logged(self.command, path, asked, time.monotonic()))
             fault = server.next_fault(self.command, path)
@@ -62,6 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(reply)
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+    def _receive(self, size):
+        if not self.server.upload_rate:
+            return self.rfile.read(size)
+        blocks = []
+        for start in range(0, size, 16384):
+            blocks.append(self.rfile.read(min(16384, size - start)))
+            time.sleep(16384 / self.server.upload_rate)
+        return b"".join(blocks)
 
     def _send(self, reply):
         if not reply.silent:
@@ -107,6 +116,7 @@ class Server(ThreadingHTTPServer):
 
     def reset(self):
         self.log, self._faults, self.policy = [], [], lambda method, path: None
+        self.upload_rate = None
 
     def __exit__(self, *_):
         self.closing.set()

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import ssl
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from rp2_utils import AccessError, UsageError
 from tests.support import faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
 from tests.support.running import export_rows, python, rp2
+from tests.support.server import Server
 
 
 @pytest.mark.parametrize("name", ["503", "reset", "cut", "html"])
@@ -66,6 +68,28 @@ def test_a_throttled_metadata_server_is_reported_as_the_cause(gcs, metadata, tmp
     assert done.returncode == 1
     assert "HTTP 429" in last
     assert "looking up credentials" in last
+
+
+def test_a_reset_by_the_metadata_server_is_tried_again(gcs, metadata, tmp_path):
+    metadata.inject("/token", faults.TRANSIENT["reset"])
+    done = rp2("export", tmp_path, "--source", "gs://corpus/v1", "--languages", "it")
+    assert done.returncode == 0
+    assert "looking up credentials" in done.stderr
+
+
+def test_a_bucket_with_a_bad_certificate_fails_at_once(bucket, tmp_path, monkeypatch):
+    trustme = pytest.importorskip("trustme")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (authority := trustme.CA()).issue_cert("elsewhere.invalid").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with Server(tmp_path, tls=context) as server:
+        for name in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
+            monkeypatch.setenv(name, server.url)
+        for _ in ("an unknown authority", "another host's name"):
+            with pytest.raises(AccessError, match="certificate was refused"):
+                rp2_utils.export(tmp_path / "out", retry_for=0, **bucket.options)
+            for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+                monkeypatch.setenv(name, str(tmp_path / "ca.pem"))
 
 
 CROWD = """

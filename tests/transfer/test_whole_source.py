@@ -10,6 +10,7 @@ import rp2_utils
 from rp2_utils import AccessError, TransferError
 from tests.support import corpora, faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
+from tests.support.faults import s3_error
 from tests.support.running import export_rows, rp2
 from tests.support.server import Server
 
@@ -23,11 +24,6 @@ JOBS = {
     ),
     "training": lambda out, **options: list(rp2_utils.TrainingStream(shuffle=False, **options)),
 }
-
-
-def s3_error(status, code, message=""):
-    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
-    return faults.changing(status=status, headers={}, body=body.encode())
 
 
 @pytest.mark.parametrize("job", JOBS)
