@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rp2_utils.writers.cards import data_header, plain_text, table
+from rp2_utils.writers.cards import data_header, options_table, plain_text, table, tokenizer_table
 from rp2_utils.writers.writer import Writer
 
 _TERMS = "https://commoncrawl.org/terms-of-use"
@@ -54,7 +54,7 @@ def card_of(manifest: dict[str, Any], writer: Writer, schema: pa.Schema) -> str:
     lines += [
         *table("Dropped | Rows", manifest["dropped"]),
         *table("Gap | Count", manifest["gaps"]),
-        *table("Tokenizer | Value", {k: v for k, v in (manifest["tokenizer"] or {}).items() if v}),
-        *table("Option | Value", {name: value for name, value in options.items() if value}),
+        *tokenizer_table(manifest["tokenizer"] or {}),
+        *options_table(options),
     ]
     return "\n".join(lines)

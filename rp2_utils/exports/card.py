@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rp2_utils.writers.cards import data_header, plain_text, table
+from rp2_utils.writers.cards import data_header, options_table, plain_text, table
 
 
 def _status(manifest: dict[str, Any]) -> str:
@@ -42,6 +42,6 @@ def card_of(manifest: dict[str, Any], schema: pa.Schema) -> str:
         "",
         *table("Rows | Count", counts),
         *table("Gap | Count", manifest["gaps"]),
-        *table("Option | Value", {name: value for name, value in options.items() if value}),
+        *options_table(options),
     ]
     return "\n".join(lines)

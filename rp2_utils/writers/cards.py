@@ -1,11 +1,20 @@
 """The parts of a dataset card. Its header is what lets `datasets.load_dataset(DEST)` open it."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from rp2_utils.corpus.shard import HUB_REPOSITORY, PUBLIC_HOST
+from rp2_utils.filters.recipe_file import SHIPPED
+
+# A card gets published, so it names no file, folder, bucket or server of the user's.
+_WITHHELD = "custom"
+_PUBLIC_SOURCES = ("demo", PUBLIC_HOST)
+_ON_THE_HUB = f"https://huggingface.co/datasets/{HUB_REPOSITORY}/"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@.+)?")
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _TYPE_NAMES = {pa.float64(): "float64", pa.float32(): "float32", pa.float16(): "float16"}
 
@@ -30,6 +39,27 @@ def plain_text(value: object) -> str:
     """The user's words, as text that Markdown will not act on."""
     text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return re.sub(r"[^\w ,./:+-]|(?<!\w)_", lambda match: f"&#{ord(match[0])};", text)
+
+
+def options_table(options: Mapping[str, Any]) -> list[str]:
+    shown = {name: value for name, value in options.items() if value}
+    source, recipe = options["source"], options["filter"] or ""
+    is_public = {
+        "source": source in _PUBLIC_SOURCES or source.startswith(_ON_THE_HUB),
+        "filter": recipe.strip().lower().replace("_", "-") in SHIPPED,
+        "listing": False,
+    }
+    withheld = {name: _WITHHELD for name in shown if not is_public.get(name, True)}
+    return table("Option | Value", shown | withheld)
+
+
+def tokenizer_table(tokenizer: Mapping[str, Any]) -> list[str]:
+    shown = {name: value for name, value in tokenizer.items() if value}
+    name = shown.get("name")
+    # A relative path can look like a name on the Hub.
+    if name and (not _HUB_NAME.fullmatch(name) or os.path.exists(name)):
+        shown["name"] = _WITHHELD
+    return table("Tokenizer | Value", shown)
 
 
 def table(heading: str, rows: Mapping[str, Any]) -> list[str]:

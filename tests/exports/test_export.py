@@ -50,8 +50,11 @@ def test_the_manifest_and_card_describe_the_export(corpus, out):
     )
 
 
-def test_a_users_words_stay_text_in_the_card(mirror, tmp_path, out):
-    rp2_utils.export(out, source=mirror.rename(tmp_path / "a|b <img> [x](y)\n# z"))
+def test_a_users_words_stay_text_in_the_card(corpus, tmp_path, out):
+    (recipe := tmp_path / "mine.toml").write_text(
+        'format_version = 1\n[rules."a|b <img> [x](y)\\n# z"]\nsignal = "ccnet_length"\nmax = 1'
+    )
+    rp2_utils.export(out, source=corpus, filter=recipe)
     [line] = [line for line in (out / "README.md").read_text().splitlines() if "img" in line]
     assert line.count("|") == 3
     assert not set("<[(") & set(line)
