@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n 3 --dist worksteal
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-services lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
@@ -20,6 +20,14 @@ test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 		tests/steps/test_own_steps.py tests/steps/test_decontaminate.py tests/builds/test_tokens.py \
 		tests/mirrors/test_download.py tests/transfer/test_buckets.py \
 		-k "not (dataloader or own_clients or 24_processes or pages or little_fits)"
+
+# A round trip against a real S3 server. Needs micromamba.
+test-services: .venv/ready .services/bin/weed
+	PATH="$(CURDIR)/.services/bin:$$PATH" .venv/bin/python -m pytest -q tests/services
+
+.services/bin/weed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.services" \
+		--override-channels --channel conda-forge seaweedfs
 
 lint: .venv/ready
 	.venv/bin/ruff check .

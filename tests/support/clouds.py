@@ -31,6 +31,27 @@ def s3():
 
 
 @contextmanager
+def seaweedfs(folder):
+    """A real S3 server. The user "keeper" may do all, and "reader" may only read and list."""
+    actions = {"keeper": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
+    users = [
+        {"name": name, "credentials": [{"accessKey": name, "secretKey": name}], "actions": allowed}
+        for name, allowed in actions.items()
+    ]
+    (folder / "keys.json").write_text(json.dumps({"identities": users}))
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    words = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-master.telemetry=false"]
+    words += ["-s3", "-s3.config=keys.json", "-s3.port.iceberg=0"]
+    words += ["-master.volumeSizeLimitMB=256", "-volume.max=50"]
+    words += [f"-{name}={port}" for name, port in ports.items()]
+    with (folder / "log").open("w") as log, started(words, cwd=folder, stderr=log) as server:
+        wait_until(lambda: listening(ports["s3.port"]) or server.poll() is not None)
+        assert server.poll() is None, (folder / "log").read_text()
+        yield f"http://127.0.0.1:{ports['s3.port']}"
+
+
+@contextmanager
 def gcs():
     words = [BIN / "gcp-storage-emulator", "start", "-H", "127.0.0.1", "--in-memory"]
     with _service([*words, "--default-bucket", BUCKET, "--port"]) as address:
