@@ -83,6 +83,8 @@ class MissingFileError(FileError):
 class CorruptFileError(FileError):
     """A file is damaged, belongs to another shard, or is past a size limit."""
 
+    is_web_page = False
+
 
 class TransferError(FileError):
     """The source did not deliver a file in time. The file may well exist."""

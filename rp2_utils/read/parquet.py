@@ -7,7 +7,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.transfer.damage import Damage, describe_start
+from rp2_utils.transfer.damage import Damage, wrong_start
 from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_ROWS
 
 _BATCH_ROWS = 8192
@@ -16,7 +16,7 @@ _BATCH_ROWS = 8192
 def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     file.seek(0)
     if file.read(4) != b"PAR1":
-        raise Damage(describe_start(file, "parquet"), path)
+        raise wrong_start(file, "parquet", path)
     file.seek(-4, io.SEEK_END)
     if file.read() != b"PAR1":
         raise Damage("a parquet file that is truncated, or has junk after its end", path)

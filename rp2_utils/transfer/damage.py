@@ -28,20 +28,22 @@ class Damage(Exception):
     It is `final` if another copy of the file would be no better, as with one past a limit.
     """
 
-    def __init__(self, cause: str, *suspects: str, final: bool = False) -> None:
+    def __init__(
+        self, cause: str, *suspects: str, final: bool = False, is_web_page: bool = False
+    ) -> None:
         super().__init__(cause)
-        self.suspects, self.final = suspects, final
+        self.suspects, self.final, self.is_web_page = suspects, final, is_web_page
 
 
-def describe_start(file: IO[bytes], expected: str) -> str:
+def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
     """Say what a file is when it does not start as it should."""
     file.seek(0)
     start = file.read(512)
     if not start:
-        return "an empty file"
+        return Damage("an empty file", path)
     if start.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
-        return f"an HTML page, not {expected}"
-    return f"not a {expected} file"
+        return Damage(f"an HTML page, not {expected}", path, is_web_page=True)
+    return Damage(f"not a {expected} file", path)
 
 
 def until_intact(
@@ -53,16 +55,20 @@ def until_intact(
             return use()
         except Damage as damage:
             cause, suspects, final = str(damage), damage.suspects, damage.final
+            is_web_page = damage.is_web_page
         tries[path := suspects[0]] += 1
+        verdict = None
         if final:
-            raise CorruptFileError.about(path, f"{cause}. Check the source, or {cure}.")
-        if isinstance(source, Folder):
+            verdict = f"{cause}. Check the source"
+        elif isinstance(source, Folder):
             repair = f"rp2 verify {shlex.quote(source.label)} --repair"
-            advice = f"Run `{repair}`, with --source unless it came from the public host"
-            raise CorruptFileError.about(path, f"{cause}. {advice}, or {cure}.")
-        if tries[path] == TRIES:
-            advice = f"Try again later or from another source, or {cure}."
-            raise CorruptFileError.about(path, f"{cause}, on {TRIES} tries. {advice}")
+            verdict = f"{cause}. Run `{repair}`, with --source unless it came from the public host"
+        elif tries[path] == TRIES:
+            verdict = f"{cause}, on {TRIES} tries. Try again later or from another source"
+        if verdict:
+            error = CorruptFileError.about(path, f"{verdict}, or {cure}.")
+            error.is_web_page = is_web_page
+            raise error
         log.warning("%s: %s. Fetching it again.", path, cause)
         for suspect in reversed(suspects):
             fetch_again(suspect)

@@ -9,7 +9,7 @@ from typing import IO
 from isal import igzip_lib
 
 from rp2_utils.errors import storage_errors
-from rp2_utils.transfer.damage import Damage, describe_start
+from rp2_utils.transfer.damage import Damage, wrong_start
 from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_LINE_BYTES
 
 # Small enough that a block is still in the processor's cache when it is parsed.
@@ -26,8 +26,9 @@ def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
         while position < end or position == 0:
             file.seek(position)
             if file.read(2) != _MAGIC:
-                cause = "junk after the gzip data" if position else describe_start(file, "gzip")
-                raise Damage(cause, path)
+                if position:
+                    raise Damage("junk after the gzip data", path)
+                raise wrong_start(file, "gzip", path)
             file.seek(position)
             member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
             while not member.eof:

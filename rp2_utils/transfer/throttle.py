@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rp2_utils.errors import SKIP_CURE, FileError, SourceError, TransferError
+from rp2_utils.errors import SKIP_CURE, CorruptFileError, FileError, SourceError, TransferError
 from rp2_utils.transfer.retry import Transient, Watcher, told_to_wait
 
 # This many shards in a row that cannot be transferred mean that the source itself is failing.
@@ -86,7 +86,8 @@ class Throttle:
         if isinstance(error, SourceError):
             raise error
         # A page in place of every file is a proxy's or a portal's answer.
-        failed = isinstance(error, TransferError) or "an HTML page" in str(error)
+        is_web_page = isinstance(error, CorruptFileError) and error.is_web_page
+        failed = isinstance(error, TransferError) or is_web_page
         with self._changed:
             self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
             if error and self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:

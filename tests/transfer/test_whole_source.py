@@ -65,6 +65,12 @@ def test_several_failed_shards_in_a_row_stop_a_job_even_under_skip(host, tmp_pat
     assert len(host.log) < 60
 
 
+def test_web_pages_in_place_of_parquet_files_stop_a_download(host, tmp_path):
+    host.policy = lambda *_: faults.changing(status=200, body=b"<html>Log in")
+    report = rp2_utils.download(tmp_path, source=host.url, **MANY)
+    assert any("5 shards in a row" in one.error for one in report.failed)
+
+
 def test_a_400_about_billing_gives_the_services_reason_and_is_never_skipped(gcs, tmp_path):
     reason = "Bucket is a requester pays bucket but no user project provided."
     body = json.dumps({"error": {"code": 400, "message": reason}}).encode()
