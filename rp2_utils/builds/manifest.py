@@ -18,9 +18,9 @@ from rp2_utils.run.destination import Destination
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.totals import Totals
 from rp2_utils.transfer.fetch import fetch_bytes
+from rp2_utils.transfer.limits import BUILD_FOLDERS
 from rp2_utils.transfer.manifests import (
     BUILD,
-    BUILD_FOLDERS,
     CARD,
     EXPORT_SETTINGS,
     FORMAT_VERSION,

@@ -51,7 +51,7 @@ class Folder(Store):
             if not (self.root / folder).is_dir():
                 return
             with os.scandir(self.root / folder) as entries:
-                found = sorted((entry.name, entry.is_dir()) for entry in entries)
+                found = sorted((one.name, one.is_dir() and not _leads_up(one)) for one in entries)
         for name, is_folder in found:
             path = f"{folder}/{name}".lstrip("/")
             yield from self.walk(path) if is_folder else [path]
@@ -115,3 +115,9 @@ class Folder(Store):
             for path in self.root.glob("*/" * depth + "documents/20??-??")
         )
         return level_hint(self.label, below)
+
+
+def _leads_up(entry: os.DirEntry[str]) -> bool:
+    """Whether it is a link to a folder that holds it, which would make a walk endless."""
+    path = Path(entry.path)
+    return entry.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())

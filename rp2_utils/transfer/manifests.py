@@ -14,8 +14,8 @@ from rp2_utils.transfer.source import Source, Store
 
 FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"
-# The `kind` in a build's manifest, and its folders. An export's manifest has no kind.
-BUILD, BUILD_FOLDERS = "build", ("train", "validation", "ids")
+# The `kind` in a build's manifest. An export's has none.
+BUILD = "build"
 FILE_LISTS = ("files", "cluster_files", "stale_files")
 _LISTS = ("used_shards", "skipped", *FILE_LISTS)
 # What reading a manifest that is cut short or altered can raise.

@@ -11,9 +11,9 @@ from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.transfer.damage import with_file
 from rp2_utils.transfer.fingerprint import sha256_of
+from rp2_utils.transfer.limits import BUILD_FOLDERS
 from rp2_utils.transfer.manifests import (
     BUILD,
-    BUILD_FOLDERS,
     FORMAT_VERSION,
     MANIFEST,
     UNREADABLE,

@@ -152,6 +152,12 @@ def test_a_cache_is_not_built_again_over_a_users_file(copy, tmp_path):
     assert plain.parsed(rp2_utils.load_dataset(**options)) == plain.rows(copy)
 
 
+def test_a_link_that_leads_in_a_circle_stops_no_rerun(out):
+    rp2_utils.export(out, source="demo")
+    (out / "data/latest").symlink_to(".")
+    assert rp2_utils.export(out, source="demo").shards_reused == 9
+
+
 def test_an_edited_card_is_not_overwritten(out):
     rp2_utils.export(out, source="demo", languages="it")
     card = put(out / "README.md", (out / "README.md").read_text() + "My notes.")
