@@ -58,7 +58,7 @@ class EarlierExport:
         """Refuse if DEST holds other rows than these settings give."""
         selection = shards.request.selection
         changed = differing_options(self.settings or shards.settings, shards.settings)
-        if changed and any(self._written("data")):
+        if changed and self._has_rows(shards):
             is_wider = "shards" in changed and self._loses_nothing(selection)
             if is_wider and can_grow:
                 changed.remove("shards")
@@ -70,6 +70,11 @@ class EarlierExport:
             shards.forget_records()
         if changed or not self.settings:
             save_settings(shards)
+
+    def _has_rows(self, shards: ExportShards) -> bool:
+        """A user's file that has the name of a shard's does not count."""
+        may_be_unrecorded = self.head.get("rows_written") or not shards.dest.keeps_claims
+        return any(may_be_unrecorded or shards.owns(*file) for file in self._written("data"))
 
     def _written(self, folder: str) -> Iterator[tuple[Shard, str]]:
         """The files that have the names of the earlier export's."""

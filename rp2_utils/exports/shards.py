@@ -87,6 +87,10 @@ class ExportShards:
     def is_own(self, shard: Shard) -> bool:
         return self.share.has(shard, self.request.selection)
 
+    def owns(self, shard: Shard, path: str) -> bool:
+        recorded = (entry.path for entry in self._record_of(shard).files or ())
+        return self.dest.is_claimed(path) or path in recorded
+
     def survey(self) -> Survey:
         """Judge this rank's records, and refuse any file that is in the way of the other shards."""
         # Files, then claims, then records: another run may be moving a file through that order.
