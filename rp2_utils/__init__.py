@@ -6,6 +6,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from rp2_utils.api.describing import plan, recipes, show, stats
+from rp2_utils.api.mirroring import download, index_refresh, verify, withdraw
+from rp2_utils.api.writing import build, export, near_dedupe
 from rp2_utils.errors import (
     AccessError,
     CorruptFileError,
@@ -37,19 +40,8 @@ from rp2_utils.reports import (
 )
 
 if TYPE_CHECKING:
-    from rp2_utils.api.build import build
-    from rp2_utils.api.download import download
-    from rp2_utils.api.export import export
-    from rp2_utils.api.index_refresh import index_refresh
     from rp2_utils.api.load_dataset import load_dataset, report_of
-    from rp2_utils.api.near_dedupe import near_dedupe
-    from rp2_utils.api.plan import plan
-    from rp2_utils.api.recipes import recipes
-    from rp2_utils.api.show import show
-    from rp2_utils.api.stats import stats
     from rp2_utils.api.training_stream import TrainingStream
-    from rp2_utils.api.verify import verify
-    from rp2_utils.api.withdraw import withdraw
     from rp2_utils.steps.declarations import Annotate, Edit, Keep
     from rp2_utils.train.token_dataset import TokenDataset
 
@@ -100,22 +92,21 @@ __all__ = [
     "withdraw",
 ]
 
-# Imported on first use: `datasets` and torch take seconds, and most commands need neither.
-# A name that is not here has a module of the same name in `api`.
-_MODULES = {
-    **dict.fromkeys(("Annotate", "Edit", "Keep"), "steps.declarations"),
-    "TokenDataset": "train.token_dataset",
-    "TrainingStream": "api.training_stream",
-    "report_of": "api.load_dataset",
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        """Imported on first use: Arrow, `datasets` and torch take seconds."""
+        if name in ("load_dataset", "report_of"):
+            from rp2_utils.api import load_dataset as module
+        elif name == "TrainingStream":
+            from rp2_utils.api import training_stream as module
+        elif name == "TokenDataset":
+            import rp2_utils.train.token_dataset as module
+        elif name in ("Annotate", "Edit", "Keep"):
+            from rp2_utils.steps import declarations as module
+        else:
             raise AttributeError(f"module 'rp2_utils' has no attribute {name!r}")
-        module = _MODULES.get(name, f"api.{name}")
-        return getattr(importlib.import_module(f"rp2_utils.{module}"), name)
+        return getattr(module, name)
 
 
 def __dir__() -> list[str]:

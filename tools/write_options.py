@@ -2,7 +2,7 @@
 
     python -m tools.write_options
 
-In each file of `rp2_utils/api`, it rewrites the declared keywords after `*` and the docstring's
+For each function in `rp2_utils/api`, it rewrites the declared keywords after `*` and the docstring's
 "Options:" section. A test fails if the result differs from what is there.
 """
 
@@ -63,12 +63,13 @@ def _with_options(job: str, source: str) -> str:
     return re.sub(r'    Options:\n.*?    """', lambda _: section, source, count=1, flags=re.DOTALL)
 
 
-def _load_options(signature: str, source: str) -> str:
-    match = _KEYWORDS.search(signature)
+def _with_load_options(source: str) -> str:
+    match = _KEYWORDS.search(source)
     assert match
     keywords = (line.partition(" = ")[0] for line in match[2].splitlines())
     lines = [line for line in keywords if not line.startswith(("    split:", "    streaming:"))]
-    return source.partition("total=False):\n")[0] + "total=False):\n" + "\n".join(lines) + "\n"
+    fields = r'(?<=overloads."""\n\n)(    \w+: .*\n)*'
+    return re.sub(fields, lambda _: "\n".join(lines) + "\n", source)
 
 
 def _page() -> str:
@@ -86,12 +87,17 @@ def _page() -> str:
 
 def rendered() -> dict[Path, str]:
     """Each file, as it should be."""
-    api, files = ROOT / "rp2_utils/api", {ROOT / "docs/options.md": _page()}
-    for job in filter(ACCEPTED.get, ACCEPTED):
-        path = api / f"{re.sub(r'(?<=[a-z])(?=[A-Z])', '_', job).lower()}.py"
-        files[path] = _with_options(job, path.read_text())
-    path = api / "load_options.py"
-    files[path] = _load_options(files[api / "load_dataset.py"], path.read_text())
+    files = {ROOT / "docs/options.md": _page()}
+    for path in sorted(ROOT.glob("rp2_utils/api/*.py")):
+        # Cut before each public function or class. The overloads of load_dataset are left as is.
+        parts = re.split(
+            r"^(?=@suggests_keywords|class TrainingStream)", path.read_text(), flags=re.M
+        )
+        for place, part in enumerate(parts[1:], 1):
+            job = re.findall(r"(?:def|class) (\w+)", part)[0]
+            parts[place] = _with_options(job, part) if ACCEPTED[job] else part
+        text = "".join(parts)
+        files[path] = _with_load_options(text) if "class LoadOptions" in text else text
     return files
 
 

@@ -1,15 +1,62 @@
 """`rp2_utils.load_dataset` and `rp2_utils.report_of`."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, NamedSplit
 
-from rp2_utils.api.load_options import LoadOptions
-from rp2_utils.hub import load
+from rp2_utils.hub.load import load_dataset as run_load
+from rp2_utils.hub.load import report_of as attached_report
 from rp2_utils.options.keywords import suggests_keywords
 from rp2_utils.options.kinds import StepLike, StrPath, Words
 from rp2_utils.reports import ReadReport
+
+
+class LoadOptions(TypedDict, total=False):
+    """The keywords that do not decide the return type, for the overloads."""
+
+    snapshots: int | Words | None
+    languages: Words | None
+    partition: str | None
+    shards: int | str | Iterable[int] | None
+    listing: StrPath | None
+    source: StrPath | None
+    retry_for: float
+    timeout: float
+    anonymous: bool
+    connections: int | None
+    dedupe: bool | str
+    filter: StrPath | None
+    compute: str | None
+    word_lists: StrPath | None
+    steps: StepLike | Iterable[StepLike] | None
+    decontaminate: StrPath | Iterable[StrPath] | None
+    decontaminate_fields: Words | None
+    mask: Words | None
+    layout: str | None
+    columns: Words | None
+    on_error: str
+    validation: float | str
+    progress: bool
+    cache_dir: StrPath | None
+    num_proc: int | None
+    keep_in_memory: bool | None
+    token: bool | str | None
+    features: Any
+    download_config: Any
+    download_mode: Any
+    verification_mode: Any
+    storage_options: dict[str, Any] | None
+    writer_batch_size: int | None
+    data_dir: None
+    data_files: None
+    use_auth_token: bool | str | None
+    trust_remote_code: bool | None
+    revision: Any
+    script_version: Any
+    save_infos: bool | None
+    ignore_verifications: Any
+    task: Any
 
 
 # fmt: off
@@ -127,7 +174,7 @@ def load_dataset(
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         progress: Show progress on stderr.
     """
-    return load.load_dataset(locals())
+    return run_load(locals())
 
 
 def report_of(dataset: Dataset | DatasetDict | IterableDataset | IterableDatasetDict) -> ReadReport:
@@ -135,4 +182,4 @@ def report_of(dataset: Dataset | DatasetDict | IterableDataset | IterableDataset
 
     For a stream, it covers the shards that this process and its workers have read so far.
     """
-    return load.report_of(dataset)
+    return attached_report(dataset)

@@ -1,0 +1,186 @@
+"""The public functions that describe data without writing it.
+
+Each imports its job when it is called, so that `import rp2_utils` stays quick.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rp2_utils.options.keywords import suggests_keywords
+from rp2_utils.options.kinds import StepLike, StrPath, Words
+from rp2_utils.options.parsed import Options
+from rp2_utils.reports import PlanReport, RecipesReport, ShowReport, StatsReport
+
+
+@suggests_keywords
+def plan(
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    components: Words | None = None,
+    dedupe: bool | str = False,
+    filter: StrPath | None = None,
+    compute: str | None = None,
+    urls: bool = False,
+    tokens: int | float | str | None = None,
+    rows: int | float | str | None = None,
+    mix: str | Mapping[str, float] | None = None,
+    spread: bool = False,
+    validation: float | str = 0.0,
+    seed: int = 0,
+) -> PlanReport:
+    """Count a selection's shards, files and listed gaps, and estimate its size.
+
+    It works offline, except for a listing that is a URL and the first use of the `sample` config.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
+            build and where signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        components: Of documents, quality_signals, duplicates and minhash.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name, or a TOML file.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        urls: Give each file's URL, for aria2 or wget.
+        tokens: The size of the train split, such as 100B or 2e9. By default all.
+        rows: The size of the train split, in documents.
+        mix: Each language's share of that size, such as en=50,de=30,it=20. By default as they come.
+        spread: Draw from all selected snapshots. By default the newest come first.
+        validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
+        seed: Decides every random choice. By default 0.
+    """
+    from rp2_utils.planning.job import plan as run
+
+    return run(Options.of("plan", locals()))
+
+
+@suggests_keywords
+def stats(
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    connections: int | None = None,
+    all: bool = False,
+    dedupe: bool | str = False,
+    filter: StrPath | Iterable[StrPath] | None = None,
+    compute: str | None = None,
+    word_lists: StrPath | None = None,
+    steps: StepLike | Iterable[StepLike] | None = None,
+    decontaminate: StrPath | Iterable[StrPath] | None = None,
+    decontaminate_fields: Words | None = None,
+    mask: Words | None = None,
+    on_error: str = "raise",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+    tokenizer: StrPath | None = None,
+    quantiles: float | str | Iterable[float | str] | None = None,
+    bounds: Words | Mapping[str, Sequence[float | str | None]] | None = None,
+    write_recipe: StrPath | None = None,
+    html: StrPath | None = None,
+    samples: int = 0,
+) -> StatsReport:
+    """Measure each signal's quantiles by language, and what each recipe and rule keeps and drops.
+
+    It reads the signals alone, unless a tokenizer, a step or `compute` needs the documents.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
+            build and where signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        all: Take the whole corpus from the public host.
+        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
+            selection.
+        filter: A recipe's name or file, or several to compare.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        decontaminate: Drop documents that share 13 consecutive words with a text in these files or
+            folders.
+        decontaminate_fields: The fields of those files that count. By default every string.
+        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        workers: How many processes to use. By default 1; for verify, one a core.
+        scheduler: Run on the Dask scheduler at this address.
+        progress: Show progress on stderr.
+        tokenizer: Count tokens too. This reads the documents.
+        quantiles: The quantiles to report, such as 0.1,0.5,0.9.
+        bounds: Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9.
+        write_recipe: Write the bounds to this recipe file.
+        html: Write a page with charts to this file.
+        samples: On the page, show this many documents for each rule and each side of a bound.
+    """
+    from rp2_utils.statistics.job import stats as run
+
+    return run(Options.of("stats", locals()))
+
+
+@suggests_keywords
+def show(
+    doc_id: str,
+    *,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    filter: StrPath | None = None,
+    compute: str | None = None,
+    word_lists: StrPath | None = None,
+) -> ShowReport:
+    """The document `doc_id`, with its fields and signals, and each rule of `filter` that it fails.
+
+    Only its own shard is fetched.
+
+    Options:
+        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        filter: A recipe's name, or a TOML file.
+        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+    """
+    from rp2_utils.showing.job import show as run
+
+    return run(doc_id, Options.of("show", locals()))
+
+
+@suggests_keywords
+def recipes(name: StrPath | None = None) -> RecipesReport:
+    """The shipped recipes or, given the `name` or path of one, its text, once it is checked."""
+    from rp2_utils.filters.job import recipes as run
+
+    return run(name)
