@@ -1,1 +1,1 @@
-"""The public functions. `python -m tools.write_options` keeps their options as declared."""
+"""The public functions, with their keywords spelled out for editors and mypy."""

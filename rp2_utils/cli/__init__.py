@@ -1,1 +1,1 @@
-"""The `rp2` command, with one file for each subcommand."""
+"""The `rp2` command."""

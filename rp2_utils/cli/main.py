@@ -1,4 +1,4 @@
-"""The entry point: parse, run one command, print its report, and pick the exit status."""
+"""The table of commands, and the entry point: parse, run one command, and print its report."""
 
 import argparse
 import json
@@ -8,38 +8,102 @@ import sys
 from collections.abc import Sequence
 
 import rp2_utils
-from rp2_utils.cli import (
-    build,
-    download,
-    export,
-    index,
-    near_dedupe,
-    plan,
-    recipes,
-    show,
-    stats,
-    verify,
-    withdraw,
-)
-from rp2_utils.cli.command import Command
-from rp2_utils.cli.flags import Parser
+from rp2_utils.cli import summaries
+from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
+from rp2_utils.options.parsed import ACCEPTED, Options
 from rp2_utils.run.failures import IN_REPORT
 
-_MODULES = (
-    plan,
-    download,
-    verify,
-    withdraw,
-    export,
-    near_dedupe,
-    build,
-    stats,
-    show,
-    recipes,
-    index,
+_DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
+COMMANDS = (
+    Command(
+        "plan",
+        rp2_utils.plan,
+        "count a selection's shards and files, and estimate its size, offline",
+        "rp2 plan --snapshots 2022-40..2023-14 --languages de,fr --partition head_middle",
+        summaries.of_plan,
+    ),
+    Command(
+        "download",
+        rp2_utils.download,
+        "copy a selection into a folder, in the host's layout",
+        "rp2 download mirror --snapshots 2023-06 --languages it --shards 0-9 --connections 4",
+        summaries.of_download,
+        ("dest", "DEST", "the folder to fill"),
+    ),
+    Command(
+        "verify",
+        rp2_utils.verify,
+        "read every file of a mirror, an export or a build, and report what is wrong",
+        "rp2 verify mirror --repair",
+        summaries.of_verify,
+        ("target", "MIRROR", "a mirror, an export or a build, in a folder or a bucket"),
+    ),
+    Command(
+        "withdraw",
+        rp2_utils.withdraw,
+        "stop expecting files that a download was asked for and never got",
+        "rp2 withdraw mirror --snapshots 2023-06 --shards 7",
+        summaries.of_withdraw,
+        ("mirror", "MIRROR", "the DEST of a download"),
+    ),
+    Command(
+        "export",
+        rp2_utils.export,
+        "write a deduplicated, filtered selection as parquet or JSON lines",
+        "rp2 export out --snapshots 2023-06 --languages it --dedupe --filter gopher --workers 8",
+        summaries.of_export,
+        _DEST,
+    ),
+    Command(
+        "near-dedupe",
+        rp2_utils.near_dedupe,
+        "export one document from each cluster of near-duplicates",
+        "rp2 near-dedupe out --similarity 0.8 --filter gopher --languages it --snapshots 2023",
+        summaries.of_near_dedupe,
+        _DEST,
+    ),
+    Command(
+        "build",
+        rp2_utils.build,
+        "write a shuffled training set of a given size and mix, in a trainer's format",
+        "rp2 build out --tokenizer openai-community/gpt2 --tokens 100B --mix en=50,de=30,it=20 \\\n"
+        "      --dedupe --filter gopher --validation 0.1% --workers 32",
+        summaries.of_build,
+        _DEST,
+    ),
+    Command(
+        "stats",
+        rp2_utils.stats,
+        "compare what recipes keep, and show the quantiles of each signal",
+        "rp2 stats --snapshots 2023-06 --shards 0-9 --filter gopher --filter c4 --html stats.html",
+        summaries.of_stats,
+    ),
+    Command(
+        "show",
+        rp2_utils.show,
+        "print one document with its fields and signals, and each rule that it fails",
+        "rp2 show 2023-06/0000/it_head.json.gz/3 --filter gopher",
+        summaries.of_show,
+        ("doc_id", "DOC_ID", "the document's id. Only its shard is fetched"),
+    ),
+    Command(
+        "recipes",
+        rp2_utils.recipes,
+        "list the filter recipes, or check and print one",
+        "rp2 recipes gopher-basic > mine.toml",
+        summaries.of_recipes,
+        ("name", "[RECIPE]", "a recipe's name, or a TOML file"),
+    ),
+    Command(
+        "index refresh",
+        rp2_utils.index_refresh,
+        "rebuild the index of missing files from the producer's lists",
+        "rp2 index refresh",
+        summaries.of_index_refresh,
+        ("source", "[LISTS]", "a folder or URL with the missing-*.txt lists (default: the Hub)"),
+    ),
 )
-COMMANDS: list[Command] = [module.COMMAND for module in _MODULES]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -53,6 +117,14 @@ def build_parser() -> argparse.ArgumentParser:
     for command in COMMANDS:
         command.add_to(commands)
     return parser
+
+
+def _print_urls(given: dict[str, object]) -> None:
+    """One by one, since the whole corpus has 15 million."""
+    from rp2_utils.planning.job import Plan
+
+    sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
+    sys.stdout.flush()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,7 +142,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         if given.get("urls") and not as_json:
-            plan.print_urls(given)
+            _print_urls(given)
             return 0
         report = command.run(given)
         if as_json:

@@ -1,9 +1,23 @@
-"""Pieces of the summaries that commands print."""
+"""What each command prints of its report, unless it is asked for JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rp2_utils.reports import Failure, ReadReport
+from rp2_utils.reports import (
+    Amount,
+    BuildReport,
+    DownloadReport,
+    ExportReport,
+    Failure,
+    PlanReport,
+    ReadReport,
+    RecipesReport,
+    RefreshReport,
+    ShowReport,
+    StatsReport,
+    VerifyReport,
+    WithdrawReport,
+)
 from rp2_utils.run.failures import lines_by_cause
 
 _MOST_PATHS = 5
@@ -42,3 +56,183 @@ def what_became_of_rows(report: ReadReport) -> Iterator[str]:
     yield from counts("Masked", report.masked)
     yield from counts("Computed", report.computed)
     yield from counts("Gaps", report.gaps)
+
+
+def of_plan(report: PlanReport) -> Iterator[str]:
+    yield f"{report.source}: {report.shards:,} shards"
+    yield from counts("Files", report.files)
+    yield from counts("Listed as missing", report.listed)
+    yield "Estimates, from the real corpus's averages:"
+    yield f"  about {rounded(report.estimated_bytes, BYTES)} to transfer"
+    yield f"  about {rounded(report.estimated_documents, WORDS)} documents"
+    yield f"  about {rounded(report.estimated_tokens, WORDS)} tokens"
+    if report.estimated_disk_bytes is not None:
+        output, peak = report.estimated_build_bytes or 0, report.estimated_disk_bytes
+        yield f"  about {rounded(output, BYTES)} for the build, with 16-bit ids; twice that with 32"
+        yield f"  up to {rounded(peak, BYTES)} of disk while it runs"
+    yield from counts("The selection falls short by", report.estimated_shortfall)
+    yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
+    yield "newest snapshots keep more than that, and old ones far less."
+
+
+def of_download(report: DownloadReport) -> Iterator[str]:
+    yield (
+        f"{report.dest}: fetched {report.files_fetched:,} files "
+        f"({rounded(report.bytes_fetched, BYTES)}); {report.files_present:,} were already there, "
+        f"and {report.files_listed:,} are listed as missing."
+    )
+    yield from failures("Failed, and tried again by the same command", report.failed)
+    if report.files_untried:
+        yield f"The source failed, so {report.files_untried:,} files were not tried."
+
+
+def of_verify(report: VerifyReport) -> Iterator[str]:
+    yield f"{report.target}: {report.files_intact:,} files are intact."
+    yield from paths("Listed as missing at the host, which is no fault", report.listed)
+    yield from paths("Repaired", report.repaired)
+    yield from paths("Absent", report.absent)
+    yield from paths("Not named as on the host, so not read", report.unread)
+    yield from failures("Damaged", report.damaged)
+    if report.shards_unfinished:
+        yield f"It is not finished: at least {report.shards_unfinished:,} shard(s) are outstanding."
+    if not report.ok:
+        yield "To mend a mirror, add --repair and --source. To mend anything else, run it again."
+
+
+def of_withdraw(report: WithdrawReport) -> Iterator[str]:
+    yield f"{report.mirror} no longer expects {len(report.withdrawn):,} absent files."
+    yield from paths("Withdrawn", report.withdrawn)
+
+
+def of_export(report: ExportReport) -> Iterator[str]:
+    reused = f" ({report.shards_reused:,} finished earlier)" if report.shards_reused else ""
+    yield (
+        f"{report.dest}: wrote {report.rows_written:,} of {report.rows_read:,} rows, "
+        f"from {report.shards:,} shards{reused}."
+    )
+    yield from what_became_of_rows(report)
+    if report.shards_outstanding:
+        yield f"{report.shards_outstanding:,} shards of other ranks are outstanding."
+    yield from failures("Skipped, and tried again by the same command", report.failed)
+
+
+def of_near_dedupe(report: ExportReport) -> Iterator[str]:
+    yield from of_export(report)
+    ranges: dict[str, int] = {}
+    for size, count in report.cluster_sizes.items():
+        top = 1 << (size - 1).bit_length()
+        name = f"of {size}:" if size <= 2 else f"of {top // 2 + 1}-{top}:"
+        ranges[name] = ranges.get(name, 0) + count
+    yield from counts("Clusters", ranges)
+
+
+def of_build(report: BuildReport) -> Iterator[str]:
+    yield f"{report.dest}: {report.files:,} files, from {report.shards:,} shards."
+    for split, rows in report.rows.items():
+        for language, count in rows.items():
+            tokens = f", {report.tokens[split][language]:,} tokens" if report.tokens else ""
+            yield f"  {split}, {language}: {count:,} documents{tokens}"
+    if report.eos_token:
+        start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
+        yield f"Each document has {start}, and the end token {report.eos_token!r}."
+    yield from what_became_of_rows(report)
+    yield from failures("Skipped, and replaced by the next shards", report.failed)
+
+
+_DOMAINS_SHOWN = 5
+
+
+def _row(name: str, cells: Iterable[str], width: int = 11) -> str:
+    return f"{name:<48}" + "".join(f"{cell:>{width}}" for cell in cells)
+
+
+def _amount(name: str, amount: Amount) -> str:
+    pairs = (
+        (amount.rows, amount.rows_percent),
+        (amount.characters, amount.characters_percent),
+        (amount.tokens, amount.tokens_percent),
+    )
+    return _row(
+        f"  {name}", (f"{n:,} {percent:5.1f}%" for n, percent in pairs if n is not None), 24
+    )
+
+
+def _top(title: str, domains: dict[str, int]) -> Iterator[str]:
+    return counts(title, dict(list(domains.items())[:_DOMAINS_SHOWN]))
+
+
+def _signals(report: StatsReport) -> Iterator[str]:
+    for language, signals in report.signals.items():
+        for place, (name, found) in enumerate(signals.items()):
+            quantiles = found["quantiles"]
+            if not place:
+                yield _row(language, [*(f"{100 * float(share):g}%" for share in quantiles), "null"])
+            cells = ["-" if value is None else f"{value:g}" for value in quantiles.values()]
+            yield _row(f"  {name}", [*cells, f"{found['nulls']:,}"])
+        if len(report.recipes) == 1 and (rules := report.rules.get(language)):
+            yield _row(f"{language}: rules, in order", ["drops", "fails"])
+            for name, rule in rules.items():
+                yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
+        yield ""
+
+
+def of_stats(report: StatsReport) -> Iterator[str]:
+    yield from _signals(report)
+    units = ["documents", "characters"] + ([] if report.total.tokens is None else ["tokens"])
+    yield from _top("Top domains", report.domains)
+    for name, recipe in report.recipes.items():
+        if recipe.removed:
+            yield ""
+            yield _row(f"Removed under {name}, in order", units, 24)
+            yield from (_amount(reason, amount) for reason, amount in recipe.removed.items())
+            yield from _top("Top domains after it", recipe.domains)
+    yield ""
+    yield _row("Kept", units, 24)
+    yield _amount("all that was read", report.total)
+    yield from (_amount(name, one.kept) for name, one in report.recipes.items() if one.removed)
+    if len(report.recipes) == 1:
+        yield from what_became_of_rows(report)
+    else:
+        yield from counts("Gaps", report.gaps)
+    yield from failures("Skipped", report.failed)
+
+
+_WIDEST_VALUE = 200
+
+
+def _value(value: object) -> str:
+    text = "null" if value is None else " ".join(str(value).split())
+    return text if len(text) <= _WIDEST_VALUE else f"{text[:_WIDEST_VALUE]}..."
+
+
+def of_show(report: ShowReport) -> Iterator[str]:
+    yield from (report.doc_id, "", report.text or "", "")
+    for name, value in (report.fields | report.signals).items():
+        yield f"{name:<48}{_value(value)}"
+    if report.recipe:
+        yield ""
+        verdict = "fails these rules of {}:" if report.fails else "passes every rule of {}."
+        yield f"It {verdict.format(report.recipe)}"
+    for fail in report.fails:
+        found = (
+            f"removes line {_value(fail.lines)[1:].rstrip(']')}"
+            if fail.lines
+            else _value(fail.value)
+        )
+        yield f"  {fail.rule}: {found} (it asks for {fail.asks})"
+
+
+def of_recipes(report: RecipesReport) -> Iterator[str]:
+    if report.text is None:
+        yield from (f"{name:<14}{description}" for name, description in report.recipes.items())
+    else:
+        yield report.text.rstrip("\n")
+
+
+def of_index_refresh(report: RefreshReport) -> Iterator[str]:
+    yield from (f"+ {path}" for path in report.added)
+    yield from (f"- {path}" for path in report.removed)
+    yield (
+        f"{report.path}: {report.files:,} missing files from {report.source}; "
+        f"{len(report.added):,} added, {len(report.removed):,} removed."
+    )

@@ -1,0 +1,129 @@
+"""From a command and the declared options to argparse, and back to a call of its function."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from rp2_utils.errors import UsageError, without_secrets
+from rp2_utils.options import values
+from rp2_utils.options.parsed import ACCEPTED, declaration_for
+from rp2_utils.reports import Report
+
+_FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step"}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
+class _Join(argparse.Action):
+    """A list that is given twice means both lists."""
+
+    def __call__(self, _: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{earlier},{value}" if earlier else value)
+
+
+class _Once(argparse.Action):
+    """Any other value that is given twice must be the same, or the first would be ignored."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        earlier = getattr(namespace, self.dest)
+        if earlier is not None and earlier != value:
+            cure = "Keep one."
+            if self.dest == "filter":
+                cure = f'To apply both, write a recipe with extends = "{earlier}".'
+            parser.error(f"{option} takes one value, and was given {earlier} and {value}. {cure}")
+        setattr(namespace, self.dest, value)
+
+
+def flag_of(option: str) -> str:
+    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
+
+
+def add_flags(parser: argparse.ArgumentParser, job: str) -> None:
+    groups: dict[str, Any] = {}
+    for name in ACCEPTED[job]:
+        declared = declaration_for(job, name)
+        if declared.heading not in groups:
+            groups[declared.heading] = parser.add_argument_group(declared.heading)
+        how = _how_to_take(name, declared.kind.metavar, declared.help.replace("%", "%%"))
+        groups[declared.heading].add_argument(flag_of(name), dest=name, default=None, **how)
+
+
+def _how_to_take(name: str, metavar: str, text: str) -> dict[str, Any]:
+    if name == "progress":
+        return {"action": "store_false", "help": "Show no progress. Warnings still appear."}
+    if not metavar:
+        return {"action": "store_true", "help": text}
+    how = {"metavar": metavar, "help": text, "action": _Join if metavar == "LIST" else _Once}
+    if metavar.endswith("..."):
+        # A list for each use of the flag, since the shell makes many words of `mmlu/*.csv`.
+        return how | {"metavar": metavar.removesuffix("..."), "action": "append", "nargs": "+"}
+    return how | {"nargs": "?", "const": True} if name == "dedupe" else how
+
+
+@dataclass(frozen=True)
+class Command:
+    """`argument` is the positional one as (keyword, metavar, help); brackets make it optional."""
+
+    name: str
+    function: Callable[..., Report]
+    help: str
+    example: str
+    summary: Callable[[Any], Iterable[str]]
+    argument: tuple[str, str, str] | None = None
+
+    def add_to(self, commands: Any) -> None:
+        *groups, last = self.name.split()
+        about = {
+            "help": self.help,
+            "description": f"{self.help[0].upper()}{self.help[1:]}.",
+            "epilog": f"example:\n  {self.example}",
+            "formatter_class": argparse.RawDescriptionHelpFormatter,
+        }
+        for group in groups:
+            commands = commands.add_parser(group, **about).add_subparsers(
+                metavar=last, required=True
+            )
+        parser = commands.add_parser(last, allow_abbrev=False, **about)
+        parser.set_defaults(command=self)
+        if self.argument:
+            _, metavar, text = self.argument
+            parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
+        add_flags(parser, self.function.__name__)
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+    def run(self, given: dict[str, Any]) -> Report:
+        several = {name: uses for name, uses in given.items() if isinstance(uses, list)}
+        if self.argument:
+            keyword, metavar, _ = self.argument
+            value = given.pop("argument")
+            if value is None and not _is_dedupe_mode(given.get("dedupe")):
+                # In `rp2 export --dedupe DEST`, the flag has swallowed DEST.
+                value, given["dedupe"] = given["dedupe"], True
+            if value is None:
+                value = _take_back_argument(several.values())
+            if value is not None:
+                given[keyword] = value
+            elif not metavar.startswith("["):
+                raise UsageError(f"{metavar} is missing. For example: {self.example}")
+        given |= {name: [word for use in uses for word in use] for name, uses in several.items()}
+        return self.function(**given)
+
+
+def _take_back_argument(flags: Iterable[list[list[str]]]) -> str | None:
+    """In `rp2 export --decontaminate a.csv DEST`, the flag has swallowed DEST, which is no file."""
+    uses = [use for flag in flags for use in flag if len(use) > 1 and not os.path.isfile(use[-1])]
+    return uses[0].pop() if len(uses) == 1 else None
+
+
+def _is_dedupe_mode(value: object) -> bool:
+    try:
+        values.dedupe(value or False)
+    except ValueError:
+        return False
+    return True
