@@ -25,7 +25,7 @@ def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     from rp2_utils.read.minhash import MinhashFile
     from rp2_utils.run.loop import JobLoop, ThisThread
     from rp2_utils.run.stages import Stages
-    from rp2_utils.transfer.folder import Folder
+    from rp2_utils.storage.folder import Folder
 
     def bands(path: Path) -> list[np.ndarray]:
         shard, column = Shard.named(str(path)), bands_column("0.8")

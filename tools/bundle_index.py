@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rp2_utils.corpus import index
 from rp2_utils.mirrors.refresh import build_index
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 
 def main(folder: str, source: str, date: str) -> None:

@@ -7,7 +7,7 @@ import random
 import shutil
 
 from rp2_utils.corpus.shard import DUPLICATES, Shard
-from rp2_utils.transfer.locate import DEMO
+from rp2_utils.storage.locate import DEMO
 from tools.made_up import write_corpus
 
 SENTENCES = {

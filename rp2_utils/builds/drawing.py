@@ -25,7 +25,7 @@ from rp2_utils.run.records import Record
 from rp2_utils.run.staging import Stager, Staging, batches_in, rows_path
 from rp2_utils.selecting.budget import Quota
 from rp2_utils.steps.validation import TRAIN, VALIDATION
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 
 @dataclass(frozen=True)

@@ -46,10 +46,9 @@ from rp2_utils.selecting.budget import with_mixed_languages
 from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import select
-from rp2_utils.transfer.fingerprint import Fingerprint
-from rp2_utils.transfer.folder import RECORDS, Folder
-from rp2_utils.transfer.manifests import BUILD, CARD, MANIFEST
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
+from rp2_utils.storage.source import Fingerprint, Source, Store
 
 # The stamp of each file, so that a rerun need not read it, and the source's files that were used.
 FILES_RECORD = f"{RECORDS}/build.json"

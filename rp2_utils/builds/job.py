@@ -25,11 +25,10 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.work_folder import remove_work, work_folder, working_in
 from rp2_utils.selecting.scope import with_recorded_partition
 from rp2_utils.steps.validation import TRAIN, VALIDATION
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.limits import BUILD_FOLDERS
-from rp2_utils.transfer.locate import store_at
-from rp2_utils.transfer.manifests import BUILD
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import store_at
+from rp2_utils.storage.manifests import BUILD
+from rp2_utils.storage.source import BUILD_FOLDERS, Store
 
 # The files of the four formats of the release that made no claims.
 _NUMBERED_FILE = re.compile(

@@ -17,16 +17,15 @@ from rp2_utils.request.provenance import provenance_of
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.totals import Totals
-from rp2_utils.transfer.fetch import fetch_bytes
-from rp2_utils.transfer.limits import BUILD_FOLDERS
-from rp2_utils.transfer.manifests import (
+from rp2_utils.storage.fetch import fetch_bytes
+from rp2_utils.storage.manifests import (
     BUILD,
     CARD,
     EXPORT_SETTINGS,
     FORMAT_VERSION,
     MANIFEST,
 )
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.source import BUILD_FOLDERS, Store
 
 Manifest = dict[str, Any]
 

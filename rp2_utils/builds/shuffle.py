@@ -30,8 +30,8 @@ from rp2_utils.run.records import FileEntry
 from rp2_utils.run.stages import Stages
 from rp2_utils.run.staging import batch_writer, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import Folder
 
 _KEY = "_key"
 # How many files a task writes at once, and about how many bytes it reads.

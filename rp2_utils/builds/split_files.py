@@ -22,7 +22,7 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.stages import Stages, digest_of_files
 from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 from rp2_utils.writers.writer import Writer
 
 # Sorting and writing a bucket takes several times its size. Larger ones are no faster.

@@ -12,7 +12,7 @@ from rp2_utils.read.tally import Tally
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.staging import Notes, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 # The rows, tokens and bytes in memory of some documents, under those three names.
 Size = dict[str, int]

@@ -18,7 +18,7 @@ from rp2_utils.dedupe.workspace import Workspace, rows_within
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.stages import Stages, digest_of_files
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 
 def gaps_digest(request: Request, skipped: Iterable[Shard] = ()) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rp2_utils.errors import storage_errors
 from rp2_utils.run.records import FileEntry
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 # Shaped (columns, rows).
 Table = NDArray[np.uint64]

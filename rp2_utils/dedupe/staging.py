@@ -24,7 +24,7 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.staging import Notes, Stager, Staging, rows_path
 from rp2_utils.steps.compute_bands import DIFFERENT
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 DIGESTS, BAND_RECORDS = "digests", "bands"
 _NO_RECORDS = np.empty((3, 0), np.uint64)

@@ -19,7 +19,7 @@ from rp2_utils.read.tally import Tally
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Batches
 from rp2_utils.run.staging import Stager, batches_in, rows_path
-from rp2_utils.transfer.retry import Watcher
+from rp2_utils.storage.retry import Watcher
 
 T = TypeVar("T")
 NO_PAIRS = SortedRuns((), 2)

@@ -10,7 +10,7 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.stages import Stages
 from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 Item = TypeVar("Item")
 # The most that any stage needs for one row.

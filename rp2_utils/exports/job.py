@@ -22,9 +22,9 @@ from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.selecting.scope import Scope, with_recorded_partition
 from rp2_utils.selecting.shards import refuse_whole_corpus
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.locate import store_at
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import store_at
+from rp2_utils.storage.source import Store
 from rp2_utils.writers.registry import EXPORT_FORMATS, writer_for
 
 

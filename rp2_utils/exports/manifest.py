@@ -21,10 +21,10 @@ from rp2_utils.request.provenance import provenance_of
 from rp2_utils.run.destination import not_seen
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.reuse import StoredFiles
-from rp2_utils.transfer.damage import with_file
-from rp2_utils.transfer.fetch import put_bytes
-from rp2_utils.transfer.folder import RECORDS
-from rp2_utils.transfer.manifests import (
+from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.fetch import put_bytes
+from rp2_utils.storage.folder import RECORDS
+from rp2_utils.storage.manifests import (
     CARD,
     FORMAT_VERSION,
     MANIFEST,
@@ -32,7 +32,7 @@ from rp2_utils.transfer.manifests import (
     manifest_head,
     manifest_items,
 )
-from rp2_utils.transfer.scratch import temporary_file
+from rp2_utils.storage.source import temporary_file
 
 _ENDED = f"{RECORDS}/ended"
 _EXAMPLES = 20

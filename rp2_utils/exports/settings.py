@@ -15,9 +15,9 @@ from rp2_utils.request.differences import differing_options, step_advice
 from rp2_utils.request.provenance import selectors_of
 from rp2_utils.request.request import Request
 from rp2_utils.run.destination import Destination
-from rp2_utils.transfer.damage import with_file
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.manifests import (
+from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.manifests import (
     CARD,
     EXPORT_SETTINGS,
     FORMAT_VERSION,
@@ -25,7 +25,7 @@ from rp2_utils.transfer.manifests import (
     UNREADABLE,
     manifest_head,
 )
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.source import Store
 
 
 @dataclass

@@ -19,8 +19,8 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.totals import Totals
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.manifests import paths_in_manifest
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.manifests import paths_in_manifest
 
 LEDGER = "exported"
 

@@ -23,7 +23,7 @@ from rp2_utils.run.loop import job_loop
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
 from rp2_utils.run.work_folder import WORK
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 _RECEIPT = "rp2-receipt.json"
 # Our receipt, and what `datasets` writes there: its description, and the results of `map`.

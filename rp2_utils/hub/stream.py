@@ -17,7 +17,7 @@ from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.request.spool import PAGE_ROWS, Spool
 from rp2_utils.steps.step import Unidentified
-from rp2_utils.transfer.read_ahead import prefetched
+from rp2_utils.storage.read_ahead import prefetched
 
 FORMAT_VERSION = 1
 # `datasets` splits by node without waste only if this divides by the world size. Most divide it.

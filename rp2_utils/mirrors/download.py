@@ -12,11 +12,11 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.selecting.listings import SAMPLE_LIST, sample_shards
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.selecting.shards import refuse_whole_corpus
-from rp2_utils.transfer.download_requests import DownloadRequest
-from rp2_utils.transfer.fetch import put_bytes
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.locate import store_at
-from rp2_utils.transfer.manifests import holds_our_manifest
+from rp2_utils.storage.download_requests import DownloadRequest
+from rp2_utils.storage.fetch import put_bytes
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import store_at
+from rp2_utils.storage.manifests import holds_our_manifest
 
 
 def download(dest: object, options: Options) -> DownloadReport:

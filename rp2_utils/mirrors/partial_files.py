@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rp2_utils.errors import StorageError, storage_errors
-from rp2_utils.transfer.damage import explaining_absence
-from rp2_utils.transfer.fetch import Transfer
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.retry import Watcher
-from rp2_utils.transfer.source import Source, Version
+from rp2_utils.storage.damage import explaining_absence
+from rp2_utils.storage.fetch import Transfer
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.retry import Watcher
+from rp2_utils.storage.source import Source, Version
 
 FORMAT_VERSION = 1
 CURE = 'load the mirror with on_error="skip" to leave this shard out'

@@ -9,11 +9,11 @@ from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import RefreshReport
 from rp2_utils.selecting.listings import forget_sample_list
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.hub import hub_source
-from rp2_utils.transfer.locate import locate, remote_settings
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.hub import hub_source
+from rp2_utils.storage.locate import locate, remote_settings
+from rp2_utils.storage.source import Source
 
 _UNCHANGED = "The old index stays in force."
 

@@ -7,8 +7,8 @@ from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.errors import CorruptFileError, FileError, SourceError, storage_errors
 from rp2_utils.mirrors.partial_files import CURE, PartialFiles
 from rp2_utils.read.checks import ShardCheck
-from rp2_utils.transfer.damage import Damage, until_intact
-from rp2_utils.transfer.read_ahead import FetchQueue
+from rp2_utils.storage.damage import Damage, until_intact
+from rp2_utils.storage.read_ahead import FetchQueue
 
 log = logging.getLogger("rp2_utils")
 

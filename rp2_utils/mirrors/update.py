@@ -15,8 +15,8 @@ from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.threads import ThreadPool
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.source import Source
 
 # A shard, and some of its components.
 ShardFiles = tuple[Shard, list[str]]

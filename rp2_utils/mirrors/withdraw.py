@@ -12,13 +12,13 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.reports import WithdrawReport
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.selecting.shards import select
-from rp2_utils.transfer.download_requests import (
+from rp2_utils.storage.download_requests import (
     DownloadRequest,
     download_requests,
     save_withdrawn,
     withdrawn_shards,
 )
-from rp2_utils.transfer.locate import store_at
+from rp2_utils.storage.locate import store_at
 
 log = logging.getLogger("rp2_utils")
 

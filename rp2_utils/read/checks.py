@@ -7,7 +7,7 @@ from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.read.component import reader_of
 from rp2_utils.read.documents import read_documents
 from rp2_utils.read.ids import check_within
-from rp2_utils.transfer.inflate import finding_true_cause
+from rp2_utils.storage.damage import finding_true_cause
 
 
 class ShardCheck:

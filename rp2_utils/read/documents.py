@@ -20,8 +20,7 @@ from rp2_utils.read.records import (
     lines_of,
     read_leniently,
 )
-from rp2_utils.transfer.damage import Damage
-from rp2_utils.transfer.inflate import line_blocks
+from rp2_utils.storage.damage import Damage, line_blocks
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _QUOTE = ord('"')

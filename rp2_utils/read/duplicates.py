@@ -12,7 +12,7 @@ from rp2_utils.read.ids import check_within, disagreement, rows_of
 from rp2_utils.read.parquet import parquet_batches, text_column
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.storage.damage import Damage
 
 
 class DuplicatesFile(ComponentFile):

@@ -18,9 +18,8 @@ from rp2_utils.read.schema import schema_of
 from rp2_utils.read.signal_join import signal_fields
 from rp2_utils.read.tally import Tally
 from rp2_utils.selecting.exported import ExportSource
-from rp2_utils.transfer.damage import Files
-from rp2_utils.transfer.fingerprint import Fingerprint, end_of, sha256_of
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.damage import Files
+from rp2_utils.storage.source import Fingerprint, Source, end_of, sha256_of
 
 # A batch is about this many bytes, by the averages of its file.
 _BATCH_BYTES = 4 << 20

@@ -8,7 +8,7 @@ import numpy as np
 
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.read.arrays import Ints
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.storage.damage import Damage
 
 _NUMBER = r"(?:0|[1-9][0-9]{0,8})"
 

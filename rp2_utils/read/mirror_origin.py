@@ -14,8 +14,8 @@ from rp2_utils.read.rows import Rows
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signal_join import rows_from_signals
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import Files
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.damage import Files
+from rp2_utils.storage.source import Source
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import AccessError
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.damage import Files
-from rp2_utils.transfer.fingerprint import Fingerprint, fingerprint_of
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.damage import Files
+from rp2_utils.storage.source import Fingerprint, Source, Store, fingerprint_of
 
 
 class Origin(ABC):

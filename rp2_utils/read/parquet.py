@@ -7,8 +7,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.transfer.damage import Damage, wrong_start
-from rp2_utils.transfer.limits import MAX_FILE_BYTES, MAX_ROWS
+from rp2_utils.storage.damage import Damage, wrong_start
+from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS
 
 _BATCH_ROWS = 8192
 

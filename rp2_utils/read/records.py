@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.read.arrays import utf8
-from rp2_utils.transfer.inflate import past_limit
-from rp2_utils.transfer.limits import MAX_ROWS
+from rp2_utils.storage.damage import past_limit
+from rp2_utils.storage.source import MAX_ROWS
 
 T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)

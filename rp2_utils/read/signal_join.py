@@ -17,7 +17,7 @@ from rp2_utils.read.rows import Rows
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import DOMAIN, WHOLE, Cells, SignalLines, cells_of
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.scratch import scratch_errors, temporary_file
+from rp2_utils.storage.source import scratch_errors, temporary_file
 
 _SORTED_BLOCK = 64
 

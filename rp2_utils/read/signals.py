@@ -29,8 +29,7 @@ from rp2_utils.read.records import (
     lines_of,
     read_leniently,
 )
-from rp2_utils.transfer.damage import Damage
-from rp2_utils.transfer.inflate import line_blocks
+from rp2_utils.storage.damage import Damage, line_blocks
 
 # A row for each line and a column for each field; a cell is JSON, as bytes or Raw.
 Cells = NDArray[np.object_]

@@ -12,7 +12,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read.tally import Tally
 from rp2_utils.reports import Failure, ReadReport
 from rp2_utils.request.outcome import Outcome
-from rp2_utils.transfer.scratch import scratch_errors
+from rp2_utils.storage.source import scratch_errors
 
 
 class Journal:

@@ -11,8 +11,8 @@ from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, SIGNALS, shar
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.transfer.download_requests import download_requests
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.download_requests import download_requests
+from rp2_utils.storage.source import Source, Store
 
 log = logging.getLogger("rp2_utils")
 _WITHOUT = {

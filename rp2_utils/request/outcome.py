@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from rp2_utils.errors import SKIP_CURE, FileError
 from rp2_utils.read.tally import Tally
-from rp2_utils.transfer.fingerprint import Fingerprint
+from rp2_utils.storage.source import Fingerprint
 
 T = TypeVar("T")
 

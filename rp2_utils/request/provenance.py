@@ -6,7 +6,7 @@ from typing import Any
 from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import Options
 from rp2_utils.request.request import Request
-from rp2_utils.transfer.locate import locate, source_of
+from rp2_utils.storage.locate import locate, source_of
 
 
 def selectors_of(options: Options) -> dict[str, Any]:

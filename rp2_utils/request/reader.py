@@ -18,12 +18,11 @@ from rp2_utils.read.schema import schema_of
 from rp2_utils.read.tally import Tally
 from rp2_utils.request.outcome import Outcome
 from rp2_utils.steps.step import Step
-from rp2_utils.transfer.damage import Files, local_copy, with_files
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.inflate import finding_true_cause
-from rp2_utils.transfer.read_ahead import FetchQueue
-from rp2_utils.transfer.retry import Watcher
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.damage import Files, finding_true_cause, local_copy, with_files
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.read_ahead import FetchQueue
+from rp2_utils.storage.retry import Watcher
+from rp2_utils.storage.source import Source
 
 T = TypeVar("T")
 Batches = Iterator[pa.RecordBatch]

@@ -7,8 +7,8 @@ import pyarrow as pa
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.reader import Batches, ShardReader
-from rp2_utils.transfer.retry import Watcher
-from rp2_utils.transfer.scratch import scratch_errors, temporary_file
+from rp2_utils.storage.retry import Watcher
+from rp2_utils.storage.source import scratch_errors, temporary_file
 
 # Checkpoints of the training stream count on this: changing it changes the shuffled order.
 PAGE_ROWS = 256

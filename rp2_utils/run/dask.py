@@ -12,7 +12,7 @@ import cloudpickle
 from rp2_utils.errors import Rp2Error, UsageError, missing_extra
 from rp2_utils.run.processes import lost_worker
 from rp2_utils.run.threads import as_they_finish
-from rp2_utils.transfer.read_ahead import Prefetcher
+from rp2_utils.storage.read_ahead import Prefetcher
 
 # Room for workers that join later, and still a bound on what the driver holds.
 _LEAST_WINDOW = 64

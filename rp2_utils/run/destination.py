@@ -22,13 +22,12 @@ from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
 from rp2_utils.errors import AccessError, StorageError, UsageError, storage_errors
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.reuse import StoredFiles
-from rp2_utils.transfer.damage import local_copy
-from rp2_utils.transfer.download_requests import FOLDER as DOWNLOAD_REQUESTS
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.fingerprint import sha256_of
-from rp2_utils.transfer.folder import RECORDS, Folder
-from rp2_utils.transfer.manifests import CARD, MANIFEST
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.manifests import CARD, MANIFEST
+from rp2_utils.storage.source import Source, Store, sha256_of
 
 _CLAIMS = f"{RECORDS}/claims"
 # A DEST without this file was written by a release that made no claims.

@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 
 from rp2_utils.errors import StorageError, storage_errors
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.progress import Progress
-from rp2_utils.transfer.read_ahead import Prefetcher, prefetched
+from rp2_utils.storage.read_ahead import Prefetcher, prefetched
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -20,7 +20,7 @@ import cloudpickle
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, storage_errors
-from rp2_utils.transfer.read_ahead import Prefetcher, in_thread
+from rp2_utils.storage.read_ahead import Prefetcher, in_thread
 
 # The worker neither inherits our threads nor imports the user's script again.
 _START = "import sys; sys.path[:] = sys.argv[3:]; from rp2_utils.run.worker import serve; serve()"

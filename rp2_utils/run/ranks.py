@@ -10,8 +10,8 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.locks import holding
-from rp2_utils.transfer.folder import RECORDS, Folder
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.source import Store
 
 S = TypeVar("S", bound=Store)
 

@@ -12,9 +12,8 @@ from rp2_utils.errors import FileError, MissingFileError
 from rp2_utils.read.tally import Tally
 from rp2_utils.reports import Failure
 from rp2_utils.request.outcome import Outcome
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.fingerprint import Fingerprint
-from rp2_utils.transfer.source import Bucket, Store
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.source import Bucket, Fingerprint, Store
 
 FORMAT_VERSION = 2
 

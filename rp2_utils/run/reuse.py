@@ -16,10 +16,9 @@ from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.reader import Reader
 from rp2_utils.request.request import Request
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
-from rp2_utils.transfer.damage import local_copy, with_file
-from rp2_utils.transfer.fingerprint import fingerprint_of, sha256_of
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Bucket, Store
+from rp2_utils.storage.damage import local_copy, with_file
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
 
 # Up to this many shards are looked up in their own folders of a bucket, and more by snapshot.
 _FEW_SHARDS = 100

@@ -12,8 +12,8 @@ from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import Basis, StoredFiles, can_reuse
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.source import Store
 
 Item = TypeVar("Item")
 # Given an item and the start of a path that is its own, writes files and returns their entries.

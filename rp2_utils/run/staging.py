@@ -21,7 +21,7 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.progress import Progress
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 
 Note = TypeVar("Note")
 

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from rp2_utils.transfer.read_ahead import Prefetcher, in_thread
+from rp2_utils.storage.read_ahead import Prefetcher, in_thread
 
 
 def as_they_finish(

@@ -11,9 +11,9 @@ from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.locks import holding
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.folder import RECORDS, Folder
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.source import Store
 
 # The version of what it holds is part of its name.
 WORK = "work-1"

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from rp2_utils.errors import Rp2Error
-from rp2_utils.transfer.read_ahead import in_thread
+from rp2_utils.storage.read_ahead import in_thread
 
 
 def serve() -> None:

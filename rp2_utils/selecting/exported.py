@@ -14,8 +14,8 @@ from rp2_utils.errors import CorruptFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.selecting.listings import listed_shards, sample_shards
 from rp2_utils.selecting.shards import check_matched
-from rp2_utils.transfer.damage import with_file
-from rp2_utils.transfer.manifests import (
+from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.manifests import (
     BUILD,
     FORMAT_VERSION,
     MANIFEST,
@@ -23,7 +23,7 @@ from rp2_utils.transfer.manifests import (
     manifest_head,
     manifest_items,
 )
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.source import Store
 
 _SHA256_BYTES = 32
 log = logging.getLogger("rp2_utils")

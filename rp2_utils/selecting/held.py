@@ -16,8 +16,8 @@ from rp2_utils.corpus.shard import (
 from rp2_utils.errors import AccessError
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
-from rp2_utils.transfer.download_requests import download_requests, withdrawn_shards
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.download_requests import download_requests, withdrawn_shards
+from rp2_utils.storage.source import Store
 
 log = logging.getLogger("rp2_utils")
 _LIKE_A_SHARD = re.compile(r"(?:^|/)(?!\.)[^/]*?[a-z]{2}[_-](?:head|middle|tail)(?=[^/]*$)")

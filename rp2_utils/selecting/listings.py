@@ -12,11 +12,11 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import cache_folder
 from rp2_utils.errors import MissingFileError, StorageError, TransferError, UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.transfer.damage import local_copy
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.locate import locate, scheme_of, source_of
-from rp2_utils.transfer.source import Source
+from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import locate, scheme_of, source_of
+from rp2_utils.storage.source import Source
 
 SAMPLE_LIST = "sample_listings.txt"
 

@@ -17,9 +17,9 @@ from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
 from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.selecting.shards import select
-from rp2_utils.transfer.locate import source_of
-from rp2_utils.transfer.manifests import has_manifest
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.locate import source_of
+from rp2_utils.storage.manifests import has_manifest
+from rp2_utils.storage.source import Source, Store
 
 log = logging.getLogger("rp2_utils")
 

@@ -9,7 +9,7 @@ from rp2_utils.errors import UsageError, without_secrets
 from rp2_utils.options.parsed import Options
 from rp2_utils.selecting.held import Holdings, missing_selectors
 from rp2_utils.selecting.listings import listed_shards, sample_shards
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.source import Source, Store
 
 log = logging.getLogger("rp2_utils")
 

@@ -8,7 +8,7 @@ from rp2_utils.filters.recipe import Rule
 from rp2_utils.read.arrays import Floats, Mask
 from rp2_utils.read.column_scores import ColumnScores
 from rp2_utils.read.scores import LineScores, Scores
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.storage.damage import Damage
 
 
 def value_of(rule: Rule, scores: Scores | ColumnScores) -> Floats:

@@ -8,8 +8,8 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.reader import Reader
 from rp2_utils.request.spool import Spool
-from rp2_utils.transfer.read_ahead import in_thread
-from rp2_utils.transfer.retry import Watcher
+from rp2_utils.storage.read_ahead import in_thread
+from rp2_utils.storage.retry import Watcher
 
 # How long closing waits for threads to notice. One stalled on a socket is left to end by itself.
 _GRACE = 2.0

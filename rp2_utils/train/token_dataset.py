@@ -16,8 +16,8 @@ from rp2_utils.options import values
 from rp2_utils.options.keywords import suggests_keywords
 from rp2_utils.options.kinds import StrPath
 from rp2_utils.options.parsed import parse_value
-from rp2_utils.transfer.fingerprint import sha256_of
-from rp2_utils.transfer.manifests import BUILD, FORMAT_VERSION, MANIFEST
+from rp2_utils.storage.manifests import BUILD, FORMAT_VERSION, MANIFEST
+from rp2_utils.storage.source import sha256_of
 from rp2_utils.writers.megatron import HEADER
 
 Ints = NDArray[np.int64]

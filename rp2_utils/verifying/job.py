@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import VerifyReport
-from rp2_utils.transfer.locate import DEMO, store_at
-from rp2_utils.transfer.manifests import has_manifest
+from rp2_utils.storage.locate import DEMO, store_at
+from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.verifying.manifest import verify_against_manifest
 from rp2_utils.verifying.mirror import verify_mirror
 

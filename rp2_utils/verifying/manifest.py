@@ -9,10 +9,8 @@ from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
-from rp2_utils.transfer.damage import with_file
-from rp2_utils.transfer.fingerprint import sha256_of
-from rp2_utils.transfer.limits import BUILD_FOLDERS
-from rp2_utils.transfer.manifests import (
+from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.manifests import (
     BUILD,
     FORMAT_VERSION,
     MANIFEST,
@@ -20,7 +18,7 @@ from rp2_utils.transfer.manifests import (
     manifest_head,
     manifest_items,
 )
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.source import BUILD_FOLDERS, Store, sha256_of
 
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."

@@ -16,11 +16,11 @@ from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.selecting.held import Holdings
 from rp2_utils.selecting.shards import select
-from rp2_utils.transfer.damage import Damage, with_file
-from rp2_utils.transfer.download_requests import download_requests
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.locate import source_of
-from rp2_utils.transfer.source import Store
+from rp2_utils.storage.damage import Damage, with_file
+from rp2_utils.storage.download_requests import download_requests
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import source_of
+from rp2_utils.storage.source import Store
 
 # The cause for each damaged file, and None for each absent one.
 Findings = dict[str, str | None]

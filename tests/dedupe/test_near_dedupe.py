@@ -19,7 +19,7 @@ from rp2_utils.dedupe.sorted_runs import write_run
 from rp2_utils.dedupe.workspace import Workspace
 from rp2_utils.run.loop import JobLoop, ThisThread
 from rp2_utils.run.stages import Stages
-from rp2_utils.transfer.folder import Folder
+from rp2_utils.storage.folder import Folder
 from tests.support import corpora, plain
 from tests.support.corpora import PLAIN, SHARD
 from tests.support.running import export_rows

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
-from rp2_utils.transfer.locate import DEMO
+from rp2_utils.storage.locate import DEMO
 from tests.support import plain
 from tests.support.server import Server
 

@@ -16,7 +16,7 @@ from rp2_utils.read.fast.unescape import json_strings
 from rp2_utils.read.ids import rows_of
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE, SignalLines, cells_of
-from rp2_utils.transfer.damage import Damage
+from rp2_utils.storage.damage import Damage
 from tests.support.corpora import SHARD
 
 TEXT = st.text(

@@ -13,7 +13,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import CorruptFileError, MissingFileError, StorageError, UsageError
-from rp2_utils.transfer.locate import DEMO
+from rp2_utils.storage.locate import DEMO
 from tests.support import builds, corpora, faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
 from tests.support.interrupts import Killed, killed_at_write

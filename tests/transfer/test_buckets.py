@@ -194,8 +194,8 @@ def test_an_export_to_a_bucket_retries_resumes_and_verifies(bucket, host, listin
     assert (checked.ok, checked.files_intact) == (True, 10)
 
     from rp2_utils.options.parsed import Options
-    from rp2_utils.transfer.fetch import fetch_bytes
-    from rp2_utils.transfer.locate import locate
+    from rp2_utils.storage.fetch import fetch_bytes
+    from rp2_utils.storage.locate import locate
 
     rp2_utils.export(tmp_path, **options)
     store = locate(dest, Options(anonymous=bool(anonymous)))

@@ -10,8 +10,8 @@ import pytest
 import rp2_utils
 from rp2_utils import AccessError, StorageError, TransferError
 from rp2_utils.options.parsed import Options
-from rp2_utils.transfer.fetch import fetch_bytes, put_bytes
-from rp2_utils.transfer.locate import locate
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.locate import locate
 from tests.support import faults
 from tests.support.corpora import ONLY_PLAIN
 from tests.support.faults import ALWAYS, s3_error

@@ -10,10 +10,8 @@ from typing import IO, Any, TypeVar
 
 from rp2_utils.corpus.shard import COMPONENTS
 from rp2_utils.errors import AccessError, MissingFileError, storage_errors
-from rp2_utils.transfer.fingerprint import fingerprint_of
-from rp2_utils.transfer.hints import level_hint
-from rp2_utils.transfer.retry import retry
-from rp2_utils.transfer.source import Body, Store, Version
+from rp2_utils.storage.retry import retry
+from rp2_utils.storage.source import Body, Store, Version, fingerprint_of, level_hint
 
 T = TypeVar("T")
 # Where a mirror or an export keeps our own records.

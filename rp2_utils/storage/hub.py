@@ -14,8 +14,8 @@ from huggingface_hub.utils import build_hf_headers
 
 from rp2_utils.corpus.shard import HUB_REPOSITORY
 from rp2_utils.errors import AccessError, without_secrets
-from rp2_utils.transfer.http import HttpSource
-from rp2_utils.transfer.source import Body, Version
+from rp2_utils.storage.http import HttpSource
+from rp2_utils.storage.source import Body, Version
 
 
 @dataclass(frozen=True)

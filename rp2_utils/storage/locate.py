@@ -13,9 +13,9 @@ from rp2_utils.corpus.shard import PUBLIC_HOST
 from rp2_utils.errors import UsageError, missing_extra, without_secrets
 from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
-from rp2_utils.transfer.folder import Folder
-from rp2_utils.transfer.source import Source, Store
-from rp2_utils.transfer.throttle import new_wait_file
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.retry import new_wait_file
+from rp2_utils.storage.source import Source, Store
 
 DEMO = Path(corpus.__file__).with_name("demo")
 # Scheme to module (and extra), and class. They are imported on use: each needs its own SDK.
@@ -58,7 +58,7 @@ def locate(place: str, options: Options) -> Source:
         valid = False
     if not valid:
         raise UsageError("the source's URL has no valid host and port. Check how it is written.")
-    from rp2_utils.transfer.http import HttpSource
+    from rp2_utils.storage.http import HttpSource
 
     return HttpSource(label, url=place, **remote_settings(options))
 
@@ -78,7 +78,7 @@ def _bucket(label: str, options: Options) -> Source:
     if not re.fullmatch(r"[\w.-]+", bucket):
         raise UsageError(f"{label} names no bucket. Write {scheme}://BUCKET/PREFIX.")
     try:
-        module = importlib.import_module(f"rp2_utils.transfer.{extra}")
+        module = importlib.import_module(f"rp2_utils.storage.{extra}")
     except ImportError as error:
         raise missing_extra(label, extra, error) from None
     source: Source = getattr(module, class_name)(
@@ -93,7 +93,7 @@ def _bucket(label: str, options: Options) -> Source:
 
 def source_of(options: Options, token: str | bool | None = None) -> Source:
     if options.source is None and options.name == "sample":
-        from rp2_utils.transfer.hub import hub_source
+        from rp2_utils.storage.hub import hub_source
 
         return hub_source("sample", token, remote_settings(options))
     place = options.source or PUBLIC_HOST

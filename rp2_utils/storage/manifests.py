@@ -8,9 +8,9 @@ import ijson
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
-from rp2_utils.transfer.damage import local_copy
-from rp2_utils.transfer.folder import RECORDS
-from rp2_utils.transfer.source import Source, Store
+from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.folder import RECORDS
+from rp2_utils.storage.source import Source, Store
 
 FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"

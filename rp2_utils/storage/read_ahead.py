@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, Protocol, TypeVar
 
-from rp2_utils.transfer.retry import Watcher
+from rp2_utils.storage.retry import Watcher
 
 T = TypeVar("T")
 Item = TypeVar("Item")

@@ -21,11 +21,18 @@ from google.cloud.storage.exceptions import DataCorruption
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from rp2_utils.errors import AccessError, MissingFileError, UsageError, without_secrets
-from rp2_utils.transfer import clients
-from rp2_utils.transfer.http import CONNECTION_ERRORS, get, widen
-from rp2_utils.transfer.replies import broken, is_caused_by, is_transient, refusal
-from rp2_utils.transfer.retry import Transient, retry
-from rp2_utils.transfer.source import PART_BYTES, Body, Bucket, Page, Retried, Version
+from rp2_utils.storage import clients
+from rp2_utils.storage.http import (
+    CONNECTION_ERRORS,
+    broken,
+    get,
+    is_caused_by,
+    is_transient,
+    refusal,
+    widen,
+)
+from rp2_utils.storage.retry import Transient, retry
+from rp2_utils.storage.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
 # The status for a part that is not the last.
 _INCOMPLETE = 308

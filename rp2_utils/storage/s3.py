@@ -16,10 +16,10 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
 from rp2_utils.errors import AccessError, Rp2Error, StorageError, UsageError, without_secrets
-from rp2_utils.transfer import clients
-from rp2_utils.transfer.replies import body_of, broken, refusal
-from rp2_utils.transfer.retry import Transient
-from rp2_utils.transfer.source import PART_BYTES, Body, Bucket, Page, Retried, Version
+from rp2_utils.storage import clients
+from rp2_utils.storage.http import body_of, broken, refusal
+from rp2_utils.storage.retry import Transient
+from rp2_utils.storage.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
 _CONNECTION_ERRORS = (
     exceptions.HTTPClientError,

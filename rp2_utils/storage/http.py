@@ -1,18 +1,24 @@
-"""What HTTP replies mean, for every source that speaks HTTP underneath."""
+"""Web servers as sources, and what HTTP replies mean for every source."""
 
+import io
 import math
 import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+import requests
+import urllib3
 from urllib3.util.ssl_match_hostname import CertificateError
 
 from rp2_utils.errors import AccessError, MissingFileError, TransferError, without_secrets
-from rp2_utils.transfer.retry import Blocked, Transient
-from rp2_utils.transfer.source import Body, Changed, Version
+from rp2_utils.storage import clients
+from rp2_utils.storage.retry import Blocked, Transient
+from rp2_utils.storage.source import Body, Changed, Source, Version, level_hint
 
 # Bytes a second, averaged over `timeout`, below which a connection counts as stalled.
 SLOWEST = 1024
@@ -124,3 +130,96 @@ def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
             if count < SLOWEST * timeout:
                 raise Transient(f"timed out: only {count} bytes came in {elapsed:.1f} s")
             since, count = time.monotonic(), 0
+
+
+CONNECTION_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
+_HOPELESS = (
+    requests.TooManyRedirects,
+    requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,
+    requests.exceptions.MissingSchema,
+)
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    """Sends a body in blocks. A socket's timeout would otherwise cover the whole of it."""
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(body := request.body, bytes):
+            request = request.copy()
+            request.body = io.BytesIO(body)  # type: ignore[assignment]
+        return super().send(request, *args, **kwargs)
+
+
+def widen(session: requests.Session) -> requests.Session:
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _Adapter(pool_maxsize=clients.POOL_SIZE))
+    return session
+
+
+@contextmanager
+def get(
+    session: requests.Session,
+    url: str,
+    headers: Mapping[str, str],
+    path: str,
+    offset: int,
+    version: Version | None,
+    timeout: float,
+    needs: str = "",
+) -> Iterator[Body]:
+    headers = {"Accept-Encoding": "identity", **headers}
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
+        if version and version.is_strong:
+            headers["If-Match"] = version.etag
+    try:
+        with _send(session, url, headers, path, timeout) as reply:
+            if reply.status_code not in (200, 206):
+                place = without_secrets(url).removesuffix(path).rstrip("/")
+                reason = f"{reply.reason or ''}{_explanation(reply)} from {place}"
+                raise refusal(path, reply.status_code, reason, reply.headers, needs)
+            yield body_of(reply.status_code, reply.headers, reply.raw, timeout)
+    except CONNECTION_ERRORS as error:
+        raise broken(path, error) from None
+
+
+def _explanation(reply: requests.Response) -> str:
+    if reply.status_code not in (400, 401, 402, 403):
+        return ""
+    try:
+        stated = stated_reason(reply.raw.read(4096, decode_content=True))
+    except CONNECTION_ERRORS:
+        return ""
+    return f" ({stated})" if stated else ""
+
+
+def _send(
+    session: requests.Session, url: str, headers: dict[str, str], path: str, timeout: float
+) -> requests.Response:
+    try:
+        return session.get(url, headers=headers, stream=True, timeout=timeout)
+    except _HOPELESS as error:
+        cure = "Check the source's URL and the proxy settings."
+        raise TransferError.about(path, f"{without_secrets(error)} {cure}") from None
+    except CONNECTION_ERRORS:
+        raise
+    except OSError as error:  # requests' way to say that the CA bundle is not there
+        raise AccessError(f"{path}: {error}. Check REQUESTS_CA_BUNDLE.") from None
+
+
+@dataclass(frozen=True)
+class HttpSource(Source):
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @contextmanager
+    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+        session = clients.client("http", lambda: widen(requests.Session()))
+        base, mark, query = self.url.partition("?")
+        url = f"{base.rstrip('/')}/{path}{mark}{query}"
+        with get(session, url, self.headers, path, offset, version, self.timeout) as body:
+            yield body
+
+    def hint(self) -> str:
+        return level_hint(self.label)

@@ -1,0 +1,1 @@
+"""Moving bytes safely: folders, web servers and buckets, with retries and checks."""

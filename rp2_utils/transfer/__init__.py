@@ -1,1 +1,0 @@
-"""Getting bytes from a source, whole: retry, resume and gzip validation."""
