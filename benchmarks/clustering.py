@@ -14,8 +14,7 @@ COLUMN, BANDS = "signature_sim0.8", 9
 def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
 
-    from rp2_utils.corpus.components import bands_column
-    from rp2_utils.corpus.shard import Shard
+    from rp2_utils.corpus.shard import Shard, bands_column
     from rp2_utils.dedupe.clusters import cluster
     from rp2_utils.dedupe.nodes import rows_in
     from rp2_utils.dedupe.sorted_runs import EVERYTHING

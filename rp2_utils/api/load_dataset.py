@@ -7,8 +7,8 @@ from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict,
 
 from rp2_utils.hub.load import load_dataset as run_load
 from rp2_utils.hub.load import report_of as attached_report
-from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import StepLike, StrPath, Words
+from rp2_utils.options.declared import StepLike, StrPath, Words
+from rp2_utils.options.values import suggests_keywords
 from rp2_utils.reports import ReadReport
 
 

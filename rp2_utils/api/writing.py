@@ -5,9 +5,9 @@ Each imports its job when it is called, so that `import rp2_utils` stays quick.
 
 from collections.abc import Iterable, Mapping
 
-from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import StepLike, StrPath, Words
+from rp2_utils.options.declared import StepLike, StrPath, Words
 from rp2_utils.options.parsed import Options
+from rp2_utils.options.values import suggests_keywords
 from rp2_utils.reports import BuildReport, ExportReport
 
 

@@ -1,6 +1,6 @@
 """The columns of each layout."""
 
-from rp2_utils.corpus.components import COMPONENT_COLUMNS
+from rp2_utils.corpus.shard import COMPONENT_COLUMNS
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS
 
 DOCUMENT_FIELDS = (

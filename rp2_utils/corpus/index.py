@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, SIGNALS, Shard
+from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, DUPLICATES, SIGNALS, Shard
 from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 
 FORMAT_VERSION = 1

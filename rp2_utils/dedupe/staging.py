@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
-from rp2_utils.corpus.components import BANDS, bands_column
-from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.dedupe.fingerprints import fingerprints
 from rp2_utils.dedupe.nodes import nodes_of
 from rp2_utils.dedupe.sorted_runs import Table, write_run

@@ -7,8 +7,8 @@ from typing import Any
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS, short_name
 from rp2_utils.filters.recipe import REASONS, Rule
-from rp2_utils.options import corpus_values, values
-from rp2_utils.options.signal_names import signal_named
+from rp2_utils.options import values
+from rp2_utils.options.values import signal_named
 
 # Rule name, then language, to the settings that the files gave it.
 Tables = dict[str, dict[str, dict[str, Any]]]
@@ -57,7 +57,7 @@ def merge_rule_tables(base: Tables, written: object, section: str) -> Tables:
         try:
             general = _settings({k: v for k, v in table.items() if not isinstance(v, dict)})
             overrides = {
-                corpus_values.language(k): _settings(table_of(v, k))
+                values.language(k): _settings(table_of(v, k))
                 for k, v in table.items()
                 if isinstance(v, dict)
             }

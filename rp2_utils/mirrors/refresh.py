@@ -4,7 +4,7 @@ import datetime
 import io
 
 from rp2_utils.corpus.index import LISTS, Index, refreshed_index_path
-from rp2_utils.corpus.listing import parse_listing
+from rp2_utils.corpus.selection import parse_listing
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import RefreshReport

@@ -1,13 +1,205 @@
 """Every option, declared once. The commands, signatures and reference page come from this."""
 
-from dataclasses import dataclass, fields
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
-from rp2_utils.options import corpus_values, kinds, values
-from rp2_utils.options.declaration import Declaration, under
-from rp2_utils.options.declared_for_jobs import DeclaredForJobs
-from rp2_utils.options.kinds import Kind
+from rp2_utils.options import values
+from rp2_utils.options.values import quantile_bounds
+
+StrPath = str | os.PathLike[str]
+# A string with commas, or the items one by one.
+Words = str | Iterable[str]
+
+
+class UserStep:
+    """The base of Keep, Edit and Annotate."""
+
+    function: Callable[[Any], Any]
+    name: str | None
+    columns: tuple[str, ...]
+    batched: bool
+    version: str | None
+    type_name: str | None = None
+
+
+# A step, or "FILE.py:NAME".
+StepLike = UserStep | str
+
+
+@dataclass(frozen=True)
+class Kind:
+    parse: Callable[[Any], Any]
+    # The type in the public signatures.
+    annotation: str
+    # The placeholder in `--help`. A flag has none, and a "LIST" may be given several times.
+    # So may one that ends in "...", whose values are then kept apart.
+    metavar: str
+
+
+def one_of(*names: str) -> Kind:
+    return Kind(values.choice(*names), "str", "NAME")
+
+
+def list_of(parse: Callable[[Any], Any]) -> Kind:
+    return Kind(parse, "Words", "LIST")
+
+
+def count(least: int) -> Kind:
+    return Kind(values.whole(least), "int", "N")
+
+
+def _language_shares(value: object) -> tuple[tuple[str, float], ...]:
+    """From a mapping or "en=3,it=1" to each language's part of the whole."""
+    if isinstance(value, Mapping):
+        pairs = [(name, values.number(weight)) for name, weight in value.items()]
+    else:
+        items = (word.replace("..", "=").partition("=") for word in values.words(value))
+        pairs = [(name, values.number(weight.removesuffix("%"))) for name, _, weight in items]
+    if not pairs or not all(0 < weight < math.inf for _, weight in pairs):
+        raise ValueError(
+            'give each language a number above 0, as in en=3,it=1 or {"en": 3, "it": 1}. '
+            "Leave a language out to drop it."
+        )
+    weights = {values.language(name): weight for name, weight in pairs}
+    if len(weights) < len(pairs):
+        raise ValueError("a language is named twice. Keep one.")
+    total = math.fsum(weights.values())
+    return tuple((code, round(weights[code] / total, 12)) for code in sorted(weights))
+
+
+def _several(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _steps(value: object) -> tuple[StepLike, ...]:
+    for step in (steps := _several(value)):
+        if not isinstance(step, UserStep | str):
+            raise ValueError(f"{step!r} is no step. Wrap it in rp2_utils.Keep, Edit or Annotate.")
+    return tuple(steps)
+
+
+def _files(value: object) -> tuple[Path, ...]:
+    """A value that is no file itself may be several, with commas."""
+    written = map(values.text, _several(value))
+    parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
+    return tuple(dict.fromkeys(map(values.path, parts)))
+
+
+def _field_names(value: object) -> tuple[str, ...]:
+    """Only commas part them, since a column's name may have spaces."""
+    names = (name.strip().lower() for name in ",".join(map(str, _several(value))).split(","))
+    return tuple(filter(None, names))
+
+
+def _masks(value: object) -> tuple[str, ...]:
+    parse = values.choice("emails", "ips", aliases={"email": "emails", "ip": "ips"})
+    return tuple(sorted(set(map(parse, values.words(value)))))
+
+
+STEPS = Kind(_steps, "StepLike | Iterable[StepLike]", "FILE.py:NAME...")
+FILES = Kind(_files, "StrPath | Iterable[StrPath]", "FILE...")
+FIELDS = list_of(_field_names)
+MASKS = list_of(_masks)
+RECIPES = Kind(
+    lambda value: tuple(dict.fromkeys(map(values.name_or_path, _several(value)))),
+    "StrPath | Iterable[StrPath]",
+    "RECIPE...",
+)
+FLAG = Kind(values.flag, "bool", "")
+NAME = Kind(values.text, "str", "NAME")
+WORDS = list_of(lambda value: tuple(values.words(value)))
+FILE = Kind(values.path, "StrPath", "FILE")
+FOLDER = Kind(values.path, "StrPath", "FOLDER")
+SIZE = Kind(values.size, "int | str", "SIZE")
+BOUNDS = Kind(quantile_bounds, "Words | Mapping[str, Sequence[float | str | None]]", "LIST")
+LANGUAGE_SHARES = Kind(_language_shares, "str | Mapping[str, float]", "LIST")
+AMOUNT = Kind(values.amount, "int | float | str", "N")
+TOKEN = Kind(values.exact_text, "str", "TOKEN")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    heading: str
+    kind: Kind
+    help: str
+
+
+def under(heading: str) -> Callable[[object, Kind, str], Any]:
+    """Makes the dataclass fields of the options that `--help` shows under this heading."""
+
+    def option(default: object, kind: Kind, text: str) -> Any:
+        return field(default=default, metadata={"declared": Declaration(heading, kind, text)})
+
+    return option
+
+
+_build, _stats, _training = under("Training set"), under("Statistics"), under("Training")
+
+
+@dataclass(frozen=True, repr=False)
+class DeclaredForJobs:
+    tokenizer: str | None = _build(
+        None,
+        Kind(values.name_or_path, "StrPath", "NAME"),
+        "A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256 ids and "
+        "an end token).",
+    )
+    eos_token: str | None = _build(
+        None, TOKEN, "Ends each document. By default the one that the tokenizer's files name."
+    )
+    bos_token: str | None = _build(None, TOKEN, "Starts each document. By default none.")
+    tokens: int | None = _build(
+        None, AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
+    )
+    rows: int | None = _build(None, AMOUNT, "The size of the train split, in documents.")
+    mix: tuple[tuple[str, float], ...] = _build(
+        (),
+        LANGUAGE_SHARES,
+        "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
+    )
+    spread: bool = _build(
+        False, FLAG, "Draw from all selected snapshots. By default the newest come first."
+    )
+    validation: float = _build(
+        0.0,
+        Kind(values.small_share, "float | str", "SHARE"),
+        "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
+    )
+    seed: int = _build(0, count(0), "Decides every random choice. By default 0.")
+    file_size: int = _build(10**9, SIZE, "About how large each file is. By default 1GB.")
+
+    quantiles: tuple[float, ...] = _stats(
+        (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
+        Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
+        "The quantiles to report, such as 0.1,0.5,0.9.",
+    )
+    bounds: tuple[tuple[str, float | None, float | None], ...] = _stats(
+        (), BOUNDS, "Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9."
+    )
+    write_recipe: Path | None = _stats(None, FILE, "Write the bounds to this recipe file.")
+    html: Path | None = _stats(None, FILE, "Write a page with charts to this file.")
+    samples: int = _stats(
+        0,
+        count(0),
+        "On the page, show this many documents for each rule and each side of a bound.",
+    )
+
+    split: str = _training(
+        "train", one_of("train", "validation"), "train (default), or validation."
+    )
+    shuffle: bool = _training(True, FLAG, "Shuffle shards and rows, anew for each epoch.")
+    epochs: int | None = _training(1, count(1), "How many passes to make. None never ends.")
+    weights: tuple[tuple[str, float], ...] = _training(
+        (),
+        LANGUAGE_SHARES,
+        "Each language's share of the rows, such as en=3,it=1. Needs epochs=None.",
+    )
+
 
 # How many numbers of every snapshot and language each config takes.
 CONFIGS = {
@@ -26,7 +218,7 @@ _running, _mirror, _output = under("Running"), under("Mirror"), under("Output")
 
 @dataclass(frozen=True, repr=False)
 class _DeclaredForAll:
-    name: str = _shards("default", kinds.one_of(*CONFIGS), f"The config: {', '.join(CONFIGS)}.")
+    name: str = _shards("default", one_of(*CONFIGS), f"The config: {', '.join(CONFIGS)}.")
     source: str | None = _shards(
         None,
         Kind(values.name_or_path, "StrPath", "SOURCE"),
@@ -34,21 +226,21 @@ class _DeclaredForAll:
     )
     snapshots: tuple[str, ...] = _shards(
         (),
-        Kind(corpus_values.snapshots, "int | Words", "LIST"),
+        Kind(values.snapshots, "int | Words", "LIST"),
         "Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.",
     )
     languages: tuple[str, ...] = _shards(
-        (), kinds.list_of(corpus_values.languages), "Of en, de, fr, es and it. By default all."
+        (), list_of(values.languages), "Of en, de, fr, es and it. By default all."
     )
     partition: str | None = _shards(
         None,
-        kinds.one_of(*PARTITIONS),
+        one_of(*PARTITIONS),
         f"One of {', '.join(PARTITIONS)}. "
         "By default all, or head_middle for a build and where signals are needed.",
     )
     shards: tuple[int, ...] = _shards(
         (),
-        Kind(corpus_values.numbers, "int | str | Iterable[int]", "LIST"),
+        Kind(values.numbers, "int | str | Iterable[int]", "LIST"),
         "Shard numbers from 0 to 4999, such as 0-9,171. By default all.",
     )
     listing: str | None = _shards(
@@ -56,7 +248,7 @@ class _DeclaredForAll:
         Kind(values.url_or_path, "StrPath", "FILE"),
         "A text file or URL with one tag, path or URL on each line.",
     )
-    all: bool = _shards(False, kinds.FLAG, "Take the whole corpus from the public host.")
+    all: bool = _shards(False, FLAG, "Take the whole corpus from the public host.")
 
     dedupe: bool | str = _rows(
         False,
@@ -68,56 +260,56 @@ class _DeclaredForAll:
     )
     compute: str | None = _rows(
         None,
-        kinds.one_of("missing", "all"),
+        one_of("missing", "all"),
         "Compute signals and minhash from the text: where they are missing, or for all rows.",
     )
     word_lists: Path | None = _rows(
         None,
-        kinds.FOLDER,
+        FOLDER,
         "For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.",
     )
-    steps: tuple[kinds.StepLike, ...] = _rows(
+    steps: tuple[StepLike, ...] = _rows(
         (),
-        kinds.STEPS,
+        STEPS,
         "Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.",
     )
     decontaminate: tuple[Path, ...] = _rows(
         (),
-        kinds.FILES,
+        FILES,
         "Drop documents that share 13 consecutive words with a text in these files or folders.",
     )
     decontaminate_fields: tuple[str, ...] = _rows(
-        (), kinds.FIELDS, "The fields of those files that count. By default every string."
+        (), FIELDS, "The fields of those files that count. By default every string."
     )
     mask: tuple[str, ...] = _rows(
-        (), kinds.MASKS, "Of emails and ips: replace those addresses in the text by placeholders."
+        (), MASKS, "Of emails and ips: replace those addresses in the text by placeholders."
     )
     similarity: str = _rows(
         "0.8",
-        Kind(corpus_values.similarity, "float | str", "S"),
+        Kind(values.similarity, "float | str", "S"),
         "How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.",
     )
 
     layout: str | None = _output(
-        None, kinds.one_of("upstream", "typed"), "upstream (default: four string columns) or typed."
+        None, one_of("upstream", "typed"), "upstream (default: four string columns) or typed."
     )
     columns: tuple[str, ...] = _output(
-        (), kinds.WORDS, "The columns to keep. 'default' and 'lines' stand for groups."
+        (), WORDS, "The columns to keep. 'default' and 'lines' stand for groups."
     )
     format: str | None = _output(
         None,
-        kinds.NAME,
+        NAME,
         "parquet (default) or jsonl. A build also has "
         "megatron (its default with a tokenizer) and nanotron.",
     )
 
     on_error: str = _network(
         "raise",
-        kinds.one_of("raise", "skip"),
+        one_of("raise", "skip"),
         "raise (default), or skip: leave out a shard that cannot be had, and report it.",
     )
     connections: int | None = _network(
-        None, kinds.count(1), "How many files each worker fetches at once. By default 1."
+        None, count(1), "How many files each worker fetches at once. By default 1."
     )
     retry_for: float = _network(
         300.0,
@@ -129,33 +321,33 @@ class _DeclaredForAll:
         Kind(values.timeout, "float", "SECONDS"),
         "How many seconds a connection may stall. By default 60.",
     )
-    anonymous: bool = _network(False, kinds.FLAG, "Use a bucket without credentials.")
+    anonymous: bool = _network(False, FLAG, "Use a bucket without credentials.")
 
     components: tuple[str, ...] = _mirror(
         (),
-        kinds.list_of(corpus_values.components),
+        list_of(values.components),
         "Of documents, quality_signals, duplicates and minhash.",
     )
-    urls: bool = _mirror(False, kinds.FLAG, "Give each file's URL, for aria2 or wget.")
-    repair: bool = _mirror(False, kinds.FLAG, "Fetch absent and damaged files from the source.")
+    urls: bool = _mirror(False, FLAG, "Give each file's URL, for aria2 or wget.")
+    repair: bool = _mirror(False, FLAG, "Fetch absent and damaged files from the source.")
 
     workers: int | None = _running(
-        None, kinds.count(1), "How many processes to use. By default 1; for verify, one a core."
+        None, count(1), "How many processes to use. By default 1; for verify, one a core."
     )
     scheduler: str | None = _running(
         None, Kind(values.text, "str", "ADDRESS"), "Run on the Dask scheduler at this address."
     )
-    rank: int | None = _running(None, kinds.count(0), "Which share of the work to do, from 0.")
-    world_size: int | None = _running(None, kinds.count(1), "How many ranks share the work.")
+    rank: int | None = _running(None, count(0), "Which share of the work to do, from 0.")
+    world_size: int | None = _running(None, count(1), "How many ranks share the work.")
     memory: int | None = _running(
         None,
-        kinds.SIZE,
+        SIZE,
         "For work across shards, shared by the workers. By default 2GB, or 500MB a worker if more.",
     )
     work_dir: Path | None = _running(
-        None, kinds.FOLDER, "Where work across shards keeps its files. By default inside DEST."
+        None, FOLDER, "Where work across shards keeps its files. By default inside DEST."
     )
-    progress: bool = _running(True, kinds.FLAG, "Show progress on stderr.")
+    progress: bool = _running(True, FLAG, "Show progress on stderr.")
 
 
 @dataclass(frozen=True, repr=False)

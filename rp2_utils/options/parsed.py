@@ -1,14 +1,16 @@
 """Which options each job takes, and the checked values that it works with."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from rp2_utils.corpus.columns import ALL_COLUMNS, TYPED, UPSTREAM
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS
 from rp2_utils.errors import UsageError
-from rp2_utils.options import kinds, values
-from rp2_utils.options.declaration import Declaration
-from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, Declared
+from rp2_utils.options import values
+from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, RECIPES, Declaration, Declared
+from rp2_utils.options.values import unknown
 
 SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
 _TRANSFER = ("source", "retry_for", "timeout", "anonymous")
@@ -52,7 +54,7 @@ ACCEPTED = {
 _EXCEPTIONS = {
     ("stats", "filter"): replace(
         DECLARED["filter"],
-        kind=kinds.RECIPES,
+        kind=RECIPES,
         help="A recipe's name or file, or several to compare.",
     ),
     ("stats", "tokenizer"): replace(
@@ -85,7 +87,7 @@ class Options(Declared):
             if value is not None:
                 parsed[name] = parse_value(name, value, declaration_for(job, name).kind.parse)
         if "filter" in parsed:
-            recipes = kinds.RECIPES.parse(parsed["filter"])
+            recipes = RECIPES.parse(parsed["filter"])
             parsed |= {"filters": recipes, "filter": next(iter(recipes), None)}
         options = cls(**parsed)
         if (options.rank is None) != (options.world_size is None):
@@ -125,3 +127,35 @@ def parse_value(name: str, value: object, parse: Callable[[Any], Any]) -> Any:
         return parse(value)
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
+
+
+def expand(asked: Sequence[str], default: Sequence[str]) -> tuple[str, ...]:
+    """The columns in the order asked, with groups and short signal names spelled out."""
+    groups = {"default": default, "lines": LINE_SIGNALS}
+    # Options are read in lower case, and a step may name its column otherwise.
+    groups |= {name.lower(): [name] for name in default if name.lower() not in groups}
+    chosen = (
+        column
+        for word in asked or ("default",)
+        for column in groups.get(word, (SPELLINGS.get(word, word),))
+    )
+    return tuple(dict.fromkeys(chosen))
+
+
+def choose_columns(
+    layout: str | None, asked: Sequence[str], added: Sequence[str], optional: Sequence[str]
+) -> tuple[str, ...]:
+    """Steps give the `added` columns. The `optional` ones are there only if they are named."""
+    is_typed = layout == "typed"
+    chosen = expand(asked, (*(TYPED if is_typed else UPSTREAM), *added))
+    valid = (*(ALL_COLUMNS if is_typed else UPSTREAM), *added, *optional)
+    for column in chosen:
+        if column in valid:
+            continue
+        if column not in ALL_COLUMNS:
+            raise UsageError(f"columns: {unknown(column, valid)}")
+        raise UsageError(
+            f"columns: {column} is not in the upstream layout ({', '.join(UPSTREAM)}). "
+            'Pass layout="typed" (--layout typed).'
+        )
+    return chosen

@@ -1,6 +1,8 @@
 """Parsers for option values as people type them. Each raises ValueError with the cure."""
 
 import difflib
+import functools
+import inspect
 import math
 import os
 import re
@@ -8,7 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+from rp2_utils.corpus.shard import BANDS, COMPONENTS, LANGUAGES, NUMBERS, SIGNALS, SNAPSHOTS
+from rp2_utils.corpus.signals import FIELD_SIGNALS, SPELLINGS
+from rp2_utils.errors import UsageError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _POWERS = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
@@ -149,3 +155,122 @@ def url_or_path(value: object) -> str:
 
 def path(value: object) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text(value))))
+
+
+_LANGUAGE_NAMES = {
+    "en": ("english", "eng"),
+    "de": ("german", "deutsch", "deu"),
+    "fr": ("french", "français", "francais", "fra"),
+    "es": ("spanish", "español", "espanol", "spa"),
+    "it": ("italian", "italiano", "ita"),
+}
+_LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
+_SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
+
+
+def _some_of(valid: tuple[str, ...], found: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(found), key=valid.index))
+
+
+language = choice(*LANGUAGES, aliases=_LANGUAGE_CODES)
+
+
+def languages(value: object) -> tuple[str, ...]:
+    return _some_of(LANGUAGES, map(language, words(value)))
+
+
+def components(value: object) -> tuple[str, ...]:
+    component = choice(*COMPONENTS, aliases={"signals": SIGNALS})
+    return _some_of(COMPONENTS, map(component, words(value)))
+
+
+def snapshots(value: object) -> tuple[str, ...]:
+    return _some_of(SNAPSHOTS, (found for word in words(value) for found in _snapshot_range(word)))
+
+
+def _snapshot_range(word: str) -> tuple[str, ...]:
+    match = re.fullmatch(rf"{_SNAPSHOT}(?:(?:\.\.|-){_SNAPSHOT})?", word)
+    if not match:
+        raise ValueError(f"{word!r} is not a snapshot. Write 2023-06, 2022 or 2022-40..2023-14.")
+    first = _snapshots_of(match[1], match[2])[0]
+    last = _snapshots_of(*(match.group(3, 4) if match[3] else match.group(1, 2)))[-1]
+    if last < first:
+        raise ValueError(f"the range {word!r} runs backwards. Put the older snapshot first.")
+    return SNAPSHOTS[SNAPSHOTS.index(first) : SNAPSHOTS.index(last) + 1]
+
+
+def _snapshots_of(year: str, week: str | None) -> list[str]:
+    of_year = [snapshot for snapshot in SNAPSHOTS if snapshot.startswith(year)]
+    if not of_year:
+        raise ValueError(f"{year} has none. They run from {SNAPSHOTS[0]} to {SNAPSHOTS[-1]}.")
+    if week is None:
+        return of_year
+    if (snapshot := f"{year}-{int(week):02d}") not in of_year:
+        raise ValueError(f"there is no {snapshot}. That year has {', '.join(of_year)}.")
+    return [snapshot]
+
+
+def numbers(value: object) -> tuple[int, ...]:
+    found: set[int] = set()
+    if isinstance(value, range):
+        value = value[: NUMBERS + 1]
+    for word in words(value):
+        match = re.fullmatch(r"(\d{1,9})(?:(?:-|\.\.)(\d{1,9}))?", word)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < NUMBERS:
+            raise ValueError(f"{word!r} is not a number or rising range within 0-{NUMBERS - 1}.")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if not found:
+        raise ValueError("no number is given. Write 0-9,171, or leave the option out for all.")
+    return tuple(sorted(found))
+
+
+def similarity(value: object) -> str:
+    if (text := str(number(value))) not in BANDS:
+        raise unknown(str(value), BANDS)
+    return text
+
+
+def signal_named(word: str) -> str:
+    """The signal's full name. The `rps_doc_`, `rps_lines_` and `ccnet_` prefixes are optional."""
+    if f"ccnet_{(word := word.strip().lower())}" in FIELD_SIGNALS:
+        return f"ccnet_{word}"
+    if word not in SPELLINGS:
+        raise unknown(word, SPELLINGS)
+    return SPELLINGS[word]
+
+
+def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | None], ...]:
+    """Parse "signal=low:high" items, or a mapping of signals to pairs. An end may be left open."""
+    if isinstance(value, Mapping):
+        value = [
+            f"{name}={':'.join('' if end is None else str(end) for end in ends)}"
+            for name, ends in value.items()
+        ]
+    bounds = {}
+    for word in words(value):
+        match = re.fullmatch(r"(\w+)=(.*?)\.\.(.*)", word)
+        if not match or not any(match.group(2, 3)):
+            raise ValueError(f"cannot read {word!r}. Write word_count=0.05:0.95, or =:0.95.")
+        low, high = (share(end) if end else None for end in match.group(2, 3))
+        if low is not None and high is not None and low > high:
+            raise ValueError(f"the bounds of {match[1]} run backwards. Put the lower one first.")
+        bounds[signal_named(match[1])] = (low, high)
+    return tuple((signal, *ends) for signal, ends in bounds.items())
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def suggests_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Raise UsageError with the nearest name when the function gets a keyword that it lacks."""
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> R:
+        known = [name for name in inspect.signature(function).parameters if name != "self"]
+        for name in keywords:
+            if name not in known:
+                raise UsageError(f"option {unknown(name, known)}")
+        return function(*args, **keywords)
+
+    return checked

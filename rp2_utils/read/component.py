@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import IO
 
-from rp2_utils.corpus.components import COMPONENT_BY_NAME
-from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.shard import COMPONENT_BY_NAME, Shard
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally
 

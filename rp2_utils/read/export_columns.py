@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, TEXT, UPSTREAM
-from rp2_utils.corpus.components import BANDS, bands_column
+from rp2_utils.corpus.shard import BANDS, bands_column
 from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.read.signals import WHOLE

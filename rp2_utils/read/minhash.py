@@ -3,8 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.components import BANDS, bands_column
-from rp2_utils.corpus.shard import MINHASH
+from rp2_utils.corpus.shard import BANDS, MINHASH, bands_column
 from rp2_utils.read import arrays
 from rp2_utils.read.component import ComponentFile
 from rp2_utils.read.ids import check_within, rows_of

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.index import Index
-from rp2_utils.corpus.shard import DOCUMENTS, SIGNALS, Shard
+from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, SIGNALS, Shard
 from rp2_utils.read.component import reader_of
 from rp2_utils.read.documents import read_documents
 from rp2_utils.read.origin import Origin

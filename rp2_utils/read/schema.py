@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
-from rp2_utils.corpus.components import COMPONENT_COLUMNS
+from rp2_utils.corpus.shard import COMPONENT_COLUMNS
 
 _TYPE_NAMES = {
     **dict.fromkeys(("length", "nlines", "original_nlines", "original_length"), "int64"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rp2_utils.corpus.columns import ALL_COLUMNS, TYPED, UPSTREAM
 from rp2_utils.errors import UsageError
-from rp2_utils.options.columns import expand
+from rp2_utils.options.parsed import expand
 from rp2_utils.options.values import unknown
 from rp2_utils.read.export_columns import ExportColumns
 from rp2_utils.request.reader import Reader

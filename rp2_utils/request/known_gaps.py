@@ -6,8 +6,14 @@ import sys
 from contextlib import suppress
 
 from rp2_utils.corpus.columns import NEVER_NULL
-from rp2_utils.corpus.components import COMPONENT_BY_NAME
-from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, SIGNALS, shard_of_file
+from rp2_utils.corpus.shard import (
+    COMPONENT_BY_NAME,
+    DOCUMENTS,
+    DUPLICATES,
+    MINHASH,
+    SIGNALS,
+    shard_of_file,
+)
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope

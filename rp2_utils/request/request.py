@@ -8,8 +8,7 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DUPLICATES
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.options.columns import choose_columns
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.parsed import Options, choose_columns
 from rp2_utils.read.export_columns import ExportColumns
 from rp2_utils.read.export_origin import ExportOrigin
 from rp2_utils.read.mirror_origin import MirrorOrigin

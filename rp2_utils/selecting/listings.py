@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rp2_utils.corpus.listing import parse_listing, read_listing
-from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.selection import Selection, parse_listing, read_listing
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import cache_folder
 from rp2_utils.errors import MissingFileError, StorageError, TransferError, UsageError

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from rp2_utils.corpus.components import COMPONENT_BY_NAME
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import LANGUAGES, SIGNALS
+from rp2_utils.corpus.shard import COMPONENT_BY_NAME, LANGUAGES, SIGNALS
 from rp2_utils.corpus.signals import FIELD_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import Recipe

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import TEXT
-from rp2_utils.corpus.components import BANDS, bands_column
-from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.tally import Tally

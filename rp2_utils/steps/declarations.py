@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
-from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import UserStep
+from rp2_utils.options.declared import UserStep
 from rp2_utils.options.parsed import parse_value
+from rp2_utils.options.values import suggests_keywords
 from rp2_utils.read.schema import type_named
 
 _ARGUMENTS = """

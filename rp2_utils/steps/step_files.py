@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from rp2_utils.errors import Rp2Error, UsageError
-from rp2_utils.options.kinds import UserStep
+from rp2_utils.options.declared import UserStep
 from rp2_utils.steps.user_function import FAILURES
 
 

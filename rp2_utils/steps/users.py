@@ -14,7 +14,7 @@ from rp2_utils.corpus.signals import SPELLINGS
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import REASONS, STEP_REASONS
-from rp2_utils.options.kinds import UserStep
+from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown
 from rp2_utils.read.rows import Rows
 from rp2_utils.read.schema import type_named

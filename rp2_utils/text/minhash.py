@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.components import BANDS
+from rp2_utils.corpus.shard import BANDS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.text.compiled import kernel

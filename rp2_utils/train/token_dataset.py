@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.versions import load_versioned
 from rp2_utils.errors import CorruptFileError, UsageError, storage_errors
 from rp2_utils.options import values
-from rp2_utils.options.keywords import suggests_keywords
-from rp2_utils.options.kinds import StrPath
+from rp2_utils.options.declared import StrPath
 from rp2_utils.options.parsed import parse_value
+from rp2_utils.options.values import suggests_keywords
 from rp2_utils.storage.manifests import BUILD, FORMAT_VERSION, MANIFEST
 from rp2_utils.storage.source import sha256_of
 from rp2_utils.writers.megatron import HEADER
