@@ -21,7 +21,7 @@ def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     from rp2_utils.dedupe.staging import band_records
     from rp2_utils.dedupe.workspace import Workspace, rows_within
     from rp2_utils.options.parsed import Options
-    from rp2_utils.read.minhash import MinhashFile
+    from rp2_utils.read.joins import MinhashFile
     from rp2_utils.run.loop import JobLoop, ThisThread
     from rp2_utils.run.stages import Stages
     from rp2_utils.storage.folder import Folder

@@ -11,7 +11,7 @@ from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError, storage_errors
 from rp2_utils.filters.recipe import OVER_BUDGET
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Tally
 from rp2_utils.reports import BuildReport, Failure
 from rp2_utils.request.provenance import provenance_of
 from rp2_utils.run.destination import Destination

@@ -9,11 +9,11 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.selection import refuse_whole_corpus
 from rp2_utils.request.request import Request
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_languages
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
 from rp2_utils.text.tokenizer_files import TokenizerFiles, open_tokenizer

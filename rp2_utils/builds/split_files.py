@@ -16,7 +16,7 @@ from rp2_utils.builds.staging import added
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
-from rp2_utils.read.schema import schema_of
+from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry

@@ -7,8 +7,7 @@ from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.staging import Notes, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION

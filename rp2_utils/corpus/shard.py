@@ -43,13 +43,13 @@ _BAND_COLUMNS = dict.fromkeys(map(bands_column, BANDS), "list:binary")
 
 _ALL = (
     Component("documents", ".json.gz", in_tail=True),
-    Component("quality_signals", ".signals.json.gz", "signal_join.SignalsFile", _SIGNAL_COLUMNS),
-    Component("duplicates", ".duplicates.parquet", "duplicates.DuplicatesFile", _DUPLICATE_COLUMNS),
+    Component("quality_signals", ".signals.json.gz", "joins.SignalsFile", _SIGNAL_COLUMNS),
+    Component("duplicates", ".duplicates.parquet", "joins.DuplicatesFile", _DUPLICATE_COLUMNS),
     # The producer wrote signals and minhash in one job, and lists only the signals that it lost.
     Component(
         "minhash",
         ".minhash.parquet",
-        "minhash.MinhashFile",
+        "joins.MinhashFile",
         _BAND_COLUMNS,
         lost_with="quality_signals",
     ),

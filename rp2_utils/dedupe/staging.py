@@ -14,10 +14,8 @@ from rp2_utils.dedupe.fingerprints import fingerprints
 from rp2_utils.dedupe.nodes import nodes_of
 from rp2_utils.dedupe.sorted_runs import Table, write_run
 from rp2_utils.errors import Rp2Error, UsageError
-from rp2_utils.read.arrays import Ints, as_numpy
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.schema import schema_of
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.arrays import Ints, as_numpy, schema_of
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record

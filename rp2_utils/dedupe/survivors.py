@@ -14,10 +14,9 @@ from rp2_utils.dedupe.nodes import ids_of, part_of, rows_in, to_nodes
 from rp2_utils.dedupe.sorted_runs import SortedRuns
 from rp2_utils.filters.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.read import arrays
-from rp2_utils.read.schema import schema_of
-from rp2_utils.read.tally import Tally
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Batches
+from rp2_utils.read.arrays import schema_of
+from rp2_utils.read.reader import Batches
+from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.run.staging import Stager, batches_in, rows_path
 from rp2_utils.storage.retry import Watcher
 

@@ -10,10 +10,11 @@ from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shard_writer import ShardWriter
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_columns import ExportColumns
+from rp2_utils.read.export_source import ExportColumns
+from rp2_utils.read.reader import Reader, ShardReader
+from rp2_utils.read.rows import Outcome
+from rp2_utils.read.selection import refuse_whole_corpus
 from rp2_utils.reports import ExportReport
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
 from rp2_utils.run.loop import JobLoop, job_loop
@@ -21,7 +22,6 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.selecting.scope import Scope, with_recorded_partition
-from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import Store

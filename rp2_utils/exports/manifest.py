@@ -16,7 +16,7 @@ from rp2_utils.errors import MissingFileError, storage_errors
 from rp2_utils.exports.card import card_of
 from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Tally
 from rp2_utils.request.provenance import provenance_of
 from rp2_utils.run.destination import not_seen
 from rp2_utils.run.records import FileEntry

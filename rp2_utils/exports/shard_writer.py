@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.survivors import Survivors
 from rp2_utils.errors import storage_errors
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Batches, ShardReader
+from rp2_utils.read.reader import Batches, ShardReader
+from rp2_utils.read.rows import Outcome
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.records import FileEntry
 from rp2_utils.writers.parquet import Parquet

@@ -9,8 +9,8 @@ from msgspec import structs
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.staging import with_comparison_columns
+from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
-from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.request import Request
 from rp2_utils.run import records
 from rp2_utils.run.destination import Destination, check_seen

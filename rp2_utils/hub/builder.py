@@ -21,10 +21,10 @@ from rp2_utils.hub import cache
 from rp2_utils.hub.stream import Reading, ShardStream, groups_of, spools
 from rp2_utils.options.declared import CONFIGS
 from rp2_utils.options.parsed import ACCEPTED, Options
+from rp2_utils.read.reader import ShardReader
 from rp2_utils.reports import ReadReport
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.known_gaps import warn_of_nulls
-from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.run.reuse import digest_of_inputs
 from rp2_utils.selecting.scope import Scope

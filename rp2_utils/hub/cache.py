@@ -14,8 +14,8 @@ import msgspec
 
 from rp2_utils.dedupe.compare import find_survivors
 from rp2_utils.errors import UsageError
+from rp2_utils.read.reader import ShardReader
 from rp2_utils.reports import ReadReport
-from rp2_utils.request.reader import ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.run import records
 from rp2_utils.run.locks import holding

@@ -11,12 +11,12 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.read.reader import Reader, ShardReader
+from rp2_utils.read.step import Unidentified
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.known_gaps import warn_of_outdated
-from rp2_utils.request.reader import Reader, ShardReader
 from rp2_utils.request.request import Request
 from rp2_utils.request.spool import PAGE_ROWS, Spool
-from rp2_utils.steps.step import Unidentified
 from rp2_utils.storage.read_ahead import prefetched
 
 FORMAT_VERSION = 1

@@ -6,12 +6,11 @@ from rp2_utils.corpus.shard import DEFAULT_COMPONENTS
 from rp2_utils.errors import UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.selection import SAMPLE_LIST, refuse_whole_corpus, sample_shards
 from rp2_utils.reports import DownloadReport
 from rp2_utils.run.failures import warn_of_failures
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.selecting.listings import SAMPLE_LIST, sample_shards
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.storage.download_requests import DownloadRequest
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder

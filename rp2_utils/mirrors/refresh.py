@@ -7,8 +7,8 @@ from rp2_utils.corpus.index import LISTS, Index, refreshed_index_path
 from rp2_utils.corpus.selection import parse_listing
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.selection import forget_sample_list
 from rp2_utils.reports import RefreshReport
-from rp2_utils.selecting.listings import forget_sample_list
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.hub import hub_source

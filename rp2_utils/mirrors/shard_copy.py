@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.errors import CorruptFileError, FileError, SourceError, storage_errors
 from rp2_utils.mirrors.partial_files import CURE, PartialFiles
-from rp2_utils.read.checks import ShardCheck
+from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.storage.damage import Damage, until_intact
 from rp2_utils.storage.read_ahead import FetchQueue
 

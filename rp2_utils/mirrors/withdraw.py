@@ -9,9 +9,9 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.selection import select
 from rp2_utils.reports import WithdrawReport
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.selecting.shards import select
 from rp2_utils.storage.download_requests import (
     DownloadRequest,
     download_requests,

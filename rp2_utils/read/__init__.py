@@ -1,1 +1,1 @@
-"""One shard's files to Arrow batches: check, join, dedupe and filter."""
+"""From options to shards, and from a shard's files to rows."""

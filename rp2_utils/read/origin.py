@@ -7,8 +7,7 @@ from typing import IO
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import AccessError
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.storage.damage import Files
 from rp2_utils.storage.source import Fingerprint, Source, Store, fingerprint_of
 

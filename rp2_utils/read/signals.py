@@ -20,15 +20,15 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.fast.scan import MAP_KEY, scan_signals
-from rp2_utils.read.ids import rows_of
-from rp2_utils.read.records import (
+from rp2_utils.read.documents import rows_of
+from rp2_utils.read.json_lines import (
     LIST_OR_NULL,
     check_line_count,
     decode_lines,
     lines_of,
     read_leniently,
 )
+from rp2_utils.read.shortcuts import MAP_KEY, scan_signals
 from rp2_utils.storage.damage import Damage, line_blocks
 
 # A row for each line and a column for each field; a cell is JSON, as bytes or Raw.

@@ -6,9 +6,8 @@ from rp2_utils.corpus.columns import ALL_COLUMNS, TYPED, UPSTREAM
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import expand
 from rp2_utils.options.values import unknown
-from rp2_utils.read.export_columns import ExportColumns
-from rp2_utils.request.reader import Reader
-from rp2_utils.selecting.exported import ExportSource
+from rp2_utils.read.export_source import ExportColumns, ExportSource
+from rp2_utils.read.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.published_dedupe import NO_DUPLICATES, unknown_duplicates
 

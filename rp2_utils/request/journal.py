@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, ReadReport
-from rp2_utils.request.outcome import Outcome
 from rp2_utils.storage.source import scratch_errors
 
 

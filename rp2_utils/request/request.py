@@ -9,10 +9,12 @@ from rp2_utils.corpus.shard import DUPLICATES
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options, choose_columns
-from rp2_utils.read.export_columns import ExportColumns
-from rp2_utils.read.export_origin import ExportOrigin
-from rp2_utils.read.mirror_origin import MirrorOrigin
+from rp2_utils.read.export_rows import ExportOrigin
+from rp2_utils.read.export_source import ExportColumns
+from rp2_utils.read.mirror import MirrorOrigin
 from rp2_utils.read.origin import Origin
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.request.from_export import check_export, export_columns
 from rp2_utils.request.known_gaps import (
     refuse_absent_component,
@@ -20,11 +22,9 @@ from rp2_utils.request.known_gaps import (
     warn_of_gaps,
     warn_of_outdated,
 )
-from rp2_utils.request.reader import Reader
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.published_dedupe import NO_DUPLICATES
 from rp2_utils.steps.registry import steps_for
-from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.validation import TRAIN, KeepSplit
 
 # The keys of an identity that depend on what the source holds.

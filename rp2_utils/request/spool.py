@@ -5,8 +5,8 @@ from typing import Self
 import pyarrow as pa
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.read.reader import Batches, ShardReader
 from rp2_utils.request.journal import Journal
-from rp2_utils.request.reader import Batches, ShardReader
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
 

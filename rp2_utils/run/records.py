@@ -9,9 +9,8 @@ from typing import Any, Self
 import msgspec
 
 from rp2_utils.errors import FileError, MissingFileError
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure
-from rp2_utils.request.outcome import Outcome
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
 

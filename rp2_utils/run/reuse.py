@@ -11,9 +11,9 @@ from msgspec import structs
 
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.errors import MissingFileError
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader
 from rp2_utils.request.request import Request
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
 from rp2_utils.storage.damage import local_copy, with_file

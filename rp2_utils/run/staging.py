@@ -11,10 +11,8 @@ from msgspec import structs
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, StorageError, storage_errors
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.request.request import Request
 from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop

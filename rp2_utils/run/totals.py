@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure
-from rp2_utils.request.outcome import Outcome
 from rp2_utils.run.failures import warn_of_failures
 
 

@@ -14,8 +14,8 @@ from rp2_utils.filters.recipe import Recipe
 from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
-from rp2_utils.selecting.exported import ExportSource
-from rp2_utils.selecting.shards import select
+from rp2_utils.read.export_source import ExportSource
+from rp2_utils.read.selection import select
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Source, Store

@@ -11,9 +11,8 @@ from rp2_utils.errors import UsageError
 from rp2_utils.filters.domains import covers
 from rp2_utils.filters.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_columns import ExportColumns
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.export_source import ExportColumns
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.reports import FailedRule, ShowReport
 from rp2_utils.request.request import Request
 from rp2_utils.selecting.scope import Scope

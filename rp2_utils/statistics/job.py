@@ -10,13 +10,13 @@ from rp2_utils.errors import UsageError, storage_errors
 from rp2_utils.filters.recipe import Recipe
 from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.rows import Outcome
+from rp2_utils.read.selection import refuse_whole_corpus
 from rp2_utils.reports import StatsReport
-from rp2_utils.request.outcome import Outcome
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.totals import Totals
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.selecting.shards import refuse_whole_corpus
 from rp2_utils.statistics import samples
 from rp2_utils.statistics.measure import Comparison, measure
 from rp2_utils.statistics.measures import Measures

@@ -10,15 +10,13 @@ import numpy as np
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
 from rp2_utils.read.arrays import Floats
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.request.reader import Reader
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Outcome, Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.statistics.measures import Measures, Sketches
 from rp2_utils.statistics.sizes import ItemisedRecipe, SizeTally, measured, size_of
 from rp2_utils.statistics.sketch import Sketch
 from rp2_utils.steps.rules import passes, value_of
-from rp2_utils.steps.step import Step
 from rp2_utils.text.tokenizer import Tokenizer
 
 DOMAIN = "source_domain"

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Tally
 from rp2_utils.statistics.domains import TopDomains
 from rp2_utils.statistics.sizes import Size, no_size
 from rp2_utils.statistics.sketch import Sketch

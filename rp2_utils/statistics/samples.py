@@ -11,9 +11,8 @@ import numpy as np
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.read.arrays import Mask
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
-from rp2_utils.request.reader import Reader
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.statistics.measure import Comparison, through
 from rp2_utils.statistics.sizes import ItemisedRecipe, SizeTally, measured
 from rp2_utils.steps.rules import value_of

@@ -7,11 +7,10 @@ from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError
-from rp2_utils.read.export_columns import ExportColumns
-from rp2_utils.read.mirror_origin import MirrorOrigin
+from rp2_utils.read.export_source import ExportColumns, ExportSource
+from rp2_utils.read.mirror import MirrorOrigin
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.request.request import Request
-from rp2_utils.selecting.exported import ExportSource
 from rp2_utils.statistics.measure import DOMAIN, Comparison
 from rp2_utils.statistics.sizes import ItemisedRecipe
 from rp2_utils.steps.registry import steps_around_recipe

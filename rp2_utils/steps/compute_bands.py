@@ -9,10 +9,9 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read import arrays
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 
 # The gap under which a published signature counts if computing it gives another.
 DIFFERENT = "published_minhash_differs"

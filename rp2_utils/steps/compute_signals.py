@@ -20,14 +20,11 @@ from rp2_utils.corpus.signals import (
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.read.arrays import Floats
-from rp2_utils.read.computed_scores import ComputedScores, filled_in
-from rp2_utils.read.field_signals import field_signal
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.scores import LineScores
+from rp2_utils.read.rows import Rows, Tally, field_signal
+from rp2_utils.read.scores import ComputedScores, LineScores, filled_in
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 from rp2_utils.steps.word_lists import WordLists, list_files, read_word_lists
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for

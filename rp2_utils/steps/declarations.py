@@ -11,7 +11,7 @@ from rp2_utils.options import values
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.parsed import parse_value
 from rp2_utils.options.values import suggests_keywords
-from rp2_utils.read.schema import type_named
+from rp2_utils.read.arrays import type_named
 
 _ARGUMENTS = """
 

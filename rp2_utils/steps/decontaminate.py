@@ -17,10 +17,9 @@ from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import CONTAMINATED
 from rp2_utils.options import values
 from rp2_utils.read import arrays
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.text.characters import Characters

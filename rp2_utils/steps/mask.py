@@ -18,10 +18,9 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.filters.recipe import MASK
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 
 Spans = Iterator[tuple[int, int]]
 # Raise this when the patterns change, so that earlier work is not mixed with new.

@@ -7,10 +7,9 @@ from rp2_utils.corpus.shard import DUPLICATES, Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import DUPLICATE
 from rp2_utils.read.arrays import as_mask
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 
 # A key in the settings of work that was done on a mirror with no duplicates files.
 NO_DUPLICATES = "the source's duplicates files"

@@ -15,14 +15,12 @@ from rp2_utils.filters.domains import covers
 from rp2_utils.filters.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Recipe, Rule
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Mask
-from rp2_utils.read.column_scores import ColumnScores
-from rp2_utils.read.field_signals import field_signal
-from rp2_utils.read.ids import disagreement
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.documents import disagreement
+from rp2_utils.read.rows import Rows, Tally, field_signal
+from rp2_utils.read.scores import ColumnScores
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.rules import kept_lines, passes, value_of
-from rp2_utils.steps.step import Step
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import importlib
 from collections.abc import Iterable
 
+from rp2_utils.read.step import Step
 from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.step import Step
 
 # Modules of this folder. Each has a `steps_for(scope)`, which yields what the options ask for.
 _KINDS = (

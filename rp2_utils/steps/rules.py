@@ -6,8 +6,7 @@ import numpy as np
 
 from rp2_utils.filters.recipe import Rule
 from rp2_utils.read.arrays import Floats, Mask
-from rp2_utils.read.column_scores import ColumnScores
-from rp2_utils.read.scores import LineScores, Scores
+from rp2_utils.read.scores import ColumnScores, LineScores, Scores
 from rp2_utils.storage.damage import Damage
 
 

@@ -12,9 +12,8 @@ import numpy as np
 from rp2_utils.corpus.columns import INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
-from rp2_utils.steps.step import Step
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.text.tokenizer import Tokenizer
 from rp2_utils.text.tokenizer_files import TokenizerFiles
 

@@ -16,13 +16,12 @@ from rp2_utils.errors import UsageError
 from rp2_utils.filters.recipe import REASONS, STEP_REASONS
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.schema import type_named
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.arrays import type_named
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit
-from rp2_utils.steps.step import Step, Unidentified
 from rp2_utils.steps.step_files import StepFiles
 from rp2_utils.steps.user_function import UserFunction
 

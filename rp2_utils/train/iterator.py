@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Self
 
 from rp2_utils.corpus.permutation import draw, key_of
+from rp2_utils.read.reader import Reader
 from rp2_utils.request.journal import Journal
-from rp2_utils.request.reader import Reader
 from rp2_utils.train.checkpoint import Checkpoint
 from rp2_utils.train.mixer import Row, ShardMixer, ShardOrder
 from rp2_utils.train.prefetch import Prefetch

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import Future, wait
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.read.reader import Reader
 from rp2_utils.request.journal import Journal
-from rp2_utils.request.reader import Reader
 from rp2_utils.request.spool import Spool
 from rp2_utils.storage.read_ahead import in_thread
 from rp2_utils.storage.retry import Watcher

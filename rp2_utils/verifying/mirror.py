@@ -10,12 +10,11 @@ from rp2_utils.corpus.shard import COMPONENTS, Shard, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.checks import ShardCheck
+from rp2_utils.read.mirror import ShardCheck
+from rp2_utils.read.selection import Holdings, select
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.selecting.held import Holdings
-from rp2_utils.selecting.shards import select
 from rp2_utils.storage.damage import Damage, with_file
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder

@@ -170,8 +170,8 @@ def test_files_that_disagree_are_corrupt(root, tmp_path):
 
 
 def test_no_altered_byte_of_a_duplicates_file_changes_the_rows(root):
-    from rp2_utils.read.checks import ShardCheck
-    from rp2_utils.read.duplicates import DuplicatesFile
+    from rp2_utils.read.joins import DuplicatesFile
+    from rp2_utils.read.mirror import ShardCheck
     from rp2_utils.storage.damage import Damage
 
     documents, _ = one_shard(root, 30, 5)

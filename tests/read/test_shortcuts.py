@@ -11,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from rp2_utils.read.fast.scan import scan_signals
-from rp2_utils.read.fast.unescape import json_strings
-from rp2_utils.read.ids import rows_of
+from rp2_utils.read.documents import rows_of
 from rp2_utils.read.scores import Scores
+from rp2_utils.read.shortcuts import json_strings, scan_signals
 from rp2_utils.read.signals import WHOLE, SignalLines, cells_of
 from rp2_utils.storage.damage import Damage
 from tests.support.corpora import SHARD

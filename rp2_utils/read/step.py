@@ -8,8 +8,7 @@ from typing import Any
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.tally import Tally
+from rp2_utils.read.rows import Rows, Tally
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,11 @@ import pyarrow as pa
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import FileError
-from rp2_utils.read.component import OutOfOrder
+from rp2_utils.read.arrays import schema_of
+from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import Origin
-from rp2_utils.read.rows import Rows
-from rp2_utils.read.schema import schema_of
-from rp2_utils.read.tally import Tally
-from rp2_utils.request.outcome import Outcome
-from rp2_utils.steps.step import Step
+from rp2_utils.read.rows import Outcome, Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.storage.damage import Files, finding_true_cause, local_copy, with_files
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue

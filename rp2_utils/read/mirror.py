@@ -1,19 +1,18 @@
 """Rows from files in the host's layout: the documents, with the other components joined by id."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import IO
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, SIGNALS, Shard
-from rp2_utils.read.component import reader_of
-from rp2_utils.read.documents import read_documents
+from rp2_utils.read.documents import check_within, read_documents
+from rp2_utils.read.joins import reader_of, rows_from_signals
 from rp2_utils.read.origin import Origin
-from rp2_utils.read.rows import Rows
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import Scores
-from rp2_utils.read.signal_join import rows_from_signals
-from rp2_utils.read.tally import Tally
-from rp2_utils.storage.damage import Files
+from rp2_utils.storage.damage import Files, finding_true_cause
 from rp2_utils.storage.source import Source
 
 
@@ -89,3 +88,30 @@ class MirrorOrigin(Origin):
         for block in read_documents(file, shard, tally.gaps):
             no_scores = Scores.absent(len(block.rows), (), shard.path(SIGNALS))
             yield Rows(shard, block.rows, block.documents, no_scores), block.stop
+
+
+class ShardCheck:
+    """Once the documents have passed, the other files are also checked against them."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.document_lines: int | None = None
+        self._digests: dict[int, str] = {}
+
+    def check(self, component: str, file: IO[bytes]) -> None:
+        """Raises Damage."""
+        with finding_true_cause({self.shard.path(component): file}):
+            if component == DOCUMENTS:
+                self._documents(file)
+            else:
+                opened = reader_of(component)(file, self.shard)
+                check_within(opened.check_alone(), self.document_lines, self.shard, component)
+                opened.check_digests(self._digests)
+
+    def _documents(self, file: IO[bytes]) -> None:
+        self.document_lines, self._digests = None, {}
+        digests: dict[int, str] = {}
+        for block in read_documents(file, self.shard, Counter()):
+            found = (document.digest for document in block.documents)
+            digests.update(zip(block.rows.tolist(), found, strict=True))
+        self.document_lines, self._digests = block.stop, digests

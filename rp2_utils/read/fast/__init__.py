@@ -1,1 +1,0 @@
-"""Shortcuts that work on the bytes of JSON. Each is tested against `json.loads`."""

@@ -1,0 +1,314 @@
+"""Joining a shard's signals, duplicates and minhash to its documents, by id."""
+
+import importlib
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import IO
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rp2_utils.corpus.shard import (
+    BANDS,
+    COMPONENT_BY_NAME,
+    DUPLICATES,
+    MINHASH,
+    SIGNALS,
+    Shard,
+    bands_column,
+)
+from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Ints
+from rp2_utils.read.documents import check_within, disagreement, rows_of
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import DOMAIN, WHOLE, Cells, SignalLines, cells_of
+from rp2_utils.storage.damage import Damage, wrong_start
+from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS, scratch_errors, temporary_file
+
+
+class OutOfOrder(Exception):
+    """A file's lines are not in row order, so the shard must be read again with `sort`."""
+
+
+@dataclass
+class ComponentFile(ABC):
+    """One shard's file. Every method may raise Damage."""
+
+    file: IO[bytes] | None  # None where the source has none
+    shard: Shard
+    columns: Collection[str] = ()  # all that the job needs, of any component
+    sort: bool = False
+    is_computed: bool = False  # whether a step will fill in the rows that the file lacks
+    is_unread: bool = False  # whether the file may exist, and was not requested
+
+    def __post_init__(self) -> None:
+        self.open()
+
+    @abstractmethod
+    def open(self) -> None:
+        """Prepare to read. A small file may be read whole here."""
+
+    @abstractmethod
+    def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
+        """The rows with this component's columns. No row before `stop` comes again."""
+
+    @abstractmethod
+    def finish(self, document_lines: int | None, tally: Tally) -> None:
+        """Check the rest of the file, after the last `join`."""
+
+    @abstractmethod
+    def check_alone(self) -> int:
+        """Check the whole file without joining it, and return the highest row that it names."""
+
+    def check_digests(self, digests: Mapping[int, str]) -> None:  # noqa: B027
+        """Compare with the documents' digests, if the file repeats them."""
+
+
+def reader_of(component: str) -> type[ComponentFile]:
+    module, _, name = COMPONENT_BY_NAME[component].reader.rpartition(".")
+    reader: type[ComponentFile] = getattr(importlib.import_module(f"rp2_utils.read.{module}"), name)
+    return reader
+
+
+_BATCH_ROWS = 8192
+
+
+def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    file.seek(0)
+    if file.read(4) != b"PAR1":
+        raise wrong_start(file, "parquet", path)
+    file.seek(-4, io.SEEK_END)
+    if file.read() != b"PAR1":
+        raise Damage("a parquet file that is truncated, or has junk after its end", path)
+    try:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        groups = [parquet.metadata.row_group(n) for n in range(parquet.metadata.num_row_groups)]
+        rows = parquet.metadata.num_rows
+        if rows > MAX_ROWS or sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
+            limit = f"past the limit of {MAX_ROWS:,} rows or {MAX_FILE_BYTES >> 30} GiB inflated"
+            raise Damage(limit, path, final=True)
+        if absent := [name for name in columns if name not in parquet.schema_arrow.names]:
+            raise Damage(f"has the wrong columns: no {', '.join(absent)}", path)
+        for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+            batch.validate(full=True)
+            rows -= len(batch)
+            yield batch
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split())[:160].rstrip(".")
+        raise Damage(f"a damaged parquet file ({cause})", path) from None
+    if rows:
+        raise Damage("a damaged parquet file (its rows do not add up)", path)
+
+
+def text_column(batch: pa.RecordBatch, name: str, path: str) -> list[str]:
+    values: list[str] = batch.column(name).to_pylist()
+    if set(map(type, values)) - {str}:
+        raise Damage(f"has the wrong columns: {name} is not all text", path)
+    return values
+
+
+_SORTED_BLOCK = 64
+
+
+def signal_fields(columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(name for name in (WHOLE, *ALL_SIGNALS) if name in columns)
+
+
+class SignalsFile(ComponentFile):
+    """Hands out the signals of rising rows, holding about one block of lines at a time."""
+
+    def open(self) -> None:
+        self._fields = signal_fields(self.columns)
+        self._lines = self.file and SignalLines(self.file, self.shard, self._fields)
+        self._blocks: Iterator[tuple[Ints, Cells]] = iter(())
+        if self._lines:
+            self._blocks = _sorted(self._lines) if self.sort else iter(self._lines)
+        self._rows: Ints = np.empty(0, np.int64)
+        self._cells: Cells = np.empty((0, len(self._fields)), object)
+        self._reached = -1
+        self._unreadable: set[str] = set()
+
+    def _advance(self) -> tuple[Ints, Cells] | None:
+        if block := next(self._blocks, None):
+            rows = block[0]
+            if rows[0] <= self._reached or (rows[1:] <= rows[:-1]).any():
+                raise OutOfOrder
+            self._reached = int(rows[-1])
+        return block
+
+    def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
+        blocks = [(self._rows, self._cells)]
+        while self._reached < stop - 1 and (block := self._advance()):
+            blocks.append(block)
+        held, cells = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+        places, end = held.searchsorted(rows.numbers), held.searchsorted(stop)
+        self._rows, self._cells = held[end:], cells[end:]
+        present, path = np.append(held, -1)[places] == rows.numbers, self.shard.path(SIGNALS)
+        if present.all():
+            scores = Scores(cells[places], present, self._fields, path)
+        else:
+            scores = replace(Scores.absent(len(rows), self._fields, path), present=present)
+            scores.cells[present] = cells[places[present]]
+        if self.shard.has(SIGNALS) and not self.is_computed:
+            tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
+        return replace(rows, scores=replace(scores, unreadable=self._unreadable))
+
+    def finish(self, document_lines: int | None, tally: Tally) -> None:
+        if not self._lines:
+            return
+        while self._advance():
+            pass
+        check_within(self._lines.last_row, document_lines, self.shard, SIGNALS)
+        tally.gaps["bad_signal_lines"] += self._lines.bad_lines
+        tally.gaps["unreadable_signals"] += len(self._unreadable)
+
+    def check_alone(self) -> int:
+        assert self.file
+        return max(int(rows.max()) for rows, _ in SignalLines(self.file, self.shard, ()))
+
+
+def rows_from_signals(
+    file: IO[bytes], shard: Shard, columns: Collection[str], tally: Tally
+) -> Iterator[Rows]:
+    """The rows that have signals, without their documents, in the file's order."""
+    fields = signal_fields(columns) + ((DOMAIN,) if DOMAIN in columns else ())
+    lines, unreadable = SignalLines(file, shard, fields), set[str]()
+    for numbers, cells in lines:
+        scores = Scores(cells, np.ones(len(numbers), bool), fields, lines.path, unreadable)
+        rows = Rows(shard, numbers, None, scores)
+        if DOMAIN in fields:
+            found = msgspec.json.decode(b"[%b]" % b",".join(scores.raw(DOMAIN)))
+            domains = [one if isinstance(one, str) else None for one in found]
+            rows = rows.with_column(DOMAIN, arrays.strings(domains))
+        yield rows
+    tally.gaps["bad_signal_lines"] += lines.bad_lines
+    tally.gaps["unreadable_signals"] += len(unreadable)
+
+
+def _sorted(lines: SignalLines) -> Iterator[tuple[Ints, Cells]]:
+    """The same blocks in row order, by way of a temporary file."""
+    with temporary_file() as spill, scratch_errors():
+        places = []
+        for rows, cells in lines:
+            for row, values in zip(rows.tolist(), cells.tolist(), strict=True):
+                record = msgspec.msgpack.encode(list(map(bytes, values)))
+                places.append((row, spill.tell(), spill.write(record)))
+        places.sort()
+        for start in range(0, len(places), _SORTED_BLOCK):
+            block, records = places[start : start + _SORTED_BLOCK], []
+            for _, offset, length in block:
+                spill.seek(offset)
+                records.append(msgspec.msgpack.decode(spill.read(length)))
+            columns = list(zip(*records, strict=True))
+            yield np.array([place[0] for place in block]), cells_of(columns, len(block))
+
+
+class DuplicatesFile(ComponentFile):
+    """`digests` has the rows that are listed as duplicates, each with the digest it should have."""
+
+    def open(self) -> None:
+        self.digests: dict[int, str] = {}
+        if self.file is None:
+            return
+        shard, path = self.shard, self.shard.path(DUPLICATES)
+        for batch in parquet_batches(self.file, path, ("shard_id", "doc_id", "digest")):
+            rows = rows_of(text_column(batch, "doc_id", path), shard, path).tolist()
+            if set(text_column(batch, "shard_id", path)) - {shard.id_prefix.rstrip("/")}:
+                raise Damage("holds the shard_id of another shard", path)
+            expected = len(self.digests) + len(rows)
+            self.digests.update(zip(rows, text_column(batch, "digest", path), strict=True))
+            # An altered byte can turn one id into another that is listed too.
+            if len(self.digests) != expected:
+                raise Damage("lists an id twice", path)
+
+    def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
+        if self.is_unread or not self.shard.has(DUPLICATES):
+            return rows.with_column("is_duplicate", pa.nulls(len(rows), pa.bool_()))
+        numbers = rows.numbers.tolist()
+        marks = np.fromiter(map(self.digests.__contains__, numbers), bool, len(rows))
+        if (documents := rows.documents) is not None:
+            listed = np.flatnonzero(marks).tolist()
+            self._compare((numbers[place], documents[place].digest) for place in listed)
+        return rows.with_column("is_duplicate", arrays.booleans(marks))
+
+    def finish(self, document_lines: int | None, tally: Tally) -> None:
+        check_within(self.check_alone(), document_lines, self.shard, DUPLICATES)
+
+    def check_alone(self) -> int:
+        return max(self.digests, default=-1)
+
+    def check_digests(self, digests: Mapping[int, str]) -> None:
+        self._compare((row, digests[row]) for row in self.digests if row in digests)
+
+    def _compare(self, documents: Iterable[tuple[int, str]]) -> None:
+        """Parquet has no checksum, so the digest is what exposes an altered id."""
+        for row, digest in documents:
+            if self.digests[row].removeprefix("sha1:") != digest.removeprefix("sha1:"):
+                raise disagreement(self.shard, DUPLICATES, f"row {row} has another digest")
+
+
+BANDS_TYPE = pa.list_(pa.binary())
+
+
+class MinhashFile(ComponentFile):
+    """A bands column is null for a row that the file lacks, and empty for one with no signature.
+
+    All four similarities are checked, whichever is needed.
+    """
+
+    def open(self) -> None:
+        path = self.shard.path(MINHASH)
+        stored = {similarity: f"signature_sim{similarity}" for similarity in BANDS}
+        wanted = [similarity for similarity in BANDS if bands_column(similarity) in self.columns]
+        parts = {similarity: [pa.nulls(0, BANDS_TYPE)] for similarity in wanted}
+        found = [np.empty(0, np.int64)]
+        if self.file:
+            for batch in parquet_batches(self.file, path, ["id", *stored.values()]):
+                found.append(rows_of(text_column(batch, "id", path), self.shard, path))
+                for similarity, name in stored.items():
+                    bands = _bands(batch.column(name), name, BANDS[similarity], path)
+                    if similarity in wanted:
+                        parts[similarity].append(bands)
+        self.bands = {bands_column(key): pa.concat_arrays(parts[key]) for key in wanted}
+        self.numbers = np.concatenate(found)
+        self._order = np.argsort(self.numbers, kind="stable")
+        self._sorted = self.numbers[self._order]
+        if self.file and not len(self.numbers):
+            raise Damage("has no rows", path)
+        if (self._sorted[1:] == self._sorted[:-1]).any():
+            raise Damage("lists an id twice", path)
+
+    def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
+        places = self._sorted.searchsorted(rows.numbers)
+        present = np.append(self._sorted, -1)[places] == rows.numbers
+        positions = arrays.numbers(np.append(self._order, 0)[places], present)
+        for name, bands in self.bands.items():
+            rows = rows.with_column(name, bands.take(positions))
+        return rows
+
+    def finish(self, document_lines: int | None, tally: Tally) -> None:
+        check_within(self.check_alone(), document_lines, self.shard, MINHASH)
+
+    def check_alone(self) -> int:
+        return int(self.numbers.max(initial=-1))
+
+
+def _bands(column: pa.Array, name: str, count: int, path: str) -> pa.Array:
+    if column.null_count == len(column):
+        column = pa.nulls(len(column), BANDS_TYPE)
+    elif column.type != BANDS_TYPE:
+        try:
+            column = column.cast(BANDS_TYPE)
+        except pa.ArrowException:
+            raise Damage(f"has the wrong columns: {name} is {column.type}", path) from None
+    lengths = np.diff(arrays.as_numpy(column.offsets, np.int32)) * arrays.is_valid(column)
+    bands = column.flatten()
+    if bands.null_count or ((lengths != count) & (lengths != 0)).any():
+        raise Damage(f"a signature in {name} does not have {count} band(s)", path)
+    return arrays.lists(bands, np.append(0, np.cumsum(lengths)), None)
