@@ -181,6 +181,6 @@ def show(
 @suggests_keywords
 def recipes(name: StrPath | None = None) -> RecipesReport:
     """The shipped recipes or, given the `name` or path of one, its text, once it is checked."""
-    from rp2_utils.filters.job import recipes as run
+    from rp2_utils.steps.recipe_files import recipes as run
 
     return run(name)

@@ -29,7 +29,6 @@ from rp2_utils.errors import (
     UsageError,
     storage_errors,
 )
-from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.export_source import ExportSource
 from rp2_utils.read.selection import select
@@ -45,7 +44,8 @@ from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.selecting.budget import with_mixed_languages
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import Fingerprint, Source, Store

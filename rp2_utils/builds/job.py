@@ -23,7 +23,7 @@ from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.work_folder import remove_work, work_folder, working_in
-from rp2_utils.selecting.scope import with_recorded_partition
+from rp2_utils.steps.scope import with_recorded_partition
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at

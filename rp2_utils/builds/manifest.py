@@ -10,13 +10,13 @@ from rp2_utils.builds.setup import OWN_SETTINGS, BuildSetup
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError, storage_errors
-from rp2_utils.filters.recipe import OVER_BUDGET
 from rp2_utils.read.rows import Tally
 from rp2_utils.reports import BuildReport, Failure
 from rp2_utils.request.provenance import provenance_of
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.totals import Totals
+from rp2_utils.steps.recipe import OVER_BUDGET
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.manifests import (
     BUILD,

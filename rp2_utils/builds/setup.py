@@ -13,10 +13,10 @@ from rp2_utils.read.selection import refuse_whole_corpus
 from rp2_utils.request.request import Request
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_languages
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
-from rp2_utils.text.tokenizer_files import TokenizerFiles, open_tokenizer
+from rp2_utils.text.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.writers.registry import BUILD_FORMATS, writer_for
 from rp2_utils.writers.writer import Writer
 

@@ -20,7 +20,7 @@ from rp2_utils.request.request import Request
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.staging import Notes, Stager, Staging, rows_path
-from rp2_utils.steps.compute_bands import DIFFERENT
+from rp2_utils.steps.compute import DIFFERENT
 from rp2_utils.storage.folder import Folder
 
 DIGESTS, BAND_RECORDS = "digests", "bands"

@@ -12,12 +12,12 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.dedupe.clusters import Clusters
 from rp2_utils.dedupe.nodes import ids_of, part_of, rows_in, to_nodes
 from rp2_utils.dedupe.sorted_runs import SortedRuns
-from rp2_utils.filters.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.reader import Batches
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.run.staging import Stager, batches_in, rows_path
+from rp2_utils.steps.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.storage.retry import Watcher
 
 T = TypeVar("T")

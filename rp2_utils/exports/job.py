@@ -21,7 +21,7 @@ from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
-from rp2_utils.selecting.scope import Scope, with_recorded_partition
+from rp2_utils.steps.scope import Scope, with_recorded_partition
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import Store

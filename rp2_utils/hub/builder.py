@@ -27,7 +27,7 @@ from rp2_utils.request.journal import Journal
 from rp2_utils.request.known_gaps import warn_of_nulls
 from rp2_utils.request.request import Request
 from rp2_utils.run.reuse import digest_of_inputs
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 
 # Raise this when the same options come to give other rows, so that old caches are not reused.

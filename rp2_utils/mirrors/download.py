@@ -10,7 +10,7 @@ from rp2_utils.read.selection import SAMPLE_LIST, refuse_whole_corpus, sample_sh
 from rp2_utils.reports import DownloadReport
 from rp2_utils.run.failures import warn_of_failures
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.download_requests import DownloadRequest
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder

@@ -17,7 +17,7 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.planning import budget
 from rp2_utils.reports import PlanReport
 from rp2_utils.selecting.budget import quotas_of, with_mixed_languages
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.locate import label_of, scheme_of
 
 

@@ -8,8 +8,8 @@ from rp2_utils.options.parsed import expand
 from rp2_utils.options.values import unknown
 from rp2_utils.read.export_source import ExportColumns, ExportSource
 from rp2_utils.read.reader import Reader
-from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.published_dedupe import NO_DUPLICATES, unknown_duplicates
+from rp2_utils.steps.pipeline import NO_DUPLICATES, unknown_duplicates
+from rp2_utils.steps.scope import Scope
 
 
 def export_columns(

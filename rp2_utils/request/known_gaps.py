@@ -16,7 +16,7 @@ from rp2_utils.corpus.shard import (
 )
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.read.reader import Reader
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.source import Source, Store
 

@@ -22,9 +22,8 @@ from rp2_utils.request.known_gaps import (
     warn_of_gaps,
     warn_of_outdated,
 )
-from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.published_dedupe import NO_DUPLICATES
-from rp2_utils.steps.registry import steps_for
+from rp2_utils.steps.pipeline import NO_DUPLICATES, steps_for
+from rp2_utils.steps.scope import Scope
 from rp2_utils.steps.validation import TRAIN, KeepSplit
 
 # The keys of an identity that depend on what the source holds.

@@ -8,16 +8,14 @@ from rp2_utils.corpus.columns import DOCUMENT_FIELDS, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError
-from rp2_utils.filters.domains import covers
-from rp2_utils.filters.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.export_source import ExportColumns
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.reports import FailedRule, ShowReport
 from rp2_utils.request.request import Request
-from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.recipe import ApplyRecipe
-from rp2_utils.steps.rules import kept_lines, passes, value_of
+from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
+from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule, covers
+from rp2_utils.steps.scope import Scope
 
 
 def show(doc_id: object, options: Options) -> ShowReport:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rp2_utils.filters.recipe import Rule
 from rp2_utils.statistics.sketch import Sketch
+from rp2_utils.steps.recipe import Rule
 
 _BINS = 36
 # A long tail is shown on a logarithmic axis if its end is this many times the median.

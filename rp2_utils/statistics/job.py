@@ -7,8 +7,6 @@ from pathlib import Path
 
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.errors import UsageError, storage_errors
-from rp2_utils.filters.recipe import Recipe
-from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import refuse_whole_corpus
@@ -16,7 +14,6 @@ from rp2_utils.reports import StatsReport
 from rp2_utils.request.request import Request
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.totals import Totals
-from rp2_utils.selecting.scope import Scope
 from rp2_utils.statistics import samples
 from rp2_utils.statistics.measure import Comparison, measure
 from rp2_utils.statistics.measures import Measures
@@ -24,6 +21,9 @@ from rp2_utils.statistics.setup import comparison_for, reading_for
 from rp2_utils.statistics.sizes import ItemisedRecipe
 from rp2_utils.statistics.summary import summarise
 from rp2_utils.statistics.written_recipe import recipe_text
+from rp2_utils.steps.recipe import Recipe
+from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.steps.scope import Scope
 
 
 def stats(options: Options) -> StatsReport:

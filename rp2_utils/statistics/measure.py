@@ -16,7 +16,7 @@ from rp2_utils.read.step import Step
 from rp2_utils.statistics.measures import Measures, Sketches
 from rp2_utils.statistics.sizes import ItemisedRecipe, SizeTally, measured, size_of
 from rp2_utils.statistics.sketch import Sketch
-from rp2_utils.steps.rules import passes, value_of
+from rp2_utils.steps.apply_recipe import passes, value_of
 from rp2_utils.text.tokenizer import Tokenizer
 
 DOMAIN = "source_domain"

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import jinja2
 
 from rp2_utils.corpus.signals import LINE_SIGNALS, short_name
-from rp2_utils.filters.recipe import Recipe
 from rp2_utils.reports import StatsReport
 from rp2_utils.run.failures import lines_by_cause
 from rp2_utils.statistics.histogram import histogram_of, short_number
 from rp2_utils.statistics.measures import Measures
 from rp2_utils.statistics.samples import Samples
+from rp2_utils.steps.recipe import Recipe
 
 
 def page_of(

@@ -15,7 +15,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.statistics.measure import Comparison, through
 from rp2_utils.statistics.sizes import ItemisedRecipe, SizeTally, measured
-from rp2_utils.steps.rules import value_of
+from rp2_utils.steps.apply_recipe import value_of
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
 SHARDS_PER_LANGUAGE = 3

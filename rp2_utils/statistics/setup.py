@@ -13,8 +13,8 @@ from rp2_utils.read.signals import WHOLE
 from rp2_utils.request.request import Request
 from rp2_utils.statistics.measure import DOMAIN, Comparison
 from rp2_utils.statistics.sizes import ItemisedRecipe
-from rp2_utils.steps.registry import steps_around_recipe
-from rp2_utils.text.tokenizer_files import open_tokenizer
+from rp2_utils.steps.pipeline import steps_around_recipe
+from rp2_utils.text.tokenizer import open_tokenizer
 
 NO_FILTER = "no filter"
 

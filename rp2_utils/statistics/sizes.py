@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.filters.recipe import Rule
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import Scores
-from rp2_utils.steps.recipe import ApplyRecipe, without_lines
-from rp2_utils.steps.rules import kept_lines
+from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, without_lines
+from rp2_utils.steps.recipe import Rule
 from rp2_utils.text.tokenizer import Tokenizer
 
 # Rows, characters and tokens.

@@ -1,1 +1,1 @@
-"""What happens to rows after the join. Each step is one file, listed in `registry`."""
+"""What drops or changes rows: recipes, dedupe marks, masking, decontamination and users' code."""

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.filters.recipe import CONTAMINATED
 from rp2_utils.options import values
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.recipe import CONTAMINATED
+from rp2_utils.steps.scope import Scope
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.text.characters import Characters
@@ -106,8 +106,8 @@ def _table(version: int) -> "Characters":
 
 
 def _index_of(paths: Sequence[Path], fields: Sequence[str], version: int) -> Decontaminate:
+    from rp2_utils.steps.test_sets import TextFile, Version1TextFile
     from rp2_utils.text.phrases import phrases_from_keys
-    from rp2_utils.text.text_files import TextFile, Version1TextFile
 
     keys, files, lengths, found = [], {}, set[int](), set[str]()
     is_ambiguous = len({path.name for path in paths}) < len(paths)
@@ -179,7 +179,7 @@ def _field_names(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
 
 def _absent(paths: Sequence[Path], names: set[str]) -> set[str]:
     """Those that no file has as a field. Reading stops when all are found."""
-    from rp2_utils.text.text_files import TextFile
+    from rp2_utils.steps.test_sets import TextFile
 
     for path in paths:
         file = TextFile(path, names)
@@ -196,12 +196,12 @@ def _warn_of_short_texts(files: dict[str, dict[str, int]]) -> None:
         log.warning("%s: %d text(s) under %d words are not used.", where, total, SHORTEST)
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
+def decontamination_steps(scope: Scope) -> Iterator[Step]:
     given, fields = scope.options.decontaminate, scope.options.decontaminate_fields
     if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
     if given:
-        from rp2_utils.text.text_files import files_in
+        from rp2_utils.steps.test_sets import files_in
 
         paths = files_in(given)
         step = _index_of(paths, _field_names(paths, fields), _VERSION)

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.filters.recipe import MASK
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.recipe import MASK
+from rp2_utils.steps.scope import Scope
 
 Spans = Iterator[tuple[int, int]]
 # Raise this when the patterns change, so that earlier work is not mixed with new.
@@ -115,6 +115,6 @@ class MaskAddresses(Step):
         return tally.edit(MASK, rows, {place: text.encode() for place, text in changed.items()})
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
+def mask_steps(scope: Scope) -> Iterator[Step]:
     if scope.options.mask:
         yield MaskAddresses(scope.options.mask)

@@ -1,126 +1,181 @@
-"""`filter`: drop the documents and remove the lines that a recipe's rules refuse."""
+"""A recipe: the rules and domain lists that decide which documents and lines are kept."""
 
+import gzip
+import ipaddress
+import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+from rp2_utils.corpus.shard import LANGUAGES
+from rp2_utils.corpus.signals import exists_in
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.options import values
 
-from rp2_utils.corpus.columns import TEXT
-from rp2_utils.corpus.shard import SIGNALS, Shard
-from rp2_utils.corpus.signals import FIELD_SIGNALS
-from rp2_utils.filters.domains import covers
-from rp2_utils.filters.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Recipe, Rule
-from rp2_utils.read import arrays
-from rp2_utils.read.arrays import Mask
-from rp2_utils.read.documents import disagreement
-from rp2_utils.read.rows import Rows, Tally, field_signal
-from rp2_utils.read.scores import ColumnScores
-from rp2_utils.read.step import Step
-from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.rules import kept_lines, passes, value_of
+# The reasons for a drop that are not the name of a rule.
+DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
+NO_SIGNALS, NO_LINES_LEFT = "no_signals", "no_lines_left"
+NOT_ALLOWED, BLOCKED = "domain_not_allowed", "domain_blocked"
+REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BLOCKED)
+# These came later, so a recipe's rule may have one of their names. A user's step may not.
+HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
+CONTAMINATED, MASK = "contaminated", "mask"
+STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 
 
 @dataclass(frozen=True)
-class ApplyRecipe(Step):
-    """A dropped row is counted under the first rule that it fails."""
+class Rule:
+    """Inclusive bounds on a signal, or on an aggregate of a line signal, divided by `per`."""
 
-    recipe: Recipe
-    # Whether even the shards that the host has no signals for get them, by computing.
-    all_have_signals: bool
+    name: str
+    signal: str
+    min: float | None = None
+    max: float | None = None
+    aggregate: str | None = None
+    per: str | None = None
+    null: str = "drop"
 
     @property
-    def changes_text(self) -> bool:
-        return any(self.recipe.line_rules.values())
+    def signals(self) -> tuple[str, ...]:
+        return (self.signal, self.per) if self.per else (self.signal,)
 
     @property
-    def reasons(self) -> Sequence[str]:
-        recipe = self.recipe
-        applies = {
-            NO_SIGNALS: any(map(recipe.signals, recipe.rules)),
-            NOT_ALLOWED: recipe.allow is not None,
-            BLOCKED: bool(recipe.block),
-            **{rule.name: True for rules in recipe.rules.values() for rule in rules},
-            NO_LINES_LEFT: self.changes_text,
+    def bounds(self) -> dict[str, float]:
+        ends = {"min": self.min, "max": self.max}
+        return {end: bound for end, bound in ends.items() if bound is not None}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`rules` and `line_rules` are by language, with every override already applied."""
+
+    name: str
+    description: str
+    rules: Mapping[str, tuple[Rule, ...]]
+    line_rules: Mapping[str, tuple[Rule, ...]]
+    allow: frozenset[str] | None
+    block: frozenset[str]
+
+    @property
+    def uses_domains(self) -> bool:
+        return self.allow is not None or bool(self.block)
+
+    def signals(self, language: str) -> tuple[str, ...]:
+        rules = self.rules[language] + self.line_rules[language]
+        return tuple(dict.fromkeys(signal for rule in rules for signal in rule.signals))
+
+    def check_applies(self, languages: Iterable[str]) -> None:
+        """Refuse a rule that would drop a whole language because its signal is null there."""
+        for language in languages:
+            for rule in self.rules[language]:
+                absent = [signal for signal in rule.signals if not exists_in(signal, language)]
+                if absent and rule.null == "drop":
+                    where = ",".join(name for name in LANGUAGES if exists_in(absent[0], name))
+                    raise UsageError(
+                        f"recipe {self.name} needs {absent[0]}, which is null for every document "
+                        f'in {language!r}. Pass languages="{where}" (--languages {where}), or '
+                        f"put enabled = false under [rules.{rule.name}.{language}]."
+                    )
+
+    def describe(self, languages: Iterable[str]) -> dict[str, Any]:
+        """All that decides the rows of these languages, as JSON. Domain lists are digests."""
+        return {
+            "rules": {name: list(map(asdict, self.rules[name])) for name in languages},
+            "lines": {name: list(map(asdict, self.line_rules[name])) for name in languages},
+            **self._domain_digests,
         }
-        return [reason for reason, does in applies.items() if does]
 
-    def _uses_fields(self, shard: Shard) -> bool:
-        """A recipe is allowed on such shards only if its signals are the document's own fields."""
-        return not (shard.has(SIGNALS) or self.all_have_signals)
-
-    def needs(self, shard: Shard) -> Collection[str]:
-        needed = list(self.recipe.signals(shard.language))
-        if self._uses_fields(shard):
-            needed = [FIELD_SIGNALS[name] for name in needed]
-        if self.recipe.uses_domains:
-            needed.append("source_domain")
-        if self.recipe.line_rules[shard.language]:
-            needed.append(TEXT)
-        return needed
-
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"filter": self.recipe.describe(languages)}
-
-    def with_its_signals(self, rows: Rows) -> Rows:
-        """The rows, with the scores that the rules are to judge."""
-        if not self._uses_fields(rows.shard):
-            return rows
-        columns = {
-            name: field_signal(rows, name) for name in self.recipe.signals(rows.shard.language)
+    @cached_property
+    def _domain_digests(self) -> dict[str, str | None]:
+        return {
+            "allow": None if self.allow is None else digest_of(sorted(self.allow)),
+            "block": digest_of(sorted(self.block)) if self.block else None,
         }
-        scores = ColumnScores(columns, np.arange(len(rows)), np.ones(len(rows), bool), "")
-        return replace(rows, scores=scores)
-
-    def apply(self, rows: Rows, tally: Tally) -> Rows:
-        kept = self._without_documents(self.with_its_signals(rows), tally)
-        if self._uses_fields(rows.shard):  # as columns, its signals stay null
-            return rows.where(np.isin(rows.numbers, kept.numbers))
-        if line_rules := self.recipe.line_rules[rows.shard.language]:
-            has_lines = kept_lines(line_rules, kept.scores).aggregate("sum") > 0
-            kept = self.remove_lines(tally.keep(NO_LINES_LEFT, kept, has_lines), line_rules, tally)
-        return kept
-
-    def _without_documents(self, rows: Rows, tally: Tally) -> Rows:
-        recipe, language = self.recipe, rows.shard.language
-        if recipe.signals(language):
-            rows = tally.keep(NO_SIGNALS, rows, rows.scores.present)
-        if recipe.allow is not None:
-            rows = tally.keep(NOT_ALLOWED, rows, _covered(recipe.allow, rows))
-        if recipe.block:
-            rows = tally.keep(BLOCKED, rows, ~_covered(recipe.block, rows))
-        for rule in recipe.rules[language]:
-            rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows.scores)))
-        return rows
-
-    def remove_lines(self, rows: Rows, rules: Sequence[Rule], tally: Tally) -> Rows:
-        return rows.with_text(arrays.strings(without_lines(rows, rules)))
 
 
-def _covered(domains: frozenset[str], rows: Rows) -> Mask:
-    return np.array([covers(domains, host) for host in rows.values("source_domain")], bool)
+_ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
+_LONGEST_LINE = 1 << 20
+_OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
 
 
-def _line_spans(text: str) -> list[tuple[int, int]]:
-    return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]
+def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str] | None:
+    """The domains under `kind` and in the file under `kind`_file, or None if neither is given."""
+    if kind not in table and f"{kind}_file" not in table:
+        return None
+    inline = table.get(kind, [])
+    found = {
+        _domain(str(entry), kind) for entry in (inline if isinstance(inline, list) else [inline])
+    }
+    if f"{kind}_file" in table:
+        path = folder / Path(values.text(table[f"{kind}_file"])).expanduser()
+        if not (listed := set(_domains_in(path))):
+            raise ValueError(f"{path} names no domain. Fill it, or remove {kind}_file.")
+        found |= listed
+    if kind == "allow" and not found:
+        raise ValueError("the allow list is empty, which would drop everything. Fill or remove it.")
+    return frozenset(found)
 
 
-def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
-    kept, edited = kept_lines(rules, rows.scores), []
-    texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
-    all_spans = rows.scores.line_spans(rules[0].signal) or list(map(_line_spans, texts))
-    for n, (text, spans) in enumerate(zip(texts, all_spans, strict=True)):
-        if len(spans) != counts[n] or spans[-1][1] != len(text):
-            cause = f"the lines of row {rows.numbers[n]} do not cover its text"
-            raise disagreement(rows.shard, SIGNALS, cause, final=True)
-        chosen = compress(spans, kept.scores[kept.offsets[n] : kept.offsets[n + 1]].tolist())
-        lines = "".join(text[start:end] for start, end in chosen)
-        edited.append(lines if text.endswith("\n") else lines.removesuffix("\n"))
-    return edited
+def _domains_in(path: Path) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    is_first = True
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+                if len(line) == _LONGEST_LINE:
+                    raise ValueError(f"{path}, line {number} is over 1 MiB. Put a domain a line.")
+                for entry in _entries(line.partition("#")[0].strip()):
+                    yield _domain(entry, f"{path}, line {number}")
+                    if is_first and "." not in entry:  # Website and Name are top-level domains
+                        _warn_of_title(path, entry)
+                    is_first = False
+    except UnicodeDecodeError:
+        raise ValueError(
+            f"{path} is not UTF-8. Save it so or, if it is gzipped, end its name in .gz."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is not a whole gzip file: {error}. Fetch it again.") from None
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
-    for recipe in scope.recipes:
-        yield ApplyRecipe(recipe, scope.computes_signals)
+def _warn_of_title(path: Path, entry: str) -> None:
+    logging.getLogger("rp2_utils").warning(
+        "%s starts with %r, which covers every domain that ends in .%s. If it is a title, put # "
+        "before it. If it is meant, put a dot before it.",
+        *(path, entry, entry.lower()),
+    )
+
+
+def _entries(line: str) -> list[str]:
+    """A line is one domain or, as in a hosts file, an address and then names."""
+    words = line.split()
+    if len(words) > 1 and _is_address(words[0]):
+        # A hosts file also names the machine itself: localhost, broadcasthost, local.
+        return [name for name in words[1:] if "." in name and name.lower() not in _OWN_NAMES]
+    return [line] if line else []
+
+
+@lru_cache(maxsize=16)  # a list repeats one address on each of a million lines
+def _is_address(word: str) -> bool:
+    try:
+        ipaddress.ip_address(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _domain(entry: str, place: str) -> str:
+    if not (match := _ENTRY.fullmatch(entry.strip().lower())):
+        raise ValueError(f"{place}: {entry[:80]!r} is not a domain. Write one like example.org.")
+    return match[1]
+
+
+def covers(domains: frozenset[str], host: str | None) -> bool:
+    name = (host or "").lower().partition(":")[0].rstrip(".")
+    while name and name not in domains:
+        name = name.partition(".")[2]
+    return bool(name)

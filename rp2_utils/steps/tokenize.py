@@ -14,8 +14,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.text.tokenizer import Tokenizer
-from rp2_utils.text.tokenizer_files import TokenizerFiles
+from rp2_utils.text.tokenizer import Tokenizer, TokenizerFiles
 
 log = logging.getLogger("rp2_utils")
 

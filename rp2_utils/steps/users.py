@@ -13,16 +13,15 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.filters.recipe import REASONS, STEP_REASONS
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown
 from rp2_utils.read.arrays import type_named
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step, Unidentified
-from rp2_utils.selecting.scope import Scope
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
-from rp2_utils.steps.declarations import Annotate, Edit
-from rp2_utils.steps.step_files import StepFiles
+from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
+from rp2_utils.steps.recipe import REASONS, STEP_REASONS
+from rp2_utils.steps.scope import Scope
 from rp2_utils.steps.user_function import UserFunction
 
 
@@ -156,7 +155,7 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     return value
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
+def user_steps(scope: Scope) -> Iterator[Step]:
     files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
     for recipe in scope.recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.filters.recipe import HELD_OUT, NOT_HELD_OUT
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Mask
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
+from rp2_utils.steps.recipe import HELD_OUT, NOT_HELD_OUT
 
 TRAIN, VALIDATION = "train", "validation"
 IS_HELD_OUT = "_is_held_out"

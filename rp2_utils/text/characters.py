@@ -1,14 +1,44 @@
-"""What Python's `str` and `re` say of each character, as tables that the kernels can read."""
+"""How the kernels are compiled, and the tables of characters that they read."""
 
+import os
 import string
+import tempfile
 import unicodedata
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.text.compiled import inlined
+from rp2_utils.errors import missing_extra
+
+try:
+    import numba
+except ImportError as error:
+    raise missing_extra("compute and decontaminate need numba", "text", error) from None
+
+F = TypeVar("F", bound=Callable[..., Any])
+_HOW = {"nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: F) -> F:
+    try:
+        return cast(F, numba.njit(cache=True, **_HOW)(function))
+    except RuntimeError:  # numba could write neither beside the package nor in the user's cache
+        folder = os.path.join(tempfile.gettempdir(), f"rp2-numba-{os.getuid()}")
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        # The cache holds code, so it must not be in a folder that another user made.
+        is_ours = os.lstat(folder).st_uid == os.getuid()
+        if is_ours:
+            numba.config.CACHE_DIR = folder
+        return cast(F, numba.njit(cache=is_ours, **_HOW)(function))
+
+
+def inlined(function: F) -> F:
+    """For a small function that kernels call in their inner loops."""
+    return cast(F, numba.njit(forceinline=True, **_HOW)(function))
+
 
 Bytes = NDArray[np.uint8]
 

@@ -1,16 +1,122 @@
-"""The producer's minhash signatures, bit for bit."""
+"""Minhash signatures and bands, as the producer defines them."""
 
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rp2_utils.corpus.shard import BANDS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.text.compiled import kernel
-from rp2_utils.text.sha1 import Words32, sha1_starts
+from rp2_utils.text.characters import Bytes, inlined, kernel
 from rp2_utils.text.words import Hashes, Words
+
+# Messages are hashed side by side, one in each lane, so that every loop over the lanes is
+# vectorised by the compiler. The algorithm is that of FIPS 180-4.
+Words32 = NDArray[np.uint32]
+u32 = np.uint32
+u64 = np.uint64
+LANES = 64
+_INITIAL = (0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476, 0xC3D2E1F0)
+# One table of rows of LANES: the 80 words of the schedule, the 5 working variables, and the hash.
+_WORKING, _HASH, _ROWS = 80, 85, 90
+
+
+def sha1_starts(data: Bytes, starts: Ints, ends: Ints) -> Words32:
+    """The first four bytes of each digest, little-endian. `data` must go on 3 bytes past `ends`."""
+    # The big-endian word that starts at each byte, so that a block is 16 loads.
+    words = np.ndarray(len(data) - 3, ">u4", data, strides=(1,)).astype(np.uint32)
+    blocks = (ends - starts + 8) // 64 + 1
+    # Lanes that run together should need the same number of blocks.
+    order = np.argsort(np.minimum(blocks, 0xFFFF).astype(np.uint16), kind="stable")
+    return _hash_all(words, starts, ends, blocks, order).byteswap()
+
+
+@kernel
+def _hash_all(words: Words32, starts: Ints, ends: Ints, blocks: Ints, order: Ints) -> Words32:
+    found, table, done = np.empty(len(order), np.uint32), np.zeros(_ROWS * LANES, np.uint32), 0
+    while done < len(order):
+        count, lanes = blocks[order[done]], 1
+        while lanes < min(LANES, len(order) - done) and blocks[order[done + lanes]] == count:
+            lanes += 1
+        for row in range(5):
+            table[(_HASH + row) * LANES : (_HASH + row + 1) * LANES] = _INITIAL[row]
+        for block in range(count):
+            for lane in range(lanes):
+                message = order[done + lane]
+                _load(table, lane, words, starts[message] + 64 * block, ends[message])
+                if block == count - 1:
+                    bits = 8 * (ends[message] - starts[message])
+                    table[14 * LANES + lane], table[15 * LANES + lane] = u32(bits >> 32), u32(bits)
+            _compress(table)
+        for lane in range(lanes):
+            found[order[done + lane]] = table[_HASH * LANES + lane]
+        done += lanes
+    return found
+
+
+@inlined
+def _load(table: Words32, lane: int, words: Words32, start: int, end: int) -> None:
+    """The message's block from `start`. Its last byte is followed by 0x80, and then by zeros."""
+    whole = max(0, min(16, end - start >> 2))
+    for row in range(16):
+        table[u64(row * LANES + lane)] = words[u64(start + 4 * row)] if row < whole else u32(0)
+    if whole < 16 and end >= start:
+        bits = 8 * (end - start & 3)
+        last = words[u64(start + 4 * whole)] & ~(0xFFFFFFFF >> bits)
+        table[u64(whole * LANES + lane)] = u32(last | 0x80000000 >> bits)
+
+
+@inlined
+def _rotated(value: np.uint32, bits: int) -> np.uint32:
+    return u32(u32(value << u32(bits)) | u32(value >> u32(32 - bits)))
+
+
+@inlined
+def _step(quarter: int, a: u32, b: u32, c: u32, d: u32, e: u32, word: u32) -> np.uint32:
+    """The new `a` of one of the 80 steps."""
+    if quarter == 0:
+        mixed = u32(u32(d ^ b & (c ^ d)) + u32(0x5A827999))
+    elif quarter == 2:
+        mixed = u32(u32(b & c | d & (b | c)) + u32(0x8F1BBCDC))
+    else:
+        mixed = u32(u32(b ^ c ^ d) + u32(0x6ED9EBA1 if quarter == 1 else 0xCA62C1D6))
+    return u32(_rotated(a, 5) + mixed + e + word)
+
+
+@inlined
+def _twenty_steps(table: Words32, quarter: int) -> None:
+    """Five steps at a time, since after five the variables are back in their own places."""
+    state = table[_WORKING * LANES :]
+    for first in range(20 * quarter, 20 * quarter + 20, 5):
+        w = table[first * LANES :]
+        for n in range(LANES):
+            a, b, c = state[n], state[LANES + n], state[2 * LANES + n]
+            d, e = state[3 * LANES + n], state[4 * LANES + n]
+            e, b = _step(quarter, a, b, c, d, e, w[n]), _rotated(b, 30)
+            d, a = _step(quarter, e, a, b, c, d, w[LANES + n]), _rotated(a, 30)
+            c, e = _step(quarter, d, e, a, b, c, w[2 * LANES + n]), _rotated(e, 30)
+            b, d = _step(quarter, c, d, e, a, b, w[3 * LANES + n]), _rotated(d, 30)
+            a, c = _step(quarter, b, c, d, e, a, w[4 * LANES + n]), _rotated(c, 30)
+            state[n], state[LANES + n], state[2 * LANES + n] = a, b, c
+            state[3 * LANES + n], state[4 * LANES + n] = d, e
+
+
+@kernel
+def _compress(table: Words32) -> None:
+    for n in range(64 * LANES):  # the schedule's word t comes from t-16, t-14, t-8 and t-3
+        earlier = table[n] ^ table[n + 2 * LANES] ^ table[n + 8 * LANES] ^ table[n + 13 * LANES]
+        table[n + 16 * LANES] = _rotated(u32(earlier), 1)
+    for n in range(5 * LANES):
+        table[_WORKING * LANES + n] = table[_HASH * LANES + n]
+    _twenty_steps(table, 0)
+    _twenty_steps(table, 1)
+    _twenty_steps(table, 2)
+    _twenty_steps(table, 3)
+    for n in range(5 * LANES):
+        table[_HASH * LANES + n] += table[_WORKING * LANES + n]
+
 
 SHINGLE_WORDS, HASHES = 13, 128
 # How many hashes a band has at each similarity.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rp2_utils.read.arrays import Ints, offsets_of
-from rp2_utils.text.compiled import inlined, kernel
+from rp2_utils.text.characters import inlined, kernel
 from rp2_utils.text.words import Hashes, mixed, word_hashes
 
 _BASE = 0x9E3779B97F4A7C15

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rp2_utils.read.arrays import Floats, Ints
-from rp2_utils.text.characters import Bytes
-from rp2_utils.text.compiled import inlined, kernel
+from rp2_utils.text.characters import Bytes, inlined, kernel
 from rp2_utils.text.words import Hashes, mixed
 
 Places = NDArray[np.int32]

@@ -21,9 +21,10 @@ from rp2_utils.text.characters import (
     Characters,
     char_at,
     characters,
+    inlined,
+    kernel,
     put_char,
 )
-from rp2_utils.text.compiled import inlined, kernel
 
 Hashes = NDArray[np.uint64]
 _CAPITAL_SIGMA, _FINAL_SIGMA, _NEWLINE, _BLANK = 0x3A3, 0x3C2, 0x0A, 0x20

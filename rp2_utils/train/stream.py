@@ -14,7 +14,7 @@ from rp2_utils.reports import ReadReport
 from rp2_utils.request.journal import Journal
 from rp2_utils.request.known_gaps import warn_of_nulls, warn_of_outdated
 from rp2_utils.request.request import Request
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.scope import Scope
 from rp2_utils.train.checkpoint import Checkpoint, checkpoints_in, starting_point
 from rp2_utils.train.iterator import RowIterator
 from rp2_utils.train.mixer import Row, ShardOrder

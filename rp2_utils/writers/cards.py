@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from rp2_utils.corpus.shard import HUB_REPOSITORY, PUBLIC_HOST
-from rp2_utils.filters.recipe_file import SHIPPED
+from rp2_utils.steps.recipe_files import SHIPPED
 
 # A card gets published, so it names no file, folder, bucket or server of the user's.
 _WITHHELD = "custom"

@@ -4,7 +4,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
-from rp2_utils.filters.recipe_file import load_recipe
+from rp2_utils.steps.recipe_files import load_recipe
 
 CLEAN = (
     'extends = "c4"\n[rules.word_count]\nmin = 5\nnull = "keep"\n[rules.word_count.it]\nmin = 9\n'

@@ -11,11 +11,9 @@ from hypothesis import strategies as st
 
 from rp2_utils.read import arrays
 from rp2_utils.text.characters import folded_characters
-from rp2_utils.text.measurements import Measurements
-from rp2_utils.text.minhash import bands_of, signatures_of
+from rp2_utils.text.minhash import bands_of, sha1_starts, signatures_of
 from rp2_utils.text.phrases import phrases_of
-from rp2_utils.text.sha1 import sha1_starts
-from rp2_utils.text.signals import DEFINITIONS
+from rp2_utils.text.signals import DEFINITIONS, Measurements
 from rp2_utils.text.words import words_of
 from tests.support import plain_signals
 

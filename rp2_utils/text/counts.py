@@ -1,4 +1,4 @@
-"""Counts over the raw text: its pieces, symbols, sentences and lines."""
+"""Kernels that count the characters, lines and words of a batch of texts."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rp2_utils.read.arrays import Ints
-from rp2_utils.text.characters import ASCII_LETTER, NOT_UPPER, SPACE, UPPER, WORD, Bytes, char_at
-from rp2_utils.text.compiled import inlined, kernel
+from rp2_utils.text.characters import (
+    ASCII_LETTER,
+    NOT_UPPER,
+    NUMERIC,
+    SPACE,
+    UPPER,
+    WORD,
+    Bytes,
+    char_at,
+    inlined,
+    kernel,
+)
 from rp2_utils.text.phrases import Phrases, key_of, place_of
 from rp2_utils.text.words import hash_of
 
@@ -140,3 +150,46 @@ def _last_visible(raw: Bytes, start: int, end: int, flags: Flags) -> int:
             point = char_at(raw, end)[0]
     three_dots = end - 2 >= start and point == raw[end - 1] == raw[end - 2] == _DOT
     return THREE_DOTS if three_dots else point
+
+
+@inlined
+def _reads(data: Bytes, place: int, text: Bytes) -> bool:
+    matched = 0
+    while matched < len(text) and data[place + matched] == text[matched]:
+        matched += 1
+    return matched == len(text)
+
+
+@kernel
+def count_word(data: Bytes, starts: Ints, groups: Ints, word_and_space: Bytes) -> Ints:
+    """How often the word occurs in each group. `groups` has each one's first word, and one more."""
+    counts = np.zeros(len(groups) - 1, np.int64)
+    for group in range(len(counts)):
+        for word in range(groups[group], groups[group + 1]):
+            if starts[word + 1] - starts[word] == len(word_and_space):
+                counts[group] += _reads(data, starts[word], word_and_space)
+    return counts
+
+
+@kernel
+def count_across_words(data: Bytes, starts: Ints, groups: Ints, text: Bytes, space: int) -> Ints:
+    """How often a text with one space, at `space`, occurs. It may begin and end inside words."""
+    counts = np.zeros(len(groups) - 1, np.int64)
+    for group in range(len(counts)):
+        for word in range(groups[group] + 1, groups[group + 1]):
+            place = starts[word] - 1 - space
+            if data[starts[word]] == text[space + 1] and place >= starts[word - 1]:
+                counts[group] += _reads(data, place, text)
+    return counts
+
+
+@kernel
+def count_numeric(data: Bytes, starts: Ints, groups: Ints, flags: Flags) -> Ints:
+    counts = np.zeros(len(groups) - 1, np.int64)
+    for group in range(len(counts)):
+        place, end, count = starts[groups[group]], starts[groups[group + 1]], 0
+        while place < end:
+            point, place = char_at(data, place)
+            count += flags[np.uint64(point)] & NUMERIC != 0
+        counts[group] = count
+    return counts

@@ -1,15 +1,20 @@
-"""`dedupe=True`: drop the rows that the producer lists as duplicates."""
+"""Every kind of step, in the order in which they apply."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from rp2_utils.corpus.shard import DUPLICATES, Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.filters.recipe import DUPLICATE
 from rp2_utils.read.arrays import as_mask
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.selecting.scope import Scope
+from rp2_utils.steps.apply_recipe import recipe_steps
+from rp2_utils.steps.compute import band_steps, signal_steps
+from rp2_utils.steps.decontaminate import decontamination_steps
+from rp2_utils.steps.mask import mask_steps
+from rp2_utils.steps.recipe import DUPLICATE
+from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.users import user_steps
 
 # A key in the settings of work that was done on a mirror with no duplicates files.
 NO_DUPLICATES = "the source's duplicates files"
@@ -41,6 +46,18 @@ class PublishedDedupe(Step):
         return tally.keep(DUPLICATE, rows, ~as_mask(marks))
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
+def dedupe_steps(scope: Scope) -> Iterator[Step]:
     if scope.options.dedupe is True:
         yield PublishedDedupe()
+
+
+def steps_for(scope: Scope) -> tuple[Step, ...]:
+    before, after = steps_around_recipe(scope)
+    return (*before, *recipe_steps(scope), *after)
+
+
+def steps_around_recipe(scope: Scope) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+    """Those before it and those after it, for a job that tries several recipes."""
+    before = (*dedupe_steps(scope), *signal_steps(scope))
+    after = (*user_steps(scope), *decontamination_steps(scope), *mask_steps(scope))
+    return before, (*after, *band_steps(scope))

@@ -10,12 +10,12 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENT_BY_NAME, LANGUAGES, SIGNALS
 from rp2_utils.corpus.signals import FIELD_SIGNALS
 from rp2_utils.errors import UsageError
-from rp2_utils.filters.recipe import Recipe
-from rp2_utils.filters.recipe_file import load_recipe
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.export_source import ExportSource
 from rp2_utils.read.selection import select
+from rp2_utils.steps.recipe import Recipe
+from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Source, Store

@@ -1,15 +1,20 @@
-"""`compute`: signals from the document itself, where the host has none or for every row."""
+"""`compute`: signals and minhash from the document itself, where the host has none or for all."""
 
 import importlib
+import json
+import logging
+import re
+import string
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from rp2_utils.corpus.columns import TEXT
-from rp2_utils.corpus.shard import SIGNALS, Shard
+from rp2_utils.corpus.shard import BANDS, LANGUAGES, SIGNALS, Shard, bands_column
 from rp2_utils.corpus.signals import (
     ALL_SIGNALS,
     FIELD_SIGNALS,
@@ -19,17 +24,112 @@ from rp2_utils.corpus.signals import (
 )
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import ComputedScores, LineScores, filled_in
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step
-from rp2_utils.selecting.scope import Scope
-from rp2_utils.steps.word_lists import WordLists, list_files, read_word_lists
+from rp2_utils.steps.scope import Scope
+
+MAX_BYTES = 16 << 20
+# By signal and language.
+WordLists = dict[str, dict[str, list[str]]]
+# Of several files for one language, the first in this order is read.
+_SUFFIXES = (".txt", ".json", "")
+# The entries that can equal what each list is compared with: a piece, or a run of words.
+_CAN_MATCH = {
+    "stopwords": re.compile(r"\w+|[^\w\s]+"),
+    "ldnoobw": re.compile(f"[^\t{re.escape(string.punctuation)}]+"),
+}
+_TITLE = re.compile(r"((stop|bad)[ _-]?)?words?|terms?|tokens?|entry|entries|ldnoobw", re.I)
+
+
+def list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
+    """By signal and language. The letter case of file and folder names does not matter."""
+    if folder is None:
+        return {}
+    files = {path.relative_to(folder).as_posix().lower(): path for path in folder.glob("*/*")}
+    found: dict[tuple[str, str], Path] = {}
+    for signal, name in LIST_SIGNALS.items():
+        for language in LANGUAGES:
+            for suffix in _SUFFIXES:
+                if (path := files.get(f"{name}/{language}{suffix}")) and not path.is_dir():
+                    found.setdefault((signal, language), path)
+    if not found:
+        raise UsageError(
+            f"word_lists: {folder} has no list. Give a folder with files such as stopwords/en.json "
+            "(an array) and ldnoobw/en or ldnoobw/en.txt (one entry on each line)."
+        )
+    return found
+
+
+def read_word_lists(files: dict[tuple[str, str], Path]) -> WordLists:
+    lists: WordLists = {signal: {} for signal in LIST_SIGNALS}
+    for (signal, language), path in files.items():
+        entries = [entry for entry in map(str.strip, _entries(path)) if entry]
+        _check(path, entries, _CAN_MATCH[LIST_SIGNALS[signal]])
+        lists[signal][language] = sorted(set(entries))
+    return lists
+
+
+def _refusal(path: Path, text: str) -> UsageError:
+    return UsageError(f"word_lists: {path} {text}.")
+
+
+def _entries(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _refusal(path, f"is over {MAX_BYTES >> 20} MiB. Shorten it")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise _refusal(path, "is not UTF-8 text. Save it as UTF-8") from None
+    except OSError as error:
+        raise UsageError(f"word_lists: {path}: {error.strerror}. Check the file.") from None
+    is_json = path.suffix.lower() == ".json"
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if is_json:
+            raise _refusal(path, f"is not JSON ({error}). Mend it") from None
+        value = None
+    if not is_json:
+        if isinstance(value, list | dict):
+            raise _refusal(path, f"is JSON, not one entry a line. Rename it to {path.stem}.json")
+        return text.split("\n")
+    if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
+        raise _refusal(path, 'is not an array of strings. Write it as ["a", "about"]')
+    if re.search("[\ud800-\udfff]", "".join(value)):
+        raise _refusal(path, "has half of a surrogate pair. Mend that entry")
+    return value
+
+
+def _check(path: Path, entries: list[str], can_match: re.Pattern[str]) -> None:
+    """The signals take entries as they are, so a list in another form would count nothing."""
+    if not entries:
+        raise _refusal(path, "is empty, so it would count nothing. Fill or remove it")
+    # The published lists have some entries with a capital, and those must stay as they are.
+    has_no_lower = not any(map(str.islower, entries)) and any(map(str.isupper, "".join(entries)))
+    if has_no_lower or 2 * sum(map(str.isupper, entries)) > len(entries):
+        raise _refusal(
+            path, "is in capitals, and entries are compared as they are. Write it in lower case"
+        )
+    if not any(map(can_match.fullmatch, entries)):
+        raise _refusal(
+            path,
+            f"has no entry that a text can match, such as {entries[-1][:80]!r}. "
+            "Give one entry a line, with no quotes or other columns",
+        )
+    if _TITLE.fullmatch(entries[0]):
+        logging.getLogger("rp2_utils").warning(
+            "word_lists: %s starts with %r, which counts as an entry. If it is a title, remove it.",
+            *(path, entries[0]),
+        )
+
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
-    from rp2_utils.text.measurements import Measurements
     from rp2_utils.text.phrases import Phrases
+    from rp2_utils.text.signals import Measurements
 
 # Raise this when a definition changes, so that earlier work is not mixed with new.
 _VERSION = 1
@@ -84,7 +184,7 @@ class ComputeSignals(Step):
                 self._phrases[signal, language] = phrases_of(entries)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        from rp2_utils.text.measurements import Measurements
+        from rp2_utils.text.signals import Measurements
 
         names = [name for name in ALL_SIGNALS if name in rows.needed or WHOLE in rows.needed]
         if not names or rows.scores.present.all():
@@ -158,7 +258,7 @@ def _earlier_lists(
     return earlier if earlier != lists and any(earlier.values()) else None
 
 
-def steps_for(scope: Scope) -> Iterator[Step]:
+def signal_steps(scope: Scope) -> Iterator[Step]:
     options = scope.options
     if options.word_lists and not options.compute:
         raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
@@ -169,8 +269,58 @@ def steps_for(scope: Scope) -> Iterator[Step]:
     ):
         refuse_rules_on_null(scope, earlier["word_lists"])
     if options.compute:
-        importlib.import_module("rp2_utils.text.compiled")  # refuses if numba is absent
+        importlib.import_module("rp2_utils.text.characters")  # refuses if numba is absent
         files = list_files(options.word_lists)
         lists = read_word_lists(files)
         refuse_rules_on_null(scope, dict(lists))
         yield ComputeSignals(options.compute, lists, _earlier_lists(scope, files, lists))
+
+
+# The gap under which a published signature counts if computing it gives another.
+DIFFERENT = "published_minhash_differs"
+# Of each batch.
+_ROWS_COMPARED = 2
+
+
+class ComputeBands(Step):
+    """The last step, so that it works only on rows that are kept. It uses their unedited text."""
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return (TEXT,)
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {}  # the step that computes signals gives the option's
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        for similarity in BANDS:
+            if (name := bands_column(similarity)) in rows.needed:
+                rows = rows.with_column(name, _completed(rows, name, similarity, tally))
+        return rows
+
+
+def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array:
+    from rp2_utils.text.minhash import bands_of, signatures_of
+    from rp2_utils.text.words import words_of
+
+    def computed(places: arrays.Ints) -> pa.Array:
+        texts = rows.original_text().take(arrays.numbers(places))
+        return bands_of(*signatures_of(words_of(texts)), similarity)
+
+    published = (
+        rows.column(name) if name in rows.built else pa.nulls(len(rows), pa.list_(pa.binary()))
+    )
+    is_published = arrays.is_valid(published)
+    is_signed = is_published & (np.diff(arrays.as_numpy(published.offsets, np.int32)) > 0)
+    if len(compared := np.flatnonzero(is_signed)[:_ROWS_COMPARED]):
+        pairs = zip(computed(compared), published.take(arrays.numbers(compared)), strict=True)
+        tally.gaps[DIFFERENT] += sum(ours.as_py() != theirs.as_py() for ours, theirs in pairs)
+    if not len(lacking := np.flatnonzero(~is_published)):
+        return published
+    tally.details["computed"]["minhash"] += len(lacking)
+    places = np.where(is_published, np.arange(len(rows)), len(rows) + np.cumsum(~is_published) - 1)
+    return pa.concat_arrays([published, computed(lacking)]).take(arrays.numbers(places))
+
+
+def band_steps(scope: Scope) -> Iterator[Step]:
+    if scope.options.compute:
+        yield ComputeBands()

@@ -1,14 +1,20 @@
-"""The [rules.NAME] and [lines.NAME] tables of a recipe file."""
+"""Recipes as users write them: TOML files that may extend each other."""
 
 import math
-from collections.abc import Callable
+import os
+import tomllib
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS, short_name
-from rp2_utils.filters.recipe import REASONS, Rule
+from rp2_utils.errors import UsageError
 from rp2_utils.options import values
+from rp2_utils.options.parsed import parse_value
 from rp2_utils.options.values import signal_named
+from rp2_utils.reports import RecipesReport
+from rp2_utils.steps.recipe import REASONS, Recipe, Rule, domain_list
 
 # Rule name, then language, to the settings that the files gave it.
 Tables = dict[str, dict[str, dict[str, Any]]]
@@ -114,3 +120,96 @@ def _rule(name: str, written: dict[str, Any], section: str) -> Rule | None:
     if rule.aggregate and not by_line:
         raise ValueError(f"{rule.signal} has one score. Remove the aggregate.")
     return rule
+
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+
+_KEYS = ("format_version", "description", "extends", "rules", "lines", "domains")
+_DOMAIN_KEYS = ("allow", "block", "allow_file", "block_file")
+
+
+def find_recipe(name: str, folder: Path = Path()) -> Path:
+    """A shipped recipe by its name, or else a file relative to `folder`."""
+    if shipped := SHIPPED.get(name.strip().lower().replace("_", "-")):
+        return shipped
+    path = folder / os.path.expanduser(name)
+    if not os.path.isfile(path):
+        raise UsageError(f"recipe {values.unknown(name, SHIPPED)} Nor is {path.absolute()} a file.")
+    return path
+
+
+def load_recipe(name: str) -> Recipe:
+    path = find_recipe(name)
+    merged = _merged(path, ())
+    try:
+        recipe = Recipe(
+            path.stem,
+            merged["description"],
+            rules_by_language(merged["rules"], "rules"),
+            rules_by_language(merged["lines"], "lines"),
+            merged["allow"],
+            merged["block"],
+        )
+        if not any(merged[part] for part in ("rules", "lines", "allow", "block")):
+            raise ValueError("it has no rule. Add one such as [rules.word_count] with min = 50.")
+    except ValueError as error:
+        raise UsageError(f"recipe {path}: {error}") from None
+    return recipe
+
+
+def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """The file's content laid over that of the recipe that it extends."""
+    try:
+        if path.resolve() in children or len(children) >= MAX_DEPTH:
+            raise ValueError(f"`extends` loops, or is over {MAX_DEPTH} deep. Cut the chain.")
+        own = _known(_read(path), _KEYS, "the top level")
+        if own.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise ValueError(f"this release reads format_version {FORMAT_VERSION}. Upgrade it.")
+        base: dict[str, Any] = {"rules": {}, "lines": {}, "allow": None, "block": frozenset()}
+        if "extends" in own:
+            parent = find_recipe(values.text(own["extends"]), path.parent)
+            base = _merged(parent, (*children, path.resolve()))
+        domains = _known(own.get("domains", {}), _DOMAIN_KEYS, "[domains]")
+        allow, block = (domain_list(domains, kind, path.parent) for kind in ("allow", "block"))
+        return {
+            "description": str(own.get("description", "")),
+            "rules": merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
+            "lines": merge_rule_tables(base["lines"], own.get("lines", {}), "lines"),
+            "allow": base["allow"] if allow is None else allow,
+            "block": base["block"] | (block or frozenset()),
+        }
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"recipe {path}: {error}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"recipe {path} is not UTF-8. Save it so.") from None
+    except ValueError as error:
+        raise UsageError(f"recipe {path}: {error}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError("larger than 1 MiB. Move long domain lists to allow_file or block_file.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"not valid TOML: {error}. `rp2 recipes c4` shows the form.") from None
+
+
+def _known(value: object, keys: Collection[str], place: str) -> dict[str, Any]:
+    table = table_of(value, place)
+    for key in table:
+        if key not in keys:
+            raise ValueError(f"in {place}, the key {values.unknown(key, keys)}")
+    return table
+
+
+def recipes(name: object) -> RecipesReport:
+    names = list(SHIPPED) if name is None else [parse_value("recipe", name, values.name_or_path)]
+    descriptions = {recipe.name: recipe.description for recipe in map(load_recipe, names)}
+    text = None if name is None else find_recipe(names[0]).read_text(encoding="utf-8-sig")
+    return RecipesReport(descriptions, text)

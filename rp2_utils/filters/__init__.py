@@ -1,1 +1,0 @@
-"""Filter recipes: their files, and the rules that they resolve to."""

@@ -1,0 +1,170 @@
+"""`filter`: drop the documents and remove the lines that a recipe's rules refuse."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from rp2_utils.corpus.columns import TEXT
+from rp2_utils.corpus.shard import SIGNALS, Shard
+from rp2_utils.corpus.signals import FIELD_SIGNALS
+from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Floats, Mask
+from rp2_utils.read.documents import disagreement
+from rp2_utils.read.rows import Rows, Tally, field_signal
+from rp2_utils.read.scores import ColumnScores, LineScores, Scores
+from rp2_utils.read.step import Step
+from rp2_utils.steps.recipe import (
+    BLOCKED,
+    NO_LINES_LEFT,
+    NO_SIGNALS,
+    NOT_ALLOWED,
+    Recipe,
+    Rule,
+    covers,
+)
+from rp2_utils.steps.scope import Scope
+from rp2_utils.storage.damage import Damage
+
+
+def value_of(rule: Rule, scores: Scores | ColumnScores) -> Floats:
+    if rule.aggregate:
+        values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
+    else:
+        values = scores.of_documents(rule.signal)
+    if rule.per:
+        divisors = scores.of_documents(rule.per)
+        values = values / np.where(divisors == 0, np.nan, divisors)
+    return values
+
+
+def passes(rule: Rule, values: Floats) -> Mask:
+    null = np.isnan(values)
+    if rule.null == "require":
+        return null
+    low = -np.inf if rule.min is None else rule.min
+    high = np.inf if rule.max is None else rule.max
+    return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
+
+
+def kept_lines(rules: Sequence[Rule], scores: Scores | ColumnScores) -> LineScores:
+    """1 for each line that passes every line rule, and 0 for the others."""
+    signals = [scores.of_lines(rule.signal) for rule in rules]
+    # An empty text has no lines, though one signal gives it a null span.
+    counts = np.min([np.diff(signal.offsets) for signal in signals], axis=0)
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    keep = np.ones(offsets[-1], bool)
+    for rule, signal in zip(rules, signals, strict=True):
+        lengths = np.diff(signal.offsets)
+        if ((lengths != counts) & (counts > 0)).any():
+            raise Damage(
+                "its line signals differ in their number of lines", scores.path, final=True
+            )
+        keep &= passes(rule, signal.scores[np.repeat(counts > 0, lengths)])
+    return LineScores(keep.astype(float), offsets, counts > 0)
+
+
+@dataclass(frozen=True)
+class ApplyRecipe(Step):
+    """A dropped row is counted under the first rule that it fails."""
+
+    recipe: Recipe
+    # Whether even the shards that the host has no signals for get them, by computing.
+    all_have_signals: bool
+
+    @property
+    def changes_text(self) -> bool:
+        return any(self.recipe.line_rules.values())
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        recipe = self.recipe
+        applies = {
+            NO_SIGNALS: any(map(recipe.signals, recipe.rules)),
+            NOT_ALLOWED: recipe.allow is not None,
+            BLOCKED: bool(recipe.block),
+            **{rule.name: True for rules in recipe.rules.values() for rule in rules},
+            NO_LINES_LEFT: self.changes_text,
+        }
+        return [reason for reason, does in applies.items() if does]
+
+    def _uses_fields(self, shard: Shard) -> bool:
+        """A recipe is allowed on such shards only if its signals are the document's own fields."""
+        return not (shard.has(SIGNALS) or self.all_have_signals)
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        needed = list(self.recipe.signals(shard.language))
+        if self._uses_fields(shard):
+            needed = [FIELD_SIGNALS[name] for name in needed]
+        if self.recipe.uses_domains:
+            needed.append("source_domain")
+        if self.recipe.line_rules[shard.language]:
+            needed.append(TEXT)
+        return needed
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {"filter": self.recipe.describe(languages)}
+
+    def with_its_signals(self, rows: Rows) -> Rows:
+        """The rows, with the scores that the rules are to judge."""
+        if not self._uses_fields(rows.shard):
+            return rows
+        columns = {
+            name: field_signal(rows, name) for name in self.recipe.signals(rows.shard.language)
+        }
+        scores = ColumnScores(columns, np.arange(len(rows)), np.ones(len(rows), bool), "")
+        return replace(rows, scores=scores)
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        kept = self._without_documents(self.with_its_signals(rows), tally)
+        if self._uses_fields(rows.shard):  # as columns, its signals stay null
+            return rows.where(np.isin(rows.numbers, kept.numbers))
+        if line_rules := self.recipe.line_rules[rows.shard.language]:
+            has_lines = kept_lines(line_rules, kept.scores).aggregate("sum") > 0
+            kept = self.remove_lines(tally.keep(NO_LINES_LEFT, kept, has_lines), line_rules, tally)
+        return kept
+
+    def _without_documents(self, rows: Rows, tally: Tally) -> Rows:
+        recipe, language = self.recipe, rows.shard.language
+        if recipe.signals(language):
+            rows = tally.keep(NO_SIGNALS, rows, rows.scores.present)
+        if recipe.allow is not None:
+            rows = tally.keep(NOT_ALLOWED, rows, _covered(recipe.allow, rows))
+        if recipe.block:
+            rows = tally.keep(BLOCKED, rows, ~_covered(recipe.block, rows))
+        for rule in recipe.rules[language]:
+            rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows.scores)))
+        return rows
+
+    def remove_lines(self, rows: Rows, rules: Sequence[Rule], tally: Tally) -> Rows:
+        return rows.with_text(arrays.strings(without_lines(rows, rules)))
+
+
+def _covered(domains: frozenset[str], rows: Rows) -> Mask:
+    return np.array([covers(domains, host) for host in rows.values("source_domain")], bool)
+
+
+def _line_spans(text: str) -> list[tuple[int, int]]:
+    return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]
+
+
+def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
+    kept, edited = kept_lines(rules, rows.scores), []
+    texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
+    all_spans = rows.scores.line_spans(rules[0].signal) or list(map(_line_spans, texts))
+    for n, (text, spans) in enumerate(zip(texts, all_spans, strict=True)):
+        if len(spans) != counts[n] or spans[-1][1] != len(text):
+            cause = f"the lines of row {rows.numbers[n]} do not cover its text"
+            raise disagreement(rows.shard, SIGNALS, cause, final=True)
+        chosen = compress(spans, kept.scores[kept.offsets[n] : kept.offsets[n + 1]].tolist())
+        lines = "".join(text[start:end] for start, end in chosen)
+        edited.append(lines if text.endswith("\n") else lines.removesuffix("\n"))
+    return edited
+
+
+def recipe_steps(scope: Scope) -> Iterator[Step]:
+    for recipe in scope.recipes:
+        yield ApplyRecipe(recipe, scope.computes_signals)
