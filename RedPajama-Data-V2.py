@@ -6,7 +6,7 @@ Give the path of this file, not of its folder. On `datasets` 4 and later, which 
 call `rp2_utils.load_dataset` with the same arguments.
 """
 
-from rp2_utils.hub.builder import RedPajamaV2Builder
+from rp2_utils.loading.builder import RedPajamaV2Builder
 
 
 class RedPajamaV2(RedPajamaV2Builder):

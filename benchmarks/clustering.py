@@ -15,15 +15,13 @@ def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
     """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
 
     from rp2_utils.corpus.shard import Shard, bands_column
-    from rp2_utils.dedupe.clusters import cluster
-    from rp2_utils.dedupe.nodes import rows_in
-    from rp2_utils.dedupe.sorted_runs import EVERYTHING
-    from rp2_utils.dedupe.staging import band_records
-    from rp2_utils.dedupe.workspace import Workspace, rows_within
+    from rp2_utils.exports.dedupe import band_records
+    from rp2_utils.exports.graph import cluster, rows_in
+    from rp2_utils.exports.sorted_runs import EVERYTHING, Workspace, rows_within
     from rp2_utils.options.parsed import Options
     from rp2_utils.read.joins import MinhashFile
     from rp2_utils.run.loop import JobLoop, ThisThread
-    from rp2_utils.run.stages import Stages
+    from rp2_utils.run.staging import Stages
     from rp2_utils.storage.folder import Folder
 
     def bands(path: Path) -> list[np.ndarray]:

@@ -42,8 +42,8 @@ from rp2_utils.reports import (
 if TYPE_CHECKING:
     from rp2_utils.api.load_dataset import load_dataset, report_of
     from rp2_utils.api.training_stream import TrainingStream
+    from rp2_utils.loading.token_dataset import TokenDataset
     from rp2_utils.steps.declarations import Annotate, Edit, Keep
-    from rp2_utils.train.token_dataset import TokenDataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -101,7 +101,7 @@ if not TYPE_CHECKING:
         elif name == "TrainingStream":
             from rp2_utils.api import training_stream as module
         elif name == "TokenDataset":
-            import rp2_utils.train.token_dataset as module
+            import rp2_utils.loading.token_dataset as module
         elif name in ("Annotate", "Edit", "Keep"):
             from rp2_utils.steps import declarations as module
         else:

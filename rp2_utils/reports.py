@@ -1,9 +1,12 @@
 """What each job returns. `--json` prints the same fields."""
 
+import logging
+import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from rp2_utils.errors import FileError
+from rp2_utils.errors import SKIP_CURE, FileError
 
 
 @dataclass(frozen=True, order=True)
@@ -221,3 +224,26 @@ class RecipesReport(Report):
 
     recipes: dict[str, str]
     text: str | None
+
+
+# Marks a log record that says what the report says, so that the command prints it only once.
+IN_REPORT = "in_report"
+
+
+def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
+    """One line for each cause: the first file that it struck, and how many more."""
+    groups: dict[str, list[Failure]] = {}
+    for failure in failures:
+        cause = re.sub(r"\S*/\S*|(?<!HTTP )\b\d+", "", failure.error)
+        groups.setdefault(cause, []).append(failure)
+    return [
+        first.error
+        + (f" The same for {len(rest):,} more: {1 + len(rest):,} files." if rest else "")
+        for first, *rest in groups.values()
+    ]
+
+
+def warn_of_failures(lead: str, failed: Iterable[Failure]) -> None:
+    for line in lines_by_cause(failed):
+        text = line.replace(f", or {SKIP_CURE}", "")
+        logging.getLogger("rp2_utils").warning("%s %s", lead, text, extra={IN_REPORT: True})

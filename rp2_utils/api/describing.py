@@ -65,7 +65,7 @@ def plan(
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
     """
-    from rp2_utils.planning.job import plan as run
+    from rp2_utils.statistics.plan import plan as run
 
     return run(Options.of("plan", locals()))
 
@@ -143,7 +143,7 @@ def stats(
         html: Write a page with charts to this file.
         samples: On the page, show this many documents for each rule and each side of a bound.
     """
-    from rp2_utils.statistics.job import stats as run
+    from rp2_utils.statistics.stats import stats as run
 
     return run(Options.of("stats", locals()))
 
@@ -173,7 +173,7 @@ def show(
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
     """
-    from rp2_utils.showing.job import show as run
+    from rp2_utils.statistics.show import show as run
 
     return run(doc_id, Options.of("show", locals()))
 

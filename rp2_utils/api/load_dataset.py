@@ -5,8 +5,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, NamedSplit
 
-from rp2_utils.hub.load import load_dataset as run_load
-from rp2_utils.hub.load import report_of as attached_report
+from rp2_utils.loading.load_dataset import load_dataset as run_load
+from rp2_utils.loading.load_dataset import report_of as attached_report
 from rp2_utils.options.declared import StepLike, StrPath, Words
 from rp2_utils.options.values import suggests_keywords
 from rp2_utils.reports import ReadReport

@@ -108,7 +108,7 @@ def verify(
         scheduler: Run on the Dask scheduler at this address.
         progress: Show progress on stderr.
     """
-    from rp2_utils.verifying.job import verify as run
+    from rp2_utils.mirrors.verify import verify as run
 
     return run(target, Options.of("verify", locals()))
 
@@ -139,7 +139,7 @@ def withdraw(
         listing: A text file or URL with one tag, path or URL on each line.
         components: Of documents, quality_signals, duplicates and minhash.
     """
-    from rp2_utils.mirrors.withdraw import withdraw as run
+    from rp2_utils.mirrors.download import withdraw as run
 
     return run(mirror, Options.of("withdraw", locals()))
 

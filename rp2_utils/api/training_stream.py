@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
+from rp2_utils.loading.training_stream import Stream
 from rp2_utils.options.declared import StepLike, StrPath, Words
 from rp2_utils.options.parsed import Options
 from rp2_utils.options.values import suggests_keywords
-from rp2_utils.train.stream import Stream
 
 
 class TrainingStream(Stream):

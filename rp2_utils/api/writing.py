@@ -89,7 +89,7 @@ def export(
             more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
-    from rp2_utils.exports.job import export as run
+    from rp2_utils.exports.export import export as run
 
     return run(dest, Options.of("export", locals()))
 
@@ -175,7 +175,7 @@ def near_dedupe(
             more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
-    from rp2_utils.exports.job import near_dedupe as run
+    from rp2_utils.exports.export import near_dedupe as run
 
     return run(dest, Options.of("near_dedupe", locals()))
 
@@ -276,6 +276,6 @@ def build(
             more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
-    from rp2_utils.builds.job import build as run
+    from rp2_utils.builds.build import build as run
 
     return run(dest, Options.of("build", locals()))

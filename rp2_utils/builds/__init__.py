@@ -1,1 +1,1 @@
-"""`rp2 build`: a shuffled training set of a given size and mix."""
+"""Writing training sets: a shuffled set of a given size and mix, in a trainer's format."""

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from rp2_utils.builds.card import card_of
+from rp2_utils.builds.budget import with_mixed_languages
 from rp2_utils.builds.drawing import Drawn, draw_shards
-from rp2_utils.builds.manifest import Manifest, report_of
+from rp2_utils.builds.manifest import Manifest, card_of, report_of
 from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.builds.split_files import write_splits
 from rp2_utils.corpus.index import Index
@@ -33,17 +33,14 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.read.export_source import ExportSource
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
-from rp2_utils.request.differences import differing_options, step_advice
-from rp2_utils.request.known_gaps import warn_of_outdated
-from rp2_utils.request.provenance import selectors_of, source_name
-from rp2_utils.request.request import FROM_THE_SOURCE, Request
+from rp2_utils.run.describing import differing_options, selectors_of, source_name, step_advice
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.request import FROM_THE_SOURCE, Request, warn_of_outdated
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
-from rp2_utils.selecting.budget import with_mixed_languages
 from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.folder import RECORDS, Folder

@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from rp2_utils.builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.builds.formats import BUILD_FORMATS
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.selection import refuse_whole_corpus
-from rp2_utils.request.request import Request
+from rp2_utils.run.request import Request
 from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.selecting.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.run.writers import Writer, format_named
 from rp2_utils.steps.scope import Scope
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
 from rp2_utils.text.tokenizer import TokenizerFiles, open_tokenizer
-from rp2_utils.writers.registry import BUILD_FORMATS, writer_for
-from rp2_utils.writers.writer import Writer
 
 # The options that decide a build's files, beside those that decide its rows.
 OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
@@ -41,7 +41,9 @@ class BuildSetup:
         """`earlier` are the settings in DEST's manifest. A `scope` stands in for the source's."""
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
-        name, writer = writer_for(options.format or default_format, BUILD_FORMATS)
+        writer = BUILD_FORMATS[
+            name := format_named(options.format or default_format, BUILD_FORMATS)
+        ]
         options = replace(options, format=name)
         _check(options, writer)
         tokenize, named = None, {}

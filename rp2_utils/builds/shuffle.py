@@ -18,8 +18,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.builds.drawing import Drawn, row_draws
-from rp2_utils.builds.staging import in_split
+from rp2_utils.builds.drawing import Drawn, in_split, row_draws
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
@@ -27,8 +26,7 @@ from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
 from rp2_utils.run.records import FileEntry
-from rp2_utils.run.stages import Stages
-from rp2_utils.run.staging import batch_writer, batches_in, rows_path
+from rp2_utils.run.staging import Stages, batch_writer, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder

@@ -9,10 +9,9 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.builds.drawing import Drawn
+from rp2_utils.builds.drawing import Drawn, added
 from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.builds.shuffle import Shuffle
-from rp2_utils.builds.staging import added
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
@@ -20,10 +19,10 @@ from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry
-from rp2_utils.run.stages import Stages, digest_of_files
+from rp2_utils.run.staging import Stages, digest_of_files
 from rp2_utils.run.work_folder import spare_bytes
+from rp2_utils.run.writers import Writer
 from rp2_utils.storage.folder import Folder
-from rp2_utils.writers.writer import Writer
 
 # Sorting and writing a bucket takes several times its size. Larger ones are no faster.
 _COPIES_IN_MEMORY, _MOST_BUCKET_BYTES = 6, 32 << 20

@@ -12,7 +12,7 @@ from rp2_utils.cli import summaries
 from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.options.parsed import ACCEPTED, Options
-from rp2_utils.run.failures import IN_REPORT
+from rp2_utils.reports import IN_REPORT
 
 _DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
 COMMANDS = (
@@ -121,7 +121,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _print_urls(given: dict[str, object]) -> None:
     """One by one, since the whole corpus has 15 million."""
-    from rp2_utils.planning.job import Plan
+    from rp2_utils.statistics.plan import Plan
 
     sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
     sys.stdout.flush()

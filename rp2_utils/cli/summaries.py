@@ -17,8 +17,8 @@ from rp2_utils.reports import (
     StatsReport,
     VerifyReport,
     WithdrawReport,
+    lines_by_cause,
 )
-from rp2_utils.run.failures import lines_by_cause
 
 _MOST_PATHS = 5
 BYTES = ("B", "kB", "MB", "GB", "TB")

@@ -1,1 +1,1 @@
-"""Exports: one file for each shard, with a manifest and a card."""
+"""Writing pools: one file for each shard, with dedupe across shards."""

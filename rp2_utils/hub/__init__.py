@@ -1,1 +1,1 @@
-"""The `datasets` builder, and `load_dataset` on top of it."""
+"""Kept for the copies of the loading script that users have, which import from here."""

@@ -1,1 +1,1 @@
-"""Mirrors: download, verify, repair, and the index of missing files."""
+"""Keeping and checking copies of the host's files, and the index of those that it lacks."""

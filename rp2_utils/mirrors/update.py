@@ -1,22 +1,196 @@
-"""Fetching the files that a mirror lacks. Download and repair both come here."""
+"""Fetching the files that a mirror lacks: fetch, check, and only then name.
 
+Download and repair both come here. A file that is cut short is continued by the next run.
+"""
+
+import json
+import logging
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tqdm import tqdm
 
-from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import SourceError
-from rp2_utils.mirrors.partial_files import PartialFiles
-from rp2_utils.mirrors.shard_copy import CopyResult, ShardCopier, WantedFiles
+from rp2_utils.corpus.shard import DOCUMENTS, Shard
+from rp2_utils.errors import CorruptFileError, FileError, SourceError, StorageError, storage_errors
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.reports import Failure
 from rp2_utils.run.ledger import Ledger
-from rp2_utils.run.loop import JobLoop
+from rp2_utils.run.loop import JobLoop, ThreadPool
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.threads import ThreadPool
+from rp2_utils.storage.damage import Damage, explaining_absence, until_intact
+from rp2_utils.storage.fetch import Transfer
 from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.source import Source
+from rp2_utils.storage.read_ahead import FetchQueue
+from rp2_utils.storage.retry import Watcher
+from rp2_utils.storage.source import Source, Version
+
+FORMAT_VERSION = 1
+CURE = 'load the mirror with on_error="skip" to leave this shard out'
+
+
+@dataclass(frozen=True)
+class PartialFiles:
+    """Beside each file, a note says which version of it was begun."""
+
+    source: Source
+    mirror: Folder
+    connections: int
+
+    def place_of(self, path: str) -> Path:
+        folder = (self.mirror.root / self.mirror.temporary).with_name("partial")
+        return folder / f"{path.replace('/', '_')}.part"
+
+    def fetch(self, path: str, watcher: Watcher) -> Path:
+        """Bring the whole file to its place. It is not checked yet."""
+        partial = self.place_of(path)
+
+        def began(version: Version) -> None:
+            self._check_room(path, version.size or 0)
+            note = {"format_version": FORMAT_VERSION, "source": self.source.label}
+            partial.with_suffix(".json").write_text(json.dumps(note | {"version": version}))
+
+        with storage_errors(partial):
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch()
+            try:
+                with partial.open("r+b") as file, explaining_absence(self.source, path, CURE):
+                    Transfer(self.source, path, file, watcher, self._begun(partial), began).run()
+            except BaseException:
+                if not partial.stat().st_size:
+                    self.forget(path)
+                raise
+        return partial
+
+    def forget(self, path: str) -> None:
+        partial = self.place_of(path)
+        with storage_errors(partial):
+            partial.with_suffix(".json").unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
+
+    def _begun(self, partial: Path) -> Version | None:
+        try:
+            note = json.loads(partial.with_suffix(".json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
+        version = Version(*note["version"])
+        # An encoded file may have been decoded since, and then its bytes are not the server's.
+        is_decoded = version.encoding and partial.stat().st_size > (version.size or 0)
+        return version if same and not is_decoded else None
+
+    def _check_room(self, path: str, size: int) -> None:
+        if (free := shutil.disk_usage(self.mirror.root).free) < size * self.connections:
+            raise StorageError(
+                f"{self.mirror.label} has {free / 1e6:,.0f} MB free, too little for {path} "
+                f"({size / 1e6:,.0f} MB) on {self.connections} connection(s). "
+                "Free some space, then run the same command again."
+            )
+
+
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class WantedFiles:
+    """`stamps` are the size and time that each file had when it last passed its checks."""
+
+    shard: Shard
+    components: list[str]
+    stamps: dict[str, list[int]]
+
+
+@dataclass
+class CopyResult:
+    stamps: dict[str, list[int] | None] = field(default_factory=dict)
+    fetched: set[str] = field(default_factory=set)
+    errors: dict[str, FileError] = field(default_factory=dict)
+
+
+class ShardCopier:
+    """A task for the job loop, and its Prefetcher."""
+
+    def __init__(self, partials: PartialFiles) -> None:
+        self._partials, self._mirror = partials, partials.mirror
+        self.queue = FetchQueue(partials.connections, partials.fetch)
+        self.lookahead = partials.connections
+
+    def prefetch(self, wanted: WantedFiles) -> None:
+        paths = map(wanted.shard.path, wanted.components)
+        self.queue.request([path for path in paths if not self._mirror.holds(path)])
+
+    def close(self) -> None:
+        self.queue.close()
+
+    def unchecked(self, wanted: WantedFiles) -> list[str]:
+        stamps = {name: self._mirror.stamp(wanted.shard.path(name)) for name in wanted.components}
+        found = [
+            name for name, stamp in stamps.items() if not stamp or stamp != wanted.stamps.get(name)
+        ]
+        # New documents are a reason to check the other files against them.
+        return wanted.components if DOCUMENTS in found else found
+
+    def __call__(self, wanted: WantedFiles) -> CopyResult:
+        check, result = ShardCheck(wanted.shard), CopyResult()
+        may_fetch_documents = DOCUMENTS in wanted.components
+        has_documents = self._is_intact(DOCUMENTS, check)
+        is_all_in_doubt = may_fetch_documents and not has_documents
+        for component in wanted.components if is_all_in_doubt else self.unchecked(wanted):
+            path = wanted.shard.path(component)
+            try:
+                intact = (
+                    has_documents if component == DOCUMENTS else self._is_intact(component, check)
+                )
+                if not intact:
+                    self._obtain(component, check, result, may_fetch_documents)
+                result.stamps[component] = self._mirror.stamp(path)
+            except FileError as error:
+                result.stamps[component], result.errors[path] = None, error
+                if isinstance(error, SourceError):
+                    break
+        return result
+
+    def _is_intact(self, component: str, check: ShardCheck) -> bool:
+        path = check.shard.path(component)
+        if not self._mirror.holds(path):
+            return False
+        try:
+            with self._mirror.open_in_place(path) as file:
+                check.check(component, file)
+        except Damage as damage:
+            log.warning("%s in the mirror: %s.", path, damage)
+            return False
+        return True
+
+    def _obtain(
+        self, component: str, check: ShardCheck, result: CopyResult, may_fetch_documents: bool
+    ) -> None:
+        path = check.shard.path(component)
+
+        def check_and_name() -> None:
+            with storage_errors(partial), partial.open("r+b") as file:
+                check.check(component, file)
+                self._mirror.put(path, file)
+
+        def fetch_again(suspect: str) -> None:
+            if suspect == path:
+                self._partials.forget(path)
+                self.queue.take(path)
+            elif may_fetch_documents:
+                self._obtain(DOCUMENTS, check, result, may_fetch_documents)
+
+        try:
+            partial = self.queue.take(path)
+            until_intact(self._partials.source, check_and_name, fetch_again, CURE)
+        except CorruptFileError:
+            self._partials.forget(path)
+            raise
+        self._partials.forget(path)
+        result.fetched.add(path)
+        result.stamps[component] = self._mirror.stamp(path)
+
 
 # A shard, and some of its components.
 ShardFiles = tuple[Shard, list[str]]

@@ -1,1 +1,1 @@
-"""The job loop: workers, ranks, the records of finished work, and progress."""
+"""The job loop, with its workers, its records of finished work, and its output files."""

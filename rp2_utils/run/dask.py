@@ -10,8 +10,8 @@ from typing import Any
 import cloudpickle
 
 from rp2_utils.errors import Rp2Error, UsageError, missing_extra
+from rp2_utils.run.loop import as_they_finish
 from rp2_utils.run.processes import lost_worker
-from rp2_utils.run.threads import as_they_finish
 from rp2_utils.storage.read_ahead import Prefetcher
 
 # Room for workers that join later, and still a bound on what the driver holds.

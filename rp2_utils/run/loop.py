@@ -1,13 +1,118 @@
 """The one job loop: skip what is done, run the rest, record it, and show progress."""
 
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from tqdm import tqdm
+
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.progress import Progress
-from rp2_utils.storage.read_ahead import Prefetcher, prefetched
+from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
+
+LOG_EVERY = 30.0
+
+
+class Progress:
+    def __init__(self, title: str, total: int | None, unit: str, is_shown: bool) -> None:
+        self.title, self.total, self.unit, self.is_shown = title, total, unit, is_shown
+        self.done, self.note, self.leaves_a_line = 0, "", True
+        self.started = self.printed = time.monotonic()
+        self.bar = None
+        if is_shown and sys.stderr.isatty():
+            scaled = unit == "token"
+            self.bar = tqdm(desc=title, total=total, unit=unit, unit_scale=scaled, miniters=0)
+
+    @property
+    def elapsed(self) -> float:
+        return max(time.monotonic() - self.started, 1e-6)
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        if self.bar is not None:
+            self.bar.set_postfix_str(self.note, refresh=False)
+            self.bar.update(count)
+        elif time.monotonic() - self.printed >= LOG_EVERY:
+            self._print()
+
+    def _print(self) -> None:
+        self.printed = time.monotonic()
+        if self.is_shown:
+            line = tqdm.format_meter(
+                self.done,
+                self.total or 0,
+                self.elapsed,
+                ncols=0,
+                prefix=self.title,
+                unit=self.unit,
+                unit_scale=self.unit == "token",
+                postfix=self.note,
+            )
+            print(line, file=sys.stderr, flush=True)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.leave = self.leaves_a_line
+            self.bar.close()
+        elif self.leaves_a_line:
+            self._print()
+
+
+def as_they_finish(
+    submit: Callable[[Any], Future[Any]],
+    items: Iterable[Any],
+    window: int,
+    while_waiting: Callable[[], None],
+    result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
+) -> Iterator[tuple[Any, Any]]:
+    """Each item with its result. At most `window` are under way."""
+    pending: dict[Future[Any], Any] = {}
+
+    def finished() -> Iterator[tuple[Any, Any]]:
+        while not (done := wait(pending, 0.5, FIRST_COMPLETED).done):
+            while_waiting()
+        # Failures last, so that finished work is recorded first.
+        for future in sorted(done, key=lambda one: one.cancelled() or bool(one.exception())):
+            item = pending.pop(future)
+            yield item, result_of(item, future)
+
+    for item in items:
+        pending[submit(item)] = item
+        if len(pending) >= window:
+            yield from finished()
+    while pending:
+        yield from finished()
+
+
+@dataclass(frozen=True)
+class ThreadPool:
+    """A thread for the item in hand, and one for each that the prefetcher looks ahead."""
+
+    while_waiting: Callable[[], None]
+
+    def run(
+        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
+    ) -> Iterator[tuple[Any, Any]]:
+        assert prefetcher
+
+        def submit(item: Any) -> Future[Any]:
+            prefetcher.prefetch(item)
+            return in_thread(task, item)
+
+        try:
+            yield from as_they_finish(submit, items, 1 + prefetcher.lookahead, self.while_waiting)
+        finally:
+            prefetcher.close()
+
+    def close(self) -> None:
+        """The threads are daemons, and end by themselves once their transfers are cancelled."""
+
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,19 +1,22 @@
-"""The record of one piece of finished work: what it was made from, and the files that it made.
+"""The record of one piece of finished work, and the totals of a job.
 
 Exports, builds, dedupe and the `datasets` cache all store this one type. `reuse` judges it.
 """
 
 import json
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import msgspec
 
+from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import FileError, MissingFileError
 from rp2_utils.read.rows import Outcome, Tally
-from rp2_utils.reports import Failure
+from rp2_utils.reports import Failure, warn_of_failures
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
 
+# Exports, builds, dedupe and the `datasets` cache all store this one type. `reuse` judges it.
 FORMAT_VERSION = 2
 
 
@@ -120,3 +123,29 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     if stored.get("files"):
         stored["files"] = [{"stamp": one.get("mtime")} | one for one in stored["files"]]
     return stored
+
+
+@dataclass
+class Totals:
+    tally: Tally = field(default_factory=Tally)
+    failed: list[Failure] = field(default_factory=list)
+    shards: int = 0
+
+    def add(self, shard: Shard, outcome: Outcome[Any], is_new: bool = True) -> None:
+        if is_new:
+            outcome.tally.warn(shard)
+        self.shards += 1
+        self.tally.add(outcome.tally)
+        if outcome.error:
+            self.failed.append(Failure.of(outcome.error))
+
+    @property
+    def note(self) -> str:
+        """For the progress line."""
+        skipped = f", {len(self.failed):,} shards skipped" if self.failed else ""
+        return f"{self.tally.rows_kept:,} rows{skipped}"
+
+    def finish(self) -> dict[str, Any]:
+        """Warn of the skipped shards, and return the fields of a ReadReport."""
+        warn_of_failures("Skipped a shard.", failed := sorted(self.failed))
+        return {"shards": self.shards, "failed": failed, **self.tally.to_report()}

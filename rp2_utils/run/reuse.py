@@ -14,8 +14,8 @@ from rp2_utils.errors import MissingFileError
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
-from rp2_utils.request.request import Request
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
+from rp2_utils.run.request import Request
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of

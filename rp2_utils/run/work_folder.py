@@ -10,7 +10,7 @@ from pathlib import Path
 from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.locks import holding
+from rp2_utils.run.ranks import holding
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store

@@ -1,1 +1,1 @@
-"""`rp2 stats`."""
+"""Describing data without writing it: plan, stats and show."""

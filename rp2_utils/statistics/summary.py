@@ -1,14 +1,14 @@
-"""From the measures of all shards to the fields of the report."""
+"""From the measures of all shards to the report's figures, and to a recipe with bounds."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.corpus.signals import ALL_SIGNALS, LINE_SIGNALS, short_name
+from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Amount, RecipeStats
-from rp2_utils.statistics.measure import Comparison
-from rp2_utils.statistics.measures import Measures
-from rp2_utils.statistics.sizes import Size
-from rp2_utils.statistics.sketch import Sketch
+from rp2_utils.statistics.measure import Comparison, Measures, Size
+from rp2_utils.statistics.sketches import Sketch
 
 
 def summarise(
@@ -71,3 +71,26 @@ def summarise(
 def _quantiles(sketch: Sketch, shares: tuple[float, ...]) -> dict[str, Any]:
     quantiles = {f"{share:g}": sketch.quantile(share) for share in shares}
     return {"count": sketch.count, "nulls": sketch.nulls, "quantiles": quantiles}
+
+
+def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
+    lines = [
+        "format_version = 1",
+        f'description = "Bounds at quantiles of {", ".join(measured)}; other languages have none"',
+    ]
+    for signal, *shares in options.bounds:
+        name = short_name(signal)
+        if not any(found.signals[signal].count for found in measured.values()):
+            raise UsageError(f"bounds: {signal} is null throughout the selection. Leave it out.")
+        lines += ["", f"[rules.{name}]", f'signal = "{signal}"']
+        if signal in LINE_SIGNALS:
+            lines.append('aggregate = "mean"')
+        for language, found in measured.items():
+            if (sketch := found.signals[signal]).count:
+                lines += ["", f"[rules.{name}.{language}]"]
+                lines += [
+                    f"{end} = {sketch.bound(end, share)!r}  # quantile {share:g}"
+                    for end, share in zip(("min", "max"), shares, strict=True)
+                    if share is not None
+                ]
+    return "\n".join(lines) + "\n"

@@ -13,12 +13,10 @@ from hypothesis import strategies as st
 
 import rp2_utils
 from rp2_utils import MissingFileError, UsageError
-from rp2_utils.dedupe.clusters import cluster
-from rp2_utils.dedupe.nodes import to_nodes
-from rp2_utils.dedupe.sorted_runs import write_run
-from rp2_utils.dedupe.workspace import Workspace
+from rp2_utils.exports.graph import cluster, to_nodes
+from rp2_utils.exports.sorted_runs import Workspace, write_run
 from rp2_utils.run.loop import JobLoop, ThisThread
-from rp2_utils.run.stages import Stages
+from rp2_utils.run.staging import Stages
 from rp2_utils.storage.folder import Folder
 from tests.support import corpora, plain
 from tests.support.corpora import PLAIN, SHARD

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rp2_utils
-from rp2_utils.dedupe.fingerprints import fingerprints
+from rp2_utils.exports.dedupe import fingerprints
 from tests.support import corpora, plain
 from tests.support.running import export_rows
 from tools import made_up

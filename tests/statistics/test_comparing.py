@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import rp2_utils
-from rp2_utils.statistics import domains
+from rp2_utils.statistics import sketches
 from tests.support import corpora, plain
 from tests.support.running import export_rows, rp2
 from tools import made_up
@@ -73,11 +73,11 @@ def test_several_recipes_take_one_pass_over_the_signals(host, listing):
 
 
 def test_the_top_domains_take_bounded_memory():
-    top = domains.TopDomains()
+    top = sketches.TopDomains()
     for block in range(30):
         top.add([*(f"{block}-{n}" for n in range(5000)), *["common"] * 50])
-        assert len(top.counts) <= 2 * domains.CAPACITY
-    assert 1500 - 30 * 5050 / domains.CAPACITY <= top.top()["common"] == max(top.top().values())
+        assert len(top.counts) <= 2 * sketches.CAPACITY
+    assert 1500 - 30 * 5050 / sketches.CAPACITY <= top.top()["common"] == max(top.top().values())
 
 
 def test_the_page_shows_documents_that_each_rule_drops(tmp_path):

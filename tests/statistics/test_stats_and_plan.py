@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rp2_utils
-from rp2_utils.statistics.sketch import Sketch
+from rp2_utils.statistics.sketches import Sketch
 from tests.support import corpora, plain
 from tests.support.running import export_rows, rp2
 from tools import made_up

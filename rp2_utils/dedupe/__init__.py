@@ -1,1 +1,0 @@
-"""Comparing rows across shards through sorted files, in bounded memory."""

@@ -1,0 +1,167 @@
+"""`rp2 export` and `rp2 near-dedupe`. A rerun does only what is left."""
+
+from dataclasses import dataclass
+
+from rp2_utils.corpus.columns import CLUSTER_SIZE
+from rp2_utils.corpus.shard import MINHASH, Shard
+from rp2_utils.errors import FileError, UsageError, storage_errors
+from rp2_utils.exports.dedupe import Survivors, find_survivors, gaps_digest, with_comparison_columns
+from rp2_utils.exports.manifest import Manifest
+from rp2_utils.exports.settings import EarlierExport
+from rp2_utils.exports.shards import ExportShards, Survey
+from rp2_utils.options.parsed import Options
+from rp2_utils.read.export_source import ExportColumns
+from rp2_utils.read.reader import Batches, Reader, ShardReader
+from rp2_utils.read.rows import Outcome
+from rp2_utils.read.selection import refuse_whole_corpus
+from rp2_utils.reports import ExportReport
+from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
+from rp2_utils.run.loop import JobLoop, job_loop
+from rp2_utils.run.ranks import RankShare
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.request import Request
+from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
+from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
+from rp2_utils.steps.scope import Scope, with_recorded_partition
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import store_at
+from rp2_utils.storage.source import Store
+
+# A shard of an export is one file, whose suffix is the format's name.
+EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}
+
+
+def export(dest: object, options: Options) -> ExportReport:
+    store, earlier, options = _open(dest, options)
+    return _export(store, earlier, Request.of(Scope.of(options)), None)
+
+
+def near_dedupe(dest: object, options: Options) -> ExportReport:
+    store, earlier, options = _open(dest, options)
+    scope = Scope.of(options, "near-dedupe", MINHASH)
+    if not options.compute:
+        scope.refuse_export("near-dedupe without compute")
+    if scope.export and scope.export.lacks_rows:  # `clusters/` names documents by their ids
+        ExportColumns(scope.export).check(["doc_id"])
+    return _export(store, earlier, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
+
+
+def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options]:
+    refuse_whole_corpus(options)
+    refuse_mirror(store := store_at(dest, options))
+    earlier = EarlierExport.of(store)
+    return store, earlier, with_recorded_partition(options, earlier.head)
+
+
+def _export(
+    store: Store, earlier: EarlierExport, request: Request, similarity: str | None
+) -> ExportReport:
+    options, share = request.options, RankShare.of(request.options)
+    format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
+    compares_shards = bool(similarity) or options.dedupe == "selection"
+    if compares_shards:
+        spare_bytes(options)  # refuses too little memory
+        if share.world_size > 1:
+            raise UsageError(
+                "ranks work apart, so they cannot compare rows across shards. "
+                "Use --workers or --scheduler in place of --rank and --world-size."
+            )
+    refuse_source(store, request.reader.source)
+    request = request.as_recorded_in(earlier.settings)
+    settings = request.identity() | {"format": format_name, "similarity": similarity}
+    with_comparison_columns(request, similarity).announce()
+    with share.claim(store) as store, job_loop(options) as loop:
+        shards = ExportShards(Destination(store), request, settings)
+        earlier = EarlierExport.of(store)  # again, now that no one else can be writing it
+        earlier.continue_as(shards, can_grow=not compares_shards)
+        manifest = Manifest(shards, earlier)
+        work = work_folder(store, options.work_dir, settings)
+        if compares_shards:
+            with working_in(store, work) as work:
+                reader, survey = _first_pass(manifest, work, loop)
+                report = _write_shards(manifest, survey, loop, reader)
+        else:
+            report = _write_shards(manifest, manifest.survey(), loop, request.reader)
+        # After a skip it stays, so that the next run fetches only what is lacking.
+        if report.ok:
+            remove_work(store, work)
+    return report
+
+
+def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardReader, Survey]:
+    """Compare the rows of all shards, unless an earlier run has finished with them."""
+    shards, request = manifest.shards, manifest.shards.request
+    # If the last comparison still holds, the records of all finished shards agree on it.
+    skipped = [shard for shard, record in shards.records() if record.error]
+    finished = (record.after for _, record in shards.records() if record.is_finished)
+    any_shard = (record.after for _, record in shards.records())
+    shards.gaps_digest = gaps_digest(request, skipped)
+    shards.inputs_digest = next(finished, None) or next(any_shard, None)
+    survey = manifest.survey()
+    if len(survey.finished) == len(request.selection):
+        return request.reader, survey
+    survivors = find_survivors(request, shards.settings["similarity"], work, loop)
+    shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
+    return survivors, manifest.survey()
+
+
+def _write_shards(
+    manifest: Manifest, survey: Survey, loop: JobLoop, reader: ShardReader
+) -> ExportReport:
+    shards, totals = manifest.shards, survey.totals
+    writer = EXPORT_FORMATS[shards.settings["format"]]
+    task, reused = ShardWriter(reader, shards.dest, writer), len(survey.finished)
+
+    def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
+        if not outcome.error:
+            manifest.mark_unfinished()
+        shards.record(shard, outcome)
+        totals.add(shard, outcome)
+        progress.note = totals.note
+
+    try:
+        with loop.progress("export", shards.share.count(shards.request.selection)) as progress:
+            progress.advance(reused)
+            prefetcher = reader if isinstance(reader, Reader) else None
+            try:
+                loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
+            finally:
+                shards.save()
+    except FileError:
+        manifest.finish_after_failure()
+        raise
+    shards.remove_leftovers()
+    return ExportReport(
+        dest=shards.dest.store.label,
+        shards_reused=reused,
+        shards_outstanding=manifest.finish(),
+        rows_written=totals.tally.rows_kept,
+        cluster_sizes=dict(sorted(totals.tally.cluster_sizes.items())),
+        **totals.finish(),
+    )
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    reader: ShardReader
+    dest: Destination
+    writer: Writer
+
+    def __call__(self, shard: Shard) -> Outcome[list[FileEntry]]:
+        store, path, files = self.dest.store, f"data/{shard.tag}{self.writer.suffixes[0]}", []
+        with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
+
+            def write(batches: Batches) -> None:
+                file.truncate(file.seek(0))
+                self.writer.write(batches, self.reader.schema, [file])
+
+            outcome = self.reader.read(shard, write)
+            # Some readers choke on a file with no rows.
+            if rows := outcome.tally.rows_kept:
+                files.append(self.dest.write(path, file, rows))
+        if isinstance(self.reader, Survivors) and self.reader.clusters and not outcome.error:
+            path, members = f"clusters/{shard.tag}.parquet", self.reader.dropped_members(shard)
+            with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
+                Parquet().write([members], members.schema, [file])
+                files.append(self.dest.write(path, file, len(members)))
+        return Outcome(files, outcome.tally, outcome.error, outcome.inputs)

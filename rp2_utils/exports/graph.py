@@ -1,0 +1,196 @@
+"""Clusters of copies, as the connected components of a graph on disk.
+
+A component's root is its smallest node. Edges that fit in memory are solved there. Otherwise they
+are cut in two, as in this example with the edges 5-3, 4-2, 5-4 and 2-1:
+
+1. Solve the first half, 5-3 and 4-2. As (member, root), that gives (5, 3) and (4, 2).
+2. In the second half, replace each member by its root. 5-4 becomes 3-2, and 2-1 stays.
+3. Solve those edges: (3, 1) and (2, 1).
+4. Some roots of step 1 have now become members, so replace them: (5, 1) and (4, 1).
+
+The answer is the pairs of steps 3 and 4. Files are sorted by their first column, so only that
+column can be looked up. `rename_and_swap` replaces it and then turns each pair round: twice in a
+row, it replaces both ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from rp2_utils.corpus.shard import BUCKETS, LANGUAGES, NUMBERS, SNAPSHOTS, Shard
+from rp2_utils.exports.sorted_runs import Part, SortedRuns, Table, Workspace
+from rp2_utils.read.arrays import Ints
+
+
+def components(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """(member, root) for each member but the root, which is its component's smallest node."""
+    if edges.rows() <= workspace.limit:
+        return workspace.step("components", _solve, [edges], 2)
+    # No file has more than `limit` rows, so there are at least two.
+    half = len(edges.files) // 2
+    first = components(SortedRuns(edges.files[:half], 2), workspace.within("0"))
+    rest = rename_and_swap(SortedRuns(edges.files[half:], 2), first, workspace, "rename-from")
+    rest = rename_and_swap(rest, first, workspace, "rename-to")
+    second = components(rest, workspace.within("1"))
+    by_root = rename_and_swap(first, SortedRuns((), 2), workspace, "by-root")
+    return SortedRuns(rename_and_swap(by_root, second, workspace, "reroot").files + second.files, 2)
+
+
+def _solve(edges: SortedRuns) -> list[Table]:
+    nodes, ends = np.unique(to_nodes(edges.read()).ravel(), return_inverse=True)
+    left, right = ends.reshape(2, -1)
+    parent = np.arange(len(nodes))
+    # Each round hangs every root under its smallest neighbour, then flattens the trees.
+    while (apart := left != right).any():
+        left, right = left[apart], right[apart]
+        np.minimum.at(parent, np.maximum(left, right), np.minimum(left, right))
+        while not np.array_equal(grandparent := parent[parent], parent):
+            parent = grandparent
+        left, right = parent[left], parent[right]
+    members = np.flatnonzero(parent != np.arange(len(nodes)))
+    return [to_keys(np.stack([nodes[members], nodes[parent[members]]]))]
+
+
+def rename_and_swap(
+    pairs: SortedRuns, names: SortedRuns, workspace: Workspace, step: str
+) -> SortedRuns:
+    """(a, b) becomes (b, the new name of a). Pairs that become loops are dropped."""
+    pairs, names = (
+        workspace.merged(f"{step}-pairs", pairs),
+        workspace.merged(f"{step}-names", names),
+    )
+    parts = max(names.parts(workspace.limit), pairs.parts(workspace.limit), key=len)
+    return workspace.step(step, partial(_renamed, pairs, names, workspace.limit), parts, 2)
+
+
+def _renamed(pairs: SortedRuns, names: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+    import polars as pl
+
+    old, new = map(pl.Series, names.read(part))
+    for first, second in pairs.chunks(part, limit):
+        renamed = pl.Series(first).replace(old, new).to_numpy() if len(old) else first
+        yield np.stack([second, renamed])[:, renamed != second]
+
+
+def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """A pair is found once for each band that it shares."""
+    edges = workspace.merged("links", edges)
+    task = partial(_without_repeats, edges, workspace.limit)
+    return workspace.step("edges", task, edges.parts(workspace.limit), 2)
+
+
+def _without_repeats(edges: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+    import polars as pl
+
+    for first, second in edges.chunks(part, limit):
+        distinct = pl.DataFrame({"a": first, "b": second}).unique()
+        yield np.stack([distinct["a"].to_numpy(), distinct["b"].to_numpy()])
+
+
+# A node is a shard's precedence, then a row: of two copies, the smaller node survives. A key is
+# the same with the shard's half scrambled, so that it can be the first column of sorted runs.
+_SHAPE = (len(SNAPSHOTS), len(LANGUAGES), len(BUCKETS), NUMBERS)
+_NEWEST_FIRST = SNAPSHOTS[::-1]
+_SCRAMBLE = 0x9E3779B1
+_UNSCRAMBLE = pow(_SCRAMBLE, -1, 1 << 32)
+_ROW = np.uint64(0xFFFFFFFF)
+
+
+def _precedence(shard: Shard) -> int:
+    snapshot, language = _NEWEST_FIRST.index(shard.snapshot), LANGUAGES.index(shard.language)
+    place = (snapshot, language, BUCKETS.index(shard.bucket), shard.number)
+    return int(np.ravel_multi_index(place, _SHAPE))
+
+
+def nodes_of(shard: Shard, rows: Ints) -> Table:
+    return rows.astype(np.uint64) | np.uint64(_precedence(shard) << 32)
+
+
+def rows_in(nodes_or_keys: Table) -> Ints:
+    return (nodes_or_keys & _ROW).astype(np.int64)
+
+
+def ids_of(nodes: Table) -> list[str]:
+    places = np.unravel_index((nodes >> np.uint64(32)).astype(np.int64), _SHAPE)
+    return [
+        f"{Shard(LANGUAGES[language], _NEWEST_FIRST[s], BUCKETS[bucket], number).id_prefix}{row}"
+        for s, language, bucket, number, row in np.stack([*places, rows_in(nodes)], 1).tolist()
+    ]
+
+
+def _times(values: Table, factor: int) -> Table:
+    result: Table = (values & ~_ROW) * np.uint64(factor) | values & _ROW
+    return result
+
+
+def to_keys(nodes: Table) -> Table:
+    return _times(nodes, _SCRAMBLE)
+
+
+def to_nodes(keys: Table) -> Table:
+    return _times(keys, _UNSCRAMBLE)
+
+
+def part_of(shard: Shard) -> Part:
+    """The part of the key range that holds this shard's keys, and no others."""
+    scrambled = _precedence(shard) * _SCRAMBLE % (1 << 32)
+    return scrambled, scrambled + 1
+
+
+def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """A pair (key, a better key) for each record of a fingerprint but the best."""
+    records = workspace.merged("records", records)
+    task = partial(_links, records, workspace.limit)
+    return workspace.step("links", task, records.parts(workspace.limit), 2)
+
+
+def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+    import polars as pl
+
+    # Only the best of each group is carried over, so a million copies take no more room than one.
+    previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.uint32)
+    for chunk in records.chunks(part, limit):
+        if previous.size:
+            chunk = np.concatenate([np.delete(previous, beaten, axis=1), chunk], axis=1)
+        ordered = np.sort(chunk[0])
+        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).unique().implode()
+        del ordered
+        found = (
+            pl.DataFrame(dict(zip(("high", "low", "node"), chunk, strict=True)))
+            .with_row_index()
+            .filter(pl.col("high").is_in(shared))
+            .with_columns(best=pl.col("node").min().over("high", "low"))
+            .filter(pl.col("node") != pl.col("best"))
+        )
+        previous, beaten = chunk, found["index"].to_numpy()
+        yield to_keys(np.stack([found["node"].to_numpy(), found["best"].to_numpy()]))
+
+
+@dataclass(frozen=True)
+class Clusters:
+    members: SortedRuns  # (a dropped document's key, its survivor's key)
+    sizes: SortedRuns  # (a survivor's key, its cluster's size), for sizes above 1
+
+
+def cluster(records: SortedRuns, workspace: Workspace) -> Clusters:
+    edges = distinct(link(records, workspace), workspace)
+    members = components(edges, workspace.within("solve"))
+    by_survivor = rename_and_swap(members, SortedRuns((), 2), workspace, "by-survivor")
+    by_survivor = workspace.merged("by-survivor", by_survivor)
+    task = partial(_sizes, by_survivor, workspace.limit)
+    sizes = workspace.step("sizes", task, by_survivor.parts(workspace.limit), 2)
+    return Clusters(
+        workspace.for_lookups("members", members), workspace.for_lookups("sizes", sizes)
+    )
+
+
+def _sizes(by_survivor: SortedRuns, limit: int, part: Part) -> list[Table]:
+    import polars as pl
+
+    totals = pl.DataFrame(schema={"key": pl.UInt64, "members": pl.UInt64})
+    for keys, _ in by_survivor.chunks(part, limit):
+        more = pl.DataFrame({"key": keys, "members": np.ones_like(keys)})
+        totals = pl.concat([totals, more]).group_by("key").sum()
+    return [np.stack([totals["key"].to_numpy(), totals["members"].to_numpy() + np.uint64(1)])]

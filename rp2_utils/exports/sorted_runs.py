@@ -1,0 +1,189 @@
+"""Tables of uint64 on disk, and stages that turn some into others within a limit on memory.
+
+Each file is sorted by the upper half of its first column.
+That column is always a hash, so any even slice of its range is an even share of the table.
+"""
+
+import mmap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rp2_utils.errors import storage_errors
+from rp2_utils.options.parsed import Options
+from rp2_utils.run.records import FileEntry
+from rp2_utils.run.staging import Stages
+from rp2_utils.run.work_folder import spare_bytes
+from rp2_utils.storage.folder import Folder
+
+# Shaped (columns, rows).
+Table = NDArray[np.uint64]
+# A range of the upper 32 bits of the first column.
+Part = tuple[int, int]
+EVERYTHING: Part = (0, 1 << 32)
+_LOWER = np.uint64(0xFFFFFFFF)
+
+
+def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
+    # Sorting positions packed under the keys' upper halves is several times faster than argsort.
+    packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
+    order = (packed & _LOWER).view(np.int64)
+    with folder.scratch() as file:
+        for column in table:
+            file.write(column.take(order).data)
+        folder.put(path, file)
+    part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
+    return FileEntry.of(folder, path, part=part)
+
+
+class Run(NamedTuple):
+    """One sorted file, whose keys lie within the part from `low` to `high`."""
+
+    path: str
+    rows: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, folder: Folder, entry: FileEntry, width: int) -> "Run":
+        path, rows = str(folder.root / entry.path), entry.bytes // (8 * width)
+        return cls(path, rows, *(entry.part or EVERYTHING))
+
+    @property
+    def share_of_keys(self) -> float:
+        return (self.high - self.low) / EVERYTHING[1]
+
+
+@dataclass(frozen=True)
+class SortedRuns:
+    files: tuple[Run, ...]
+    width: int
+
+    def rows(self) -> int:
+        return sum(run.rows for run in self.files)
+
+    def depth(self) -> float:
+        """How many files must be opened, on average, to look one key up."""
+        return sum(run.share_of_keys for run in self.files)
+
+    def parts(self, limit: int) -> list[Part]:
+        """Parts that are each expected to have somewhat under `limit` rows."""
+        count = self.rows() * 5 // (4 * limit) + 1
+        return [((n << 32) // count, (n + 1 << 32) // count) for n in range(count)]
+
+    @cached_property
+    def _ranges(self) -> NDArray[np.int64]:
+        return np.array([(run.low, run.high) for run in self.files], np.int64).reshape(-1, 2).T
+
+    def touching(self, part: Part) -> "SortedRuns":
+        """The files that can have keys in this part."""
+        lows, highs = self._ranges
+        found = np.flatnonzero((lows < part[1]) & (highs > part[0])).tolist()
+        return SortedRuns(tuple(self.files[n] for n in found if self.files[n].rows), self.width)
+
+    def _slices(self, part: Part) -> Iterator[Table]:
+        low, high = np.uint64(part[0] << 32), np.uint64((part[1] << 32) - 1)
+        for run in self.touching(part).files:
+            with storage_errors(run.path), open(run.path, "rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            table = np.frombuffer(mapped, np.uint64).reshape(self.width, -1)
+            yield table[:, table[0].searchsorted(low) : table[0].searchsorted(high, "right")]
+
+    def chunks(self, part: Part, limit: int) -> Iterator[Table]:
+        """The part's rows, at most `limit` at a time. One key may be far commoner than others."""
+        chunk, filled = np.empty((self.width, limit), np.uint64), 0
+        for rows in self._slices(part):
+            while count := min(rows.shape[1], limit - filled):
+                chunk[:, filled : filled + count] = rows[:, :count]
+                rows, filled = rows[:, count:], filled + count
+                if filled == limit:
+                    yield chunk
+                    chunk, filled = np.empty_like(chunk), 0
+        if filled:
+            yield chunk[:, :filled]
+
+    def read(self, part: Part = EVERYTHING) -> Table:
+        slices = (rows.copy() for rows in self._slices(part))
+        return np.concatenate([np.empty((self.width, 0), np.uint64), *slices], axis=1)
+
+
+Item = TypeVar("Item")
+# The most that any stage needs for one row.
+_ROW_BYTES = 200
+# Larger parts would only be slower: they fall out of the processor's cache.
+_MOST_ROWS = 4_000_000
+# Merging cannot promise less: the rows of a very common key fill several files.
+_LOOKUP_DEPTH = 2
+
+
+def rows_within(options: Options) -> int:
+    """How many rows each worker may hold at once."""
+    return min(_MOST_ROWS, spare_bytes(options) // _ROW_BYTES)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    stages: Stages
+    limit: int
+    # How many files a task may have to open for one part.
+    most_files: int = 64
+
+    def within(self, name: str) -> "Workspace":
+        return replace(self, stages=self.stages.within(name))
+
+    def runs_of(self, files: Iterable[FileEntry], width: int) -> SortedRuns:
+        return SortedRuns(tuple(Run.of(self.stages.folder, one, width) for one in files), width)
+
+    def step(
+        self, name: str, task: Callable[[Item], Iterable[Table]], items: Iterable[Item], width: int
+    ) -> SortedRuns:
+        """The tables that the task yields, for all items."""
+        writing = partial(_write_tables, self.stages.folder, task)
+        return self.runs_of(self.stages.run(name, writing, items), width)
+
+    def merged(self, name: str, runs: SortedRuns, depth: int | None = None) -> SortedRuns:
+        """The same rows, in files so arranged that reading one part opens only a few.
+
+        Without this, each part would open every file, and both grow with the job.
+        """
+        level = 0
+        while runs.depth() > (depth or self.most_files):
+            pieces = (
+                (group.touching(part), part)
+                for group in self._groups(runs)
+                for part in group.parts(self.limit)
+            )
+            task = partial(_chunks, self.limit)
+            runs, level = self.step(f"merge-{name}-{level}", task, pieces, runs.width), level + 1
+        return runs
+
+    def for_lookups(self, name: str, runs: SortedRuns) -> SortedRuns:
+        """For runs in which each shard will look up its own keys."""
+        return self.merged(f"{name}-lookups", runs, _LOOKUP_DEPTH)
+
+    def _groups(self, runs: SortedRuns) -> Iterator[SortedRuns]:
+        """Files to merge together: as many as make one part, or as one part may open."""
+        group: list[Run] = []
+        rows, depth = 0, 0.0
+        for run in runs.files:
+            rows, depth = rows + run.rows, depth + run.share_of_keys
+            if group and rows * 5 >= 4 * self.limit and depth > self.most_files:
+                yield SortedRuns(tuple(group), runs.width)
+                group, rows, depth = [], run.rows, run.share_of_keys
+            group.append(run)
+        yield SortedRuns(tuple(group), runs.width)
+
+
+def _chunks(limit: int, piece: tuple[SortedRuns, Part]) -> Iterator[Table]:
+    return piece[0].chunks(piece[1], limit)
+
+
+def _write_tables(
+    folder: Folder, task: Callable[[Any], Iterable[Table]], item: Any, stem: str
+) -> list[FileEntry]:
+    tables = (table for table in task(item) if table.shape[1])
+    return [write_run(folder, f"{stem}-{n}.u64", table) for n, table in enumerate(tables)]

@@ -1,0 +1,189 @@
+"""The builder behind both the loading script and `rp2_utils.load_dataset`.
+
+`datasets` patches `open`, `os.path` and `Path` in this module, so it does no I/O of its own.
+"""
+
+import inspect
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, ClassVar
+
+import datasets
+import pyarrow as pa
+from datasets.exceptions import DatasetGenerationError
+
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import DOCUMENTS, HUB_REPOSITORY
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
+from rp2_utils.loading import cache
+from rp2_utils.loading.datasets_stream import Reading, ShardStream, groups_of, spools
+from rp2_utils.loading.spool import Journal
+from rp2_utils.options.declared import CONFIGS
+from rp2_utils.options.parsed import ACCEPTED, Options
+from rp2_utils.read.reader import ShardReader
+from rp2_utils.reports import ReadReport
+from rp2_utils.run.request import Request, warn_of_nulls
+from rp2_utils.run.reuse import digest_of_inputs
+from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.validation import TRAIN, VALIDATION
+
+# Raise this when the same options come to give other rows, so that old caches are not reused.
+ROWS_VERSION = 2
+# Our own `load_dataset` passes this, so that a split which is not asked for is not built.
+WANTED_SPLITS = "_wanted_splits"
+_OWN_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
+
+
+class Config(datasets.BuilderConfig):
+    cache_key: str = ""
+
+    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
+        return str(super().create_config_id({"rows": self.cache_key}, custom_features))
+
+
+class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
+    BUILDER_CONFIG_CLASS = Config
+    BUILDER_CONFIGS: ClassVar = [Config(name, datasets.Version("1.0.0")) for name in CONFIGS]
+    DEFAULT_CONFIG_NAME = "default"
+
+    def __init__(self, **arguments: Any) -> None:
+        # Parsed here, because `datasets` would set them on the config unchecked.
+        given = {key: arguments.pop(key) for key in set(arguments) - _OWN_ARGUMENTS}
+        if arguments.get("data_dir") or arguments.get("data_files"):
+            raise UsageError("data_dir and data_files do not apply. Use source and listing.")
+        wanted = given.pop(WANTED_SPLITS, None) or (TRAIN, VALIDATION)
+        given["name"] = arguments.get("config_name")
+        options = Options.parse(given, ACCEPTED["load_dataset"])
+        self.request = request = Request.of(Scope.of(options, token=arguments.get("token")))
+        index, selection = request.scope.index, request.selection
+        if not request.scope.export and len(index.gaps(selection, DOCUMENTS)) == len(selection):
+            raise UsageError(
+                f"the documents of every selected shard ({selection[0].tag}) are listed as "
+                "missing, so there are no rows. Select more shards."
+            )
+        self._splits = wanted if options.validation else [TRAIN]
+        request.for_split(self._splits[0]).announce()
+        self.journals = {split: Journal.temporary() for split in self._splits}
+        self.reports: dict[str, ReadReport] = {}
+        arguments["config_name"] = options.name
+        # A cache that the last release built with a user's step is under another key.
+        earlier = request.as_in_version_1()
+        is_right = not any(step.outdated for step in earlier.reader.steps)
+        if is_right and earlier.identity() != request.identity():
+            self._open(earlier, arguments)
+            cached = self._cached(self._cache_dir)
+            if cached.is_whole() and cached.reusable_reports(request, digest_of_inputs(request)):
+                return
+        self._open(request, arguments)
+
+    def _open(self, request: Request, arguments: dict[str, Any]) -> None:
+        """Have `datasets` set the builder up for this request's folder in the cache."""
+        self._requests = {split: request.for_split(split) for split in self._splits}
+        self._readers: dict[str, ShardReader] = {
+            split: one.reader for split, one in self._requests.items()
+        }
+        # The sample is the same through any endpoint of the Hub.
+        is_on_hub = request.options.name == "sample" and not request.options.source
+        source = HUB_REPOSITORY if is_on_hub else request.reader.source.label
+        identities = [one.identity() for one in self._requests.values()]
+        self._key = digest_of([ROWS_VERSION, identities, source, request.scope.index.digest()])
+        if request.unidentified_steps:  # its rows are of use to this call alone
+            self._key = uuid.uuid4().hex[:16]
+        with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
+            super().__init__(**arguments, cache_key=self._key)
+
+    def _cached(self, folder: str) -> cache.CachedBuild:
+        return cache.CachedBuild(self._fs, folder, self.dataset_name)
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(
+            description="RedPajama-Data-V2: web text in five languages, with quality signals.",
+            homepage="https://github.com/togethercomputer/RedPajama-Data",
+            features=datasets.Features.from_arrow_schema(self.request.reader.schema),
+        )
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        selection = self.request.selection
+        shards = {"groups": groups_of(selection), "selection": selection}
+        return [
+            datasets.SplitGenerator(
+                split, shards | {"reader": reader, "journal": self.journals[split]}
+            )
+            for split, reader in self._readers.items()
+        ]
+
+    def _generate_tables(
+        self, groups: list[range], selection: Selection, reader: ShardReader, journal: Journal
+    ) -> Iterator[tuple[str, pa.Table]]:
+        shards = (selection[position] for group in groups for position in group)
+        for shard, spool in spools(reader, shards, journal, reads_ahead=True):
+            for number in range(spool.page_count):
+                yield f"{shard.tag}/{number}", spool.page(number)
+
+    def _get_examples_iterable_for_split(self, split_generator: Any) -> ShardStream:
+        self.request.refuse_selection_dedupe("streaming")
+        warn_of_nulls(self.request.reader)
+        # Rows one by one: a stream of tables loses rows when it resumes after map or filter.
+        features = self._info().features
+        return ShardStream(
+            split_generator.gen_kwargs,
+            Reading.all_of(self.request.for_split(str(split_generator.name))),
+            features if features == self.info.features else None,
+            reads_ahead=self.request.options.connections is not None,
+        )
+
+    def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
+        self._inputs, self.reports = digest_of_inputs(self.request), {}
+        with storage_errors(output_dir or self._cache_dir_root):
+            if output_dir is None and self.request.reader.skip_errors:
+                # A build that may lack shards goes beside a whole one, and does not replace it.
+                cached = self._cached(self._cache_dir)
+                if cached.is_whole() and not cached.reusable_reports(self.request, self._inputs):
+                    output_dir = f"{self._cache_dir}-with-skips"
+            super().download_and_prepare(output_dir, **arguments)
+            # Checked afterwards: another process may have built it while we waited for the lock.
+            cached = self._cached(self._output_dir)
+            self.reports = self.reports or cached.reusable_reports(self.request, self._inputs)
+            if not self.reports:
+                arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
+                super().download_and_prepare(output_dir, **arguments)
+
+    def _download_and_prepare(
+        self, dl_manager: Any, verification_mode: Any, **arguments: Any
+    ) -> None:
+        if self._output_dir.endswith(".incomplete"):
+            self._cached(self._output_dir.removesuffix(".incomplete")).refuse_foreign_files()
+        # A forced rebuild may rightly differ from the counts of the last one.
+        self.info.splits = None
+        root, workers = self._cache_dir_root, arguments.get("num_proc")
+        with ExitStack() as stack:
+            for split, request in self._requests.items():
+                work = f"{self._key}-{split}"
+                self._readers[split] = stack.enter_context(
+                    cache.reader_for(request, root, work, workers)
+                )
+            super()._download_and_prepare(dl_manager, verification_mode, **arguments)
+        for split in self._requests:
+            if not self.info.splits[split].num_examples:
+                raise UsageError(
+                    f"no row is left for the {split} split: every document was dropped, skipped or "
+                    "in the other split. Loosen the filter or select more shards; `rp2 stats` "
+                    "shows what each rule drops."
+                )
+        self.reports = {split: journal.report() for split, journal in self.journals.items()}
+        self._cached(self._output_dir).save(self._inputs, self.reports)
+
+    def _prepare_split_single(self, *args: Any, **arguments: Any) -> Iterator[Any]:
+        """Runs in each process. `datasets` would hide our error behind one with no cause in it."""
+        try:
+            yield from super()._prepare_split_single(*args, **arguments)
+            return
+        except (DatasetGenerationError, OSError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, Rp2Error | OSError):
+                raise
+        # Raised out here, so that the two errors do not refer to each other, which breaks pickling.
+        # `datasets` would take an OSError for a missing data file.
+        raise storage_error(self._cache_dir_root, cause) if isinstance(cause, OSError) else cause

@@ -1,0 +1,120 @@
+"""What a build in the `datasets` cache needs beside its rows, and when it may be reused."""
+
+import json
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rp2_utils.errors import UsageError
+from rp2_utils.exports.dedupe import find_survivors
+from rp2_utils.read.reader import ShardReader
+from rp2_utils.reports import ReadReport
+from rp2_utils.run import records
+from rp2_utils.run.loop import job_loop
+from rp2_utils.run.ranks import holding
+from rp2_utils.run.records import FileEntry, Record
+from rp2_utils.run.request import Request
+from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
+from rp2_utils.run.work_folder import WORK
+from rp2_utils.storage.folder import Folder
+
+_RECEIPT = "rp2-receipt.json"
+# Our receipt, and what `datasets` writes there: its description, and the results of `map`.
+_OTHER_OWN_FILE = re.compile(
+    rf"{_RECEIPT}|dataset_info\.json|cache-[\w-]+\.arrow|tmp[a-z0-9_]{{8}}|\.nfs\w+"
+)
+_MEMORY = 10**9  # for each process
+log = logging.getLogger("rp2_utils")
+
+
+@dataclass(frozen=True)
+class CachedBuild:
+    """One folder in the cache. `fs` is the fsspec file system that `datasets` uses for it."""
+
+    fs: Any
+    folder: str
+    dataset_name: str
+
+    def has_intact(self, entry: FileEntry) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.fs.size(f"{self.folder}/{entry.path}") == entry.bytes)
+        return False
+
+    def _holds_rows(self, name: str) -> bool:
+        ending = r"-(train|validation)(-[\d-]+of-\w+)?\.(arrow|parquet)"
+        return re.fullmatch(re.escape(self.dataset_name) + ending, name) is not None
+
+    def _names(self) -> list[str]:
+        found = self.fs.ls(self.folder, detail=False) if self.fs.exists(self.folder) else []
+        return sorted(path.rpartition("/")[2] for path in found)
+
+    def save(self, inputs: str, reports: dict[str, ReadReport]) -> None:
+        if skipped := max(len(report.failed) for report in reports.values()):
+            log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
+        names = filter(self._holds_rows, self._names())
+        files = [FileEntry(name, self.fs.size(f"{self.folder}/{name}")) for name in names]
+        stored = {
+            "format_version": records.FORMAT_VERSION,
+            "record": Record(files, after=inputs).to_json(),
+            "reports": {split: asdict(report) for split, report in reports.items()},
+        }
+        self.fs.pipe(f"{self.folder}/{_RECEIPT}", json.dumps(stored).encode())
+
+    def _load(self) -> tuple[int, Record, dict[str, ReadReport]]:
+        """Its format's version, its record and its reports. One that lacks shards has no record."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, msgspec.ValidationError):
+            stored = json.loads(self.fs.cat(f"{self.folder}/{_RECEIPT}"))
+            reports = {split: ReadReport(**fields) for split, fields in stored["reports"].items()}
+            version = stored["format_version"]
+            if version <= records.FORMAT_VERSION and all(one.ok for one in reports.values()):
+                if version > 1:
+                    return version, Record.from_json(stored["record"]), reports
+                files = [FileEntry(*pair) for pair in stored["outputs"].items()]
+                return version, Record(files, after=stored["inputs"]), reports
+        return 0, Record(), {}
+
+    def is_whole(self) -> bool:
+        """Whether it has all the rows that its source had when it was built."""
+        record = self._load()[1]
+        return can_reuse(record, Basis(after=record.after), self)
+
+    def reusable_reports(self, request: Request, inputs: str) -> dict[str, ReadReport]:
+        """Each split's. Empty if it lacks shards, or the source's files or its own have changed."""
+        version, record, reports = self._load()
+        if version == 1:
+            inputs = digest_of_inputs(request, with_etags=False)
+        return reports if can_reuse(record, Basis(after=inputs), self) else {}
+
+    def refuse_foreign_files(self) -> None:
+        """`datasets` deletes the whole folder when it builds it again."""
+        for name in self._names():
+            if not (self._holds_rows(name) or _OTHER_OWN_FILE.fullmatch(name)):
+                raise UsageError(
+                    f"{self.folder}/{name} is in the way: this cached dataset must be built again, "
+                    "which empties its folder. Move the file away, or give another cache_dir."
+                )
+
+
+@contextmanager
+def reader_for(
+    request: Request, cache: str, key: str, workers: int | None
+) -> Iterator[ShardReader]:
+    """The plain reader or, for `dedupe="selection"`, the survivors of a first pass."""
+    if request.options.dedupe != "selection":
+        yield request.reader
+        return
+    options = replace(request.options, workers=workers, memory=_MEMORY * (workers or 1))
+    request = replace(request, scope=replace(request.scope, options=options))
+    # The same call comes to the same folder, so it resumes after a kill.
+    with holding(Folder.at(Path(cache, f"rp2-{WORK}-{key}").absolute()), "run") as work:
+        with job_loop(options) as loop:
+            survivors = find_survivors(request, None, work, loop)
+        yield survivors
+        shutil.rmtree(work.root, ignore_errors=True)

@@ -1,0 +1,129 @@
+"""A worker's checkpoint, and where a worker starts given the checkpoints of an earlier run."""
+
+import copy
+import ctypes
+import multiprocessing
+from collections.abc import Iterator, Mapping
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import msgspec
+
+from rp2_utils.corpus.versions import check_version, digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.loading.lanes import Work, deal
+from rp2_utils.loading.world import Slot
+from rp2_utils.run.describing import differing_options, step_advice
+
+FORMAT_VERSION = 1
+KIND = "rp2_utils.TrainingStream"
+_MAX_DEPTH = 8
+
+
+class Checkpoint(msgspec.Struct):
+    """`deal` is a digest of the checkpoints that the run started from. All its workers share it."""
+
+    identity: dict[str, Any]
+    deal: str
+    slot: Slot
+    yielded: int
+    work: dict[str, Work]
+    kind: str = KIND
+    format_version: int = FORMAT_VERSION
+
+    def check_is_of(self, identity: dict[str, Any]) -> None:
+        if other := differing_options(self.identity, identity):
+            raise UsageError(
+                f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
+                f"Build the stream with the same options and seed as before."
+                + step_advice(other, self.identity)
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return stored
+
+
+def checkpoints_in(state: object) -> list[Checkpoint]:
+    """From our own state, a StatefulDataLoader's, or a list of either."""
+    found = []
+    for stored in _ours(state, _MAX_DEPTH):
+        check_version(stored, FORMAT_VERSION, "the checkpoint")
+        try:
+            found.append(msgspec.convert(stored, Checkpoint))
+        except msgspec.ValidationError as error:
+            raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
+    if not found:
+        raise UsageError("this holds no state of a TrainingStream. Pass what state_dict() gave.")
+    runs = {(one.deal, one.slot.world_size, one.slot.workers) for one in found}
+    if len(runs) > 1 or len({one.slot for one in found}) < len(found):
+        raise UsageError(
+            "the states repeat a rank, or are of different runs. Give each rank's once."
+        )
+    return sorted(found, key=lambda checkpoint: checkpoint.slot)
+
+
+def _ours(state: object, depth: int) -> Iterator[Mapping[str, Any]]:
+    if isinstance(state, Mapping) and state.get("kind") == KIND:
+        yield state
+    elif isinstance(state, Mapping | list | tuple) and depth:
+        if isinstance(state, Mapping) and state.get("_steps_since_snapshot"):
+            raise UsageError(
+                "the loader's state lies between two of its snapshots, so rows would repeat. "
+                "Save with snapshot_every_n_steps=1, or at a multiple of it."
+            )
+        for item in state.values() if isinstance(state, Mapping) else state:
+            yield from _ours(item, depth - 1)
+
+
+def starting_point(
+    earlier: list[Checkpoint], slot: Slot, identity: dict[str, Any], sizes: Mapping[str, int]
+) -> Checkpoint:
+    """The slot's own checkpoint if the layout is the same, or else its share of what is left."""
+    for checkpoint in earlier:
+        if checkpoint.slot == slot:
+            return copy.deepcopy(checkpoint)
+    if earlier and len(earlier) < (old := earlier[0].slot).count:
+        raise UsageError(
+            f"the checkpoint covers {len(earlier)} of the {old.count} workers of a run on "
+            f"{old.world_size} rank(s), and rank {slot.rank} of {slot.world_size} with "
+            f"{slot.workers} worker(s) is not among them. Pass the list of all ranks' states to "
+            "the stream's load_state_dict. If only one rank's checkpoint is saved, as under "
+            "Lightning, gather the states first with torch.distributed.all_gather_object: see "
+            "GatheringLoader in docs/training.md. If the others are lost, load no state into the "
+            "stream or loader, and start with another seed."
+        )
+    work = {
+        name: deal([one.work[name] for one in earlier], size, slot.index, slot.count)
+        for name, size in sizes.items()
+    }
+    return Checkpoint(identity, digest_of([one.to_json() for one in earlier]), slot, 0, work)
+
+
+_MOST_WORKERS = 4096
+
+
+class LoadedState:
+    """A DataLoader gives each pass's workers new copies of this, so its marks are in shared memory.
+
+    Worker n leaves the number of workers in mark n when it starts.
+    """
+
+    def __init__(self, checkpoints: list[Checkpoint], marks: Any = None) -> None:
+        self._checkpoints = checkpoints
+        if marks is None or isinstance(marks, list):
+            marks = multiprocessing.RawArray(ctypes.c_uint16, marks or _MOST_WORKERS)
+        self._marks = marks
+
+    def for_worker(self, slot: Slot) -> list[Checkpoint]:
+        """The checkpoints, or none if an earlier pass has used them."""
+        other_layouts = set(self._marks) - {0, slot.workers}
+        return [] if other_layouts or self._marks[slot.worker] else self._checkpoints
+
+    def mark_used(self, slot: Slot) -> None:
+        self._marks[slot.worker] = slot.workers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Shared memory can be passed on only to a process that is being started.
+        is_for_worker = get_spawning_popen() is not None
+        return LoadedState, (self._checkpoints, self._marks if is_for_worker else list(self._marks))

@@ -1,0 +1,143 @@
+"""`rp2 verify`: checking a mirror's files, alone and against each other, and repairing them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.shard import COMPONENTS, Shard, shard_of_file
+from rp2_utils.errors import MissingFileError, UsageError
+from rp2_utils.mirrors.update import ShardFiles, update_mirror
+from rp2_utils.options.parsed import Options
+from rp2_utils.read.mirror import ShardCheck
+from rp2_utils.read.selection import Holdings, select
+from rp2_utils.reports import Failure, VerifyReport
+from rp2_utils.run.loop import job_loop
+from rp2_utils.run.ranks import RankShare
+from rp2_utils.run.verify import verify_against_manifest
+from rp2_utils.storage.damage import Damage, with_file
+from rp2_utils.storage.download_requests import download_requests
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.locate import DEMO, source_of, store_at
+from rp2_utils.storage.manifests import has_manifest
+from rp2_utils.storage.source import Store
+
+_MOST_DEFAULT_WORKERS = 8
+
+
+def verify(target: object, options: Options) -> VerifyReport:
+    workers = options.workers or min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1)
+    options = replace(options, workers=workers)
+    is_packaged_demo = target == "demo" and not os.path.isdir("demo")
+    store = store_at(DEMO if is_packaged_demo else target, options)
+    if has_manifest(store):
+        return verify_against_manifest(store, options)
+    return verify_mirror(store, options)
+
+
+# The cause for each damaged file, and None for each absent one.
+Findings = dict[str, str | None]
+
+
+def verify_mirror(store: Store, options: Options) -> VerifyReport:
+    if options.repair and not isinstance(store, Folder):
+        raise UsageError(
+            f"{store.label}: only a folder can be repaired. Repair a copy, and sync it."
+        )
+    selection = select(options, source_of(replace(options, source=store.label)))
+    source = source_of(options) if options.repair else None
+    expectation, found = _Expectation(store, options), Findings()
+    unsound: list[ShardFiles] = []
+
+    def record(files: ShardFiles, findings: Findings) -> None:
+        found.update(findings)
+        if findings:
+            unsound.append(files)
+
+    with job_loop(options) as loop, loop.progress("verify", len(selection)) as progress:
+        loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
+    intact, repaired = expectation.files - len(found), set[str]()
+
+    unread = Holdings(store, options).unread
+    for meant in filter(None, unread.values()):
+        shard, component = shard_of_file(meant), meant.partition("/")[0]
+        if shard and meant not in found and not store.holds(meant):
+            found[meant] = None
+            unsound.append((shard, [component]))
+    if source and unsound:
+        assert isinstance(store, Folder)
+        with RankShare().claim(store) as mirror:
+            merged = _by_shard(unsound)
+            repaired = update_mirror(source, mirror, merged, len(merged), options).fetched
+    found = {path: cause for path, cause in found.items() if path not in repaired}
+    damaged = [Failure.about(path, cause) for path, cause in found.items() if cause]
+    damaged += [
+        Failure.about(path, f"not read, since it should be {meant or 'named as on the host'}")
+        for path, meant in unread.items()
+        if not (meant and store.holds(meant))
+    ]
+    return VerifyReport(
+        target=store.label,
+        files_intact=intact,
+        listed=sorted(expectation.listed),
+        absent=sorted(path for path, cause in found.items() if cause is None),
+        damaged=sorted(damaged),
+        repaired=sorted(repaired),
+        unread=sorted(unread),
+    )
+
+
+def _by_shard(unsound: list[ShardFiles]) -> list[ShardFiles]:
+    components: dict[Shard, set[str]] = {}
+    for shard, names in unsound:
+        components.setdefault(shard, set()).update(names)
+    return [(shard, sorted(names, key=COMPONENTS.index)) for shard, names in components.items()]
+
+
+class _Expectation:
+    """Which files a shard should have: those asked for, or else the kinds that the mirror holds."""
+
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store, self.index, self.named = store, Index.in_force(), options.components
+        self.requests = list(download_requests(store).values())
+        self.held = [name for name in COMPONENTS if any(map(shard_of_file, store.walk(name)))]
+        self.listed: list[str] = []
+        self.files = 0
+
+    def of(self, shards: Iterable[Shard]) -> Iterator[ShardFiles]:
+        for shard in shards:
+            components = self.named or self._components(shard)
+            self.listed += map(shard.path, self.index.listed(shard, components))
+            expected = self.index.expected(shard, components, self.store.holds)
+            self.files += len(expected)
+            yield shard, expected
+
+    def _components(self, shard: Shard) -> list[str]:
+        asked = {name for one in self.requests if shard in one.selection for name in one.components}
+        expected = asked or set(self.held)
+        return [
+            name
+            for name in COMPONENTS
+            if name in expected or (name in self.held and self.store.holds(shard.path(name)))
+        ]
+
+
+def _inspect(store: Store, files: ShardFiles) -> Findings:
+    shard, components = files
+    check, findings = ShardCheck(shard), Findings()
+
+    def use(component: str, path: str, file: IO[bytes]) -> None:
+        try:
+            check.check(component, file)
+        except Damage as damage:
+            findings[path] = str(damage)
+
+    for component in components:
+        path = shard.path(component)
+        try:
+            with_file(store, path, partial(use, component, path))
+        except MissingFileError:
+            findings[path] = None
+    return findings

@@ -1,0 +1,94 @@
+"""Rows to files: what every format offers, and parquet and JSON lines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from isal import igzip
+
+from rp2_utils.options import values
+from rp2_utils.options.parsed import parse_value
+
+
+class Writer(ABC):
+    """Writes some rows as one file, or as a few files that belong together."""
+
+    # The end of each file's name.
+    suffixes: tuple[str, ...]
+    # If so, its batches have only `input_ids`, and a build puts the documents' ids beside it.
+    holds_tokens_alone = False
+
+    @abstractmethod
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
+    ) -> None:
+        """Fill an empty file for each suffix. The same batches must give the same bytes."""
+
+
+_ROW_GROUP_BYTES = 16 << 20
+# Nearly every value of these is different, so a dictionary would only cost time.
+_UNIQUE = ("raw_content", "doc_id", "meta", "quality_signals", "url", "title", "digest")
+_NO_STATISTICS = ("raw_content", "meta", "quality_signals")
+
+
+class Parquet(Writer):
+    suffixes = (".parquet",)
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
+    ) -> None:
+        with pq.ParquetWriter(
+            files[0],
+            schema,
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name not in _UNIQUE],
+            write_statistics=[name for name in schema.names if name not in _NO_STATISTICS],
+        ) as writer:
+            for group in self.row_groups(batches):
+                writer.write_table(group)
+
+    def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        held: list[pa.RecordBatch] = []
+        size = 0
+        for batch in batches:
+            held.append(batch)
+            if (size := size + batch.get_total_buffer_size()) >= _ROW_GROUP_BYTES:
+                yield pa.Table.from_batches(held)
+                held, size = [], 0
+        if held:
+            yield pa.Table.from_batches(held)
+
+
+class ParquetByBatch(Parquet):
+    """Each batch is a row group, so that the bytes do not depend on how a batch was allocated."""
+
+    def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        return (pa.Table.from_batches([batch]) for batch in batches)
+
+
+class JsonLines(Writer):
+    suffixes: tuple[str, ...] = (".jsonl",)
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
+    ) -> None:
+        encoder = msgspec.json.Encoder()
+        for batch in batches:
+            files[0].write(encoder.encode_lines(batch.to_pylist()))
+
+
+class GzippedJsonLines(JsonLines):
+    suffixes = (".jsonl.gz",)
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
+    ) -> None:
+        with igzip.IGzipFile("", "wb", fileobj=files[0], mtime=0) as compressed:
+            super().write(batches, schema, [compressed])
+
+
+def format_named(written: str, formats: Mapping[str, Writer]) -> str:
+    return str(parse_value("format", written, values.choice(*formats)))

@@ -1,0 +1,96 @@
+"""`rp2 show`: one document, with its fields and signals, and each rule that it fails."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rp2_utils.corpus.columns import DOCUMENT_FIELDS, TEXT
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
+from rp2_utils.read.export_source import ExportColumns
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.reports import FailedRule, ShowReport
+from rp2_utils.run.request import Request
+from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
+from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule, covers
+from rp2_utils.steps.scope import Scope
+
+
+def show(doc_id: object, options: Options) -> ShowReport:
+    path, _, number = str(doc_id).strip().strip("\"'").lower().rpartition("/")
+    if not (shard := Shard.named(path)) or not (number.isdecimal() and len(number) < 10):
+        raise UsageError(f"{doc_id!r} is no doc_id. Write one like 2023-06/0000/en_head.json.gz/7.")
+    one_shard = {
+        "snapshots": (shard.snapshot,),
+        "languages": (shard.language,),
+        "shards": (shard.number,),
+    }
+    scope = Scope.of(replace(options, partition=shard.bucket, **one_shard))  # type: ignore[arg-type]
+    recipe = ApplyRecipe(scope.recipe, scope.computes_signals) if scope.recipe else None
+    columns = ["doc_id", *DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS]
+    if scope.export:
+        offers = ExportColumns(scope.export, options.compute).offers
+        own = [
+            name
+            for name in scope.export.settings["columns"]
+            if name not in ("meta", "quality_signals")
+        ]
+        columns = list(dict.fromkeys(["doc_id", *filter(offers, columns), *own]))
+    request = Request.of(replace(scope, recipes=()))
+    request = request.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
+    replace(request, scope=scope).refuse_lacking()
+
+    def find(blocks: Iterator[Rows], _: Tally) -> list[Rows]:
+        found = (rows.where(rows.numbers == int(number)) for rows in blocks)
+        return list(filter(None, found))
+
+    outcome = request.reader.read_rows(shard, find)
+    if not outcome.value:
+        listed = " Its documents file is listed as missing." if not outcome.inputs else ""
+        raise UsageError(
+            f"{shard.tag} has no document with row number {number} among its "
+            f"{outcome.tally.rows_read:,} in {request.reader.source.label}.{listed} Check the id."
+        )
+    [row] = outcome.value
+    values = {name: row.values(name)[0] for name in columns}
+    return ShowReport(
+        doc_id=values.pop("doc_id"),
+        text=values.pop(TEXT, None),
+        signals={name: values.pop(name) for name in ALL_SIGNALS if name in values},
+        fields=values,
+        recipe=recipe.recipe.name if recipe else None,
+        fails=list(_failed_rules(recipe, recipe.with_its_signals(row))) if recipe else [],
+    )
+
+
+def _failed_rules(step: ApplyRecipe, row: Rows) -> Iterator[FailedRule]:
+    recipe, language = step.recipe, row.shard.language
+    if recipe.uses_domains:
+        [domain] = row.values("source_domain")
+        if recipe.allow is not None and not covers(recipe.allow, domain):
+            yield FailedRule(NOT_ALLOWED, domain, "a domain on the allow list")
+        if covers(recipe.block, domain):
+            yield FailedRule(BLOCKED, domain, "a domain that is not on the block list")
+    if recipe.signals(language) and not row.scores.present[0]:
+        yield FailedRule(NO_SIGNALS, None, "signals")
+        return
+    for rule in recipe.rules[language]:
+        if not passes(rule, values := value_of(rule, row.scores))[0]:
+            yield FailedRule(
+                rule.name, None if math.isnan(values[0]) else float(values[0]), _asks(rule)
+            )
+    line_rules = recipe.line_rules[language]
+    for rule in line_rules:
+        if lines := [
+            n + 1 for n, kept in enumerate(kept_lines([rule], row.scores).scores) if not kept
+        ]:
+            yield FailedRule(f"lines.{rule.name}", None, _asks(rule), lines)
+    if line_rules and not kept_lines(line_rules, row.scores).scores.any():
+        yield FailedRule(NO_LINES_LEFT, None, "a line that passes every line rule")
+
+
+def _asks(rule: Rule) -> str:
+    bounds = ", ".join(f"{end} {bound:g}" for end, bound in rule.bounds.items())
+    return bounds or ("null" if rule.null == "require" else "a value")

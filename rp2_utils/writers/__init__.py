@@ -1,1 +1,0 @@
-"""Rows to files. Each format is one file, listed in `registry`."""
