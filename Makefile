@@ -15,10 +15,10 @@ demo: .venv-demo/ready
 
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
-	.venv-datasets3/bin/python $(PYTEST) tests/hub tests/builds/test_tokens.py
-	.venv-lowest/bin/python $(PYTEST) tests/hub tests/options tests/filters tests/read tests/dedupe \
+	.venv-datasets3/bin/python $(PYTEST) tests/loading/test_load_dataset.py tests/builds/test_tokens.py
+	.venv-lowest/bin/python $(PYTEST) tests/loading/test_load_dataset.py tests/options tests/steps/test_recipe_files.py tests/read tests/exports/test_near_dedupe.py tests/exports/test_selection_dedupe.py \
 		tests/steps/test_own_steps.py tests/steps/test_decontaminate.py tests/builds/test_tokens.py \
-		tests/mirrors/test_download.py tests/transfer/test_buckets.py \
+		tests/mirrors/test_download.py tests/storage/test_buckets.py \
 		-k "not (dataloader or own_clients or 24_processes or pages or little_fits)"
 
 # A round trip against a real S3 server. Needs micromamba.

@@ -3,7 +3,6 @@
 `__all__` is the whole public surface. Every submodule is private.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 from rp2_utils.api.describing import plan, recipes, show, stats

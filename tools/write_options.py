@@ -2,8 +2,8 @@
 
     python -m tools.write_options
 
-For each function in `rp2_utils/api`, it rewrites the declared keywords after `*` and the docstring's
-"Options:" section. A test fails if the result differs from what is there.
+For each function in `rp2_utils/api`, it rewrites the declared keywords after `*` and the
+docstring's "Options:" section. A test fails if the result differs from what is there.
 """
 
 import re
