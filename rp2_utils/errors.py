@@ -67,12 +67,20 @@ class FileError(Rp2Error):
     """A file cannot be had. `on_error="skip"` turns these, and only these, into reported gaps."""
 
     path = ""
+    # The text without the path, and without any cure that `with_cure` added.
+    cause = ""
 
     @classmethod
-    def about(cls, path: str, text: str) -> Self:
+    def about(cls, path: str, cause: str) -> Self:
         """An error whose text starts with the file's path."""
-        error = cls(f"{path}: {text}")
-        error.path = path
+        error = cls(f"{path}: {cause}")
+        error.path, error.cause = path, str(cls(cause))
+        return error
+
+    def with_cure(self, cure: str) -> Self:
+        """The error with one more thing that the user can do, which only the caller knows of."""
+        error = type(self)(f"{str(self).removesuffix('.')}, or {cure}.")
+        vars(error).update(vars(self))
         return error
 
 
@@ -92,9 +100,6 @@ class TransferError(FileError):
 
 class SourceError(TransferError):
     """The whole source is failing, or has told us to stay away. Never skipped."""
-
-
-SKIP_CURE = 'pass on_error="skip" (--on-error skip) to leave this shard out'
 
 
 def storage_error(place: object, error: OSError) -> StorageError:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from rp2_utils.errors import SKIP_CURE, FileError
+from rp2_utils.errors import FileError
 
 
 @dataclass(frozen=True, order=True)
@@ -245,5 +245,4 @@ def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
 
 def warn_of_failures(lead: str, failed: Iterable[Failure]) -> None:
     for line in lines_by_cause(failed):
-        text = line.replace(f", or {SKIP_CURE}", "")
-        logging.getLogger("rp2_utils").warning("%s %s", lead, text, extra={IN_REPORT: True})
+        logging.getLogger("rp2_utils").warning("%s %s", lead, line, extra={IN_REPORT: True})

@@ -16,7 +16,7 @@ from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import SKIP_CURE, Rp2Error, UsageError
+from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask, as_numpy
 from rp2_utils.read.rows import Rows, Tally
@@ -205,7 +205,7 @@ class _Drawing:
             return
         cure = "Select more shards, or change the size or the mix"
         if skips:
-            causes = " ".join(lines_by_cause(skips)).replace(f", or {SKIP_CURE}", "")
+            causes = " ".join(lines_by_cause(skips))
             cure = f"{len(skips):,} shard(s) were skipped. {causes} Mend that, or {cure.lower()}"
         raise UsageError(
             f"the selection cannot supply the train split: {'; '.join(lacking)}. Nothing is "

@@ -21,7 +21,6 @@ from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import (
-    SKIP_CURE,
     AccessError,
     CorruptFileError,
     FileError,
@@ -175,8 +174,8 @@ def _restore(
     try:
         checksums = _made_again(manifest, lost, options, work, Destination(made))
     except (FileError, UsageError) as error:
-        cause = "Reading the source failed: " + str(error).replace(f", or {SKIP_CURE}", "")
-        raise _cannot_restore(dest.store, lost[0], cause) from None
+        cause = f"{error.path}: {error.cause}" if isinstance(error, FileError) else error
+        raise _cannot_restore(dest.store, lost[0], f"Reading the source failed: {cause}") from None
     for entry in lost:
         if checksums.get(entry.path) != entry.sha256:
             remove_work(dest.store, work)

@@ -13,14 +13,21 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
-from rp2_utils.errors import CorruptFileError, FileError, SourceError, StorageError, storage_errors
+from rp2_utils.errors import (
+    CorruptFileError,
+    FileError,
+    MissingFileError,
+    SourceError,
+    StorageError,
+    storage_errors,
+)
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.reports import Failure
 from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.loop import JobLoop, ThreadPool
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.storage.damage import Damage, explaining_absence, until_intact
+from rp2_utils.storage.damage import Damage, Tries, explaining_absence
 from rp2_utils.storage.fetch import Transfer
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue
@@ -56,7 +63,7 @@ class PartialFiles:
             partial.parent.mkdir(parents=True, exist_ok=True)
             partial.touch()
             try:
-                with partial.open("r+b") as file, explaining_absence(self.source, path, CURE):
+                with partial.open("r+b") as file, explaining_absence(self.source, path):
                     Transfer(self.source, path, file, watcher, self._begun(partial), began).run()
             except BaseException:
                 if not partial.stat().st_size:
@@ -147,7 +154,9 @@ class ShardCopier:
                     self._obtain(component, check, result, may_fetch_documents)
                 result.stamps[component] = self._mirror.stamp(path)
             except FileError as error:
-                result.stamps[component], result.errors[path] = None, error
+                can_skip = isinstance(error, MissingFileError | CorruptFileError)
+                result.errors[path] = error.with_cure(CURE) if can_skip else error
+                result.stamps[component] = None
                 if isinstance(error, SourceError):
                     break
         return result
@@ -164,26 +173,31 @@ class ShardCopier:
             return False
         return True
 
+    def _check_and_name(self, component: str, check: ShardCheck, partial: Path) -> Damage | None:
+        """Move the file into the mirror, unless it is damaged."""
+        with storage_errors(partial), partial.open("r+b") as file:
+            try:
+                check.check(component, file)
+            except Damage as damage:
+                return damage
+            self._mirror.put(check.shard.path(component), file)
+        return None
+
     def _obtain(
         self, component: str, check: ShardCheck, result: CopyResult, may_fetch_documents: bool
     ) -> None:
         path = check.shard.path(component)
 
-        def check_and_name() -> None:
-            with storage_errors(partial), partial.open("r+b") as file:
-                check.check(component, file)
-                self._mirror.put(path, file)
-
-        def fetch_again(suspect: str) -> None:
-            if suspect == path:
-                self._partials.forget(path)
-                self.queue.take(path)
-            elif may_fetch_documents:
-                self._obtain(DOCUMENTS, check, result, may_fetch_documents)
-
+        tries = Tries(self._partials.source)
         try:
             partial = self.queue.take(path)
-            until_intact(self._partials.source, check_and_name, fetch_again, CURE)
+            while damage := self._check_and_name(component, check, partial):
+                for suspect in tries.to_fetch_again(damage):
+                    if suspect == path:
+                        self._partials.forget(path)
+                        self.queue.take(path)
+                    elif may_fetch_documents:
+                        self._obtain(DOCUMENTS, check, result, may_fetch_documents)
         except CorruptFileError:
             self._partials.forget(path)
             raise

@@ -121,8 +121,8 @@ class ExportOrigin(Origin):
     def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
         return []
 
-    def fingerprint_of(self, shard: Shard, path: str, file: IO[bytes]) -> Fingerprint:
-        return self.export.sha256(shard)
+    def fingerprints(self, shard: Shard, files: Files) -> dict[str, Fingerprint]:
+        return dict.fromkeys(files, self.export.sha256(shard))
 
     def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
         if isinstance(recorded, str):

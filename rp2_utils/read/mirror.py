@@ -12,7 +12,7 @@ from rp2_utils.read.joins import reader_of, rows_from_signals
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import Scores
-from rp2_utils.storage.damage import Files, finding_true_cause
+from rp2_utils.storage.damage import Damage, Files, true_cause
 from rp2_utils.storage.source import Source
 
 
@@ -100,13 +100,15 @@ class ShardCheck:
 
     def check(self, component: str, file: IO[bytes]) -> None:
         """Raises Damage."""
-        with finding_true_cause({self.shard.path(component): file}):
+        try:
             if component == DOCUMENTS:
                 self._documents(file)
             else:
                 opened = reader_of(component)(file, self.shard)
                 check_within(opened.check_alone(), self.document_lines, self.shard, component)
                 opened.check_digests(self._digests)
+        except Damage as damage:
+            raise true_cause(damage, {self.shard.path(component): file}) from None
 
     def _documents(self, file: IO[bytes]) -> None:
         self.document_lines, self._digests = None, {}

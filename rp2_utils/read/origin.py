@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import IO
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import AccessError
@@ -28,9 +27,9 @@ class Origin(ABC):
             return False
         return True
 
-    def fingerprint_of(self, shard: Shard, path: str, file: IO[bytes]) -> Fingerprint:
-        """What to record of a file that has been read."""
-        return fingerprint_of(file, path)
+    def fingerprints(self, shard: Shard, files: Files) -> dict[str, Fingerprint]:
+        """What to record of the files that have been read."""
+        return {path: fingerprint_of(file, path) for path, file in files.items()}
 
     def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
         """None if the source has no such file."""

@@ -10,19 +10,25 @@ from typing import IO, Any, Protocol, TypeVar
 import pyarrow as pa
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import FileError
+from rp2_utils.errors import CorruptFileError, FileError, MissingFileError
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.storage.damage import Files, finding_true_cause, local_copy, with_files
+from rp2_utils.storage.damage import (
+    Damage,
+    Files,
+    LocalFiles,
+    local_copy,
+)
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import Source
 
 T = TypeVar("T")
+_SKIP_CURE = 'pass on_error="skip" (--on-error skip) to leave this shard out'
 Batches = Iterator[pa.RecordBatch]
 
 
@@ -102,27 +108,29 @@ class Reader:
         watcher: Watcher | None = None,
     ) -> Outcome[T]:
         """Like `read`, for a job that builds its own columns."""
-
-        def once(files: Files, sort: bool) -> Outcome[T]:
-            tally = Tally()
-            value = consume(self._rows(shard, files, tally, sort, watcher or Watcher()), tally)
-            inputs = {path: self.origin.fingerprint_of(shard, path, files[path]) for path in files}
-            return Outcome(value, tally, None, inputs)
-
-        def use(files: Files) -> Outcome[T]:
-            with finding_true_cause(files):
-                try:
-                    return once(files, sort=False)
-                except OutOfOrder:
-                    return once(files, sort=True)
-
         paths, queue = self.paths(shard), self._state.current().queue
         fetch = queue.take if queue else partial(local_copy, self.source, watcher=watcher)
+        outcome: Outcome[T] | None = None
         try:
-            outcome = with_files(self.source, paths, use, fetch)
+            with LocalFiles(self.source, fetch) as files:
+                files.fetch(paths)
+                must_sort = False
+                while outcome is None:
+                    tally = Tally()
+                    try:
+                        value = consume(self._rows(shard, files, tally, must_sort, watcher), tally)
+                    except OutOfOrder:
+                        must_sort = True
+                    except Damage as damage:
+                        files.replace_damaged(damage)
+                    else:
+                        outcome = Outcome(
+                            value, tally, None, self.origin.fingerprints(shard, files)
+                        )
         except FileError as error:
             if not self.skip_errors:
-                raise
+                can_skip = isinstance(error, MissingFileError | CorruptFileError)
+                raise (error.with_cure(_SKIP_CURE) if can_skip else error) from None
             outcome = Outcome(None, Tally(), error.with_traceback(None))
         finally:
             if queue:
@@ -132,12 +140,13 @@ class Reader:
         return outcome
 
     def _rows(
-        self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher
+        self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher | None
     ) -> Iterator[Rows]:
         self._set_up_steps()
         needed = self.needs(shard)
         for rows in self.origin.rows(shard, files, needed, tally, sort):
-            watcher.pause()
+            if watcher:
+                watcher.pause()
             rows = replace(rows, needed=needed)
             for step in self.steps:
                 rows = step.apply(rows, tally) if rows else rows

@@ -14,7 +14,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import META_FIELDS, ROW, TEXT
 from rp2_utils.corpus.shard import BUCKETS, DOCUMENTS, MINHASH, SIGNALS, Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, FIELD_SIGNALS, LINE_SIGNALS
-from rp2_utils.errors import SKIP_CURE, FileError
+from rp2_utils.errors import FileError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask, type_of
 from rp2_utils.read.documents import Document, line_ids_of
@@ -253,5 +253,4 @@ class Outcome(Generic[T]):
 
     def warn_if_skipped(self) -> None:
         if self.error:
-            cause = str(self.error).replace(f", or {SKIP_CURE}", "")
-            logging.getLogger("rp2_utils").warning("Skipped a shard. %s", cause)
+            logging.getLogger("rp2_utils").warning("Skipped a shard. %s", self.error)

@@ -4,14 +4,14 @@ import io
 import logging
 import shlex
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import IO, TypeVar
+from typing import IO, Self, TypeVar
 
 from isal import igzip_lib
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
-from rp2_utils.errors import SKIP_CURE, CorruptFileError, MissingFileError, storage_errors
+from rp2_utils.errors import CorruptFileError, MissingFileError, storage_errors
 from rp2_utils.storage.download_requests import FOLDER as REQUESTS
 from rp2_utils.storage.fetch import Transfer
 from rp2_utils.storage.folder import Folder
@@ -54,36 +54,34 @@ def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
     return Damage(f"not a {expected} file", path)
 
 
-def until_intact(
-    source: Source, use: Callable[[], T], fetch_again: Callable[[str], object], cure: str
-) -> T:
-    tries: Counter[str] = Counter()  # by file: one's damage must not use up another's tries
-    while True:
-        try:
-            return use()
-        except Damage as damage:
-            cause, suspects, final = str(damage), damage.suspects, damage.final
-            is_web_page = damage.is_web_page
-        tries[path := suspects[0]] += 1
-        verdict = None
-        if final:
-            verdict = f"{cause}. Check the source"
-        elif isinstance(source, Folder):
-            repair = f"rp2 verify {shlex.quote(source.label)} --repair"
-            verdict = f"{cause}. Run `{repair}`, with --source unless it came from the public host"
-        elif tries[path] == TRIES:
-            verdict = f"{cause}, on {TRIES} tries. Try again later or from another source"
-        if verdict:
-            error = CorruptFileError.about(path, f"{verdict}, or {cure}.")
-            error.is_web_page = is_web_page
-            raise error
-        log.warning("%s: %s. Fetching it again.", path, cause)
-        for suspect in reversed(suspects):
-            fetch_again(suspect)
+class Tries:
+    """Counts the damaged copies of each file, so that one's damage does not use up another's."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._counts = source, Counter[str]()
+
+    def to_fetch_again(self, damage: Damage) -> list[str]:
+        """The files that may be at fault. Raises CorruptFileError if other copies cannot help."""
+        self._counts[path := damage.suspects[0]] += 1
+        if damage.final:
+            verdict = f"{damage}. Check the source."
+        elif isinstance(self._source, Folder):
+            repair = f"rp2 verify {shlex.quote(self._source.label)} --repair"
+            verdict = (
+                f"{damage}. Run `{repair}`, with --source unless it came from the public host."
+            )
+        elif self._counts[path] == TRIES:
+            verdict = f"{damage}, on {TRIES} tries. Try again later or from another source."
+        else:
+            log.warning("%s: %s. Fetching it again.", path, damage)
+            return list(reversed(damage.suspects))
+        error = CorruptFileError.about(path, verdict)
+        error.is_web_page = damage.is_web_page
+        raise error from None
 
 
 @contextmanager
-def explaining_absence(source: Source, path: str, cure: str) -> Iterator[None]:
+def explaining_absence(source: Source, path: str) -> Iterator[None]:
     try:
         yield
     except MissingFileError as error:
@@ -95,8 +93,8 @@ def explaining_absence(source: Source, path: str, cure: str) -> Iterator[None]:
         hints = source.hint() + _mirror_cure(source, path)
         raise MissingFileError.about(
             path,
-            f"not found ({str(error).removeprefix(path + ': ')}), and not in the index of missing "
-            f"files.{hints} Run `rp2 index refresh`, or {cure}.",
+            f"not found ({error.cause}), and not in the index of missing "
+            f"files.{hints} Run `rp2 index refresh`.",
         ) from None
 
 
@@ -113,7 +111,7 @@ def _mirror_cure(source: Source, path: str) -> str:
 
 def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[bytes]:
     """The file itself if it is in a folder, or else a nameless copy. The caller closes it."""
-    with explaining_absence(source, path, SKIP_CURE), scratch_errors(), ExitStack() as on_error:
+    with explaining_absence(source, path), scratch_errors(), ExitStack() as on_error:
         if isinstance(source, Folder):
             return source.open_in_place(path)
         file = on_error.enter_context(temporary_file())
@@ -122,30 +120,34 @@ def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[
         return file
 
 
-def with_files(
-    source: Source, paths: list[str], use: Callable[[Files], T], fetch: Callable[[str], IO[bytes]]
-) -> T:
-    """Call `use` on local copies of the files, and again after each Damage that it raises."""
-    files: dict[str, IO[bytes]] = {}
-
-    def fetch_again(path: str) -> None:
-        if path in files:
-            files.pop(path).close()
-            files[path] = fetch(path)
-
-    try:
-        for path in paths:
-            files[path] = fetch(path)
-        return until_intact(source, lambda: use(files), fetch_again, SKIP_CURE)
-    finally:
-        for file in files.values():
-            file.close()
-
-
 def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
-    return with_files(
-        source, [path], lambda files: use(files[path]), lambda path: local_copy(source, path)
-    )
+    """Call `use` on a local copy of the file."""
+    with local_copy(source, path) as file:
+        return use(file)
+
+
+class LocalFiles(dict[str, IO[bytes]]):
+    """Local copies of some files, by path, for as long as the `with` block lasts."""
+
+    def __init__(self, source: Source, fetch: Callable[[str], IO[bytes]]) -> None:
+        self._fetch, self._tries = fetch, Tries(source)
+
+    def fetch(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if path in self:
+                self.pop(path).close()
+            self[path] = self._fetch(path)
+
+    def replace_damaged(self, damage: Damage) -> None:
+        suspects = self._tries.to_fetch_again(true_cause(damage, self))
+        self.fetch([path for path in suspects if path in self])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self.values():
+            file.close()
 
 
 # Small enough that a block is still in the processor's cache when it is parsed.
@@ -198,16 +200,15 @@ def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
         yield b"".join(pending)
 
 
-@contextmanager
-def finding_true_cause(files: Mapping[str, IO[bytes]]) -> Iterator[None]:
+def true_cause(damage: Damage, files: Files) -> Damage:
     """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
     try:
-        yield
-    except Damage as damage:
         for path in damage.suspects:
             if path.endswith(".gz") and path in files and not damage.final:
                 deque(inflate(files[path], path), maxlen=0)
-        raise
+    except Damage as deeper:
+        return deeper
+    return damage
 
 
 def past_limit(limit: str, path: str) -> Damage:

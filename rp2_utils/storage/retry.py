@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from rp2_utils.errors import (
-    SKIP_CURE,
     CorruptFileError,
     FileError,
     SourceError,
@@ -193,9 +192,8 @@ class Throttle:
         with self._changed:
             self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
             if error and self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-                cause = str(error).removeprefix(f"{error.path}: ").replace(f", or {SKIP_CURE}", "")
                 raise SourceError.about(
                     error.path,
-                    f"{cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the source "
+                    f"{error.cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the source "
                     "itself is failing, and the job stops.",
                 )
