@@ -22,9 +22,6 @@ class Component:
 
     name: str
     suffix: str
-    # The `ComponentFile` that reads and checks it, as "module.Class" within `rp2_utils.read`.
-    # It is imported on use, so that planning needs no Arrow.
-    reader: str = ""
     # Each column's Arrow type, by name. "list:" before a type makes a list of it.
     columns: Mapping[str, str] = field(default_factory=dict)
     # The host has only documents for tail shards.
@@ -43,13 +40,12 @@ _BAND_COLUMNS = dict.fromkeys(map(bands_column, BANDS), "list:binary")
 
 _ALL = (
     Component("documents", ".json.gz", in_tail=True),
-    Component("quality_signals", ".signals.json.gz", "joins.SignalsFile", _SIGNAL_COLUMNS),
-    Component("duplicates", ".duplicates.parquet", "joins.DuplicatesFile", _DUPLICATE_COLUMNS),
+    Component("quality_signals", ".signals.json.gz", _SIGNAL_COLUMNS),
+    Component("duplicates", ".duplicates.parquet", _DUPLICATE_COLUMNS),
     # The producer wrote signals and minhash in one job, and lists only the signals that it lost.
     Component(
         "minhash",
         ".minhash.parquet",
-        "joins.MinhashFile",
         _BAND_COLUMNS,
         lost_with="quality_signals",
     ),

@@ -1,6 +1,5 @@
 """Joining a shard's signals, duplicates and minhash to its documents, by id."""
 
-import importlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,6 @@ import pyarrow.parquet as pq
 
 from rp2_utils.corpus.shard import (
     BANDS,
-    COMPONENT_BY_NAME,
     DUPLICATES,
     MINHASH,
     SIGNALS,
@@ -68,12 +66,6 @@ class ComponentFile(ABC):
 
     def check_digests(self, digests: Mapping[int, str]) -> None:  # noqa: B027
         """Compare with the documents' digests, if the file repeats them."""
-
-
-def reader_of(component: str) -> type[ComponentFile]:
-    module, _, name = COMPONENT_BY_NAME[component].reader.rpartition(".")
-    reader: type[ComponentFile] = getattr(importlib.import_module(f"rp2_utils.read.{module}"), name)
-    return reader
 
 
 _BATCH_ROWS = 8192
@@ -312,3 +304,10 @@ def _bands(column: pa.Array, name: str, count: int, path: str) -> pa.Array:
     if bands.null_count or ((lengths != count) & (lengths != 0)).any():
         raise Damage(f"a signature in {name} does not have {count} band(s)", path)
     return arrays.lists(bands, np.append(0, np.cumsum(lengths)), None)
+
+
+JOINED_FILES: dict[str, type[ComponentFile]] = {
+    SIGNALS: SignalsFile,
+    DUPLICATES: DuplicatesFile,
+    MINHASH: MinhashFile,
+}

@@ -8,7 +8,7 @@ from typing import IO
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, SIGNALS, Shard
 from rp2_utils.read.documents import check_within, read_documents
-from rp2_utils.read.joins import reader_of, rows_from_signals
+from rp2_utils.read.joins import JOINED_FILES, rows_from_signals
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import Scores
@@ -59,7 +59,7 @@ class MirrorOrigin(Origin):
             file, is_unread = files.get(shard.path(name)), name in self.unread
             if name != leading:
                 others.append(
-                    reader_of(name)(file, shard, columns, sort, self.is_computed, is_unread)
+                    JOINED_FILES[name](file, shard, columns, sort, self.is_computed, is_unread)
                 )
             if (
                 file is None
@@ -104,7 +104,7 @@ class ShardCheck:
             if component == DOCUMENTS:
                 self._documents(file)
             else:
-                opened = reader_of(component)(file, self.shard)
+                opened = JOINED_FILES[component](file, self.shard)
                 check_within(opened.check_alone(), self.document_lines, self.shard, component)
                 opened.check_digests(self._digests)
         except Damage as damage:

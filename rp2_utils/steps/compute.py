@@ -1,6 +1,5 @@
 """`compute`: signals and minhash from the document itself, where the host has none or for all."""
 
-import importlib
 import json
 import logging
 import re
@@ -269,7 +268,8 @@ def signal_steps(scope: Scope) -> Iterator[Step]:
     ):
         refuse_rules_on_null(scope, earlier["word_lists"])
     if options.compute:
-        importlib.import_module("rp2_utils.text.characters")  # refuses if numba is absent
+        import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
+
         files = list_files(options.word_lists)
         lists = read_word_lists(files)
         refuse_rules_on_null(scope, dict(lists))

@@ -1,6 +1,5 @@
 """From what the user typed to a source or a destination."""
 
-import importlib
 import logging
 import os
 import re
@@ -15,11 +14,9 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import new_wait_file
-from rp2_utils.storage.source import Source, Store
+from rp2_utils.storage.source import Bucket, Source, Store
 
 DEMO = Path(corpus.__file__).with_name("demo")
-# Scheme to module (and extra), and class. They are imported on use: each needs its own SDK.
-_BUCKETS = {"s3": ("s3", "S3Bucket"), "gs": ("gcs", "GcsBucket")}
 log = logging.getLogger("rp2_utils")
 
 
@@ -48,7 +45,7 @@ def locate(place: str, options: Options) -> Source:
     if scheme in ("", "file"):
         return _folder(unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place)
     label = label_of(place)
-    if scheme in _BUCKETS:
+    if scheme in ("s3", "gs"):
         return _bucket(label, options)
     if scheme not in ("http", "https"):
         raise UsageError(f"{label}: use a folder, or an http(s)://, s3:// or gs:// address.")
@@ -73,22 +70,28 @@ def _folder(path: str) -> Folder:
 
 def _bucket(label: str, options: Options) -> Source:
     scheme, _, rest = label.partition("://")
-    extra, class_name = _BUCKETS[scheme]
     bucket, _, prefix = rest.partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket):
         raise UsageError(f"{label} names no bucket. Write {scheme}://BUCKET/PREFIX.")
-    try:
-        module = importlib.import_module(f"rp2_utils.storage.{extra}")
+    kind: type[Bucket]
+    try:  # imported here, since each needs its own SDK
+        if scheme == "s3":
+            from rp2_utils.storage.s3 import S3Bucket
+
+            kind = S3Bucket
+        else:
+            from rp2_utils.storage.gcs import GcsBucket
+
+            kind = GcsBucket
     except ImportError as error:
-        raise missing_extra(label, extra, error) from None
-    source: Source = getattr(module, class_name)(
+        raise missing_extra(label, "s3" if scheme == "s3" else "gcs", error) from None
+    return kind(
         label,
         bucket=bucket,
         prefix=f"{prefix}/" if prefix else "",
         anonymous=options.anonymous,
         **remote_settings(options),
     )
-    return source
 
 
 def source_of(options: Options, token: str | bool | None = None) -> Source:
