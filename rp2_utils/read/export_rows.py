@@ -26,7 +26,7 @@ from rp2_utils.read.export_source import (
 from rp2_utils.read.joins import signal_fields
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import MARKS, Rows, Tally
-from rp2_utils.read.scores import ColumnScores, Scores
+from rp2_utils.read.scores import JsonScores, NumberScores, Scores
 from rp2_utils.read.signals import WHOLE, cells_of, pick
 from rp2_utils.storage.damage import Files
 from rp2_utils.storage.source import Fingerprint, Source, end_of, sha256_of
@@ -54,18 +54,19 @@ def rows_from_batch(
     # Without a stored mark: an export has no duplicates if it dropped them, or else it is unknown.
     is_known = offered.export.settings["dedupe"] is True and shard.has(DUPLICATES)
     marks: list[Any] = [False if is_known else None] * count
-    scores: Scores | ColumnScores
+    scores: Scores
     if WHOLE in built:
         maps, marks = _without_marks(built.pop(WHOLE))
         also = FIELD_SIGNALS if offered.compute else {}
         names = tuple(name for name in ALL_SIGNALS if name in wanted or name in also)
         present = np.array([one != b"{}" for one in maps])
-        scores = Scores(cells_of([maps, *pick(maps, names)], count), present, (WHOLE, *names), path)
+        cells = cells_of([maps, *pick(maps, names)], count)
+        scores = JsonScores(present, path, cells, (WHOLE, *names))
     else:
         present = np.full(count, shard.has(SIGNALS) or offered.export.has_computed_signals)
         if witness := next((name for name in NEVER_NULL_SIGNALS if name in typed), None):
             present = arrays.is_valid(typed[witness])
-        scores = ColumnScores.from_arrow(typed, present, path)
+        scores = NumberScores.from_arrow(typed, present, path)
     if "is_duplicate" not in built:
         known = np.array([mark is not None for mark in marks])
         built["is_duplicate"] = arrays.booleans(np.array(marks, bool), known)

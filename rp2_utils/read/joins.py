@@ -24,7 +24,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.documents import check_within, disagreement, rows_of
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.scores import Scores
+from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.signals import DOMAIN, WHOLE, Cells, SignalLines, cells_of
 from rp2_utils.storage.damage import Damage, wrong_start
 from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS, scratch_errors, temporary_file
@@ -143,9 +143,9 @@ class SignalsFile(ComponentFile):
         self._rows, self._cells = held[end:], cells[end:]
         present, path = np.append(held, -1)[places] == rows.numbers, self.shard.path(SIGNALS)
         if present.all():
-            scores = Scores(cells[places], present, self._fields, path)
+            scores = JsonScores(present, path, cells[places], self._fields)
         else:
-            scores = replace(Scores.absent(len(rows), self._fields, path), present=present)
+            scores = replace(JsonScores.absent(len(rows), self._fields, path), present=present)
             scores.cells[present] = cells[places[present]]
         if self.shard.has(SIGNALS) and not self.is_computed:
             tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
@@ -172,7 +172,7 @@ def rows_from_signals(
     fields = signal_fields(columns) + ((DOMAIN,) if DOMAIN in columns else ())
     lines, unreadable = SignalLines(file, shard, fields), set[str]()
     for numbers, cells in lines:
-        scores = Scores(cells, np.ones(len(numbers), bool), fields, lines.path, unreadable)
+        scores = JsonScores(np.ones(len(numbers), bool), lines.path, cells, fields, unreadable)
         rows = Rows(shard, numbers, None, scores)
         if DOMAIN in fields:
             found = msgspec.json.decode(b"[%b]" % b",".join(scores.raw(DOMAIN)))

@@ -11,7 +11,7 @@ from rp2_utils.read.documents import check_within, read_documents
 from rp2_utils.read.joins import JOINED_FILES, rows_from_signals
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.scores import Scores
+from rp2_utils.read.scores import JsonScores
 from rp2_utils.storage.damage import Damage, Files, true_cause
 from rp2_utils.storage.source import Source
 
@@ -86,7 +86,7 @@ class MirrorOrigin(Origin):
             yield from ((rows, None) for rows in rows_from_signals(file, shard, columns, tally))
             return
         for block in read_documents(file, shard, tally.gaps):
-            no_scores = Scores.absent(len(block.rows), (), shard.path(SIGNALS))
+            no_scores = JsonScores.absent(len(block.rows), (), shard.path(SIGNALS))
             yield Rows(shard, block.rows, block.documents, no_scores), block.stop
 
 

@@ -18,7 +18,7 @@ from rp2_utils.errors import FileError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask, type_of
 from rp2_utils.read.documents import Document, line_ids_of
-from rp2_utils.read.scores import ColumnScores, Scores
+from rp2_utils.read.scores import Scores
 from rp2_utils.read.shortcuts import json_strings
 from rp2_utils.storage.source import Fingerprint
 
@@ -38,7 +38,7 @@ class Rows:
     shard: Shard
     numbers: Ints  # each row's number in its shard
     documents: list[Document] | None  # None if the documents file is not read
-    scores: Scores | ColumnScores
+    scores: Scores
     built: dict[str, pa.Array] = field(default_factory=dict)
     # For a column that was built before some rows were dropped, the places of those that are left.
     places: dict[str, Ints] = field(default_factory=dict)

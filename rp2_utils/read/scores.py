@@ -1,6 +1,7 @@
 """The quality signals of some rows, as columns of numbers. NaN stands for null."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -51,24 +52,44 @@ class LineScores:
 
 
 @dataclass(frozen=True)
-class Scores:
-    """The signals of some rows. One that has no line in the file is not `present`."""
+class Scores(ABC):
+    """The signals of some rows, from the file `path`. A row that has none is not `present`."""
+
+    present: Mask
+    path: str
+
+    @abstractmethod
+    def of(self, chosen: Ints | Mask) -> "Scores":
+        """The signals of some of the rows."""
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def of_documents(self, name: str) -> Floats: ...
+
+    @abstractmethod
+    def of_lines(self, name: str) -> LineScores: ...
+
+    @abstractmethod
+    def json_maps(self) -> list[Any]:
+        """Each row's map of all signals, as the producer writes it."""
+
+
+@dataclass(frozen=True)
+class JsonScores(Scores):
+    """Signals as the producer's JSON. Only those that are asked for are decoded."""
 
     cells: Cells
-    present: Mask
     fields: tuple[str, ...]
-    path: str
     # The names of signals in which some value was not a list of spans.
     unreadable: set[str] = field(default_factory=set)
 
     @classmethod
-    def absent(cls, count: int, fields: tuple[str, ...], path: str) -> "Scores":
+    def absent(cls, count: int, fields: tuple[str, ...], path: str) -> "JsonScores":
         cells = np.empty((count, len(fields)), object)
         cells.fill(b"null")
-        return cls(cells, np.zeros(count, bool), fields, path)
-
-    def __len__(self) -> int:
-        return len(self.present)
+        return cls(np.zeros(count, bool), path, cells, fields)
 
     def of(self, chosen: Ints | Mask) -> "Scores":
         return replace(self, cells=self.cells[chosen], present=self.present[chosen])
@@ -98,7 +119,6 @@ class Scores:
         return None
 
     def json_maps(self) -> list[Any]:
-        """Each row's map of all signals."""
         return self.raw(WHOLE)
 
     def line_spans(self, name: str) -> list[list[tuple[int, int]]]:
@@ -136,28 +156,32 @@ def _flags(values: list[Any]) -> LineScores | None:
 
 
 @dataclass(frozen=True)
-class ColumnScores:
-    """Offers what `Scores` does. `places` picks this batch's rows among those of the columns."""
+class NumberScores(Scores):
+    """Signals that are numbers already: those of a typed export, and those that are computed."""
 
     columns: Mapping[str, Floats | LineScores]
+    # Where these rows are in the columns.
     places: Ints
-    present: Mask
-    path: str
+    # Writes `json_maps`. Only computed signals are ever asked for them.
+    write_json: Callable[["NumberScores"], list[Any]] | None = None
+
+    @classmethod
+    def of_every_row(
+        cls, columns: Mapping[str, Floats | LineScores], count: int, path: str
+    ) -> "NumberScores":
+        return cls(np.ones(count, bool), path, columns, np.arange(count))
 
     @classmethod
     def from_arrow(
         cls, columns: Mapping[str, pa.Array], present: Mask, path: str
-    ) -> "ColumnScores":
+    ) -> "NumberScores":
         converted = {
             name: _line_scores(column) if pa.types.is_list(column.type) else _floats(column)
             for name, column in columns.items()
         }
-        return cls(converted, np.arange(len(present)), present, path)
+        return cls(present, path, converted, np.arange(len(present)))
 
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def of(self, chosen: Ints | Mask) -> "ColumnScores":
+    def of(self, chosen: Ints | Mask) -> "NumberScores":
         return replace(self, places=self.places[chosen], present=self.present[chosen])
 
     def has(self, name: str) -> bool:
@@ -176,11 +200,9 @@ class ColumnScores:
         lines = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
         return LineScores(column.scores[lines], offsets, column.present[self.places])
 
-    def line_spans(self, name: str) -> None:
-        """The columns do not say where the lines are, so those are found in the text."""
-
     def json_maps(self) -> list[Any]:
-        raise NotImplementedError("an export offers quality_signals only if it holds that column")
+        assert self.write_json
+        return self.write_json(self)
 
 
 def _floats(column: pa.Array) -> Floats:
@@ -197,39 +219,34 @@ _WHOLE_NUMBERS = ("rps_doc_word_count", "rps_lines_num_words")
 
 
 @dataclass(frozen=True)
-class ComputedScores(ColumnScores):
-    """The JSON is written only for the rows that are left when it is asked for."""
+class TextLayout:
+    """What the producer's JSON needs beside the scores: the span that each one covers."""
 
-    lengths: Ints | None = None
-    # Each document's first line, and where each line starts and ends in its text.
-    lines: tuple[Ints, Ints, Ints] | None = None
+    lengths: Ints
+    first_lines: Ints  # of each document, and then the number of all lines
+    line_starts: Ints
+    line_ends: Ints
 
-    def json_maps(self) -> list[Any]:
-        assert self.lengths is not None
-        lengths = self.lengths[self.places].tolist()
-        spans = [
-            self._line_spans(name)
-            if name in LINE_SIGNALS
-            else [
-                ((0, *pair),)
-                for pair in zip(lengths, _listed(name, self.of_documents(name)), strict=True)
-            ]
-            for name in self.columns
-        ]
-        maps = (dict(zip(self.columns, row, strict=True)) for row in zip(*spans, strict=True))
+    def write_json(self, scores: NumberScores) -> list[Any]:
+        lengths = self.lengths[scores.places].tolist()
+
+        def spans_of(name: str) -> list[Any]:
+            if name in LINE_SIGNALS:
+                return self._line_spans(scores, name)
+            values = _listed(name, scores.of_documents(name))
+            return [((0, length, value),) for length, value in zip(lengths, values, strict=True)]
+
+        rows = zip(*map(spans_of, scores.columns), strict=True)
+        maps = (dict(zip(scores.columns, row, strict=True)) for row in rows)
         return list(map(msgspec.json.encode, maps))  # NaN becomes null
 
-    def _line_spans(self, name: str) -> list[Any]:
-        assert self.lines is not None
-        firsts, starts, ends = self.lines
-        found = self.of_lines(name)
-        counts = np.diff(found.offsets)
-        lines = np.arange(len(found.scores)) + np.repeat(
-            firsts[self.places] - found.offsets[:-1], counts
-        )
+    def _line_spans(self, scores: NumberScores, name: str) -> list[Any]:
+        found = scores.of_lines(name)
+        counts, firsts = np.diff(found.offsets), self.first_lines[scores.places]
+        lines = np.arange(len(found.scores)) + np.repeat(firsts - found.offsets[:-1], counts)
         # The one span of an empty text has no line.
-        lines[np.repeat(np.diff(firsts)[self.places] == 0, counts)] = -1
-        edges = (np.append(places, 0)[lines].tolist() for places in (starts, ends))
+        lines[np.repeat(np.diff(self.first_lines)[scores.places] == 0, counts)] = -1
+        edges = (np.append(one, 0)[lines].tolist() for one in (self.line_starts, self.line_ends))
         spans = list(zip(*edges, _listed(name, found.scores), strict=True))
         return [spans[start:stop] for start, stop in pairwise(found.offsets.tolist())]
 
@@ -238,17 +255,7 @@ def _listed(name: str, values: Floats) -> list[Any]:
     return list((values.astype(np.int64) if name in _WHOLE_NUMBERS else values).tolist())
 
 
-@dataclass(frozen=True)
-class _MixedScores(ColumnScores):
-    maps: tuple[Any, ...] = ()
-
-    def json_maps(self) -> list[Any]:
-        return [self.maps[place] for place in self.places.tolist()]
-
-
-def filled_in(
-    stored: Scores | ColumnScores, computed: ComputedScores, with_json: bool
-) -> ColumnScores:
+def filled_in(stored: Scores, computed: NumberScores) -> NumberScores:
     """`computed` has a row for each that `stored` lacks."""
     columns: dict[str, Floats | LineScores] = {}
     present = stored.of(stored.present)
@@ -265,5 +272,9 @@ def filled_in(
         else:
             columns[name] = np.append(present.of_documents(name), computed.of_documents(name))
     places = np.argsort(np.argsort(~stored.present, kind="stable"))
-    maps = (*present.json_maps(), *computed.json_maps()) if with_json else ()
-    return _MixedScores(columns, places, np.ones(len(places), bool), stored.path, maps)
+    maps = (*present.json_maps(), *computed.json_maps()) if computed.write_json else ()
+
+    def write_json(scores: NumberScores) -> list[Any]:
+        return [maps[place] for place in scores.places.tolist()]
+
+    return NumberScores(np.ones(len(places), bool), stored.path, columns, places, write_json)

@@ -15,7 +15,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.read.scores import Scores
+from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.step import Step
 from rp2_utils.statistics.sketches import Sketch, TopDomains
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of, without_lines
@@ -62,7 +62,7 @@ def measured(rows: Rows, tokenizer: Tokenizer | None) -> Rows:
     if rows.has_text:
         sizes = _text_sizes(rows.column(TEXT), tokenizer, rows.shard, rows.numbers)
         return _with_sizes(rows, *sizes)
-    if isinstance(rows.scores, Scores):  # a document's span covers its whole text
+    if isinstance(rows.scores, JsonScores):  # a document's span covers its whole text
         lengths = [spans[0].end if spans else 0 for spans in rows.scores.spans("ccnet_length")]
     else:
         lengths = [length or 0 for length in rows.values("length")]
@@ -128,7 +128,8 @@ class ItemisedRecipe(ApplyRecipe):
 def _characters_left(rows: Rows, rules: Sequence[Rule]) -> Ints:
     """The lengths that `without_lines` would give, from the spans of the lines alone."""
     kept = kept_lines(rules, rows.scores)
-    spans = rows.scores.line_spans(rules[0].signal) or []
+    assert isinstance(rows.scores, JsonScores)  # with any others, the text is read
+    spans = rows.scores.line_spans(rules[0].signal)
     lengths = np.array([end - start for lines in spans for start, end in lines])
     left = np.add.reduceat(lengths * kept.scores, kept.offsets[:-1]).astype(np.int64)
     # A text that ends in a newline has one line more, by CCNet's count. Any other text must not

@@ -15,7 +15,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Mask
 from rp2_utils.read.documents import disagreement
 from rp2_utils.read.rows import Rows, Tally, field_signal
-from rp2_utils.read.scores import ColumnScores, LineScores, Scores
+from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import (
     BLOCKED,
@@ -30,7 +30,7 @@ from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.damage import Damage
 
 
-def value_of(rule: Rule, scores: Scores | ColumnScores) -> Floats:
+def value_of(rule: Rule, scores: Scores) -> Floats:
     if rule.aggregate:
         values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
     else:
@@ -50,7 +50,7 @@ def passes(rule: Rule, values: Floats) -> Mask:
     return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
 
 
-def kept_lines(rules: Sequence[Rule], scores: Scores | ColumnScores) -> LineScores:
+def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:
     """1 for each line that passes every line rule, and 0 for the others."""
     signals = [scores.of_lines(rule.signal) for rule in rules]
     # An empty text has no lines, though one signal gives it a null span.
@@ -115,7 +115,7 @@ class ApplyRecipe(Step):
         columns = {
             name: field_signal(rows, name) for name in self.recipe.signals(rows.shard.language)
         }
-        scores = ColumnScores(columns, np.arange(len(rows)), np.ones(len(rows), bool), "")
+        scores = NumberScores.of_every_row(columns, len(rows), "")
         return replace(rows, scores=scores)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
@@ -154,7 +154,10 @@ def _line_spans(text: str) -> list[tuple[int, int]]:
 def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
     kept, edited = kept_lines(rules, rows.scores), []
     texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
-    all_spans = rows.scores.line_spans(rules[0].signal) or list(map(_line_spans, texts))
+    if isinstance(rows.scores, JsonScores):
+        all_spans = rows.scores.line_spans(rules[0].signal)
+    else:  # numbers do not say where their lines are
+        all_spans = list(map(_line_spans, texts))
     for n, (text, spans) in enumerate(zip(texts, all_spans, strict=True)):
         if len(spans) != counts[n] or spans[-1][1] != len(text):
             cause = f"the lines of row {rows.numbers[n]} do not cover its text"

@@ -26,7 +26,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.rows import Rows, Tally, field_signal
-from rp2_utils.read.scores import ComputedScores, LineScores, filled_in
+from rp2_utils.read.scores import LineScores, NumberScores, TextLayout, filled_in
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step
 from rp2_utils.steps.scope import Scope
@@ -193,14 +193,14 @@ class ComputeSignals(Step):
         lists = (self._phrases.get((signal, language)) for signal in LIST_SIGNALS)
         measured = Measurements(lacking.column(TEXT), *lists)
         columns = {name: self._signal(name, lacking, measured) for name in names}
-        everyone, path = np.ones(len(lacking), bool), rows.shard.path(SIGNALS)
-        scores = ComputedScores(columns, np.arange(len(lacking)), everyone, path)
+        scores = NumberScores.of_every_row(columns, len(lacking), rows.shard.path(SIGNALS))
         if WHOLE in rows.needed:
-            line_spans = (measured.lines.of_documents, measured.line_starts, measured.lines.ends)
-            scores = replace(scores, lengths=measured.lengths, lines=line_spans)
-        if lacking is rows:
-            return replace(rows, scores=scores)
-        return replace(rows, scores=filled_in(rows.scores, scores, WHOLE in rows.needed))
+            lines = measured.lines
+            layout = TextLayout(
+                measured.lengths, lines.of_documents, measured.line_starts, lines.ends
+            )
+            scores = replace(scores, write_json=layout.write_json)
+        return replace(rows, scores=scores if lacking is rows else filled_in(rows.scores, scores))
 
     def _signal(self, name: str, rows: Rows, measured: "Measurements") -> Floats | LineScores:
         from rp2_utils.text.signals import DEFINITIONS

@@ -194,6 +194,6 @@ class Throttle:
             if error and self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
                 raise SourceError.about(
                     error.path,
-                    f"{error.cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the source "
-                    "itself is failing, and the job stops.",
+                    f"{error.cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the "
+                    "source itself is failing, and the job stops.",
                 )

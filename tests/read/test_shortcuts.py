@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 from rp2_utils.read.documents import rows_of
-from rp2_utils.read.scores import Scores
+from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.shortcuts import json_strings, scan_signals
 from rp2_utils.read.signals import WHOLE, SignalLines, cells_of
 from rp2_utils.storage.damage import Damage
@@ -87,7 +87,7 @@ def test_line_scores_and_their_aggregates_equal_plain_python(documents, spacing)
     cells = cells_of(
         [[json.dumps(one, separators=spacing).encode() for one in documents]], len(documents)
     )
-    lines = Scores(cells, np.ones(len(documents), bool), ("name",), "path").of_lines("name")
+    lines = JsonScores(np.ones(len(documents), bool), "path", cells, ("name",)).of_lines("name")
     assert lines.present.tolist() == [one is not None for one in documents]
     scores = [[span[2] for span in spans or ()] for spans in documents]
     for how, plain in {
