@@ -19,11 +19,11 @@ from rp2_utils.builds.split_files import paths_of, write_splits
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
+from rp2_utils.run.describing import with_recorded_partition
 from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.work_folder import remove_work, work_folder, working_in
-from rp2_utils.steps.scope import with_recorded_partition
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
@@ -47,7 +47,7 @@ def build(dest: object, options: Options) -> BuildReport:
     if earlier.get("complete"):
         return run_again(store, earlier, options)
     setup = BuildSetup.of(options, earlier.get("settings", {}))
-    setup.request.announce()
+    setup.reader.announce()
     setup.warn_of_shortfalls()
     # The folder is the same for any budget or mix, so that a corrected one reuses it.
     work = work_folder(store, options.work_dir, BUILD)
@@ -61,7 +61,7 @@ def build(dest: object, options: Options) -> BuildReport:
 
 
 def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) -> Manifest:
-    store, options = dest.store, setup.request.options
+    store, options = dest.store, setup.reader.options
     dest.check_manifest_and_card()
     dest.start_claims(_numbered_files(store) if earlier else ())
     for path in paths_of(setup.writer, TRAIN, 0):
@@ -88,7 +88,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
         dest.remove(path)
         dest.remove_empty_folders(path)
     check_seen(files, store)
-    record_for(drawn, files, setup.request.reader.source).save(store, FILES_RECORD)
+    record_for(drawn, files, setup.reader.source).save(store, FILES_RECORD)
     write_manifest(dest, setup, manifest := finished_manifest(setup, drawn, files))
     for path in written:
         dest.release(path)

@@ -133,10 +133,10 @@ class _Filling:
 
 def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     """Stage shards in the work folder until each quota is met. Returns those that count."""
-    reader = setup.request.reader
+    reader = setup.reader
     stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
-    unit = "tokens" if setup.tokenize and not setup.request.options.rows else "rows"
-    return _Drawing(Staging(setup.request, stager), work, setup.quotas).run(loop, unit)
+    unit = "tokens" if setup.tokenize and not setup.reader.options.rows else "rows"
+    return _Drawing(Staging(stager), work, setup.quotas).run(loop, unit)
 
 
 class _Drawing:

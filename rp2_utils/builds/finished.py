@@ -17,7 +17,6 @@ from rp2_utils.builds.drawing import Drawn, draw_shards
 from rp2_utils.builds.manifest import Manifest, card_of, report_of
 from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.builds.split_files import write_splits
-from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import (
@@ -29,7 +28,10 @@ from rp2_utils.errors import (
     storage_errors,
 )
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_source import ExportSource
+from rp2_utils.read.export_source import ExportOrigin
+from rp2_utils.read.mirror import MirrorOrigin
+from rp2_utils.read.origin import FROM_THE_SOURCE
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.describing import differing_options, selectors_of, source_name, step_advice
@@ -37,11 +39,8 @@ from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.request import FROM_THE_SOURCE, Request, warn_of_outdated
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
-from rp2_utils.steps.recipe_files import load_recipe
-from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import Fingerprint, Source, Store
@@ -57,7 +56,7 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
     work = work_folder(store, options.work_dir, BUILD)
     record, stored = _record_of(store, manifest), StoredFiles(store)
     if source_name(options) != manifest["options"]["source"]:
-        _refuse_other_source(store, manifest, record, setup.request)
+        _refuse_other_source(store, manifest, record, setup.reader)
     lost = list(filterfalse(stored.has_intact, record.files or ()))
     if stored.new_stamps:
         record = structs.replace(record, files=stored.restamped(record.files or ()))
@@ -105,11 +104,9 @@ def _record_of(store: Store, manifest: Manifest) -> Record:
     return structs.replace(record, files=files)
 
 
-def _refuse_other_source(
-    store: Store, manifest: Manifest, record: Record, request: Request
-) -> None:
+def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reader: Reader) -> None:
     """Unless it is a true copy of the source that the build was made from."""
-    first, label = manifest["options"]["source"], request.reader.source.label
+    first, label = manifest["options"]["source"], reader.source.label
     if record.inputs is None:
         log.warning(
             "%s was built from %s, which cannot be compared with %s.", store.label, first, label
@@ -118,7 +115,7 @@ def _refuse_other_source(
     inputs: defaultdict[Shard | None, dict[str, Fingerprint]] = defaultdict(dict)
     for path, found in record.inputs.items():
         inputs[Shard.named(path) or Shard.named(path.rpartition(".")[0])][path] = found
-    bases = ShardBases(request)
+    bases = ShardBases(reader)
     for shard in filter(None, inputs):
         made_from = Record([], source=record.source, inputs=inputs[shard])
         if not can_reuse(made_from, bases.of(shard), None):
@@ -130,23 +127,23 @@ def _refuse_other_source(
 
 def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
     """Refuse options that would give another build. The source is opened only if it must be."""
-    recorded, scope = manifest["settings"], _scope_in(manifest, with_mixed_languages(options))
-    setup = BuildSetup.of(options, recorded, scope).as_finished(manifest)
+    recorded, stand_in = manifest["settings"], _stand_in(manifest, with_mixed_languages(options))
+    setup = BuildSetup.of(options, recorded, stand_in).as_finished(manifest)
     changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
-    if changed := [name for name in changed if not (scope and name in FROM_THE_SOURCE)]:
+    if changed := [name for name in changed if not (stand_in and name in FROM_THE_SOURCE)]:
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
             + step_advice(changed, recorded)
         )
-    warn_of_outdated(setup.request.reader)
-    if setup.request.unidentified_steps:
-        raise setup.request.refusal_to_reuse(f"the build in {store.label}")
+    setup.reader.warn_of_outdated_steps()
+    if setup.reader.unidentified_steps:
+        raise setup.reader.refusal_to_reuse(f"the build in {store.label}")
     return setup
 
 
-def _scope_in(manifest: Manifest, options: Options) -> Scope | None:
-    """The scope as the manifest gives it, or None if the options name another source or shards."""
+def _stand_in(manifest: Manifest, options: Options) -> Reader | None:
+    """The source as the manifest describes it, unless the options name another or other shards."""
     recorded, parent = manifest["options"], manifest.get("parent")
     options = replace(options, partition=options.partition or ("all" if parent else "head_middle"))
     typed = json.loads(json.dumps(selectors_of(options))) | {"source": source_name(options)}
@@ -158,9 +155,9 @@ def _scope_in(manifest: Manifest, options: Options) -> Scope | None:
     nothing = Folder(recorded["source"], 0.0, 0.0, Path(os.devnull))
     tags = [*manifest["used_shards"], *(one["shard"] for one in manifest["skipped"])]
     selection = Selection.of(filter(None, map(Shard.named, tags)))
-    export = parent and ExportSource.as_described(nothing, manifest)
-    recipes = tuple(map(load_recipe, options.filters))
-    return Scope(options, nothing, selection, Index.in_force(), recipes, export)
+    if parent:
+        return Reader(options, ExportOrigin.as_described(nothing, manifest, options), selection)
+    return Reader(options, MirrorOrigin.open(nothing, options), selection)
 
 
 def _restore(
@@ -199,7 +196,7 @@ def _made_again(
 ) -> dict[str, str | None]:
     """The SHA-256 of each file, when it is made from the shards that the build used."""
     setup = BuildSetup.of(replace(options, on_error="raise"), manifest["settings"])
-    setup.request.refuse_lacking()
+    setup.reader.origin.refuse_lacking(setup.reader)
     used = list(filter(None, map(Shard.named, manifest["used_shards"])))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
     setup = replace(setup.as_finished(manifest), quotas=quotas)

@@ -72,7 +72,7 @@ def unfinished_manifest(setup: BuildSetup) -> Manifest:
         "kind": BUILD,
         "complete": False,
         "tokenizer": None,
-        **provenance_of(setup.request, setup.settings, ("validation", *OWN_SETTINGS)),
+        **provenance_of(setup.reader, setup.settings, ("validation", *OWN_SETTINGS)),
     }
     head["options"]["mix"] = [f"{name}={share:g}" for name, share in setup.settings["mix"]]
     return head

@@ -1,4 +1,4 @@
-"""From a build's options to its request and format. All that cannot work is refused here."""
+"""From a build's options to its reader and format. All that cannot work is refused here."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -11,11 +11,12 @@ from rp2_utils.builds.formats import BUILD_FORMATS
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.selection import refuse_whole_corpus
-from rp2_utils.run.request import Request
+from rp2_utils.read.reader import Reader
+from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer, format_named
-from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
+from rp2_utils.steps.recipe_files import load_recipes
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
 from rp2_utils.text.tokenizer import TokenizerFiles, open_tokenizer
@@ -29,7 +30,7 @@ log = logging.getLogger("rp2_utils")
 
 @dataclass(frozen=True)
 class BuildSetup:
-    request: Request  # its columns are those that are staged
+    reader: Reader  # its columns are those that are staged
     tokenize: Tokenize | None
     writer: Writer
     schema: pa.Schema  # of the files
@@ -37,8 +38,8 @@ class BuildSetup:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, options: Options, earlier: dict[str, Any], scope: Scope | None = None) -> Self:
-        """`earlier` are the settings in DEST's manifest. A `scope` stands in for the source's."""
+    def of(cls, options: Options, earlier: dict[str, Any], bare: Reader | None = None) -> Self:
+        """`earlier` are the settings in DEST's manifest. `bare` stands in for the source."""
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
         writer = BUILD_FORMATS[
@@ -53,23 +54,25 @@ class BuildSetup:
             named = {_NAME: _name_for_nanotron(files)} if name == "nanotron" else {}
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))
-        if scope:
-            scope = replace(scope, options=replace(options, partition=scope.options.partition))
-        request = Request.of(scope or Scope.of(options, default_partition="head_middle"))
-        request = request.as_recorded_in(earlier)
-        request.refuse_selection_dedupe("a build")
+        if bare:
+            bare = replace(bare, options=replace(options, partition=bare.options.partition))
+            reader = with_steps_and_columns(bare, load_recipes(options))
+        else:
+            reader = open_reader(options, Demands(default_partition="head_middle"))
+        reader = reader.as_recorded_in(earlier)
+        reader.refuse_selection_dedupe("a build")
 
-        columns = [name for name in request.reader.columns if not tokenize or name != INPUT_IDS]
+        columns = [name for name in reader.columns if not tokenize or name != INPUT_IDS]
         steps = [MarkSplit(options.validation), *([tokenize] if tokenize else [])]
-        staged = request.with_steps(steps, (*columns, *(tokenize.adds if tokenize else ())))
-        schema = staged.reader.schema
+        staged = reader.with_steps(steps, (*columns, *(tokenize.adds if tokenize else ())))
+        schema = staged.schema
         if tokenize and writer.holds_tokens_alone:
             schema = pa.schema([schema.field(INPUT_IDS)], named)
         elif tokenize:
             schema = schema.set(len(schema) - 1, pa.field(INPUT_IDS, pa.list_(pa.int32())))
         settings = staged.identity() | {key: getattr(options, key) for key in OWN_SETTINGS}
-        staged = staged.with_steps([], (*staged.reader.columns, ROW, IS_HELD_OUT))
-        quotas = quotas_of(request.options, request.selection)
+        staged = staged.with_steps([], (*staged.columns, ROW, IS_HELD_OUT))
+        quotas = quotas_of(reader.options, reader.selection)
         return cls(staged, tokenize, writer, schema, quotas, settings | named)
 
     def as_finished(self, manifest: dict[str, Any]) -> Self:
@@ -83,7 +86,7 @@ class BuildSetup:
 
     @property
     def splits(self) -> list[str]:
-        return [TRAIN, VALIDATION] if self.request.options.validation else [TRAIN]
+        return [TRAIN, VALIDATION] if self.reader.options.validation else [TRAIN]
 
     @property
     def work_compression(self) -> str | None:

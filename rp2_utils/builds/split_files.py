@@ -73,7 +73,7 @@ def _shuffled(
     setup: BuildSetup, split: str, drawn: Sequence[Drawn], stages: Stages, dest: Destination
 ) -> tuple["_FileWriter", list[_Contents]] | None:
     """Shuffle a split. Returns the task that writes its files, and what goes into each."""
-    size, options = added(*(one.sizes[split] for one in drawn)), setup.request.options
+    size, options = added(*(one.sizes[split] for one in drawn)), setup.reader.options
     if not size["rows"]:
         return None
     on_disk = size["bytes"] * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)

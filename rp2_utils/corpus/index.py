@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,6 +82,11 @@ class Index:
             and not self.lists(shard, name)
             and (not self.presumes_lost(shard, name) or (holds and holds(shard.path(name))))
         ]
+
+    def within(self, selection: Selection) -> Self:
+        """The index of just these shards' files."""
+        listed = (file for file in self.files if (one := Shard.named(file)) and one in selection)
+        return replace(self, files=frozenset(listed))
 
     def gaps(self, selection: Selection, component: str) -> list[Shard]:
         """The selected shards whose file of this component is listed."""

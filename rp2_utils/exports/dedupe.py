@@ -7,7 +7,7 @@ Every file is thus transferred once, and a row is dropped only for a copy that i
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TypeVar
 
@@ -31,11 +31,10 @@ from rp2_utils.exports.graph import (
 from rp2_utils.exports.sorted_runs import Run, SortedRuns, Table, Workspace, rows_within, write_run
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, as_numpy, bytes_of, schema_of
-from rp2_utils.read.reader import Batches
+from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.request import Request
 from rp2_utils.run.staging import (
     Notes,
     Stager,
@@ -88,14 +87,14 @@ DIGESTS, BAND_RECORDS = "digests", "bands"
 _NO_RECORDS = np.empty((3, 0), np.uint64)
 
 
-def with_comparison_columns(request: Request, similarity: str | None) -> Request:
-    """The request, reading also what rows are compared by."""
-    columns = [name for name in request.reader.columns if name != CLUSTER_SIZE] + [ROW]
-    if request.options.dedupe == "selection":
+def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
+    """The reader, reading also what rows are compared by."""
+    columns = [name for name in reader.columns if name != CLUSTER_SIZE] + [ROW]
+    if reader.options.dedupe == "selection":
         columns.append("digest")
     if similarity:
         columns.append(bands_column(similarity))
-    return replace(request, reader=replace(request.reader, columns=tuple(dict.fromkeys(columns))))
+    return reader.with_steps([], columns)
 
 
 def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Table:
@@ -141,10 +140,10 @@ class Fingerprints(Notes[dict[str, Table]]):
         return files
 
 
-def stage_shards(request: Request, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
+def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
     """Stage every shard that is not staged yet."""
-    request, total = with_comparison_columns(request, notes.similarity), Tally()
-    reader, bands = request.reader, notes.similarity and bands_column(notes.similarity)
+    reader, total = with_comparison_columns(reader, notes.similarity), Tally()
+    bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
     stager = Stager(reader, work, schema, notes)
 
@@ -159,8 +158,8 @@ def stage_shards(request: Request, notes: Fingerprints, work: Folder, loop: JobL
                 'compared. Pass compute="all" (--compute all) to compute it for every row.'
             )
 
-    with loop.progress("read", len(request.selection)) as progress:
-        Staging(request, stager).run(loop, request.selection, check, progress)
+    with loop.progress("read", len(reader.selection)) as progress:
+        Staging(stager).run(loop, reader.selection, check, progress)
     return stager
 
 
@@ -214,35 +213,35 @@ class Survivors:
         return pa.RecordBatch.from_arrays(columns, schema=schema_of(("doc_id", "survivor_id")))
 
 
-def gaps_digest(request: Request, skipped: Iterable[Shard] = ()) -> str:
+def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
     """The listed and the skipped shards. If they change, other copies may survive."""
-    index, reader = request.scope.index, request.reader
-    gaps = (index.gaps(request.selection, name) for name in (DOCUMENTS, SIGNALS, DUPLICATES))
+    index = reader.origin.index
+    gaps = (index.gaps(reader.selection, name) for name in (DOCUMENTS, SIGNALS, DUPLICATES))
     listed = {shard.tag: reader.listed(shard) for shards in gaps for shard in shards}
     used = {tag: components for tag, components in listed.items() if components}
     return digest_of([used, sorted(shard.tag for shard in skipped)])
 
 
 def find_survivors(
-    request: Request, similarity: str | None, work: Folder, loop: JobLoop
+    reader: Reader, similarity: str | None, work: Folder, loop: JobLoop
 ) -> Survivors:
     """With a `similarity`, near-duplicates are dropped too, after any exact copies."""
-    by_digest = request.options.dedupe == "selection"
+    by_digest = reader.options.dedupe == "selection"
     notes = Fingerprints(by_digest, similarity)
-    stager = stage_shards(request, notes, work, loop)
+    stager = stage_shards(reader, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
-    for shard in request.selection:
+    for shard in reader.selection:
         record = stager.record_of(shard)
         inputs.update(digest_of({} if record.error else record.inputs).encode())
         files.update(digest_of_files(record.files).encode())
         if record.error:
             skipped.add(shard)
-    limit = _limit_in(work, rows_within(request.options))
+    limit = _limit_in(work, rows_within(reader.options))
     history = [files.hexdigest(), *notes.kinds]
     workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
 
     def staged() -> Iterator[Shard]:
-        return (shard for shard in request.selection if shard not in skipped)
+        return (shard for shard in reader.selection if shard not in skipped)
 
     def records(kind: str) -> SortedRuns:
         entries = (
@@ -263,8 +262,8 @@ def find_survivors(
             pairs = zip(staged(), bands.files, strict=True)
             bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
         clusters = cluster(bands, near)
-    digests = gaps_digest(request, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, request.reader.schema, *digests, copies, clusters)
+    digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
+    return Survivors(stager, reader.schema, *digests, copies, clusters)
 
 
 def _limit_in(work: Folder, most: int) -> int:

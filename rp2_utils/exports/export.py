@@ -10,19 +10,18 @@ from rp2_utils.exports.manifest import Manifest
 from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_source import ExportColumns
 from rp2_utils.read.reader import Batches, Reader, ShardReader
 from rp2_utils.read.rows import Outcome
-from rp2_utils.read.selection import refuse_whole_corpus
+from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import ExportReport
+from rp2_utils.run.describing import with_recorded_partition
 from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
 from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
-from rp2_utils.run.request import Request
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
-from rp2_utils.steps.scope import Scope, with_recorded_partition
+from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import Store
@@ -33,17 +32,13 @@ EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}
 
 def export(dest: object, options: Options) -> ExportReport:
     store, earlier, options = _open(dest, options)
-    return _export(store, earlier, Request.of(Scope.of(options)), None)
+    return _export(store, earlier, open_reader(options), None)
 
 
 def near_dedupe(dest: object, options: Options) -> ExportReport:
     store, earlier, options = _open(dest, options)
-    scope = Scope.of(options, "near-dedupe", MINHASH)
-    if not options.compute:
-        scope.refuse_export("near-dedupe without compute")
-    if scope.export and scope.export.lacks_rows:  # `clusters/` names documents by their ids
-        ExportColumns(scope.export).check(["doc_id"])
-    return _export(store, earlier, Request.of(scope, [CLUSTER_SIZE]), options.similarity)
+    reader = open_reader(options, Demands("near-dedupe", MINHASH), [CLUSTER_SIZE])
+    return _export(store, earlier, reader, options.similarity)
 
 
 def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options]:
@@ -54,9 +49,9 @@ def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options
 
 
 def _export(
-    store: Store, earlier: EarlierExport, request: Request, similarity: str | None
+    store: Store, earlier: EarlierExport, reader: Reader, similarity: str | None
 ) -> ExportReport:
-    options, share = request.options, RankShare.of(request.options)
+    options, share = reader.options, RankShare.of(reader.options)
     format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
     if compares_shards:
@@ -66,22 +61,22 @@ def _export(
                 "ranks work apart, so they cannot compare rows across shards. "
                 "Use --workers or --scheduler in place of --rank and --world-size."
             )
-    refuse_source(store, request.reader.source)
-    request = request.as_recorded_in(earlier.settings)
-    settings = request.identity() | {"format": format_name, "similarity": similarity}
-    with_comparison_columns(request, similarity).announce()
+    refuse_source(store, reader.source)
+    reader = reader.as_recorded_in(earlier.settings)
+    settings = reader.identity() | {"format": format_name, "similarity": similarity}
+    with_comparison_columns(reader, similarity).announce()
     with share.claim(store) as store, job_loop(options) as loop:
-        shards = ExportShards(Destination(store), request, settings)
+        shards = ExportShards(Destination(store), reader, settings)
         earlier = EarlierExport.of(store)  # again, now that no one else can be writing it
         earlier.continue_as(shards, can_grow=not compares_shards)
         manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)
         if compares_shards:
             with working_in(store, work) as work:
-                reader, survey = _first_pass(manifest, work, loop)
-                report = _write_shards(manifest, survey, loop, reader)
+                survivors, survey = _first_pass(manifest, work, loop)
+                report = _write_shards(manifest, survey, loop, survivors)
         else:
-            report = _write_shards(manifest, manifest.survey(), loop, request.reader)
+            report = _write_shards(manifest, manifest.survey(), loop, reader)
         # After a skip it stays, so that the next run fetches only what is lacking.
         if report.ok:
             remove_work(store, work)
@@ -90,17 +85,17 @@ def _export(
 
 def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardReader, Survey]:
     """Compare the rows of all shards, unless an earlier run has finished with them."""
-    shards, request = manifest.shards, manifest.shards.request
+    shards, reader = manifest.shards, manifest.shards.reader
     # If the last comparison still holds, the records of all finished shards agree on it.
     skipped = [shard for shard, record in shards.records() if record.error]
     finished = (record.after for _, record in shards.records() if record.is_finished)
     any_shard = (record.after for _, record in shards.records())
-    shards.gaps_digest = gaps_digest(request, skipped)
+    shards.gaps_digest = gaps_digest(reader, skipped)
     shards.inputs_digest = next(finished, None) or next(any_shard, None)
     survey = manifest.survey()
-    if len(survey.finished) == len(request.selection):
-        return request.reader, survey
-    survivors = find_survivors(request, shards.settings["similarity"], work, loop)
+    if len(survey.finished) == len(reader.selection):
+        return reader, survey
+    survivors = find_survivors(reader, shards.settings["similarity"], work, loop)
     shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
     return survivors, manifest.survey()
 
@@ -120,7 +115,7 @@ def _write_shards(
         progress.note = totals.note
 
     try:
-        with loop.progress("export", shards.share.count(shards.request.selection)) as progress:
+        with loop.progress("export", shards.share.count(shards.reader.selection)) as progress:
             progress.advance(reused)
             prefetcher = reader if isinstance(reader, Reader) else None
             try:

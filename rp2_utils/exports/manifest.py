@@ -45,7 +45,7 @@ class Manifest:
 
     def __init__(self, shards: ExportShards, earlier: EarlierExport) -> None:
         self.shards, self._earlier = shards, earlier
-        self._store, self._request = shards.dest.store, shards.request
+        self._store, self._reader = shards.dest.store, shards.reader
         self._has_changes = False
 
     def survey(self) -> Survey:
@@ -88,7 +88,7 @@ class Manifest:
                 for shard in filter(self.shards.is_own, unseen_files):
                     raise not_seen(unseen_files[shard], store)
                 return outstanding
-            card = card_of(head, self._request.reader.schema)
+            card = card_of(head, self._reader.schema)
             # Nothing was added to a finished export, as when a wider selection found no new shard.
             stays_finished = self._earlier.head.get("complete") and not (self._has_changes or lost)
             if not self._has_changes and _substance(file) == self._stored_substance():
@@ -142,11 +142,11 @@ class Manifest:
 
     def _head(self, counts: Counter[str], total: Tally, settled: Selection) -> dict[str, Any]:
         """`settled` are the finished and the skipped shards."""
-        selection = self._request.selection
+        selection = self._reader.selection
         head = {
             "format_version": FORMAT_VERSION,
             "complete": counts["finished"] == len(selection),
-            **provenance_of(self._request, self.shards.settings, ("format", "similarity")),
+            **provenance_of(self._reader, self.shards.settings, ("format", "similarity")),
             "shards": {
                 "selected": len(selection),
                 "finished": counts["finished"],

@@ -11,9 +11,9 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
+from rp2_utils.read.reader import Reader
 from rp2_utils.run.describing import differing_options, selectors_of, step_advice
 from rp2_utils.run.destination import Destination
-from rp2_utils.run.request import Request
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.manifests import (
@@ -55,14 +55,14 @@ class EarlierExport:
 
     def continue_as(self, shards: ExportShards, can_grow: bool) -> None:
         """Refuse if DEST holds other rows than these settings give."""
-        selection = shards.request.selection
+        selection = shards.reader.selection
         changed = differing_options(self.settings or shards.settings, shards.settings)
         if changed and self._has_rows(shards):
             is_wider = "shards" in changed and self._loses_nothing(selection)
             if is_wider and can_grow:
                 changed.remove("shards")
             if changed:
-                raise self._refusal(shards.request, changed, is_wider)
+                raise self._refusal(shards.reader, changed, is_wider)
         shards.dest.start_claims(self._unclaimed_paths(selection))
         if changed:
             self.is_replaced = True
@@ -102,16 +102,16 @@ class EarlierExport:
         is_wider = "runs" not in stored and len(selection) > head["shards"]["selected"]
         return is_wider or not head["complete"]
 
-    def _refusal(self, request: Request, changed: list[str], is_wider: bool) -> UsageError:
-        label, source = self.store.label, request.reader.source.label
-        if "parent" in changed and "parent" in self.settings and request.scope.export:
+    def _refusal(self, reader: Reader, changed: list[str], is_wider: bool) -> UsageError:
+        label, source = self.store.label, reader.source.label
+        if "parent" in changed and "parent" in self.settings and "parent" in reader.identity():
             return UsageError(
                 f"{label} was made from an export with other options than {source} has now, so it "
                 "may hold rows that are gone from there. Delete it, or give another DEST."
             )
         names, why = [name for name in changed if name != "shards"], "its rows would change"
         if "shards" in changed:
-            now, head = json.loads(json.dumps(selectors_of(request.options))), self.head
+            now, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
             selectors = [name for name in now if head and head["options"].get(name) != now[name]]
             if "filter" in names and "partition" in selectors:  # a filter changes its default
                 selectors.remove("partition")
@@ -135,7 +135,7 @@ class EarlierExport:
 def save_settings(shards: ExportShards) -> None:
     store = shards.dest.store
     if _stored_settings(store).get("settings") != shards.settings:
-        stored = {"settings": shards.settings, "runs": shards.request.selection.runs}
+        stored = {"settings": shards.settings, "runs": shards.reader.selection.runs}
         data = json.dumps({"format_version": FORMAT_VERSION} | stored).encode()
         put_bytes(store, EXPORT_SETTINGS, data)
 

@@ -9,6 +9,7 @@ from msgspec import structs
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.exports.dedupe import with_comparison_columns
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
 from rp2_utils.run import records
@@ -16,7 +17,6 @@ from rp2_utils.run.destination import Destination, check_seen
 from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record, Totals
-from rp2_utils.run.request import Request
 from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import paths_in_manifest
@@ -45,16 +45,16 @@ class Survey:
 @dataclass
 class ExportShards:
     dest: Destination
-    request: Request
+    reader: Reader
     settings: dict[str, Any]
     # Set where rows are compared across shards, and so depend on the other shards too.
     gaps_digest: str | None = None
     inputs_digest: str | None = None
 
     def __post_init__(self) -> None:
-        compared = with_comparison_columns(self.request, self.settings["similarity"])
-        self._bases = ShardBases(self.request, compared.reader)
-        self.share = RankShare.of(self.request.options)
+        compared = with_comparison_columns(self.reader, self.settings["similarity"])
+        self._bases = ShardBases(self.reader, compared)
+        self.share = RankShare.of(self.reader.options)
         self._suffixes = {"data": f".{self.settings['format']}"}
         if self.settings["similarity"]:
             self._suffixes["clusters"] = ".parquet"
@@ -71,7 +71,7 @@ class ExportShards:
     def records(self) -> Iterator[tuple[Shard, Record]]:
         """What all ranks have saved of the selection, in row order."""
         for shard, entry in self._open_ledger().entries():
-            if shard in self.request.selection:
+            if shard in self.reader.selection:
                 yield shard, Record.from_json(entry)
 
     def _basis(self, shard: Shard, **how: bool) -> Basis:
@@ -84,7 +84,7 @@ class ExportShards:
         return record.is_finished and can_reuse(record, basis, None)
 
     def is_own(self, shard: Shard) -> bool:
-        return self.share.has(shard, self.request.selection)
+        return self.share.has(shard, self.reader.selection)
 
     def owns(self, shard: Shard, path: str) -> bool:
         recorded = (entry.path for entry in self._record_of(shard).files or ())
@@ -100,8 +100,8 @@ class ExportShards:
         for shard, record in self.records():
             if not self.is_own(shard):
                 continue
-            if record.files is not None and self.request.unidentified_steps:
-                raise self.request.refusal_to_reuse(f"the export in {self.dest.store.label}")
+            if record.files is not None and self.reader.unidentified_steps:
+                raise self.reader.refusal_to_reuse(f"the export in {self.dest.store.label}")
             if can_reuse(record, self._basis(shard), place):
                 finished.add(shard)
                 totals.add(shard, _as_finished(record).outcome(), is_new=False)
@@ -115,7 +115,7 @@ class ExportShards:
                 misjudged.add(shard)
                 has_stale = True
         survey = Survey(finished.build(), totals, has_stale)
-        if has_stale or len(survey.finished) < self.share.count(self.request.selection):
+        if has_stale or len(survey.finished) < self.share.count(self.reader.selection):
             self.dest.check_manifest_and_card()
             self._refuse_files_in_the_way(present, survey.finished, claims)
         self._ledger = self._open_ledger()
@@ -139,7 +139,7 @@ class ExportShards:
         unknown = set()
         for folder, shards in present.items():
             for shard in shards:
-                if shard in self.request.selection and self.is_own(shard) and shard not in finished:
+                if shard in self.reader.selection and self.is_own(shard) and shard not in finished:
                     path = f"{folder}/{shard.tag}{self._suffixes[folder]}"
                     self.dest.check_no_link(path)
                     recorded = [entry.path for entry in self._record_of(shard).files or ()]
@@ -153,7 +153,7 @@ class ExportShards:
 
     def unfinished(self, survey: Survey) -> Iterator[Shard]:
         """This rank's shards that are left, each with its earlier files claimed."""
-        for shard in self.share.shards(self.request.selection):
+        for shard in self.share.shards(self.reader.selection):
             if shard not in survey.finished:
                 for entry in self._record_of(shard).files or ():
                     self.dest.claim(entry.path)
@@ -191,7 +191,7 @@ class ExportShards:
         """Deal with the claims of earlier runs that were killed, or had other options."""
         for path in self.dest.claims():
             shard = shard_of_output(path)
-            if not (shard and shard in self.request.selection and path in self.paths(shard)):
+            if not (shard and shard in self.reader.selection and path in self.paths(shard)):
                 self.dest.remove(path)
             elif self.is_own(shard) and (record := self._record_of(shard)).is_finished:
                 if any(entry.path == path for entry in record.files or ()):

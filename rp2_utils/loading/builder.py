@@ -7,27 +7,27 @@ import inspect
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 
-from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import DOCUMENTS, HUB_REPOSITORY
+from rp2_utils.corpus.shard import HUB_REPOSITORY
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
 from rp2_utils.loading import cache
-from rp2_utils.loading.datasets_stream import Reading, ShardStream, groups_of, spools
-from rp2_utils.loading.spool import Journal
+from rp2_utils.loading.datasets_stream import ShardStream, groups_of, spools
+from rp2_utils.loading.spool import Journal, warn_of_nulls
 from rp2_utils.options.declared import CONFIGS
 from rp2_utils.options.parsed import ACCEPTED, Options
-from rp2_utils.read.reader import ShardReader
+from rp2_utils.read.reader import Reader, ShardReader
+from rp2_utils.read.selection import Demands
 from rp2_utils.reports import ReadReport
-from rp2_utils.run.request import Request, warn_of_nulls
 from rp2_utils.run.reuse import digest_of_inputs
-from rp2_utils.steps.scope import Scope
-from rp2_utils.steps.validation import TRAIN, VALIDATION
+from rp2_utils.steps.pipeline import open_reader
+from rp2_utils.steps.validation import TRAIN, VALIDATION, reading_split
 
 # Raise this when the same options come to give other rows, so that old caches are not reused.
 ROWS_VERSION = 2
@@ -56,40 +56,32 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         wanted = given.pop(WANTED_SPLITS, None) or (TRAIN, VALIDATION)
         given["name"] = arguments.get("config_name")
         options = Options.parse(given, ACCEPTED["load_dataset"])
-        self.request = request = Request.of(Scope.of(options, token=arguments.get("token")))
-        index, selection = request.scope.index, request.selection
-        if not request.scope.export and len(index.gaps(selection, DOCUMENTS)) == len(selection):
-            raise UsageError(
-                f"the documents of every selected shard ({selection[0].tag}) are listed as "
-                "missing, so there are no rows. Select more shards."
-            )
+        self.reader = reader = open_reader(options, Demands(token=arguments.get("token")))
         self._splits = wanted if options.validation else [TRAIN]
-        request.for_split(self._splits[0]).announce()
+        reading_split(reader, self._splits[0]).announce()
         self.journals = {split: Journal.temporary() for split in self._splits}
         self.reports: dict[str, ReadReport] = {}
         arguments["config_name"] = options.name
         # A cache that the last release built with a user's step is under another key.
-        earlier = request.as_in_version_1()
-        is_right = not any(step.outdated for step in earlier.reader.steps)
-        if is_right and earlier.identity() != request.identity():
+        earlier = reader.as_in_version_1()
+        is_right = not any(step.outdated for step in earlier.steps)
+        if is_right and earlier.identity() != reader.identity():
             self._open(earlier, arguments)
             cached = self._cached(self._cache_dir)
-            if cached.is_whole() and cached.reusable_reports(request, digest_of_inputs(request)):
+            if cached.is_whole() and cached.reusable_reports(reader, digest_of_inputs(reader)):
                 return
-        self._open(request, arguments)
+        self._open(reader, arguments)
 
-    def _open(self, request: Request, arguments: dict[str, Any]) -> None:
-        """Have `datasets` set the builder up for this request's folder in the cache."""
-        self._requests = {split: request.for_split(split) for split in self._splits}
-        self._readers: dict[str, ShardReader] = {
-            split: one.reader for split, one in self._requests.items()
-        }
+    def _open(self, reader: Reader, arguments: dict[str, Any]) -> None:
+        """Have `datasets` set the builder up for this reader's folder in the cache."""
+        self._readers = {split: reading_split(reader, split) for split in self._splits}
+        self._survivors: dict[str, ShardReader] = {}
         # The sample is the same through any endpoint of the Hub.
-        is_on_hub = request.options.name == "sample" and not request.options.source
-        source = HUB_REPOSITORY if is_on_hub else request.reader.source.label
-        identities = [one.identity() for one in self._requests.values()]
-        self._key = digest_of([ROWS_VERSION, identities, source, request.scope.index.digest()])
-        if request.unidentified_steps:  # its rows are of use to this call alone
+        is_on_hub = reader.options.name == "sample" and not reader.options.source
+        source = HUB_REPOSITORY if is_on_hub else reader.source.label
+        identities = [one.identity() for one in self._readers.values()]
+        self._key = digest_of([ROWS_VERSION, identities, source, reader.origin.index.digest()])
+        if reader.unidentified_steps:  # its rows are of use to this call alone
             self._key = uuid.uuid4().hex[:16]
         with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
             super().__init__(**arguments, cache_key=self._key)
@@ -101,51 +93,61 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         return datasets.DatasetInfo(
             description="RedPajama-Data-V2: web text in five languages, with quality signals.",
             homepage="https://github.com/togethercomputer/RedPajama-Data",
-            features=datasets.Features.from_arrow_schema(self.request.reader.schema),
+            features=datasets.Features.from_arrow_schema(self.reader.schema),
         )
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        selection = self.request.selection
-        shards = {"groups": groups_of(selection), "selection": selection}
-        return [
-            datasets.SplitGenerator(
-                split, shards | {"reader": reader, "journal": self.journals[split]}
-            )
-            for split, reader in self._readers.items()
-        ]
+        """Sends no request. The bundled index says which of the selection's files do not exist."""
+        selection = self.reader.selection
+        missing = self.reader.origin.index.within(selection)
+        generators = []
+        for split, reader in self._readers.items():
+            reader = reader.leaving_out(missing)
+            if len(selection) <= len(missing.files) and not any(map(reader.paths, selection)):
+                raise UsageError(
+                    f"the documents of every selected shard ({selection[0].tag}) are listed as "
+                    "missing, so there are no rows. Select more shards."
+                )
+            arguments = {"groups": groups_of(selection), "reader": reader}
+            arguments |= {"survivors": self._survivors.get(split), "journal": self.journals[split]}
+            generators.append(datasets.SplitGenerator(split, arguments))
+        return generators
 
     def _generate_tables(
-        self, groups: list[range], selection: Selection, reader: ShardReader, journal: Journal
+        self, groups: list[range], reader: Reader, survivors: ShardReader | None, journal: Journal
     ) -> Iterator[tuple[str, pa.Table]]:
-        shards = (selection[position] for group in groups for position in group)
-        for shard, spool in spools(reader, shards, journal, reads_ahead=True):
+        """With dedupe="selection", the `survivors` of a first pass take the reader's place."""
+        shards = (reader.selection[position] for group in groups for position in group)
+        for shard, spool in spools(survivors or reader, shards, journal, reads_ahead=True):
             for number in range(spool.page_count):
                 yield f"{shard.tag}/{number}", spool.page(number)
 
     def _get_examples_iterable_for_split(self, split_generator: Any) -> ShardStream:
-        self.request.refuse_selection_dedupe("streaming")
-        warn_of_nulls(self.request.reader)
+        self.reader.refuse_selection_dedupe("streaming")
+        warn_of_nulls(self.reader)
+        arguments = split_generator.gen_kwargs
+        # Today's steps, even if the builder was set up for a cache of format version 1.
+        steps = reading_split(self.reader, str(split_generator.name)).steps
         # Rows one by one: a stream of tables loses rows when it resumes after map or filter.
         features = self._info().features
         return ShardStream(
-            split_generator.gen_kwargs,
-            Reading.all_of(self.request.for_split(str(split_generator.name))),
+            arguments | {"reader": replace(arguments["reader"], steps=steps)},
             features if features == self.info.features else None,
-            reads_ahead=self.request.options.connections is not None,
+            reads_ahead=self.reader.options.connections is not None,
         )
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
-        self._inputs, self.reports = digest_of_inputs(self.request), {}
+        self._inputs, self.reports = digest_of_inputs(self.reader), {}
         with storage_errors(output_dir or self._cache_dir_root):
-            if output_dir is None and self.request.reader.skip_errors:
+            if output_dir is None and self.reader.skips_errors:
                 # A build that may lack shards goes beside a whole one, and does not replace it.
                 cached = self._cached(self._cache_dir)
-                if cached.is_whole() and not cached.reusable_reports(self.request, self._inputs):
+                if cached.is_whole() and not cached.reusable_reports(self.reader, self._inputs):
                     output_dir = f"{self._cache_dir}-with-skips"
             super().download_and_prepare(output_dir, **arguments)
             # Checked afterwards: another process may have built it while we waited for the lock.
             cached = self._cached(self._output_dir)
-            self.reports = self.reports or cached.reusable_reports(self.request, self._inputs)
+            self.reports = self.reports or cached.reusable_reports(self.reader, self._inputs)
             if not self.reports:
                 arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
                 super().download_and_prepare(output_dir, **arguments)
@@ -159,13 +161,12 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.info.splits = None
         root, workers = self._cache_dir_root, arguments.get("num_proc")
         with ExitStack() as stack:
-            for split, request in self._requests.items():
-                work = f"{self._key}-{split}"
-                self._readers[split] = stack.enter_context(
-                    cache.reader_for(request, root, work, workers)
-                )
+            if self.reader.options.dedupe == "selection":
+                for split, reader in self._readers.items():
+                    first_pass = cache.survivors_of(reader, root, f"{self._key}-{split}", workers)
+                    self._survivors[split] = stack.enter_context(first_pass)
             super()._download_and_prepare(dl_manager, verification_mode, **arguments)
-        for split in self._requests:
+        for split in self._readers:
             if not self.info.splits[split].num_examples:
                 raise UsageError(
                     f"no row is left for the {split} split: every document was dropped, skipped or "

@@ -14,13 +14,12 @@ import msgspec
 
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import find_survivors
-from rp2_utils.read.reader import ShardReader
+from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.reports import ReadReport
 from rp2_utils.run import records
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import holding
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.request import Request
 from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
 from rp2_utils.run.work_folder import WORK
 from rp2_utils.storage.folder import Folder
@@ -85,11 +84,11 @@ class CachedBuild:
         record = self._load()[1]
         return can_reuse(record, Basis(after=record.after), self)
 
-    def reusable_reports(self, request: Request, inputs: str) -> dict[str, ReadReport]:
+    def reusable_reports(self, reader: Reader, inputs: str) -> dict[str, ReadReport]:
         """Each split's. Empty if it lacks shards, or the source's files or its own have changed."""
         version, record, reports = self._load()
         if version == 1:
-            inputs = digest_of_inputs(request, with_etags=False)
+            inputs = digest_of_inputs(reader, with_etags=False)
         return reports if can_reuse(record, Basis(after=inputs), self) else {}
 
     def refuse_foreign_files(self) -> None:
@@ -103,18 +102,15 @@ class CachedBuild:
 
 
 @contextmanager
-def reader_for(
-    request: Request, cache: str, key: str, workers: int | None
+def survivors_of(
+    reader: Reader, cache: str, key: str, workers: int | None
 ) -> Iterator[ShardReader]:
-    """The plain reader or, for `dedupe="selection"`, the survivors of a first pass."""
-    if request.options.dedupe != "selection":
-        yield request.reader
-        return
-    options = replace(request.options, workers=workers, memory=_MEMORY * (workers or 1))
-    request = replace(request, scope=replace(request.scope, options=options))
+    """The rows that are left after the first pass of `dedupe="selection"`."""
+    options = replace(reader.options, workers=workers, memory=_MEMORY * (workers or 1))
+    reader = replace(reader, options=options)
     # The same call comes to the same folder, so it resumes after a kill.
     with holding(Folder.at(Path(cache, f"rp2-{WORK}-{key}").absolute()), "run") as work:
         with job_loop(options) as loop:
-            survivors = find_survivors(request, None, work, loop)
+            survivors = find_survivors(reader, None, work, loop)
         yield survivors
         shutil.rmtree(work.root, ignore_errors=True)

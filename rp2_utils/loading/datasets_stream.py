@@ -1,7 +1,7 @@
 """The rows behind `load_dataset(streaming=True)`."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -13,8 +13,6 @@ from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
-from rp2_utils.read.step import Unidentified
-from rp2_utils.run.request import Request, warn_of_outdated
 from rp2_utils.storage.read_ahead import prefetched
 
 FORMAT_VERSION = 1
@@ -39,29 +37,12 @@ def spools(
             yield shard, spool
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A reader, and the digest of its options that a stream's state holds."""
-
-    identity: str
-    reader: Reader
-    unidentified: list[Unidentified]
-
-    @classmethod
-    def all_of(cls, request: Request) -> list["Reading"]:
-        """That of a new stream, and that of one which the last release began."""
-        both = (request, request.as_in_version_1())
-        return [cls(digest_of(one.identity()), one.reader, one.unidentified_steps) for one in both]
-
-
 class ShardStream(ExamplesIterable):
     """Resumes at the shard, where its base class would read the whole group again."""
 
-    def __init__(
-        self, kwargs: dict[str, Any], readings: list[Reading], features: Any, reads_ahead: bool
-    ) -> None:
+    def __init__(self, kwargs: dict[str, Any], features: Any, reads_ahead: bool) -> None:
         super().__init__(None, kwargs)
-        self._readings, self._features, self._reads_ahead = readings, features, reads_ahead
+        self._features, self._reads_ahead = features, reads_ahead
 
     @property
     def features(self) -> Any:
@@ -69,7 +50,7 @@ class ShardStream(ExamplesIterable):
         return self._features
 
     def _like(self, plain: ExamplesIterable) -> "ShardStream":
-        return ShardStream(plain.kwargs, self._readings, self._features, self._reads_ahead)
+        return ShardStream(plain.kwargs, self._features, self._reads_ahead)
 
     def shuffle_data_sources(self, *args: Any, **arguments: Any) -> "ShardStream":
         return self._like(super().shuffle_data_sources(*args, **arguments))
@@ -85,23 +66,27 @@ class ShardStream(ExamplesIterable):
         return self._state_dict
 
     def _start(self) -> dict[str, Any]:
-        identity = {"format_version": FORMAT_VERSION, "rows": self._readings[0].identity}
+        identity = {
+            "format_version": FORMAT_VERSION,
+            "rows": digest_of(self.kwargs["reader"].identity()),
+        }
         return identity | {"group": 0, "shard": 0, "row": 0}
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         state = self._state_dict or self._start()
         check_version(state, FORMAT_VERSION, "the stream's state")
-        reading = next((one for one in self._readings if one.identity == state["rows"]), None)
-        if reading is None:
-            raise UsageError("this state is of a stream with other options. Use the same options.")
-        if reading.unidentified and state != self._start():
-            raise reading.unidentified[0].refusal("the stream's state")
-        warn_of_outdated(reading.reader)
-        groups, selection = self.kwargs["groups"], self.kwargs["selection"]
+        reader: Reader = self.kwargs["reader"]
+        if state["rows"] != digest_of(reader.identity()):
+            reader = reader.as_in_version_1()
+            if state["rows"] != digest_of(reader.identity()):
+                raise UsageError("this state is of a stream with other options. Use the same ones.")
+            reader.warn_of_outdated_steps()
+        if reader.unidentified_steps and state != self._start():
+            raise reader.refusal_to_reuse("the stream's state")
+        groups, selection = self.kwargs["groups"], reader.selection
         positions = (position for group in groups[state["group"] :] for position in group)
         shards = map(selection.__getitem__, islice(positions, state["shard"], None))
-        reader, journal = reading.reader, self.kwargs["journal"]
-        for shard, spool in spools(reader, shards, journal, self._reads_ahead):
+        for shard, spool in spools(reader, shards, self.kwargs["journal"], self._reads_ahead):
             after = {"shard": state["shard"] + 1, "row": 0}
             if after["shard"] == len(groups[state["group"]]):
                 after |= {"group": state["group"] + 1, "shard": 0}

@@ -69,7 +69,7 @@ def load_dataset(given: dict[str, Any]) -> Any:
     if given["streaming"]:
         return _with_report(builder.as_streaming_dataset(split=given["split"]), builder.journals)
     with ExitStack() as stack:
-        if not builder.request.options.progress and datasets.is_progress_bar_enabled():
+        if not builder.reader.options.progress and datasets.is_progress_bar_enabled():
             datasets.disable_progress_bar()
             stack.callback(datasets.enable_progress_bar)
         preparing = {key: given[key] for key in _FOR_PREPARING}

@@ -1,7 +1,9 @@
 """A shard's rows, parked until its files are known to be right, and a journal of what was read."""
 
 import json
+import logging
 import os
+import sys
 import tempfile
 import weakref
 from contextlib import suppress
@@ -10,8 +12,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from rp2_utils.corpus.columns import NEVER_NULL
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.read.reader import Batches, ShardReader
+from rp2_utils.read.reader import Batches, Reader, ShardReader
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, ReadReport
 from rp2_utils.storage.retry import Watcher
@@ -126,3 +129,14 @@ class Spool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def warn_of_nulls(reader: Reader) -> None:
+    """For streams. Without this, a training run would fail at the first null, perhaps hours in."""
+    nullable = [name for name in reader.columns if name not in (*NEVER_NULL, *reader.added)]
+    if nullable and "torch" in sys.modules:
+        logging.getLogger("rp2_utils").warning(
+            "%d column(s), such as %s, can be null or a list, which a DataLoader's default "
+            "collation refuses. Give it a collate_fn, such as collate_fn=list, or fewer columns.",
+            *(len(nullable), nullable[-1]),
+        )

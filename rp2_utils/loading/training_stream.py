@@ -11,7 +11,7 @@ from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
 from rp2_utils.loading.mixer import Row, RowIterator, ShardOrder
-from rp2_utils.loading.spool import Journal
+from rp2_utils.loading.spool import Journal, warn_of_nulls
 from rp2_utils.loading.world import (
     Slot,
     launcher,
@@ -20,9 +20,10 @@ from rp2_utils.loading.world import (
     process_group,
 )
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.reader import Reader
 from rp2_utils.reports import ReadReport
-from rp2_utils.run.request import Request, warn_of_nulls, warn_of_outdated
-from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.pipeline import open_reader
+from rp2_utils.steps.validation import reading_split
 
 try:
     from torch.utils.data import IterableDataset
@@ -35,11 +36,11 @@ WINDOW, WEIGHTED_WINDOW = 4, 2
 log = logging.getLogger("rp2_utils")
 
 
-def _digests(request: Request) -> dict[str, Any]:
+def _digests(reader: Reader) -> dict[str, Any]:
     """A step's automatic version is kept whole, so that a refusal can name it."""
     return {
         key: value if "version auto-" in str(value) else digest_of(value)
-        for key, value in request.identity().items()
+        for key, value in reader.identity().items()
     }
 
 
@@ -55,19 +56,17 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         window = (WEIGHTED_WINDOW if shares else WINDOW) if options.shuffle else 1
         connections = options.connections or (window + 1) * max(1, len(shares))
         languages = options.languages or tuple(shares)
-        request = Request.of(
-            Scope.of(replace(options, languages=languages, connections=connections))
-        )
-        request = request.for_split(options.split)
-        request.refuse_selection_dedupe("TrainingStream")
-        request.announce()
-        warn_of_nulls(request.reader)
+        reader = open_reader(replace(options, languages=languages, connections=connections))
+        reader = reading_split(reader, options.split)
+        reader.refuse_selection_dedupe("TrainingStream")
+        reader.announce()
+        warn_of_nulls(reader)
 
-        self._reader, self._shares = request.reader, shares or {"the selection": 1.0}
+        self._reader, self._shares = reader, shares or {"the selection": 1.0}
         self._orders = [
             ShardOrder(
                 name,
-                request.selection.in_language(name) if shares else request.selection,
+                reader.selection.in_language(name) if shares else reader.selection,
                 options.seed if options.shuffle else None,
                 None if is_endless else options.epochs,
                 window,
@@ -76,10 +75,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         ]
         order = {"seed": str(options.seed), "shuffle": options.shuffle}
         order["weights"] = digest_of(shares)
-        self._identity = _digests(request) | order
-        earlier = request.as_in_version_1()
-        self._as_in_version_1 = earlier.reader, _digests(earlier) | order
-        self._unidentified = request.unidentified_steps
+        self._identity = _digests(reader) | order
+        self._order_identity = order
         self._given_ranks = (
             None if options.rank is None else (options.rank, options.world_size or 1)
         )
@@ -159,14 +156,15 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         Each state is one from `state_dict()`, or from a StatefulDataLoader's.
         """
         checkpoints = checkpoints_in(state)
-        if checkpoints[0].identity == self._as_in_version_1[1] != self._identity:
-            self._reader, self._identity = self._as_in_version_1
-            self._unidentified = []
-            warn_of_outdated(self._reader)
+        if checkpoints[0].identity != self._identity:
+            earlier = self._reader.as_in_version_1()
+            if checkpoints[0].identity == _digests(earlier) | self._order_identity:
+                self._reader, self._identity = earlier, checkpoints[0].identity
+                earlier.warn_of_outdated_steps()
         for checkpoint in checkpoints:
             checkpoint.check_is_of(self._identity)
-        if self._unidentified:
-            raise self._unidentified[0].refusal("the checkpoint")
+        if self._reader.unidentified_steps:
+            raise self._reader.refusal_to_reuse("the checkpoint")
         self._loaded, self._checkpoint = LoadedState(checkpoints), None
         self._in_workers[0] = loader_worker() is not None
 

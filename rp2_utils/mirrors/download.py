@@ -11,10 +11,15 @@ from rp2_utils.corpus.shard import COMPONENTS, DEFAULT_COMPONENTS, DOCUMENTS, Sh
 from rp2_utils.errors import UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.selection import SAMPLE_LIST, refuse_whole_corpus, sample_shards, select
+from rp2_utils.read.selection import (
+    SAMPLE_LIST,
+    refuse_export,
+    refuse_whole_corpus,
+    sample_shards,
+    select,
+)
 from rp2_utils.reports import DownloadReport, WithdrawReport, warn_of_failures
 from rp2_utils.run.ranks import RankShare
-from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.download_requests import (
     DownloadRequest,
     download_requests,
@@ -23,7 +28,7 @@ from rp2_utils.storage.download_requests import (
 )
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.locate import store_at
+from rp2_utils.storage.locate import source_of, store_at
 from rp2_utils.storage.manifests import holds_our_manifest
 
 
@@ -39,24 +44,23 @@ def download(dest: object, options: Options) -> DownloadReport:
             f"{mirror.label} holds an export or a build, so it cannot be a mirror too. "
             "Give another DEST."
         )
-    scope, share = Scope.of(options), RankShare.of(options)
-    scope.refuse_export("download")
-    source, components = scope.source, options.components or DEFAULT_COMPONENTS
-    assert source
+    refuse_export(source := source_of(options), "download")
+    selection, index, share = select(options, source), Index.in_force(), RankShare.of(options)
+    components = options.components or DEFAULT_COMPONENTS
     expected = listed = 0
 
     def wanted() -> Iterator[ShardFiles]:
         nonlocal expected, listed
-        for shard in share.shards(scope.selection):
-            names = scope.index.expected(shard, components, source.holds)
-            lost = {name for name in components if scope.index.presumes_lost(shard, name)}
+        for shard in share.shards(selection):
+            names = index.expected(shard, components, source.holds)
+            lost = {name for name in components if index.presumes_lost(shard, name)}
             expected += len(names)
-            listed += len({*scope.index.listed(shard, components), *lost} - set(names))
+            listed += len({*index.listed(shard, components), *lost} - set(names))
             yield shard, names
 
-    count, shards = share.count(scope.selection), wanted()
+    count, shards = share.count(selection), wanted()
     with share.claim(mirror) as mirror:
-        DownloadRequest(scope.selection, components).save(mirror)
+        DownloadRequest(selection, components).save(mirror)
         if options.name == "sample":  # so that the mirror loads without the Hub
             tags = "".join(f"{shard.tag}\n" for shard in sample_shards(options, source, None))
             put_bytes(mirror, SAMPLE_LIST, tags.encode())

@@ -9,36 +9,119 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.corpus.columns import META_FIELDS, TEXT
-from rp2_utils.corpus.shard import DUPLICATES, SIGNALS, Shard
+from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, TEXT, UPSTREAM
+from rp2_utils.corpus.shard import BANDS, DUPLICATES, SIGNALS, Shard, bands_column
 from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
-from rp2_utils.errors import CorruptFileError, storage_errors
+from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
-from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.documents import rows_of
-from rp2_utils.read.export_source import (
-    FROM_SHARD,
-    FROM_TEXT,
-    NEVER_NULL_SIGNALS,
-    ExportColumns,
-    ExportSource,
-)
 from rp2_utils.read.joins import signal_fields
-from rp2_utils.read.origin import Origin
-from rp2_utils.read.rows import MARKS, Rows, Tally
+from rp2_utils.read.rows import MARKS, Rows
 from rp2_utils.read.scores import JsonScores, NumberScores, Scores
 from rp2_utils.read.signals import WHOLE, cells_of, pick
-from rp2_utils.storage.damage import Files
-from rp2_utils.storage.source import Fingerprint, Source, end_of, sha256_of
+
+# A shard's name gives these.
+FROM_SHARD = ("language", "bucket")
+FROM_TEXT = ("length", "nlines")
+_COMPUTED = (*ALL_SIGNALS, WHOLE, *map(bands_column, BANDS))
+# A row has signals if and only if it has any one of these.
+NEVER_NULL_SIGNALS = (
+    "ccnet_length",
+    "ccnet_nlines",
+    "ccnet_bucket",
+    "rps_doc_word_count",
+    "rps_doc_num_sentences",
+)
+
+
+@dataclass(frozen=True)
+class ExportColumns:
+    """The columns that an export offers: those that it holds, and those that follow from them."""
+
+    head: dict[str, Any]  # its manifest, without the lists
+    label: str
+    compute: str | None
+
+    @property
+    def held(self) -> list[str]:
+        return list(self.head["settings"]["columns"])
+
+    def _holders(self, column: str) -> list[str] | None:
+        """The stored columns to read for this one, or None if the export cannot give it."""
+        if not (self.compute and column in _COMPUTED and TEXT in self.held):
+            return self._stored_in(column)
+        fields = [*FIELD_SIGNALS, *FIELD_SIGNALS.values()]
+        return [
+            TEXT,
+            *(self._stored_in(column) or ()),
+            *(one for one in fields if one in self.held),
+        ]
+
+    def stores(self, column: str) -> bool:
+        return self._stored_in(column) is not None
+
+    def _stored_in(self, column: str) -> list[str] | None:
+        held = self.held
+        if column in held:
+            return [column]
+        if column == ROW:  # without ids, a row's place in its file stands in for its number
+            return ["doc_id"] if "doc_id" in held else []
+        if column in FROM_SHARD or (
+            column == "is_duplicate" and self.head["settings"]["dedupe"] is True
+        ):
+            return []
+        if column in META_FIELDS and "meta" in held:
+            return ["meta"]
+        if column in (*ALL_SIGNALS, "is_duplicate") and WHOLE in held:
+            return [WHOLE]
+        if column == "meta" and all(name in (*held, *FROM_SHARD) for name in META_FIELDS):
+            return [name for name in META_FIELDS if name in held]
+        return None
+
+    def offers(self, column: str) -> bool:
+        return self._holders(column) is not None
+
+    def to_read(self, columns: Collection[str]) -> list[str]:
+        wanted = {name for column in (*columns, ROW) for name in self._holders(column) or ()}
+        if WHOLE not in wanted and wanted & set(ALL_SIGNALS) and (witness := self._witness()):
+            wanted.add(witness)
+        return [name for name in self.held if name in wanted] or self.held[:1]
+
+    @property
+    def shows_who_lacks_signals(self) -> bool:
+        return bool(self._witness()) or not self.head["gaps"].get("rows_without_signals")
+
+    def _witness(self) -> str | None:
+        """A column that tells a row with no signals from one with a signal that is null."""
+        return next((name for name in (*NEVER_NULL_SIGNALS, WHOLE) if name in self.held), None)
+
+    def check(self, columns: Collection[str], for_rules: Collection[str] = ()) -> None:
+        """Refuse the columns that cannot be had, and say how to export them."""
+        lacking = [name for name in columns if not self.offers(name)]
+        # Computing cannot make up for a field that the export has in no form.
+        for signal, name in FIELD_SIGNALS.items():
+            is_lost = not (name in FROM_TEXT or self.stores(name) or self.stores(signal))
+            if self.compute and signal in for_rules and is_lost:
+                lacking.append(name)
+        if for_rules and not self.compute and not lacking and not self.shows_who_lacks_signals:
+            lacking = [NEVER_NULL_SIGNALS[0]]
+        if not lacking:
+            return
+        shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if lacking[5:] else "")
+        wanted = [name for name in (*self.held, *lacking) if name in (*ALL_COLUMNS, *self.held)]
+        layout = "" if set(wanted) <= set(UPSTREAM) else "--layout typed "
+        raise UsageError(
+            f"the export {self.label} does not hold {shown}, which this job needs. "
+            f"Export again to a new DEST with {layout}--columns {','.join(wanted)}, or use the "
+            "export's own source."
+        )
 
 
 def rows_from_batch(
     batch: pa.RecordBatch, shard: Shard, offered: ExportColumns, wanted: Collection[str], start: int
 ) -> Rows:
-    built, path = (
-        dict(zip(batch.schema.names, batch.columns, strict=True)),
-        offered.export.path(shard),
-    )
+    built = dict(zip(batch.schema.names, batch.columns, strict=True))
+    path = f"data/{shard.tag}.{offered.head['settings']['format']}"
     count, numbers = len(batch), np.arange(start, start + len(batch))
     if "doc_id" in built:
         numbers = rows_of(built["doc_id"].to_pylist(), shard, path)
@@ -52,7 +135,7 @@ def rows_from_batch(
 
     typed = {name: built.pop(name) for name in ALL_SIGNALS if name in built}
     # Without a stored mark: an export has no duplicates if it dropped them, or else it is unknown.
-    is_known = offered.export.settings["dedupe"] is True and shard.has(DUPLICATES)
+    is_known = offered.head["settings"]["dedupe"] is True and shard.has(DUPLICATES)
     marks: list[Any] = [False if is_known else None] * count
     scores: Scores
     if WHOLE in built:
@@ -63,7 +146,7 @@ def rows_from_batch(
         cells = cells_of([maps, *pick(maps, names)], count)
         scores = JsonScores(present, path, cells, (WHOLE, *names))
     else:
-        present = np.full(count, shard.has(SIGNALS) or offered.export.has_computed_signals)
+        present = np.full(count, shard.has(SIGNALS) or "computed_signals" in offered.head)
         if witness := next((name for name in NEVER_NULL_SIGNALS if name in typed), None):
             present = arrays.is_valid(typed[witness])
         scores = NumberScores.from_arrow(typed, present, path)
@@ -107,54 +190,9 @@ def _without_marks(column: pa.Array) -> tuple[list[bytes], list[bool | None]]:
 _BATCH_BYTES = 4 << 20
 
 
-@dataclass(frozen=True)
-class ExportOrigin(Origin):
-    source: Source
-    columns: ExportColumns
-
-    @property
-    def export(self) -> ExportSource:
-        return self.columns.export
-
-    def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
-        return [self.export.path(shard)]
-
-    def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
-        return []
-
-    def fingerprints(self, shard: Shard, files: Files) -> dict[str, Fingerprint]:
-        return dict.fromkeys(files, self.export.sha256(shard))
-
-    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
-        if isinstance(recorded, str):
-            shard = Shard.named(path.rpartition(".")[0])
-            return shard is not None and self.export.sha256(shard) == recorded
-        # An earlier release recorded the file's end, which says nothing of earlier JSON lines.
-        if path.endswith(".jsonl") and end_of(path, recorded[0]) > 0:
-            return False
-        return super().is_unchanged(path, recorded)
-
-    def rows(
-        self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
-    ) -> Iterator[Rows]:
-        [(path, file)] = files.items()
-        stored = self.columns.to_read(columns)
-        schema = schema_of(stored, self.export.head.get("column_types"))
-        with storage_errors(path):
-            if sha256_of(file) != self.export.sha256(shard):
-                raise CorruptFileError.about(
-                    path,
-                    f"its SHA-256 is not the one in the manifest of {self.source.label}. "
-                    "Delete it, and run the command that made the export again.",
-                )
-            file.seek(0)
-            is_parquet = path.endswith(".parquet")
-            for batch in (_parquet_batches if is_parquet else _json_batches)(file, schema):
-                rows = rows_from_batch(batch, shard, self.columns, columns, tally.rows_read)
-                tally.rows_read += len(rows)
-                if signal_fields(columns) and shard.has(SIGNALS) and not self.columns.compute:
-                    tally.gaps["rows_without_signals"] += int((~rows.scores.present).sum())
-                yield rows
+def stored_batches(file: IO[bytes], path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    file.seek(0)
+    return (_parquet_batches if path.endswith(".parquet") else _json_batches)(file, schema)
 
 
 def _parquet_batches(file: IO[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

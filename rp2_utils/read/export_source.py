@@ -3,21 +3,34 @@
 import logging
 from array import array
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, TEXT, UPSTREAM
+from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TYPED, UPSTREAM
+from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import BANDS, Shard, bands_column
-from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
+from rp2_utils.corpus.shard import MINHASH, SIGNALS, Shard
 from rp2_utils.corpus.versions import check_version, digest_of
-from rp2_utils.errors import CorruptFileError, UsageError
-from rp2_utils.options.parsed import Options
-from rp2_utils.read.selection import check_matched, listed_shards, sample_shards
+from rp2_utils.errors import CorruptFileError, UsageError, storage_errors
+from rp2_utils.options.parsed import Options, expand
+from rp2_utils.options.values import unknown
+from rp2_utils.read.arrays import schema_of
+from rp2_utils.read.export_rows import ExportColumns, rows_from_batch, stored_batches
+from rp2_utils.read.joins import signal_fields
+from rp2_utils.read.origin import NO_DUPLICATES, Origin, unknown_duplicates
+from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.selection import (
+    Demands,
+    check_matched,
+    listed_shards,
+    refuse_export,
+    sample_shards,
+    tail_refusal,
+)
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.damage import Files, with_file
 from rp2_utils.storage.manifests import (
     BUILD,
     FORMAT_VERSION,
@@ -26,15 +39,20 @@ from rp2_utils.storage.manifests import (
     manifest_head,
     manifest_items,
 )
-from rp2_utils.storage.source import Store
+from rp2_utils.storage.source import Fingerprint, Store, end_of, sha256_of
+
+if TYPE_CHECKING:
+    from rp2_utils.read.reader import Reader
 
 _SHA256_BYTES = 32
 log = logging.getLogger("rp2_utils")
 
 
 @dataclass(frozen=True)
-class ExportSource:
-    store: Store
+class ExportOrigin(Origin):
+    source: Store
+    index: Index
+    compute: str | None
     head: dict[str, Any]  # the manifest, without its lists
     # For each shard that has a file, in row order. Packed, since there can be millions.
     ordinals: "array[int]"
@@ -66,14 +84,14 @@ class ExportSource:
                 raise KeyError(f"{entry['path']} is no path of an export")
             ordinals.append(shard.ordinal)
             checksums += bytes.fromhex(entry["sha256"])
-        return cls(store, head, ordinals, bytes(checksums))
+        return cls(store, Index.in_force(), options.compute, head, ordinals, bytes(checksums))
 
     @classmethod
-    def as_described(cls, store: Store, child: dict[str, Any]) -> Self:
+    def as_described(cls, store: Store, child: dict[str, Any], options: Options) -> Self:
         """As much of the export as the manifest of a `child` that was made from it tells."""
         head = {"settings": child["parent"]["settings"], "options": child["options"], "gaps": {}}
         head["column_types"] = child.get("column_types", {})
-        return cls(store, head, array("I"), b"")
+        return cls(store, Index.in_force(), options.compute, head, array("I"), b"")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -85,31 +103,56 @@ class ExportSource:
         return bool(self.head.get("edited_text") or (recipe and any(recipe["lines"].values())))
 
     @property
-    def has_computed_signals(self) -> bool:
-        return "computed_signals" in self.head
+    def computed_with(self) -> Mapping[str, Collection[str]] | None:
+        computed = self.head.get("computed_signals")
+        return dict(computed["word_lists"]) if computed else None
 
     @property
-    def lacks_rows(self) -> bool:
+    def layout(self) -> str:
+        return str(self.head["options"]["layout"])
+
+    @property
+    def stored_columns(self) -> Sequence[str]:
+        return self._columns.held
+
+    @property
+    def column_types(self) -> Mapping[str, str]:
+        return dict(self.head.get("column_types", {}))
+
+    @property
+    def _columns(self) -> ExportColumns:
+        return ExportColumns(self.head, self.source.label, self.compute)
+
+    def offers(self, column: str) -> bool:
+        return self._columns.offers(column)
+
+    @property
+    def _lacks_rows(self) -> bool:
         """Whether a row's place in its file may differ from its number in the shard."""
         head = self.head
         return bool(head["dropped"] or head["gaps"].get("bad_document_lines") or "parent" in head)
 
-    def path(self, shard: Shard) -> str:
-        return f"data/{shard.tag}.{self.settings['format']}"
-
-    def sha256(self, shard: Shard) -> str:
-        start = bisect_left(self.ordinals, shard.ordinal) * _SHA256_BYTES
-        return self.checksums[start : start + _SHA256_BYTES].hex()
-
-    def digest(self) -> str:
-        """Of all that decided its rows. It stays the same when the export grows, or is copied."""
+    def identity(self) -> dict[str, Any]:
+        """It stays the same when the export grows, or is copied."""
         settings = self.settings
         if settings["dedupe"] != "selection" and not settings["similarity"]:
             del settings["shards"]
         del settings["format"]
-        return digest_of(settings)
+        return {"parent": digest_of(settings)}
 
-    def select(self, options: Options) -> Selection:
+    def manifest_fields(self) -> dict[str, Any]:
+        return {
+            "parent": {"source": self.source.label, "settings": self.settings},
+            "computed_signals": self.head.get("computed_signals"),
+        }
+
+    def select(self, options: Options, demands: Demands) -> tuple[Options, Selection]:
+        """By default all that it holds."""
+        if demands.component == MINHASH:
+            if not options.compute:
+                refuse_export(self.source, f"{demands.job} without compute")
+            if self._lacks_rows:  # `clusters/` names documents by their ids
+                self._columns.check(["doc_id"])
         held, wanted = Selection.of(map(Shard.at, self.ordinals)), options.selector()
         if options.name == "sample":
             held = Selection.of(filter(held.__contains__, sample_shards(options, None, None)))
@@ -118,18 +161,89 @@ class ExportSource:
             self._warn_of_lacking([shard.tag for shard in named if shard not in held])
             held = Selection.of(filter(held.__contains__, named))
         selection = Selection.of(filter(wanted, held))
-        check_matched(selection, options, f"the export {self.store.label}")
+        check_matched(selection, options, f"the export {self.source.label}")
         if options.shards:
             lacking = set(options.shards) - {shard.number for shard in selection}
             self._warn_of_lacking([f"number {number}" for number in sorted(lacking)])
-        return selection
+        has_bare_tail = "tail" in selection.count_by("bucket") and self.computed_with is None
+        if has_bare_tail and demands.has_rules_that_tail_cannot_serve(options):
+            raise tail_refusal(f"the export {self.source.label} holds tail shards, which")
+        return options, selection
 
     def _warn_of_lacking(self, names: list[str]) -> None:
         if names:
             log.warning(
                 "The export %s has no rows of %d of the shards asked for, such as %s.",
-                *(self.store.label, len(names), names[0]),
+                *(self.source.label, len(names), names[0]),
             )
+
+    def choose_columns(
+        self, options: Options, added: Sequence[str], optional: Sequence[str]
+    ) -> tuple[str, ...]:
+        """By default those that the export holds. Any column may be named, whatever the layout."""
+        default = held = self.stored_columns
+        if options.layout not in (None, self.layout):
+            default = TYPED if options.layout == "typed" else UPSTREAM
+        columns, valid = expand(options.columns, (*default, *added)), (*held, *added, *optional)
+        for column in columns:
+            if column not in (*ALL_COLUMNS, *valid):
+                raise UsageError(f"columns: {unknown(column, valid)}")
+        return columns
+
+    def for_measuring(
+        self, selection: Selection, needs_text: bool, has_line_rules: bool
+    ) -> tuple[Origin, list[str]]:
+        held, has_tail = self.stored_columns, "tail" in selection.count_by("bucket")
+        lacks_signals = has_tail or self.head["gaps"].get("rows_without_signals")
+        if needs_text or self.has_edited_text or (TEXT in held and lacks_signals):
+            return self, [TEXT]
+        if WHOLE in held and not has_tail:
+            return self, [WHOLE]
+        return self, ["length" if "length" in held and not has_line_rules else TEXT]
+
+    def refuse_lacking(self, reader: "Reader") -> None:
+        if reader.options.dedupe is True and NO_DUPLICATES in self.settings:
+            raise unknown_duplicates(f"the export {self.source.label}")
+        added = {name for step in reader.steps for name in step.adds}
+        for shard in reader.selection.examples():
+            needed = sorted(reader.needs(shard) - added)
+            judged = [name for step in reader.steps for name in step.judges(shard.language)]
+            self._columns.check(needed, [name for name in judged if name in needed])
+
+    def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
+        return [f"data/{shard.tag}.{self.settings['format']}"]
+
+    def rows(
+        self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
+    ) -> Iterator[Rows]:
+        [(path, file)], offered = files.items(), self._columns
+        schema = schema_of(offered.to_read(columns), self.column_types)
+        with storage_errors(path):
+            if sha256_of(file) != self.checksum(shard):
+                raise CorruptFileError.about(
+                    path,
+                    f"its SHA-256 is not the one in the manifest of {self.source.label}. "
+                    "Delete it, and run the command that made the export again.",
+                )
+            for batch in stored_batches(file, path, schema):
+                rows = rows_from_batch(batch, shard, offered, columns, tally.rows_read)
+                tally.rows_read += len(rows)
+                if signal_fields(columns) and shard.has(SIGNALS) and not self.compute:
+                    tally.gaps["rows_without_signals"] += int((~rows.scores.present).sum())
+                yield rows
+
+    def checksum(self, shard: Shard) -> str:
+        start = bisect_left(self.ordinals, shard.ordinal) * _SHA256_BYTES
+        return self.checksums[start : start + _SHA256_BYTES].hex()
+
+    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
+        if isinstance(recorded, str):
+            shard = Shard.named(path.rpartition(".")[0])
+            return shard is not None and self.checksum(shard) == recorded
+        # An earlier release recorded the file's end, which says nothing of earlier JSON lines.
+        if path.endswith(".jsonl") and end_of(path, recorded[0]) > 0:
+            return False
+        return super().is_unchanged(path, recorded)
 
 
 def _check_finished(store: Store, shards: dict[str, int], options: Options) -> None:
@@ -144,98 +258,4 @@ def _check_finished(store: Store, shards: dict[str, int], options: Options) -> N
         raise UsageError(
             f"the export {store.label} is not finished: it lacks {lacking:,} of its "
             f"{shards['selected']:,} shards. Run the command that made it again{other}."
-        )
-
-
-# A shard's name gives these.
-FROM_SHARD = ("language", "bucket")
-FROM_TEXT = ("length", "nlines")
-_COMPUTED = (*ALL_SIGNALS, WHOLE, *map(bands_column, BANDS))
-# A row has signals if and only if it has any one of these.
-NEVER_NULL_SIGNALS = (
-    "ccnet_length",
-    "ccnet_nlines",
-    "ccnet_bucket",
-    "rps_doc_word_count",
-    "rps_doc_num_sentences",
-)
-
-
-@dataclass(frozen=True)
-class ExportColumns:
-    export: ExportSource
-    compute: str | None = None
-
-    @property
-    def held(self) -> list[str]:
-        return list(self.export.settings["columns"])
-
-    def _holders(self, column: str) -> list[str] | None:
-        """The stored columns to read for this one, or None if the export cannot give it."""
-        if not (self.compute and column in _COMPUTED and TEXT in self.held):
-            return self._stored_in(column)
-        fields = [*FIELD_SIGNALS, *FIELD_SIGNALS.values()]
-        return [
-            TEXT,
-            *(self._stored_in(column) or ()),
-            *(one for one in fields if one in self.held),
-        ]
-
-    def stores(self, column: str) -> bool:
-        return self._stored_in(column) is not None
-
-    def _stored_in(self, column: str) -> list[str] | None:
-        held = self.held
-        if column in held:
-            return [column]
-        if column == ROW:  # without ids, a row's place in its file stands in for its number
-            return ["doc_id"] if "doc_id" in held else []
-        if column in FROM_SHARD or (
-            column == "is_duplicate" and self.export.settings["dedupe"] is True
-        ):
-            return []
-        if column in META_FIELDS and "meta" in held:
-            return ["meta"]
-        if column in (*ALL_SIGNALS, "is_duplicate") and WHOLE in held:
-            return [WHOLE]
-        if column == "meta" and all(name in (*held, *FROM_SHARD) for name in META_FIELDS):
-            return [name for name in META_FIELDS if name in held]
-        return None
-
-    def offers(self, column: str) -> bool:
-        return self._holders(column) is not None
-
-    def to_read(self, columns: Collection[str]) -> list[str]:
-        wanted = {name for column in (*columns, ROW) for name in self._holders(column) or ()}
-        if WHOLE not in wanted and wanted & set(ALL_SIGNALS) and (witness := self._witness()):
-            wanted.add(witness)
-        return [name for name in self.held if name in wanted] or self.held[:1]
-
-    @property
-    def shows_who_lacks_signals(self) -> bool:
-        return bool(self._witness()) or not self.export.head["gaps"].get("rows_without_signals")
-
-    def _witness(self) -> str | None:
-        """A column that tells a row with no signals from one with a signal that is null."""
-        return next((name for name in (*NEVER_NULL_SIGNALS, WHOLE) if name in self.held), None)
-
-    def check(self, columns: Collection[str], for_rules: Collection[str] = ()) -> None:
-        """Refuse the columns that cannot be had, and say how to export them."""
-        lacking = [name for name in columns if not self.offers(name)]
-        # Computing cannot make up for a field that the export has in no form.
-        for signal, name in FIELD_SIGNALS.items():
-            is_lost = not (name in FROM_TEXT or self.stores(name) or self.stores(signal))
-            if self.compute and signal in for_rules and is_lost:
-                lacking.append(name)
-        if for_rules and not self.compute and not lacking and not self.shows_who_lacks_signals:
-            lacking = [NEVER_NULL_SIGNALS[0]]
-        if not lacking:
-            return
-        shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if lacking[5:] else "")
-        wanted = [name for name in (*self.held, *lacking) if name in (*ALL_COLUMNS, *self.held)]
-        layout = "" if set(wanted) <= set(UPSTREAM) else "--layout typed "
-        raise UsageError(
-            f"the export {self.export.store.label} does not hold {shown}, which this job needs. "
-            f"Export again to a new DEST with {layout}--columns {','.join(wanted)}, or use the "
-            "export's own source."
         )

@@ -1,19 +1,61 @@
 """Rows from files in the host's layout: the documents, with the other components joined by id."""
 
+import logging
+import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import IO, TYPE_CHECKING, Any
 
 from rp2_utils.corpus.index import Index
-from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, SIGNALS, Shard
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import (
+    COMPONENT_BY_NAME,
+    DOCUMENTS,
+    DUPLICATES,
+    MINHASH,
+    SIGNALS,
+    Shard,
+    shard_of_file,
+)
+from rp2_utils.errors import AccessError, UsageError
+from rp2_utils.options.parsed import Options, choose_columns
 from rp2_utils.read.documents import check_within, read_documents
 from rp2_utils.read.joins import JOINED_FILES, rows_from_signals
-from rp2_utils.read.origin import Origin
+from rp2_utils.read.origin import NO_DUPLICATES, Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
+from rp2_utils.read.selection import Demands, select_in_host_layout
 from rp2_utils.storage.damage import Damage, Files, true_cause
-from rp2_utils.storage.source import Source
+from rp2_utils.storage.download_requests import download_requests
+from rp2_utils.storage.source import Source, Store
+
+if TYPE_CHECKING:
+    from rp2_utils.read.reader import Reader
+
+log = logging.getLogger("rp2_utils")
+# How to do without each component.
+_WITHOUT = {
+    SIGNALS: 'Choose columns that need none, as in columns="raw_content,doc_id,meta" '
+    '(--columns raw_content,doc_id,meta), or pass compute="all" (--compute all)',
+    DUPLICATES: "Leave out dedupe=True and the columns that say is_duplicate, as in "
+    'columns="raw_content,doc_id,meta" (--columns raw_content,doc_id,meta)',
+    MINHASH: 'Pass compute="all" (--compute all)',
+}
+
+
+def _lacks_altogether(source: Source, component: str) -> bool:
+    """Whether it is a mirror with no such file at all, and no download is bringing any."""
+    if not isinstance(source, Store):
+        return False
+    with suppress(AccessError):  # a bucket may allow reading, and no listing
+        if not any(map(shard_of_file, source.walk(component))):
+            is_asked_for = any(
+                component in one.components for one in download_requests(source).values()
+            )
+            return not is_asked_for and any(map(shard_of_file, source.walk(DOCUMENTS)))
+    return False
 
 
 @dataclass(frozen=True)
@@ -25,6 +67,86 @@ class MirrorOrigin(Origin):
     # Components that are never requested, and whether a step computes what the files lack.
     unread: tuple[str, ...] = ()
     is_computed: bool = False
+
+    @classmethod
+    def open(cls, source: Source, options: Options) -> "MirrorOrigin":
+        """With compute="all", documents alone are enough: `is_duplicate` is then null."""
+        unread: tuple[str, ...] = ()
+        if options.compute == "all":
+            unread = (SIGNALS, MINHASH)
+            if options.dedupe is not True and _lacks_altogether(source, DUPLICATES):
+                unread += (DUPLICATES,)
+        return cls(source, Index.in_force(), unread=unread, is_computed=bool(options.compute))
+
+    def identity(self) -> dict[str, Any]:
+        return {NO_DUPLICATES: "absent"} if DUPLICATES in self.unread else {}
+
+    def select(self, options: Options, demands: Demands) -> tuple[Options, Selection]:
+        return select_in_host_layout(options, self.source, demands)
+
+    def choose_columns(
+        self, options: Options, added: Sequence[str], optional: Sequence[str]
+    ) -> tuple[str, ...]:
+        return choose_columns(options.layout, options.columns, added, optional)
+
+    def for_measuring(
+        self, selection: Selection, needs_text: bool, has_line_rules: bool
+    ) -> tuple[Origin, list[str]]:
+        """A document's signals say how long it is, so the documents need not be fetched."""
+        has_tail = not all(shard.has(SIGNALS) for shard in selection.examples())
+        return replace(self, with_documents=needs_text or has_tail), []
+
+    def refuse_lacking(self, reader: "Reader") -> None:
+        """A mirror with no file at all of a needed component would lose every shard."""
+        paths = (path for shard in reader.selection.examples() for path in reader.paths(shard))
+        needed, label = {path.partition("/")[0] for path in paths} - {DOCUMENTS}, self.source.label
+        for name in COMPONENT_BY_NAME:
+            if name in needed and _lacks_altogether(self.source, name):
+                raise UsageError(
+                    f"{label} has no {name} files at all, and this job needs them. "
+                    f"{_WITHOUT[name]}. To fetch them, run `rp2 download {shlex.quote(label)} "
+                    f"--components {name}` with the mirror's selectors."
+                )
+
+    def warn_of_gaps(self, reader: "Reader") -> None:
+        index, selection = self.index, reader.selection
+        effects = {
+            DOCUMENTS: "They give no rows.",
+            SIGNALS: f"Their rows are {'dropped' if reader.options.filter else 'kept, with no signals'}.",
+        }
+        if reader.options.compute:
+            effects[SIGNALS] = "Their signals are computed."
+        if reader.options.dedupe is True:
+            effects[DUPLICATES] = (
+                "By the producer's convention they have no duplicates, but the files may be lost. "
+                'dedupe="selection" does not depend on them.'
+            )
+        for component, effect in effects.items():
+            gaps = index.gaps(selection, component)
+            if shards := [shard for shard in gaps if component in reader.listed(shard)]:
+                log.warning(
+                    "The %s file of %d shard(s), such as %s, is listed as missing. %s",
+                    *(component, len(shards), shards[0].tag, effect),
+                )
+        lost = [
+            shard
+            for shard in index.gaps(selection, SIGNALS)
+            if reader.needs(shard) & COMPONENT_BY_NAME[MINHASH].columns.keys()
+            and shard.path(MINHASH) not in reader.paths(shard)
+        ]
+        if lost and not reader.options.compute:
+            log.warning(
+                "The minhash file of %d shard(s), such as %s, was lost with their signals. Their "
+                "rows are kept, and compared with none.",
+                *(len(lost), lost[0].tag),
+            )
+        unlisted = any(not shard.has(DUPLICATES) for shard in selection.examples())
+        if reader.options.dedupe is True and unlisted:
+            log.warning(
+                "No duplicates are published for tail shards, so all rows of %d of them are kept. "
+                'Use dedupe="selection", or partition="head_middle".',
+                selection.count_by("bucket")["tail"],
+            )
 
     def components(self, columns: Collection[str]) -> list[str]:
         joined = [

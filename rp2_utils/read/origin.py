@@ -1,51 +1,148 @@
-"""Where a shard's rows come from. The reader needs no more of a source than this."""
+"""What a source holds: a mirror's files, or an export's. No other code tells the two apart."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import AccessError
+from rp2_utils.errors import AccessError, UsageError
+from rp2_utils.options.parsed import Options
 from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.selection import Demands
 from rp2_utils.storage.damage import Files
+from rp2_utils.storage.manifests import MANIFEST
 from rp2_utils.storage.source import Fingerprint, Source, Store, fingerprint_of
+
+if TYPE_CHECKING:
+    from rp2_utils.read.reader import Reader
+
+# A key in the settings of work that was done on a mirror with no duplicates files.
+NO_DUPLICATES = "the source's duplicates files"
+# The keys of an identity that depend on what the source holds.
+FROM_THE_SOURCE = ("shards", "parent", NO_DUPLICATES)
+
+
+def unknown_duplicates(what: str) -> UsageError:
+    return UsageError(
+        f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could "
+        'drop nothing. Export with dedupe="selection" (--dedupe selection), or download those '
+        "files and export the mirror again."
+    )
 
 
 class Origin(ABC):
-    """In each method, `columns` are all those that the job and its steps need."""
+    """Where a method takes `columns`, they are all those that the job and its steps need.
+
+    The defaults are true of the host's own files.
+    """
 
     source: Source
+    index: Index
 
-    @cached_property
-    def can_compare_files(self) -> bool:
-        """Whether a file can be told from another without fetching it."""
-        if not isinstance(self.source, Store):
-            return False
-        try:
-            self.source.size("manifest.json")
-        except AccessError:  # a bucket may allow reading, and no listing
-            return False
+    # What it holds.
+
+    @property
+    def layout(self) -> str:
+        return "upstream"
+
+    @property
+    def stored_columns(self) -> Sequence[str]:
+        """The columns that an earlier job wrote."""
+        return ()
+
+    @property
+    def column_types(self) -> Mapping[str, str]:
+        """The type names of those that are not the corpus's own."""
+        return {}
+
+    @property
+    def has_edited_text(self) -> bool:
+        """If so, the line signals no longer fit the text."""
+        return False
+
+    @property
+    def computed_with(self) -> Mapping[str, Collection[str]] | None:
+        """If an earlier job computed the signals: the languages that had each word list."""
+        return None
+
+    def offers(self, column: str) -> bool:
         return True
 
-    def fingerprints(self, shard: Shard, files: Files) -> dict[str, Fingerprint]:
-        """What to record of the files that have been read."""
-        return {path: fingerprint_of(file, path) for path, file in files.items()}
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What it adds to the options that decide the rows."""
 
-    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
-        """None if the source has no such file."""
-        assert isinstance(self.source, Store)
-        return not isinstance(recorded, str) and self.source.is_unchanged(path, recorded)
+    def manifest_fields(self) -> dict[str, Any]:
+        """What the manifest of work that is made from it should say."""
+        return {}
+
+    # Setting a job up.
+
+    @abstractmethod
+    def select(self, options: Options, demands: Demands) -> tuple[Options, Selection]:
+        """The options with the partition that applies, and their shards."""
+
+    @abstractmethod
+    def choose_columns(
+        self, options: Options, added: Sequence[str], optional: Sequence[str]
+    ) -> tuple[str, ...]:
+        """Steps give the `added` columns. The `optional` ones are there only if they are named."""
+
+    @abstractmethod
+    def for_measuring(
+        self, selection: Selection, needs_text: bool, has_line_rules: bool
+    ) -> tuple["Origin", list[str]]:
+        """The cheapest way to learn each text's length: an origin, and the columns to ask for."""
+
+    @abstractmethod
+    def refuse_lacking(self, reader: "Reader") -> None:
+        """Refuse what the reader needs and the source is known not to have."""
+
+    def warn_of_gaps(self, reader: "Reader") -> None:  # noqa: B027
+        """Say what the index of missing files will do to the rows."""
+
+    # Reading a shard.
 
     @abstractmethod
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
         """The files to fetch."""
 
-    @abstractmethod
     def listed(self, shard: Shard, columns: Collection[str]) -> list[str]:
         """The components that would be read, were they not in the index of missing files."""
+        return []
 
     @abstractmethod
     def rows(
         self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
     ) -> Iterator[Rows]:
         """The shard's rows. They are known to be right only once the last has come."""
+
+    # Telling whether a file has changed.
+
+    def checksum(self, shard: Shard) -> str | None:
+        """One for all that is read of the shard, if it is known without looking at any file."""
+        return None
+
+    @cached_property
+    def can_compare_files(self) -> bool:
+        """Whether a file can be told from another without fetching it whole."""
+        if not isinstance(self.source, Store):
+            return False
+        try:
+            self.source.size(MANIFEST)
+        except AccessError:  # a bucket may allow reading, and no listing
+            return False
+        return True
+
+    def fingerprints(self, shard: Shard, files: Files) -> dict[str, Fingerprint]:
+        """What to record of the files that have been read."""
+        checksum = self.checksum(shard)
+        return {path: checksum or fingerprint_of(file, path) for path, file in files.items()}
+
+    def is_unchanged(self, path: str, recorded: Fingerprint) -> bool | None:
+        """None if the source has no such file."""
+        assert isinstance(self.source, Store)
+        return not isinstance(recorded, str) and self.source.is_unchanged(path, recorded)

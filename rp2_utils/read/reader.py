@@ -1,21 +1,26 @@
 """The one reader: fetch a shard's files, check them, join by id, run the steps, yield batches."""
 
+import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO, Any, Protocol, TypeVar
+from typing import IO, Any, Protocol, Self, TypeVar
 
 import pyarrow as pa
 
+from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import CorruptFileError, FileError, MissingFileError
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import CorruptFileError, FileError, MissingFileError, UsageError
+from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.storage.damage import (
     Damage,
     Files,
@@ -62,13 +67,37 @@ class _ProcessState:
 
 @dataclass(frozen=True)
 class Reader:
+    """A source, a selection and steps. `steps.pipeline.open_reader` makes one from the options."""
+
+    options: Options
     origin: Origin
-    columns: tuple[str, ...]
+    selection: Selection
+    columns: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
-    skip_errors: bool = False
-    # The type names of columns that are not the corpus's own.
-    added: Mapping[str, str] = field(default_factory=dict)
     _state: _ProcessState = field(default_factory=_ProcessState, init=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain pickle cannot carry a user's lambda. `steps` has a copy that it can.
+        return vars(self) | {"options": replace(self.options, steps=())}
+
+    @property
+    def added(self) -> dict[str, str]:
+        """The type names of the columns that are not the corpus's own."""
+        by_steps = {name: kind for step in self.steps for name, kind in step.adds.items()}
+        return {**self.origin.column_types, **by_steps}
+
+    @property
+    def languages(self) -> Collection[str]:
+        return self.selection.count_by("language").keys()
+
+    @property
+    def all_have_signals(self) -> bool:
+        """Whether even the shards that the host has no signals for get them, by computing."""
+        return bool(self.options.compute) or self.origin.computed_with is not None
+
+    @property
+    def skips_errors(self) -> bool:
+        return self.options.on_error == "skip"
 
     @property
     def source(self) -> Source:
@@ -128,7 +157,7 @@ class Reader:
                             value, tally, None, self.origin.fingerprints(shard, files)
                         )
         except FileError as error:
-            if not self.skip_errors:
+            if not self.skips_errors:
                 can_skip = isinstance(error, MissingFileError | CorruptFileError)
                 raise (error.with_cure(_SKIP_CURE) if can_skip else error) from None
             outcome = Outcome(None, Tally(), error.with_traceback(None))
@@ -160,6 +189,80 @@ class Reader:
                 for step in self.steps:
                     step.setup()
                 state.is_set_up = True
+
+    # Setting a job up.
+
+    def with_steps(self, steps: Sequence[Step], columns: Iterable[str]) -> Self:
+        """The reader with a job's own steps after the user's, and with these columns."""
+        return replace(self, columns=tuple(dict.fromkeys(columns)), steps=(*self.steps, *steps))
+
+    def leaving_out(self, missing: Index) -> Self:
+        """The reader that never requests these files, and counts what their absence does."""
+        return replace(self, origin=replace(self.origin, index=missing))  # type: ignore[type-var]
+
+    def announce(self) -> None:
+        """Refuse or warn of what is known to be lacking, before any transfer."""
+        self.origin.refuse_lacking(self)
+        for step in self.unidentified_steps:
+            step.warn()
+        self.warn_of_outdated_steps()
+        self.origin.warn_of_gaps(self)
+
+    def warn_of_outdated_steps(self) -> None:
+        for step in self.steps:
+            if step.outdated:
+                logging.getLogger("rp2_utils").warning("%s", step.outdated)
+
+    # What the rows depend on.
+
+    def identity(self) -> dict[str, Any]:
+        """The options that decide the rows, normalised. Stored formats compare and hash this.
+
+        The source is no part of it, so that work can move to another copy of the files.
+        """
+        identity = {
+            "shards": self.selection.digest(),
+            "dedupe": self.options.dedupe,
+            "filter": None,
+            "columns": list(self.columns),
+        }
+        for step in self.steps:
+            identity |= step.identity(self.languages)
+        return identity | self.origin.identity()
+
+    def identity_by_language(self) -> dict[str, str]:
+        """For each language, a digest of what decides one shard's rows, whatever the selection."""
+        return {
+            language: digest_of([self.columns, *(step.identity([language]) for step in self.steps)])
+            for language in self.languages
+        }
+
+    def as_in_version_1(self) -> Self:
+        """The reader with each step as it was defined for work of format version 1."""
+        steps = tuple(step.as_in_version_1() for step in self.steps)
+        return replace(self, steps=steps)
+
+    def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:
+        """`as_in_version_1` if these stored settings were made with those steps, or else itself."""
+        if not settings:
+            return self
+        now, then = self.identity(), self.as_in_version_1().identity()
+        is_earlier = any(now.get(key) != value == settings.get(key) for key, value in then.items())
+        return self.as_in_version_1() if is_earlier else self
+
+    @property
+    def unidentified_steps(self) -> list[Unidentified]:
+        return [step.unidentified for step in self.steps if step.unidentified]
+
+    def refusal_to_reuse(self, what: str) -> UsageError:
+        return self.unidentified_steps[0].refusal(what)
+
+    def refuse_selection_dedupe(self, what: str) -> None:
+        if self.options.dedupe == "selection":
+            raise UsageError(
+                f'{what} cannot use dedupe="selection", which needs a full pass first. '
+                "Run `rp2 export DEST --dedupe selection` and read the export, or use dedupe=True."
+            )
 
     # The three members of a Prefetcher.
 

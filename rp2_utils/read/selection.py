@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rp2_utils.corpus.selection import Selection, parse_listing, read_listing
@@ -14,10 +14,12 @@ from rp2_utils.corpus.shard import (
     DOCUMENTS,
     LANGUAGES,
     PUBLIC_HOST,
+    SIGNALS,
     SNAPSHOTS,
     Shard,
     shard_of_file,
 )
+from rp2_utils.corpus.signals import FIELD_SIGNALS
 from rp2_utils.corpus.versions import cache_folder
 from rp2_utils.errors import (
     AccessError,
@@ -34,6 +36,7 @@ from rp2_utils.storage.download_requests import download_requests, withdrawn_sha
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate, scheme_of, source_of
+from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Source, Store
 
 SAMPLE_LIST = "sample_listings.txt"
@@ -161,6 +164,64 @@ def missing_selectors(store: Store, options: Options) -> str:
     if not options.partition and buckets < set(options.buckets):
         flags += [f"--partition {name}" for name, of in PARTITIONS.items() if set(of) == buckets]
     return " ".join(flags)
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a job needs of its shards, which decides whether it can take those of tail."""
+
+    job: str = "a filter"
+    # A component that the job cannot do without.
+    component: str | None = None
+    # The signals that its recipes judge. None if it has no recipe.
+    signals: frozenset[str] | None = None
+    default_partition: str | None = None
+    # The token for the Hub, where the list of the sample may have to be fetched.
+    token: str | bool | None = None
+
+    def has_rules_that_tail_cannot_serve(self, options: Options) -> bool:
+        """Tail has only the signals that are fields of its documents, and those computed."""
+        return not (options.compute or (self.signals or set()) <= FIELD_SIGNALS.keys())
+
+
+def tail_refusal(subject: str) -> UsageError:
+    return UsageError(
+        f'{subject} have no quality signals or minhash files. Pass compute="missing" (--compute '
+        'missing) to compute them, or partition="head_middle" (--partition head_middle).'
+    )
+
+
+def select_in_host_layout(
+    options: Options, source: Source | None, demands: Demands
+) -> tuple[Options, Selection]:
+    """The options with the partition that applies, and their shards. Tail is left out by default
+    where the job needs files that it lacks.
+    """
+    options = replace(options, partition=options.partition or demands.default_partition)
+    if demands.component or demands.signals is not None:
+        is_for_rules = demands.signals is not None and demands.component in (None, SIGNALS)
+        if options.partition is None:
+            log.warning(
+                "Tail shards have documents only, so %s uses partition head_middle.", demands.job
+            )
+            options = replace(options, partition="head_middle")
+        elif "tail" in PARTITIONS[options.partition] and (
+            demands.has_rules_that_tail_cannot_serve(options)
+            if is_for_rules
+            else not options.compute
+        ):
+            raise tail_refusal(
+                f"{demands.job} cannot use partition {options.partition}: tail shards"
+            )
+    return options, select(options, source, demands.token)
+
+
+def refuse_export(source: Source | None, job: str) -> None:
+    if source and has_manifest(source):
+        raise UsageError(
+            f"{source.label} is an export, and {job} needs the host's own files. "
+            "Give the source that the export was made from."
+        )
 
 
 def refuse_whole_corpus(options: Options) -> None:

@@ -62,6 +62,10 @@ class Step(ABC):
     def needs(self, shard: Shard) -> Collection[str]:
         """The columns that it reads. Only the files that hold them are fetched."""
 
+    def judges(self, language: str) -> Sequence[str]:
+        """The signals by which it drops rows, so that a null among them would change the result."""
+        return ()
+
     @abstractmethod
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         """JSON for all that decides its result, by the name of the option that a user sets.

@@ -1,9 +1,11 @@
 """What a manifest and a card say of a job's options, and what changed between two runs."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +13,8 @@ import pyarrow as pa
 from rp2_utils.corpus.shard import HUB_REPOSITORY, PUBLIC_HOST
 from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.request import Request
+from rp2_utils.read.reader import Reader
+from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.recipe_files import SHIPPED
 from rp2_utils.storage.locate import locate, source_of
 
@@ -34,41 +37,41 @@ def source_name(options: Options) -> str:
     return "demo" if options.source.lower() == "demo" else locate(options.source, options).label
 
 
-def provenance_of(request: Request, settings: dict[str, Any], own: Sequence[str]) -> dict[str, Any]:
+def provenance_of(reader: Reader, settings: dict[str, Any], own: Sequence[str]) -> dict[str, Any]:
     """`own` names the job's own settings, which are shown among the options."""
-    options, scope = request.options, request.scope
+    options, index = reader.options, reader.origin.index
+    recipes = (step.recipe for step in reader.steps if isinstance(step, ApplyRecipe))
+    recipe = next(recipes, None)
     return {
         "options": {
             "name": options.name,
             "source": source_name(options),
             **selectors_of(options),
             "filter": options.filter,
-            "layout": options.layout
-            or (scope.export.head["options"]["layout"] if scope.export else "upstream"),
+            "layout": options.layout or reader.origin.layout,
             **{key: settings[key] for key in ("columns", "dedupe", *own)},
         },
-        "recipe": scope.recipe and {"name": scope.recipe.name, **settings["filter"]},
+        "recipe": recipe and {"name": recipe.name, **settings["filter"]},
         "settings": settings,
-        "index": {"digest": scope.index.digest(), "date": scope.index.date},
-        **_for_readers(request),
+        "index": {"digest": index.digest(), "date": index.date},
+        **_for_readers(reader),
     }
 
 
-def _for_readers(request: Request) -> dict[str, Any]:
+def _for_readers(reader: Reader) -> dict[str, Any]:
     """What a job must know to take the result as its source. Empty fields are left out."""
-    reader, parent = request.reader, request.scope.export
-    is_edited = any(step.changes_text for step in reader.steps)
+    inherited = reader.origin.manifest_fields()
     fields: dict[str, Any] = {
-        "parent": parent and {"source": parent.store.label, "settings": parent.settings},
-        "edited_text": is_edited or (parent and parent.has_edited_text),
+        "parent": inherited.pop("parent", None),
+        "edited_text": any(one.changes_text for one in reader.steps)
+        or reader.origin.has_edited_text,
         "column_types": {
             name: kind
             for name, kind in reader.added.items()
             if name in reader.columns and not name.startswith("_")
         },
     }
-    if parent:
-        fields["computed_signals"] = parent.head.get("computed_signals")
+    fields |= inherited
     for step in reader.steps:
         fields |= step.manifest_fields
     return {name: value for name, value in fields.items() if value}
@@ -161,3 +164,17 @@ def step_advice(changed: Iterable[str], earlier: dict[str, Any]) -> str:
                 f'dict. If its results are the same, give it version="{found[1]}" to continue.'
             )
     return ""
+
+
+def with_recorded_partition(options: Options, manifest: Mapping[str, Any]) -> Options:
+    """Work of format version 1 left an export's tail out by default, and continues without it."""
+    recorded = manifest.get("options", {})
+    was_default = recorded.get("filter") or recorded.get("similarity")
+    is_narrowed = recorded.get("partition") == "head_middle" and "parent" in manifest
+    if options.partition or not (was_default and is_narrowed):
+        return options
+    logging.getLogger("rp2_utils").warning(
+        "DEST was begun without the tail shards of its source, and continues so. For all shards, "
+        'pass partition="all" (--partition all).'
+    )
+    return replace(options, partition="head_middle")

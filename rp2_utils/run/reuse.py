@@ -15,7 +15,6 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
-from rp2_utils.run.request import Request
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
@@ -106,16 +105,16 @@ def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
 
 
 class ShardBases:
-    """The basis of each shard of one request."""
+    """The basis of each shard of one job."""
 
-    def __init__(self, request: Request, reader: Reader | None = None) -> None:
-        """`reader` is the one that reads the source, if that is not the request's own."""
-        self._request, self._reader = request, reader or request.reader
+    def __init__(self, reader: Reader, fetching: Reader | None = None) -> None:
+        """`fetching` is the reader that reads the source, if it has more columns than `reader`."""
+        self._identity_reader, self._reader = reader, fetching or reader
         self._is_same_corpus: dict[str | None, bool | None] = {}
 
     @cached_property
     def _identities(self) -> dict[str, str]:
-        return self._request.identity_by_language()
+        return self._identity_reader.identity_by_language()
 
     def of(self, shard: Shard, if_absent: bool = False, trusts_mirror: bool = False) -> Basis:
         """`if_absent` is the verdict where another source than the record's lacks a file.
@@ -149,11 +148,11 @@ class ShardBases:
         origin, is_from_here = self._reader.origin, record.source == self._reader.source.label
         paths = set(self._reader.paths(shard))
         # A minhash file that the host has lost is read only while a mirror holds it.
-        if is_from_here and self._request.scope.index.presumes_lost(shard, MINHASH):
+        if is_from_here and origin.index.presumes_lost(shard, MINHASH):
             paths |= record.inputs.keys() & {shard.path(MINHASH)}
         if record.inputs.keys() != paths:
             return False
-        if is_from_here and trusts_mirror and not self._request.scope.export:
+        if is_from_here and trusts_mirror and not origin.checksum(shard):
             return True
         if origin.can_compare_files:
             found = {origin.is_unchanged(*pair) for pair in record.inputs.items()}
@@ -180,25 +179,25 @@ class ShardBases:
         return True
 
 
-def digest_of_inputs(request: Request, with_etags: bool = True) -> str:
+def digest_of_inputs(reader: Reader, with_etags: bool = True) -> str:
     """One digest of the selection's files, for work that is reused whole or not at all."""
-    reader, export, digest = request.reader, request.scope.export, hashlib.sha256()
+    digest = hashlib.sha256()
     found: Iterable[object] = ()
-    if export:
-        found = map(export.sha256, request.selection)
+    if reader.origin.checksum(reader.selection[0]):
+        found = map(reader.origin.checksum, reader.selection)
     elif isinstance(reader.source, Folder):
-        paths = (path for shard in request.selection for path in reader.paths(shard))
+        paths = (path for shard in reader.selection for path in reader.paths(shard))
         found = map(reader.source.fingerprint, paths)
     elif isinstance(reader.source, Bucket) and reader.origin.can_compare_files:
-        found = (one if with_etags else one[:2] for one in _objects_in(reader.source, request))
+        found = (one if with_etags else one[:2] for one in _objects_in(reader.source, reader))
     for one in found:
         digest.update(str(one).encode())
     return digest.hexdigest()
 
 
-def _objects_in(bucket: Bucket, request: Request) -> Iterator[tuple[str, int, str]]:
+def _objects_in(bucket: Bucket, reader: Reader) -> Iterator[tuple[str, int, str]]:
     """Lists whole folders, since a request for each file would take longer than the listing."""
-    reader, selection = request.reader, request.selection
+    selection = reader.selection
     is_small = len(selection) <= _FEW_SHARDS
     shards = selection if is_small else selection.examples()
     paths = {path for shard in shards for path in reader.paths(shard)}

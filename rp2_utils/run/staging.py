@@ -18,7 +18,6 @@ from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop, Progress
 from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.request import Request
 from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
@@ -103,9 +102,9 @@ class Stager:
 class Staging:
     """Stages the shards that are not staged yet. One that was skipped is tried again."""
 
-    def __init__(self, request: Request, stager: Stager) -> None:
-        self._stager, self._bases = stager, ShardBases(request)
-        self._may_reuse = not request.unidentified_steps
+    def __init__(self, stager: Stager) -> None:
+        self._stager, self._bases = stager, ShardBases(stager.reader)
+        self._may_reuse = not stager.reader.unidentified_steps
 
     def run(
         self,

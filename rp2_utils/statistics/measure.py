@@ -215,6 +215,9 @@ class Comparison(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return {name for step in self._steps for name in step.needs(shard)}
 
+    def judges(self, language: str) -> Sequence[str]:
+        return [name for step in self._steps for name in step.judges(language)]
+
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {}
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rp2_utils.builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
 from rp2_utils.corpus.estimates import bytes_of, documents_and_tokens
+from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
     DEFAULT_COMPONENTS,
@@ -17,9 +18,10 @@ from rp2_utils.corpus.shard import (
     Shard,
 )
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.selection import Demands, refuse_export, select_in_host_layout
 from rp2_utils.reports import PlanReport
-from rp2_utils.steps.scope import Scope
-from rp2_utils.storage.locate import label_of, scheme_of
+from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
+from rp2_utils.storage.locate import label_of, scheme_of, source_of
 
 
 def plan(options: Options) -> PlanReport:
@@ -34,15 +36,18 @@ class Plan:
         is_remote = scheme_of(place) not in ("", "file") and not is_on_hub
         options, is_build = with_mixed_languages(options), bool(options.tokens or options.rows)
         partition = "head_middle" if is_build else None
-        scope = Scope.of(options, offline=is_remote, default_partition=partition)
-        scope.refuse_export("plan")
-        self.options, self.selection, self.index = scope.options, scope.selection, scope.index
-        self.label = scope.source.label if scope.source else label_of(place)
+        recipes, source = load_recipes(options), None if is_remote else source_of(options)
+        refuse_export(source, "plan")
+        demands = Demands(signals=signals_judged_by(recipes, options), default_partition=partition)
+        self.options, self.selection = select_in_host_layout(options, source, demands)
+        for recipe in recipes:
+            recipe.check_applies(self.selection.count_by("language"))
+        self.index, self.label = Index.in_force(), source.label if source else label_of(place)
         self.components = options.components or DEFAULT_COMPONENTS
-        self.quotas = quotas_of(scope.options, scope.selection) if is_build else []
+        self.quotas = quotas_of(self.options, self.selection) if is_build else []
         if is_build:
             self.selection = shards_needed(self.quotas)
-            needs = {DOCUMENTS: True, SIGNALS: scope.recipe, DUPLICATES: options.dedupe}
+            needs = {DOCUMENTS: True, SIGNALS: recipes, DUPLICATES: options.dedupe}
             self.components = options.components or tuple(filter(needs.get, needs))
         if options.compute == "all" and not options.components:
             self.components = tuple(name for name in self.components if name != SIGNALS)

@@ -9,13 +9,11 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_source import ExportColumns
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.reports import FailedRule, ShowReport
-from rp2_utils.run.request import Request
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
+from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule, covers
-from rp2_utils.steps.scope import Scope
 
 
 def show(doc_id: object, options: Options) -> ShowReport:
@@ -27,31 +25,26 @@ def show(doc_id: object, options: Options) -> ShowReport:
         "languages": (shard.language,),
         "shards": (shard.number,),
     }
-    scope = Scope.of(replace(options, partition=shard.bucket, **one_shard))  # type: ignore[arg-type]
-    recipe = ApplyRecipe(scope.recipe, scope.computes_signals) if scope.recipe else None
-    columns = ["doc_id", *DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS]
-    if scope.export:
-        offers = ExportColumns(scope.export, options.compute).offers
-        own = [
-            name
-            for name in scope.export.settings["columns"]
-            if name not in ("meta", "quality_signals")
-        ]
-        columns = list(dict.fromkeys(["doc_id", *filter(offers, columns), *own]))
-    request = Request.of(replace(scope, recipes=()))
-    request = request.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
-    replace(request, scope=scope).refuse_lacking()
+    reader = open_reader(replace(options, partition=shard.bucket, **one_shard))  # type: ignore[arg-type]
+    recipe = next((step for step in reader.steps if isinstance(step, ApplyRecipe)), None)
+    offered = filter(reader.origin.offers, [*DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS])
+    own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))
+    columns = list(dict.fromkeys(["doc_id", *offered, *own]))
+    reader = reader.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
+    reader.origin.refuse_lacking(reader)
+    # The document is shown even if the recipe would drop it.
+    reader = replace(reader, steps=tuple(step for step in reader.steps if step is not recipe))
 
     def find(blocks: Iterator[Rows], _: Tally) -> list[Rows]:
         found = (rows.where(rows.numbers == int(number)) for rows in blocks)
         return list(filter(None, found))
 
-    outcome = request.reader.read_rows(shard, find)
+    outcome = reader.read_rows(shard, find)
     if not outcome.value:
         listed = " Its documents file is listed as missing." if not outcome.inputs else ""
         raise UsageError(
             f"{shard.tag} has no document with row number {number} among its "
-            f"{outcome.tally.rows_read:,} in {request.reader.source.label}.{listed} Check the id."
+            f"{outcome.tally.rows_read:,} in {reader.source.label}.{listed} Check the id."
         )
     [row] = outcome.value
     values = {name: row.values(name)[0] for name in columns}

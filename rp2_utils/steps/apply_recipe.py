@@ -11,9 +11,11 @@ import numpy as np
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import FIELD_SIGNALS
+from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Mask
 from rp2_utils.read.documents import disagreement
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
 from rp2_utils.read.step import Step
@@ -26,7 +28,6 @@ from rp2_utils.steps.recipe import (
     Rule,
     covers,
 )
-from rp2_utils.steps.scope import Scope
 from rp2_utils.storage.damage import Damage
 
 
@@ -105,6 +106,9 @@ class ApplyRecipe(Step):
             needed.append(TEXT)
         return needed
 
+    def judges(self, language: str) -> Sequence[str]:
+        return self.recipe.signals(language)
+
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {"filter": self.recipe.describe(languages)}
 
@@ -168,6 +172,13 @@ def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
     return edited
 
 
-def recipe_steps(scope: Scope) -> Iterator[Step]:
-    for recipe in scope.recipes:
-        yield ApplyRecipe(recipe, scope.computes_signals)
+def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    spans_are_wrong = reader.origin.has_edited_text and reader.options.compute != "all"
+    for recipe in recipes:
+        if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
+            raise UsageError(
+                f"the text of the export {reader.source.label} was edited, so its line signals no "
+                f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
+                'export\'s own source, or pass compute="all".'
+            )
+        yield ApplyRecipe(recipe, reader.all_have_signals)

@@ -4,8 +4,9 @@ import json
 import logging
 import re
 import string
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +24,15 @@ from rp2_utils.corpus.signals import (
 )
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import LineScores, NumberScores, TextLayout, filled_in
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step
-from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.recipe import Recipe
 
 MAX_BYTES = 16 << 20
 # By signal and language.
@@ -220,10 +223,12 @@ class ComputeSignals(Step):
         return LineScores(values, offsets, np.ones(len(rows), bool))
 
 
-def refuse_rules_on_null(scope: Scope, lists: dict[str, Collection[str]]) -> None:
+def refuse_rules_on_null(
+    recipes: Sequence[Recipe], languages: Collection[str], lists: Mapping[str, Collection[str]]
+) -> None:
     """A signal that is null for want of computing would drop every row, or pass for clean."""
-    for recipe in scope.recipes:
-        for language in scope.selection.count_by("language"):
+    for recipe in recipes:
+        for language in languages:
             for rule in recipe.rules[language]:
                 for signal in rule.signals:
                     if signal in NOT_COMPUTED:
@@ -243,7 +248,7 @@ def refuse_rules_on_null(scope: Scope, lists: dict[str, Collection[str]]) -> Non
 
 
 def _earlier_lists(
-    scope: Scope, files: dict[tuple[str, str], Path], lists: WordLists
+    check: Callable[[WordLists], None], files: dict[tuple[str, str], Path], lists: WordLists
 ) -> WordLists | None:
     """The last release read only .txt files. None if that changes nothing, or it had refused."""
     earlier: WordLists = {signal: {} for signal in lists}
@@ -251,29 +256,25 @@ def _earlier_lists(
         if path.suffix.lower() == ".txt":
             earlier[signal][language] = lists[signal][language]
     try:
-        refuse_rules_on_null(scope, dict(earlier))
+        check(earlier)
     except UsageError:
         return None
     return earlier if earlier != lists and any(earlier.values()) else None
 
 
-def signal_steps(scope: Scope) -> Iterator[Step]:
-    options = scope.options
+def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    options, check = reader.options, partial(refuse_rules_on_null, recipes, reader.languages)
     if options.word_lists and not options.compute:
         raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
-    if (
-        scope.export
-        and (earlier := scope.export.head.get("computed_signals"))
-        and options.compute != "all"
-    ):
-        refuse_rules_on_null(scope, earlier["word_lists"])
+    if reader.origin.computed_with is not None and options.compute != "all":
+        check(reader.origin.computed_with)
     if options.compute:
         import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
 
         files = list_files(options.word_lists)
         lists = read_word_lists(files)
-        refuse_rules_on_null(scope, dict(lists))
-        yield ComputeSignals(options.compute, lists, _earlier_lists(scope, files, lists))
+        check(lists)
+        yield ComputeSignals(options.compute, lists, _earlier_lists(check, files, lists))
 
 
 # The gap under which a published signature counts if computing it gives another.
@@ -321,6 +322,6 @@ def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array
     return pa.concat_arrays([published, computed(lacking)]).take(arrays.numbers(places))
 
 
-def band_steps(scope: Scope) -> Iterator[Step]:
-    if scope.options.compute:
+def band_steps(options: Options) -> Iterator[Step]:
+    if options.compute:
         yield ComputeBands()

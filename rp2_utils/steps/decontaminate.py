@@ -15,11 +15,11 @@ from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
+from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import CONTAMINATED
-from rp2_utils.steps.scope import Scope
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.text.characters import Characters
@@ -196,8 +196,8 @@ def _warn_of_short_texts(files: dict[str, dict[str, int]]) -> None:
         log.warning("%s: %d text(s) under %d words are not used.", where, total, SHORTEST)
 
 
-def decontamination_steps(scope: Scope) -> Iterator[Step]:
-    given, fields = scope.options.decontaminate, scope.options.decontaminate_fields
+def decontamination_steps(options: Options) -> Iterator[Step]:
+    given, fields = options.decontaminate, options.decontaminate_fields
     if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
     if given:

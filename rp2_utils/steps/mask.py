@@ -20,7 +20,6 @@ from rp2_utils.read.arrays import Ints
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import MASK
-from rp2_utils.steps.scope import Scope
 
 Spans = Iterator[tuple[int, int]]
 # Raise this when the patterns change, so that earlier work is not mixed with new.
@@ -113,8 +112,3 @@ class MaskAddresses(Step):
                     changed[place] = kind.placeholder.join(text[a:b] for a, b in between)
                     tally.details["masked"][name] += len(edges) // 2
         return tally.edit(MASK, rows, {place: text.encode() for place, text in changed.items()})
-
-
-def mask_steps(scope: Scope) -> Iterator[Step]:
-    if scope.options.mask:
-        yield MaskAddresses(scope.options.mask)

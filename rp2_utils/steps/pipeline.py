@@ -1,34 +1,73 @@
-"""Every kind of step, in the order in which they apply."""
+"""From a user's options to a reader, with every kind of step in the order in which it applies."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rp2_utils.corpus.shard import DUPLICATES, Shard
-from rp2_utils.errors import UsageError
+from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import as_mask
+from rp2_utils.read.export_source import ExportOrigin
+from rp2_utils.read.mirror import MirrorOrigin
+from rp2_utils.read.origin import Origin, unknown_duplicates
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.selection import Demands
 from rp2_utils.read.step import Step
 from rp2_utils.steps.apply_recipe import recipe_steps
 from rp2_utils.steps.compute import band_steps, signal_steps
 from rp2_utils.steps.decontaminate import decontamination_steps
-from rp2_utils.steps.mask import mask_steps
-from rp2_utils.steps.recipe import DUPLICATE
-from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.mask import MaskAddresses
+from rp2_utils.steps.recipe import DUPLICATE, Recipe
+from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
 from rp2_utils.steps.users import user_steps
+from rp2_utils.storage.locate import source_of
+from rp2_utils.storage.manifests import has_manifest
+from rp2_utils.storage.source import Store
 
-# A key in the settings of work that was done on a mirror with no duplicates files.
-NO_DUPLICATES = "the source's duplicates files"
+
+def open_reader(
+    options: Options, demands: Demands | None = None, optional_columns: Sequence[str] = ()
+) -> Reader:
+    """Nothing large is transferred. `optional_columns` are there only if the user names them."""
+    recipes = load_recipes(options)
+    demands = replace(demands or Demands(), signals=signals_judged_by(recipes, options))
+    source = source_of(options, demands.token)
+    origin: Origin
+    if isinstance(source, Store) and has_manifest(source):
+        origin = ExportOrigin.open(source, options)
+    else:
+        origin = MirrorOrigin.open(source, options)
+    options, selection = origin.select(options, demands)
+    return with_steps_and_columns(Reader(options, origin, selection), recipes, optional_columns)
 
 
-def unknown_duplicates(what: str) -> UsageError:
-    return UsageError(
-        f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could "
-        'drop nothing. Export with dedupe="selection" (--dedupe selection), or download those '
-        "files and export the mirror again."
-    )
+def with_steps_and_columns(
+    bare: Reader, recipes: Sequence[Recipe], optional_columns: Sequence[str] = ()
+) -> Reader:
+    steps = tuple(_steps(bare, recipes))
+    added = [name for step in steps for name in step.adds]
+    return bare.with_steps(steps, bare.origin.choose_columns(bare.options, added, optional_columns))
+
+
+def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    options = bare.options
+    for recipe in recipes:
+        recipe.check_applies(bare.languages)
+    if options.dedupe is True:
+        yield PublishedDedupe()
+    yield from signal_steps(bare, recipes)
+    yield from recipe_steps(bare, recipes)
+    yield from user_steps(bare, recipes)
+    yield from decontamination_steps(options)
+    if options.mask:
+        yield MaskAddresses(options.mask)
+    yield from band_steps(options)
 
 
 class PublishedDedupe(Step):
+    """`dedupe=True`: drop the rows that the producer lists as duplicates."""
+
     @property
     def reasons(self) -> Sequence[str]:
         return (DUPLICATE,)
@@ -44,20 +83,3 @@ class PublishedDedupe(Step):
         if marks.null_count and rows.shard.has(DUPLICATES):  # as in an export of such an export
             raise unknown_duplicates(f"the source's shard {rows.shard.tag}")
         return tally.keep(DUPLICATE, rows, ~as_mask(marks))
-
-
-def dedupe_steps(scope: Scope) -> Iterator[Step]:
-    if scope.options.dedupe is True:
-        yield PublishedDedupe()
-
-
-def steps_for(scope: Scope) -> tuple[Step, ...]:
-    before, after = steps_around_recipe(scope)
-    return (*before, *recipe_steps(scope), *after)
-
-
-def steps_around_recipe(scope: Scope) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
-    """Those before it and those after it, for a job that tries several recipes."""
-    before = (*dedupe_steps(scope), *signal_steps(scope))
-    after = (*user_steps(scope), *decontamination_steps(scope), *mask_steps(scope))
-    return before, (*after, *band_steps(scope))

@@ -3,7 +3,7 @@
 import math
 import os
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS, short_name
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
-from rp2_utils.options.parsed import parse_value
+from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import signal_named
 from rp2_utils.reports import RecipesReport
 from rp2_utils.steps.recipe import REASONS, Recipe, Rule, domain_list
@@ -139,6 +139,21 @@ def find_recipe(name: str, folder: Path = Path()) -> Path:
     if not os.path.isfile(path):
         raise UsageError(f"recipe {values.unknown(name, SHIPPED)} Nor is {path.absolute()} a file.")
     return path
+
+
+def load_recipes(options: Options) -> list[Recipe]:
+    """Only stats can have several."""
+    recipes = list(map(load_recipe, options.filters))
+    for recipe in recipes:
+        recipe.check_applies(options.languages)
+    return recipes
+
+
+def signals_judged_by(recipes: Sequence[Recipe], options: Options) -> frozenset[str] | None:
+    """None if there is no recipe."""
+    languages = options.languages or LANGUAGES
+    found = (name for one in recipes for language in languages for name in one.signals(language))
+    return frozenset(found) if recipes else None
 
 
 def load_recipe(name: str) -> Recipe:

@@ -16,12 +16,12 @@ from rp2_utils.errors import UsageError
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown
 from rp2_utils.read.arrays import type_named
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
-from rp2_utils.steps.recipe import REASONS, STEP_REASONS
-from rp2_utils.steps.scope import Scope
+from rp2_utils.steps.recipe import REASONS, STEP_REASONS, Recipe
 from rp2_utils.steps.user_function import UserFunction
 
 
@@ -155,14 +155,14 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     return value
 
 
-def user_steps(scope: Scope) -> Iterator[Step]:
+def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
-    for recipe in scope.recipes:
+    for recipe in recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
-    known = [*ALL_COLUMNS, *(scope.export.settings["columns"] if scope.export else ())]
+    known = [*ALL_COLUMNS, *reader.origin.stored_columns]
     declared = (
         step
-        for one in scope.options.steps
+        for one in reader.options.steps
         for step in (files.steps(one) if isinstance(one, str) else [one])
     )
     for place, step in enumerate(declared):

@@ -6,14 +6,16 @@ same side for any seed, selection or budget. Stored data depends on every bit of
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Mask
+from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import HELD_OUT, NOT_HELD_OUT
@@ -69,3 +71,13 @@ class MarkSplit(Step):
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         return rows.with_column(IS_HELD_OUT, arrays.booleans(is_held_out(rows, self.share)))
+
+
+def reading_split(reader: Reader, split: str) -> Reader:
+    """The reader, giving only the rows of this split."""
+    if not reader.options.validation:
+        if split != TRAIN:
+            raise UsageError(f'split="{split}" needs a share to hold out, as in validation="0.1%".')
+        return reader
+    # First, so that no other step works on the rows of the other split.
+    return replace(reader, steps=(KeepSplit(reader.options.validation, split), *reader.steps))
