@@ -28,7 +28,7 @@ from rp2_utils.errors import (
     storage_errors,
 )
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.export_source import ExportOrigin
+from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.mirror import MirrorOrigin
 from rp2_utils.read.origin import FROM_THE_SOURCE
 from rp2_utils.read.reader import Reader

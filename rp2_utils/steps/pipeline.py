@@ -7,7 +7,7 @@ from typing import Any
 from rp2_utils.corpus.shard import DUPLICATES, Shard
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import as_mask
-from rp2_utils.read.export_source import ExportOrigin
+from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.mirror import MirrorOrigin
 from rp2_utils.read.origin import Origin, unknown_duplicates
 from rp2_utils.read.reader import Reader
