@@ -79,7 +79,10 @@ class ShardStream(ExamplesIterable):
         if state["rows"] != digest_of(reader.identity()):
             reader = reader.as_in_version_1()
             if state["rows"] != digest_of(reader.identity()):
-                raise UsageError("this state is of a stream with other options. Use the same ones.")
+                raise UsageError(
+                    "this state is of a stream with other options. Use the same ones. If an "
+                    'earlier release saved it, of a filtered export, add partition="head_middle".'
+                )
             reader.warn_of_outdated_steps()
         if reader.unidentified_steps and state != self._start():
             raise reader.refusal_to_reuse("the stream's state")

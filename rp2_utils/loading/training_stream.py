@@ -7,6 +7,8 @@ from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
@@ -66,17 +68,19 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._orders = [
             ShardOrder(
                 name,
-                reader.selection.in_language(name) if shares else reader.selection,
+                self._shards_of(name),
                 options.seed if options.shuffle else None,
                 None if is_endless else options.epochs,
                 window,
             )
             for name in self._shares
         ]
-        order = {"seed": str(options.seed), "shuffle": options.shuffle}
-        order["weights"] = digest_of(shares)
-        self._identity = _digests(reader) | order
-        self._order_identity = order
+        self._order_identity = {
+            "seed": str(options.seed),
+            "shuffle": options.shuffle,
+            "weights": digest_of(shares),
+        }
+        self._identity = _digests(reader) | self._order_identity
         self._given_ranks = (
             None if options.rank is None else (options.rank, options.world_size or 1)
         )
@@ -157,16 +161,33 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         """
         checkpoints = checkpoints_in(state)
         if checkpoints[0].identity != self._identity:
-            earlier = self._reader.as_in_version_1()
-            if checkpoints[0].identity == _digests(earlier) | self._order_identity:
-                self._reader, self._identity = earlier, checkpoints[0].identity
-                earlier.warn_of_outdated_steps()
+            self._continue_version_1(checkpoints[0].identity)
         for checkpoint in checkpoints:
             checkpoint.check_is_of(self._identity)
         if self._reader.unidentified_steps:
             raise self._reader.refusal_to_reuse("the checkpoint")
         self._loaded, self._checkpoint = LoadedState(checkpoints), None
         self._in_workers[0] = loader_worker() is not None
+
+    def _continue_version_1(self, recorded: dict[str, Any]) -> None:
+        """If a checkpoint is of this stream as an earlier release defined it, read it that way."""
+        reader, options = self._reader.as_in_version_1(), self._reader.options
+        # With a filter, that release left an export's tail out by default.
+        is_narrower = recorded.get("shards") != self._identity["shards"]
+        if is_narrower and options.filter and options.partition is None:
+            runs = (run for run in reader.selection.runs if not Shard.at(run[0]).is_tail)
+            reader = replace(reader, selection=Selection(runs))
+        if recorded != _digests(reader) | self._order_identity:
+            return
+        reader.warn_of_outdated_steps()
+        if is_narrower:
+            log.warning("The checkpoint's stream left its source's tail out, and so does this one.")
+        self._reader, self._identity = reader, recorded
+        self._orders = [replace(one, selection=self._shards_of(one.name)) for one in self._orders]
+
+    def _shards_of(self, share: str) -> Selection:
+        selection = self._reader.selection
+        return selection.in_language(share) if self._reader.options.weights else selection
 
     def report(self) -> ReadReport:
         """What was dropped and why, in the shards that this rank and its workers have read."""

@@ -89,7 +89,12 @@ class ExportOrigin(Origin):
     @classmethod
     def as_described(cls, store: Store, child: dict[str, Any], options: Options) -> Self:
         """As much of the export as the manifest of a `child` that was made from it tells."""
-        head = {"settings": child["parent"]["settings"], "options": child["options"], "gaps": {}}
+        head = {
+            "settings": child["parent"]["settings"],
+            "options": child["options"],
+            "gaps": {},
+            "dropped": {},
+        }
         head["column_types"] = child.get("column_types", {})
         return cls(store, Index.in_force(), options.compute, head, array("I"), b"")
 
@@ -130,7 +135,10 @@ class ExportOrigin(Origin):
     def _lacks_rows(self) -> bool:
         """Whether a row's place in its file may differ from its number in the shard."""
         head = self.head
-        return bool(head["dropped"] or head["gaps"].get("bad_document_lines") or "parent" in head)
+        is_parent_whole = "parent" not in head or head["parent"].get("has_every_row")
+        return bool(
+            head["dropped"] or head["gaps"].get("bad_document_lines") or not is_parent_whole
+        )
 
     def identity(self) -> dict[str, Any]:
         """It stays the same when the export grows, or is copied."""
@@ -142,7 +150,11 @@ class ExportOrigin(Origin):
 
     def manifest_fields(self) -> dict[str, Any]:
         return {
-            "parent": {"source": self.source.label, "settings": self.settings},
+            "parent": {
+                "source": self.source.label,
+                "settings": self.settings,
+                "has_every_row": not self._lacks_rows,
+            },
             "computed_signals": self.head.get("computed_signals"),
         }
 

@@ -110,10 +110,8 @@ class MirrorOrigin(Origin):
 
     def warn_of_gaps(self, reader: "Reader") -> None:
         index, selection = self.index, reader.selection
-        effects = {
-            DOCUMENTS: "They give no rows.",
-            SIGNALS: f"Their rows are {'dropped' if reader.options.filter else 'kept, with no signals'}.",
-        }
+        fate = "dropped" if reader.options.filter else "kept, with no signals"
+        effects = {DOCUMENTS: "They give no rows.", SIGNALS: f"Their rows are {fate}."}
         if reader.options.compute:
             effects[SIGNALS] = "Their signals are computed."
         if reader.options.dedupe is True:

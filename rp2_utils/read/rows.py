@@ -165,12 +165,17 @@ _FOUND = {
     "bad_document_lines": (DOCUMENTS, "skipped %d line(s) that are not documents"),
     "rows_with_lone_surrogates": (DOCUMENTS, "lone surrogates became U+FFFD in %d document(s)"),
     "unreadable_signals": (SIGNALS, "%d signal(s) have values that are not spans, read as null"),
-    "rows_with_end_token_inside": (DOCUMENTS, "the text of %d document(s) gives the end token"),
-    "rows_with_unknown_token": (DOCUMENTS, "the text of %d document(s) gives the unknown token"),
-    "rows_with_special_token_inside": (DOCUMENTS, "the text of %d document(s) gives a special id"),
     "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
     "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
     "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),
+}
+
+
+# Gaps that a tokenizer can find in nearly every shard, so that a job warns of each only once.
+_TOKENS_FOUND = {
+    "rows_with_end_token_inside": "the end token",
+    "rows_with_unknown_token": "the unknown token",
+    "rows_with_special_token_inside": "a special id",
 }
 
 
@@ -230,6 +235,11 @@ class Tally:
         tally = cls(stored["rows_read"], Counter(stored["dropped"]), Counter(stored["gaps"]), sizes)
         tally.details.update({group: Counter(stored.get(group)) for group in DETAILS})
         return tally
+
+    def warn_of_tokens(self) -> None:
+        for gap, token in _TOKENS_FOUND.items():
+            if self.gaps[gap]:
+                log.warning("The text of %d document(s) gives %s.", self.gaps[gap], token)
 
     def warn(self, shard: Shard) -> None:
         for gap, (component, text) in _FOUND.items():

@@ -175,6 +175,6 @@ def with_recorded_partition(options: Options, manifest: Mapping[str, Any]) -> Op
         return options
     logging.getLogger("rp2_utils").warning(
         "DEST was begun without the tail shards of its source, and continues so. For all shards, "
-        'pass partition="all" (--partition all).'
+        'give another DEST, and compute="missing" (--compute missing) if the rules need signals.'
     )
     return replace(options, partition="head_middle")

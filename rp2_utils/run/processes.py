@@ -37,8 +37,8 @@ def lost_worker(item: object, cause: str) -> Rp2Error:
         )
     return Rp2Error(
         f"{item.tag}: a worker died on this shard ({cause}). Either it ran out of memory, or a "
-        "step crashed the interpreter. Use fewer workers, or try your steps on that shard alone "
-        "with PYTHONFAULTHANDLER=1, which shows where. Finished shards are kept."
+        "step crashed the interpreter. Leave each worker more memory, or try your steps on that "
+        "shard alone with PYTHONFAULTHANDLER=1, which shows where. Finished shards are kept."
     )
 
 

@@ -147,5 +147,6 @@ class Totals:
 
     def finish(self) -> dict[str, Any]:
         """Warn of the skipped shards, and return the fields of a ReadReport."""
+        self.tally.warn_of_tokens()
         warn_of_failures("Skipped a shard.", failed := sorted(self.failed))
         return {"shards": self.shards, "failed": failed, **self.tally.to_report()}

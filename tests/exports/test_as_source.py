@@ -170,3 +170,20 @@ def test_near_dedupe_needs_the_ids_of_an_export_that_dropped_rows(corpus, pool, 
     rp2_utils.near_dedupe(tmp_path / "out", source=tmp_path / "whole", compute="all")
     rp2_utils.near_dedupe(tmp_path / "direct", compute="all", partition="all", **options)
     assert plain.files(tmp_path / "out", "clusters") == plain.files(tmp_path / "direct", "clusters")
+
+
+def test_a_checkpoint_that_left_out_an_exports_tail_continues_so(corpus, pool, tmp_path, caplog):
+    rp2_utils.export(pool, source=corpus)
+    (recipe := tmp_path / "r.toml").write_text("domains.block = ['site0.example']")
+    first = rp2_utils.TrainingStream(source=pool, filter=recipe, **NO_TAIL)
+    next(rows := iter(first))
+    second = rp2_utils.TrainingStream(source=pool, filter=recipe)
+    second.load_state_dict(first.state_dict())
+    assert list(second) == list(rows)
+    assert "left its source's tail out" in caplog.text
+
+
+def test_near_dedupe_needs_no_ids_of_a_chain_of_exports_that_dropped_nothing(pool, tmp_path):
+    rp2_utils.export(pool, source="demo", languages="it")
+    rp2_utils.export(tmp_path / "child", source=pool, columns="raw_content")
+    assert rp2_utils.near_dedupe(tmp_path / "out", source=tmp_path / "child", compute="all").ok

@@ -174,7 +174,9 @@ def test_rules_on_a_documents_own_fields_work_on_tail(corpus, tmp_path, source):
     ]
     assert (plain.ids(rows), {row["ccnet_perplexity"] for row in rows}) == (expected, {None})
     assert rp2_utils.stats(partition="tail", **options).rows_kept == len(expected) > 0
-    assert TAIL not in json.dumps(export_rows(tmp_path / "default", **options))
+    # By default, a mirror's tail is left out with a warning, and an export gives all that it holds.
+    has_tail = TAIL in json.dumps(export_rows(tmp_path / "default", **options))
+    assert has_tail == (options["source"] / "manifest.json").exists()
     assert PLAIN in json.dumps(plain.exported(tmp_path / "default"))
 
 
