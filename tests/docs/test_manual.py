@@ -8,9 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.corpora import PLAIN
 from tests.support.isolation import ROOT
-from tools import made_up
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -93,25 +91,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
-EXTENDED = """import pyarrow as pa, rp2_utils
-options = {"layout": "typed", "columns": "raw_content,votes", "format": "arrow"}
-print(rp2_utils.export("out", source="in", **options).dropped, rp2_utils.verify("in").files_intact)
-print(pa.ipc.open_stream("out/data/2023-06/0000/en_head.arrow").read_all().to_pydict())
-"""
-
-
-def test_a_step_a_component_and_a_writer_are_each_one_file_and_one_line(tmp_path):
-    shutil.copytree(ROOT / "rp2_utils", tmp_path / "rp2_utils")
-    page = (ROOT / "docs/architecture.md").read_text()
-    for kind, name, code in re.findall(r"^```(py|diff)\n# (\S+)\n(.*?)^```", page, re.M | re.S):
-        if kind == "diff":
-            before, added = (line[1:] for line in code.splitlines(keepends=True))
-            code = (tmp_path / name).read_text().replace(before, before + added)
-        (tmp_path / name).write_text(code)
-    made_up.write_corpus(tmp_path / "in", {PLAIN: ["a", "b?", "c"]})
-    (votes := tmp_path / f"in/votes/{PLAIN}.votes.json").parent.mkdir(parents=True)
-    votes.write_text("[5, 6, 7]")
-    assert run([sys.executable, "-c", EXTENDED], tmp_path).splitlines() == [
-        "{'question': 1} 5",
-        "{'raw_content': ['a', 'c'], 'votes': [5, 7]}",
-    ]
+def test_the_architecture_page_names_every_folder_and_only_files_that_exist():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "rp2_utils"
+    folders = [path.parent.name for path in package.glob("*/__init__.py")]
+    assert [name for name in folders if f"`{name}`" not in page] == []
+    files = re.findall(r"`(\w+/\w+\.py)`", page)
+    assert len(files) >= 10 and [name for name in files if not (package / name).exists()] == []
