@@ -1,4 +1,8 @@
-"""Fault by component by source: right rows, or the named error."""
+"""Each fault gives right rows, or the named error.
+
+A transfer is the same for every component, so its faults are tried on each kind of source.
+Validation is the same for every source, so damage is tried on each component.
+"""
 
 import pytest
 
@@ -9,7 +13,14 @@ from tests.support import faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
 from tests.support.faults import ALWAYS, DAMAGE, TRANSIENT
 
-pytestmark = pytest.mark.parametrize("component", COMPONENTS)
+EACH_SOURCE = [(source, "documents") for source in ("http", "s3", "gcs")]
+OTHER_COMPONENTS = [("http", component) for component in COMPONENTS if component != "documents"]
+# Parquet has no checksum to show that a transfer was resumed wrongly.
+EACH_SOURCE_AND_PARQUET = [*EACH_SOURCE, ("http", "minhash")]
+
+
+def on(places):
+    return pytest.mark.parametrize(("remote", "component"), places, indirect=["remote"])
 
 
 class Jobs:
@@ -21,6 +32,9 @@ class Jobs:
     def __iter__(self):
         if self.component == "minhash":
             return iter([self.download, self.near_dedupe])
+        if not self.options["source"].startswith("http"):
+            # Loads fetch as exports do, and each job takes a while to make a bucket's client.
+            return iter([self.download, self.export])
         return iter([self.download, self.export, self.load, self.stream])
 
     def download(self):
@@ -64,11 +78,7 @@ def jobs(remote, component, tmp_path):
     return Jobs(remote.options, component, tmp_path)
 
 
-def skip_if_impossible(name, component):
-    if (name, component) == ("foreign-ids", "documents"):
-        pytest.skip("documents hold no ids")
-
-
+@on(EACH_SOURCE)
 @pytest.mark.parametrize("name", TRANSIENT)
 def test_a_passing_fault_is_retried_with_a_warning(remote, jobs, component, name, right, caplog):
     path = SHARD.path(component)
@@ -81,9 +91,31 @@ def test_a_passing_fault_is_retried_with_a_warning(remote, jobs, component, name
         assert any(text.startswith(path) and "Retrying" in text for text in caplog.messages)
 
 
-@pytest.mark.parametrize("name", DAMAGE)
+@on(OTHER_COMPONENTS)
+def test_the_other_components_are_retried_too(remote, jobs, component, right):
+    path = SHARD.path(component)
+    for job in jobs:
+        remote.server.reset()
+        remote.server.inject(path, faults.cut)
+        assert job() == right[job.__name__]
+        assert len(remote.server.requests(path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("remote", "component", "name"),
+    [
+        *(
+            ("http", component, name)
+            for component in COMPONENTS
+            for name in DAMAGE
+            if (component, name) != ("documents", "foreign-ids")  # documents hold no ids
+        ),
+        ("s3", "documents", "empty"),
+        ("gcs", "documents", "empty"),
+    ],
+    indirect=["remote"],
+)
 def test_damage_is_fetched_again_and_then_named(remote, jobs, component, name, right):
-    skip_if_impossible(name, component)
     path, server = SHARD.path(component), remote.server
     for job in jobs:
         server.reset()
@@ -110,6 +142,7 @@ def assert_fails(job, kind, path, words):
     assert ("not found" in text) == (kind is MissingFileError)
 
 
+@on([*EACH_SOURCE, *OTHER_COMPONENTS])
 @pytest.mark.parametrize(
     ("code", "kind", "words"),
     [
@@ -127,6 +160,7 @@ def test_a_refusal_fails_at_once_with_its_cause(remote, jobs, component, code, k
         assert len(remote.server.requests(path)) == 1
 
 
+@on(EACH_SOURCE)
 def test_an_outage_past_retry_for_is_not_reported_as_a_missing_file(remote, jobs, component):
     jobs.options["retry_for"] = 0.05
     remote.server.inject(SHARD.path(component), faults.status(503), ALWAYS)
@@ -134,6 +168,7 @@ def test_an_outage_past_retry_for_is_not_reported_as_a_missing_file(remote, jobs
         assert_fails(job, TransferError, SHARD.path(component), "no progress within retry_for")
 
 
+@on(EACH_SOURCE_AND_PARQUET)
 def test_a_cut_resumes_from_the_last_byte(remote, jobs, component, right):
     path = SHARD.path(component)
     remote.server.inject(path, faults.cut)
@@ -143,6 +178,7 @@ def test_a_cut_resumes_from_the_last_byte(remote, jobs, component, right):
     assert second.headers["if-match"].startswith('"')
 
 
+@on(EACH_SOURCE_AND_PARQUET)
 @pytest.mark.parametrize("server_checks", [True, False])
 def test_two_versions_of_a_file_are_never_spliced(
     remote, jobs, component, right, server_checks, caplog
