@@ -91,6 +91,14 @@ def test_a_passing_fault_is_retried_with_a_warning(remote, jobs, component, name
         assert any(text.startswith(path) and "Retrying" in text for text in caplog.messages)
 
 
+@on(EACH_SOURCE)
+@pytest.mark.parametrize("code", [521, 522, 523])
+def test_cloudflares_other_codes_are_retried(remote, jobs, component, code, right):
+    remote.server.inject(SHARD.path(component), faults.status(code))
+    assert jobs.download() == right["download"]
+    assert len(remote.server.requests(SHARD.path(component))) == 2
+
+
 @on(OTHER_COMPONENTS)
 def test_the_other_components_are_retried_too(remote, jobs, component, right):
     path = SHARD.path(component)
