@@ -50,6 +50,11 @@ def mirror(corpus, tmp_path):
     return shutil.copytree(corpus, tmp_path / "mirror")
 
 
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
 @pytest.fixture(scope="session")
 def listing(corpus, tmp_path_factory):
     path = tmp_path_factory.mktemp("listing") / "tags.txt"

@@ -14,21 +14,13 @@ import pytest
 import rp2_utils
 from rp2_utils import UsageError
 from tests.support import corpora, faults, plain
+from tests.support.builds import manifest
 from tests.support.corpora import PLAIN, SHARD
 from tests.support.isolation import ROOT
 from tests.support.running import BIN, command, export_rows, rp2, started, wait_until
 from tests.support.server import Server
 
 DATA = f"data/{PLAIN}.parquet"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-def manifest(dest):
-    return json.loads((dest / "manifest.json").read_text())
 
 
 def test_the_manifest_and_card_describe_the_export(corpus, out):

@@ -13,20 +13,15 @@ from tests.support.running import export_rows
 from tools import made_up
 
 
-def first_copies(rows):
-    best = {row["meta"]["digest"]: row["doc_id"] for row in reversed(plain.best_first(rows))}
-    return [row for row in rows if best[row["meta"]["digest"]] == row["doc_id"]]
-
-
 @pytest.mark.parametrize("workers", [1, 3])
 def test_one_copy_of_each_digest_is_kept_newest_first_tail_included(
     host, corpus, listing, tmp_path, workers
 ):
     options = {"source": host.url, "listing": listing, "dedupe": "selection", "workers": workers}
     report, rows = rp2_utils.export(tmp_path, **options), plain.rows(corpus)
-    assert plain.exported(tmp_path) == first_copies(rows)
-    assert report.dropped == {"duplicate": len(rows) - len(first_copies(rows))}
-    assert sum(row["meta"]["partition"] == "tail" for row in first_copies(rows)) < 20
+    assert plain.exported(tmp_path) == plain.first_copies(rows)
+    assert report.dropped == {"duplicate": len(rows) - len(plain.first_copies(rows))}
+    assert sum(row["meta"]["partition"] == "tail" for row in plain.first_copies(rows)) < 20
     assert not list(tmp_path.glob(".rp2/work*"))
     assert rp2_utils.export(tmp_path, **options).shards_reused == 11
     assert len(host.log) == len({one.path for one in host.log})
@@ -52,10 +47,12 @@ def test_a_skipped_shard_beats_no_copy_until_it_is_had(mirror, corpus, tmp_path)
     newest, out = "2023-14/0000/en_head", tmp_path / "out"
     os.truncate(mirror / f"documents/{newest}.json.gz", 50)
     assert not rp2_utils.export(out, source=mirror, dedupe="selection", on_error="skip").ok
-    assert plain.exported(out) == first_copies(
+    assert plain.exported(out) == plain.first_copies(
         [r for r in plain.rows(corpus) if newest not in r["doc_id"]]
     )
-    assert export_rows(out, source=corpus, dedupe="selection") == first_copies(plain.rows(corpus))
+    assert export_rows(out, source=corpus, dedupe="selection") == plain.first_copies(
+        plain.rows(corpus)
+    )
 
 
 @given(

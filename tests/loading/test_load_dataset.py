@@ -86,9 +86,7 @@ def test_the_sample_config_comes_from_the_hub(load, mirror, tmp_path, monkeypatc
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         hub.inject("sample_listings", faults.status(503))
         both, spanish = load(name="sample", token="hf_x"), load(name="sample", languages="es")
-    rows = [
-        row for row in plain.rows(folder) if row["doc_id"].startswith((PLAIN, "2023-14/0000/es"))
-    ]
+    rows = plain.rows_of(folder, PLAIN, "2023-14/0000/es")
     assert (plain.parsed(both), plain.parsed(spanish)) == (rows, rows[-20:])
     assert {one.method for one in hub.log} == {"GET"}
     assert hub.requests("documents")[0].headers["authorization"] == "Bearer hf_x"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rp2_utils import TrainingStream, UsageError
 from rp2_utils.corpus.permutation import permuted
 from tests.support import corpora, faults, plain
-from tests.support.running import python, wait_until
+from tests.support.running import python, wait_until, without
 from tests.support.server import Server
 
 SIZES = [300, 3, 17, 1, 40, 9, 25]
@@ -246,12 +246,7 @@ def test_an_endless_stream_with_no_rows_says_so_and_does_not_spin(root):
 
 
 def test_it_runs_without_torch_and_takes_its_rank_from_the_environment(root, tmp_path):
-    (tmp_path / "torch.py").write_text("raise ImportError")
-    env = os.environ | {
-        "PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}",
-        "RANK": "1",
-        "WORLD_SIZE": "2",
-    }
+    env = without("torch", tmp_path) | {"RANK": "1", "WORLD_SIZE": "2"}
     code = """import rp2_utils, sys
 print(*(row["doc_id"] for row in rp2_utils.TrainingStream(source=sys.argv[1])))"""
     expected = plain.ids(TrainingStream(source=root, rank=1, world_size=2))

@@ -19,11 +19,6 @@ def root(tmp_path):
     return tmp_path / "mirror"
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 @pytest.mark.parametrize("dedupe", [False, True])
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
 def test_rows_equal_those_of_a_plain_reader(corpus, out, dedupe, kind):

@@ -20,11 +20,6 @@ from tools import made_up
 TWO_PASSES = {"dedupe": "selection"}
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 @pytest.mark.parametrize("options", [{}, TWO_PASSES], ids=str)
 @pytest.mark.parametrize("kind", ["folder", "http", "s3"])
 def test_rows_from_another_corpus_are_not_kept(request, corpus, out, tmp_path, kind, options):

@@ -25,11 +25,6 @@ TOKENS = {"tokenizer": "bytes"}
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
 def copy(tmp_path):
     return shutil.copytree(DEMO, tmp_path / "copy")
 

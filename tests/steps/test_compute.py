@@ -8,7 +8,7 @@ import rp2_utils
 from rp2_utils import UsageError
 from tests.support import corpora, plain, plain_signals
 from tests.support.corpora import NO_SIGNALS, PLAIN, SHARD, TAIL
-from tests.support.running import export_rows, rp2
+from tests.support.running import export_rows, rp2, without
 from tests.support.server import Server
 from tools import made_up
 
@@ -147,8 +147,7 @@ def test_a_rule_that_cannot_be_computed_is_refused_and_its_cure_works(host, list
 
 
 def test_without_numba_the_error_gives_the_pip_command(tmp_path):
-    (tmp_path / "numba.py").write_text("raise ImportError('not installed')")
-    hidden = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    hidden = without("numba", tmp_path)
     done = rp2("export", tmp_path / "out", "--source=demo", "--compute=all", env=hidden)
     assert (done.returncode, 'pip install "rp2_utils[text]"' in done.stderr) == (2, True)
 

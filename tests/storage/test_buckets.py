@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import ssl
 import time
@@ -10,7 +9,7 @@ import rp2_utils
 from rp2_utils import AccessError, UsageError
 from tests.support import faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
-from tests.support.running import export_rows, python, rp2
+from tests.support.running import export_rows, python, rp2, without
 from tests.support.server import Server
 
 
@@ -146,7 +145,7 @@ def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpu
     s3.server.policy = policy
     stream = rp2_utils.load_dataset(split="train", streaming=True, **s3.options, **ONLY_PLAIN)
     rows = plain.parsed(DataLoader(stream, batch_size=None, num_workers=1))
-    assert rows == [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    assert rows == plain.rows_of(corpus, PLAIN)
     assert s3.server.log[-1].time > cuts[0] + 20
 
 
@@ -169,8 +168,7 @@ def test_workers_get_their_own_clients_after_the_parent_has_used_one(
     ("source", "module", "extra"), [("s3", "boto3", "s3"), ("gs", "google", "gcs")]
 )
 def test_without_the_extra_the_error_gives_the_pip_command(tmp_path, source, module, extra):
-    (tmp_path / f"{module}.py").write_text("raise ImportError('not installed')")
-    hidden = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    hidden = without(module, tmp_path)
     done = rp2("export", tmp_path / "out", "--source", f"{source}://corpus", env=hidden)
     assert done.returncode == 2
     assert f'pip install "rp2_utils[{extra}]"' in done.stderr

@@ -64,7 +64,7 @@ class Jobs:
 
 @pytest.fixture(scope="module")
 def right(corpus):
-    rows = [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    rows = plain.rows_of(corpus, PLAIN)
     best = plain.survivors(corpus, rows, "0.8")
     return {
         **dict.fromkeys(("export", "load", "stream"), rows),

@@ -170,7 +170,7 @@ def test_each_file_of_a_shard_has_its_own_tries(host, corpus, tmp_path, times):
     for path in paths:
         host.inject(path, faults.serving(faults.DAMAGE["html"]), times)
     rows = export_rows(tmp_path, source=host.url, **ONLY_PLAIN)
-    assert rows == [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    assert rows == plain.rows_of(corpus, PLAIN)
     assert [len(host.requests(path)) for path in paths] == [times + 1] * 3
 
 

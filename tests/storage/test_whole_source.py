@@ -133,7 +133,7 @@ def test_a_file_that_the_server_compresses_in_transit_is_decoded(host, corpus, t
         reply.headers["content-encoding"] = "gzip"
 
     host.inject(suffix, compress, faults.ALWAYS)
-    expected = [row for row in plain.rows(corpus) if row["doc_id"].startswith(PLAIN)]
+    expected = plain.rows_of(corpus, PLAIN)
     assert export_rows(tmp_path / "out", source=host.url, **ONLY_PLAIN) == expected
     rp2_utils.download(tmp_path / "copy", source=host.url, **ONLY_PLAIN)
     assert plain.files(tmp_path / "copy").items() < plain.files(corpus).items()

@@ -59,6 +59,11 @@ def rows(root, dedupe=False):
     ]
 
 
+def rows_of(root, *prefixes):
+    """The rows whose ids start with a snapshot, a shard's tag or the like."""
+    return [row for row in rows(root) if row["doc_id"].startswith(prefixes)]
+
+
 def parsed(found):
     columns = ("meta", "quality_signals")
     return [row | {name: json.loads(row[name]) for name in columns if name in row} for row in found]
@@ -90,6 +95,12 @@ def files(root, *folders):
 def best_first(found):
     """Newest snapshot first, then row order."""
     return sorted(found, key=lambda row: row["doc_id"][:7], reverse=True)
+
+
+def first_copies(found):
+    """What dedupe="selection" keeps."""
+    best = {row["meta"]["digest"]: row["doc_id"] for row in reversed(best_first(found))}
+    return [row for row in found if best[row["meta"]["digest"]] == row["doc_id"]]
 
 
 def union_find(count, edges):

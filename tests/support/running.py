@@ -1,5 +1,6 @@
 """Running the product as users do."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -26,6 +27,12 @@ def python(code, *args, **how):
     done = subprocess.run(words, capture_output=True, text=True, timeout=240, **how)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def without(module, folder):
+    """An environment for a process in which this module cannot be imported."""
+    (folder / f"{module}.py").write_text("raise ImportError('not installed')")
+    return os.environ | {"PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
 
 
 @contextmanager
