@@ -59,7 +59,11 @@ def test_a_near_deduplicated_pool_reaches_every_job(corpus, pool, tmp_path):
 def test_a_build_takes_all_that_an_export_holds(corpus, pool, tmp_path):
     rows = export_rows(pool, source=corpus)
     assert rp2_utils.build(tmp_path / "a", source=pool).rows_read == len(rows)
-    assert rp2_utils.build(tmp_path / "b", source=corpus).rows_read == len(rows) - 20
+    assert sorted(builds.ids(tmp_path / "a")) == sorted(plain.ids(rows))
+    rp2_utils.build(tmp_path / "b", source=corpus)
+    assert sorted(builds.ids(tmp_path / "b")) == sorted(
+        one for one in plain.ids(rows) if "tail" not in one
+    )
 
 
 def test_an_export_in_a_bucket_is_a_source(corpus, s3, tmp_path):
@@ -107,10 +111,13 @@ def test_an_unfinished_or_altered_export_is_an_error(corpus, pool, tmp_path):
 
 def test_an_export_that_skipped_shards_needs_skip_again(mirror, pool, caplog):
     os.remove(mirror / corpora.SHARD.path("duplicates"))
-    written = rp2_utils.export(pool, source=mirror, on_error="skip").rows_written
+    written = export_rows(pool, source=mirror, on_error="skip")
     with pytest.raises(UsageError, match='on_error="skip"'):
         rp2_utils.TrainingStream(source=pool)
-    assert len(list(rp2_utils.TrainingStream(source=pool, on_error="skip"))) == written
+    assert (
+        plain.parsed(rp2_utils.TrainingStream(source=pool, on_error="skip", shuffle=False))
+        == written
+    )
     assert "skipped 1 shard" in caplog.text
 
 
@@ -128,6 +135,7 @@ def test_no_job_leaves_out_an_exports_tail_unasked(corpus, pool, tmp_path, layou
     kept = [one["doc_id"] for one in plain.records(corpus) if "site0" not in one["url"]]
     assert plain.ids(export_rows(tmp_path / "out", source=pool, filter=recipe)) == kept
     assert rp2_utils.build(tmp_path / "built", source=pool, filter=recipe).rows_kept == len(kept)
+    assert sorted(builds.ids(tmp_path / "built")) == sorted(kept)
     total = rp2_utils.stats(source=pool).total
     assert (total.rows, total.characters) == (len(rows), sum(len(r["raw_content"]) for r in rows))
     for job in (

@@ -29,8 +29,10 @@ def test_one_copy_of_each_digest_is_kept_newest_first_tail_included(
 
 def test_old_snapshots_keep_what_the_published_listing_would_lose(corpus, tmp_path):
     options = {"source": corpus, "snapshots": "2018-05"}
-    assert len(export_rows(tmp_path / "a", dedupe=True, **options)) == 15
-    assert len(export_rows(tmp_path / "b", dedupe="selection", **options)) == 20
+    rows = plain.rows_of(corpus, "2018-05")
+    unlisted = [row for row in rows if not row["quality_signals"]["is_duplicate"]]
+    assert export_rows(tmp_path / "a", dedupe=True, **options) == unlisted != rows
+    assert export_rows(tmp_path / "b", dedupe="selection", **options) == rows
 
 
 def test_the_filter_comes_first_so_a_good_copy_is_never_lost(tmp_path):

@@ -95,7 +95,7 @@ def test_a_shuffled_datasets_stream_gives_every_worker_a_share(tmp_path):
     rows = rows.map(lambda _: {"worker": get_worker_info().id})
     found = list(DataLoader(rows, batch_size=None, num_workers=2))
     assert Counter(row["worker"] for row in found) == {0: 20, 1: 20}
-    assert len(set(plain.ids(found))) == 40
+    assert sorted(plain.ids(found)) == sorted(plain.ids(plain.rows(root)))
 
 
 def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s3, tmp_path):

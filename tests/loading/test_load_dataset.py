@@ -62,7 +62,7 @@ def test_the_arguments_and_types_are_those_of_datasets(load, corpus):
 
 
 def test_options_are_validated_and_not_taken_for_truthy(load, corpus):
-    assert len(load(source=corpus, dedupe="False")) == len(plain.rows(corpus))
+    assert plain.parsed(load(source=corpus, dedupe="False")) == plain.rows(corpus)
     with pytest.raises(UsageError, match="Did you mean 'snapshots'"):
         load(source=corpus, snapshot="2023-06")
     with pytest.raises(UsageError, match="sample-10B"):
@@ -122,23 +122,27 @@ def test_the_cache_follows_everything_that_changes_the_rows(load, mirror, tmp_pa
         recipe.write_text(f"rules.word_count.min = {least}")
         counts.append(len(load(source=mirror, filter=recipe)))
     assert counts[0] > counts[1]
-    for tag, count in ((PLAIN, 23), (corpora.TAIL, 20)):
+    for tag in (PLAIN, corpora.TAIL):
         tags.write_text(tag)
-        assert len(load(source=mirror, listing=tags)) == count
+        assert plain.parsed(load(source=mirror, listing=tags)) == plain.rows_of(mirror, tag)
 
-    total = len(load(source=mirror))
+    assert plain.parsed(load(source=mirror)) == plain.rows(mirror)
     tail = corpora.Shard.named(corpora.TAIL)
     write_lines(mirror, tail, "documents", plain.json_lines(mirror / tail.path("documents"))[:5])
-    assert len(load(source=mirror)) == total - 15
+    assert plain.parsed(load(source=mirror)) == plain.rows(mirror)
     os.remove(mirror / tail.path("documents"))
-    assert len(load(source=mirror)) == total - 20
+    assert plain.parsed(load(source=mirror)) == plain.rows(mirror)
 
     for word in ("signals", "duplicates", "documents"):
         (tmp_path / f"missing-{word}.txt").write_text(
             corpora.NO_SIGNALS + "\n" + corpora.NO_DUPLICATES
         )
     rp2_utils.index_refresh(tmp_path)
-    assert len(load(source=mirror)) == total - 20 - 27
+    assert plain.parsed(load(source=mirror)) == [
+        row
+        for row in plain.rows(mirror)
+        if not row["doc_id"].startswith((corpora.NO_SIGNALS, corpora.NO_DUPLICATES))
+    ]
 
 
 def test_a_selection_with_no_rows_says_so(load, corpus, tmp_path):
@@ -278,7 +282,7 @@ def test_a_call_to_the_producers_script_works_with_only_the_function_changed(cor
         rp2_utils.load_dataset(path=REPOSITORY, **options),
         rp2_utils.load_dataset("sample-10B", **options),
     ):
-        assert len(rows) == 23
+        assert plain.parsed(rows) == plain.rows_of(corpus, PLAIN)
     with pytest.raises(UsageError, match="source="):
         rp2_utils.load_dataset("allenai/c4", "en", **options)
 
@@ -287,15 +291,19 @@ def test_the_sample_needs_no_hub_once_it_is_cached_or_copied(load, mirror, tmp_p
     folder = tmp_path / f"hub/datasets/{REPOSITORY}/resolve/main/sample"
     folder.parent.mkdir(parents=True)
     (mirror.rename(folder) / "sample_listings.txt").write_text(PLAIN)
+    rows = plain.rows_of(folder, PLAIN)
     with Server(tmp_path / "hub") as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        assert (len(load(name="sample", source=folder, retry_for=0)), hub.log) == (23, [])
+        assert (plain.parsed(load(name="sample", source=folder, retry_for=0)), hub.log) == (
+            rows,
+            [],
+        )
         load(name="sample")
         rp2_utils.download(tmp_path / "copy", name="sample")
         hub.reset()
-        assert len(load(name="sample")) == 23
+        assert plain.parsed(load(name="sample")) == rows
         monkeypatch.setenv("RP2_CACHE", str(tmp_path / "empty"))
-        assert len(load(name="sample", source=tmp_path / "copy")) == 23
+        assert plain.parsed(load(name="sample", source=tmp_path / "copy")) == rows
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         with pytest.raises(rp2_utils.AccessError, match="HF_HUB_OFFLINE"):
             load(name="sample")

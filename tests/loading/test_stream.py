@@ -134,10 +134,13 @@ def test_no_rank_fetches_a_shard_that_it_does_not_use_or_has_finished(root):
 
 def test_with_fewer_shards_than_ranks_the_rows_are_split_also_after_a_change(root):
     assert [len(list(stream(root, 1, rank=n, world_size=4))) for n in range(4)] == [75] * 4
-    state = take(stream(root, 1), 100)[1]
+    seen, state = take(stream(root, 1), 100)
     for rank in range(4):
         (rows := stream(root, 1, rank=rank, world_size=4)).load_state_dict([state])
-        assert len(list(rows)) == 50
+        share = plain.ids(rows)
+        assert len(share) == 50
+        seen += share
+    assert sorted(seen) == sorted(all_ids(1))
 
 
 def test_weights_set_the_mix_and_each_language_repeats(root):

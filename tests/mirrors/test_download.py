@@ -46,7 +46,9 @@ def test_it_goes_on_past_a_failed_file_and_the_unfinished_mirror_is_an_error(
     assert done.returncode == 1
     assert f"{SIGNALS}: a truncated gzip file" in done.stdout
     assert f"{corpora.TAIL}.json.gz: not found" in done.stdout
-    assert len(plain.files(dest)) == 24
+    failed = (SIGNALS, f"documents/{corpora.TAIL}.json.gz")
+    whole = plain.files(corpus, *THREE)
+    assert plain.files(dest) == {name: data for name, data in whole.items() if name not in failed}
     with pytest.raises(MissingFileError, match="en_tail"):  # of which the mirror holds no file
         rp2_utils.export(tmp_path / "out", source=dest, partition="tail")
     assert rp2(*words).returncode == 0

@@ -76,16 +76,16 @@ def test_shard_numbers_on_a_small_folder_name_the_selectors_to_add(tmp_path):
     assert done.returncode == 2
     more = re.search(r"Add (--.*)\.", done.stderr)[1].split()
     assert rp2(*words, "--shards", "0-1", *more).returncode == 0
-    assert len(plain.exported(tmp_path / "out")) == 3
+    assert plain.exported(tmp_path / "out") == plain.rows(tmp_path / "in")[:3]
 
 
-def test_a_request_for_a_shard_that_the_source_lacks_can_be_withdrawn(host, tmp_path):
+def test_a_request_for_a_shard_that_the_source_lacks_can_be_withdrawn(host, corpus, tmp_path):
     mirror = tmp_path / "my mirror"
     assert not rp2_utils.download(mirror, source=host.url, **ONLY_PLAIN | {"shards": [0, 9]}).ok
     done = rp2("export", tmp_path / "out", "--source", mirror)
     cure = re.search(r"`rp2 (withdraw .*?)`", done.stderr)[1]
     assert rp2(*shlex.split(cure)).returncode == 0
-    assert len(export_rows(tmp_path / "out", source=mirror)) == 23
+    assert export_rows(tmp_path / "out", source=mirror) == plain.rows_of(corpus, PLAIN)
     assert rp2_utils.verify(mirror, workers=1).ok
     os.remove(mirror / SHARD.path("duplicates"))
     assert not rp2_utils.verify(mirror, workers=1).ok  # the other requests still hold
@@ -111,7 +111,9 @@ def test_a_listing_may_be_a_url(corpus, tmp_path):
     with Server(tmp_path) as host:
         host.inject("tags", faults.status(503))
         listing = f"{host.url}/tags.txt?key=hunter2"
-        assert len(export_rows(tmp_path / "out", source=corpus, listing=listing)) == 23
+        assert export_rows(tmp_path / "out", source=corpus, listing=listing) == plain.rows_of(
+            corpus, PLAIN
+        )
         assert b"hunter2" not in b"".join(plain.files(tmp_path / "out").values())
         with pytest.raises(UsageError, match="404"):
             rp2_utils.plan(listing=f"{host.url}/absent.txt")

@@ -52,9 +52,9 @@ def test_a_changed_input_or_output_of_the_same_size_is_done_again(tmp_path, out)
 def test_a_changed_shard_changes_which_copies_survive_in_the_others(tmp_path, out):
     root, newest = tmp_path / "in", "2023-14/0000/en_head"
     made_up.write_corpus(root, {newest: ["same"], PLAIN: ["same", "other"]})
-    assert len(export_rows(out, source=root, **TWO_PASSES)) == 2
+    assert export_rows(out, source=root, **TWO_PASSES) == plain.rows(root)[1:]
     made_up.write_corpus(root, {newest: ["changed"]})
-    assert len(export_rows(out, source=root, **TWO_PASSES)) == 3
+    assert export_rows(out, source=root, **TWO_PASSES) == plain.rows(root)
 
 
 @pytest.mark.parametrize("pattern", ["links/*.u64", "digests/*/*/en_head.u64", "rows/*/*/*.arrow"])
@@ -90,7 +90,7 @@ def test_of_two_runs_into_one_bucket_the_second_is_told_who_holds_the_work(s3, h
 def test_an_export_that_wrote_no_row_takes_the_corrected_command(host, corpus, out):
     with pytest.raises(rp2_utils.MissingFileError):
         rp2_utils.export(out, source=host.url, **ONLY_PLAIN | {"shards": 9}, format="jsonl")
-    assert len(export_rows(out, source=host.url, **ONLY_PLAIN)) == 23
+    assert export_rows(out, source=host.url, **ONLY_PLAIN) == plain.rows_of(corpus, PLAIN)
     assert rp2_utils.verify(out, workers=1).ok
 
 
@@ -133,6 +133,7 @@ def test_a_terminated_load_with_selection_dedupe_resumes_and_cleans_up(corpus, l
             process.send_signal(signal.SIGTERM)
             process.wait()
         host.reset()
-        assert len(rp2_utils.load_dataset(**options)) > 100
+        rows = plain.parsed(rp2_utils.load_dataset(**options))
+        assert rows == plain.first_copies(plain.rows(corpus))
         assert not host.requests("/en_")
     assert not list(tmp_path.glob("rp2-work*"))

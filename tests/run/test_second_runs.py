@@ -308,9 +308,11 @@ def test_a_load_that_skips_a_shard_leaves_the_whole_cache(copy, tmp_path):
     file = Path(rp2_utils.load_dataset(**options).cache_files[0]["filename"])
     stamp, documents = file.stat().st_mtime_ns, (copy / DOCUMENTS).read_bytes()
     (copy / DOCUMENTS).write_bytes(b"")
-    assert len(rp2_utils.load_dataset(on_error="skip", **options)) < 44
+    skipping = plain.parsed(rp2_utils.load_dataset(on_error="skip", **options))
+    assert skipping == [row for row in plain.rows(DEMO) if PLAIN not in row["doc_id"]]
     (copy / DOCUMENTS).write_bytes(documents)
-    assert (len(rp2_utils.load_dataset(**options)), file.stat().st_mtime_ns) == (44, stamp)
+    assert plain.parsed(rp2_utils.load_dataset(**options)) == plain.rows(DEMO)
+    assert file.stat().st_mtime_ns == stamp
 
 
 # Rule 4: reused work equals fresh work.
@@ -496,9 +498,11 @@ def test_a_mirror_loads_once_a_shard_whose_documents_never_came_is_withdrawn(hos
     cure = re.search(r"`rp2 (withdraw .*?)`", str(raised.value))[1]
     assert json.loads(rp2(*shlex.split(cure), "--json").stdout)["withdrawn"] == [DOCUMENTS]
     assert rp2_utils.verify(mirror, workers=1).ok
-    assert len(export_rows(out, source=mirror)) == 40
+    assert export_rows(out, source=mirror) == plain.rows(mirror)
+    assert len(plain.tags(mirror)) == 2
     assert rp2_utils.download(mirror, source=host.url, **options).ok
-    assert len(export_rows(out, source=mirror)) == 63
+    assert export_rows(out, source=mirror) == plain.rows(mirror)
+    assert len(plain.tags(mirror)) == 3
 
 
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.build])

@@ -8,7 +8,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import Keep, UsageError
-from tests.support import builds, corpora
+from tests.support import builds, corpora, plain
 from tests.support.running import python
 
 SMALL = {"source": "demo", "languages": "it", "columns": "doc_id"}
@@ -117,11 +117,12 @@ def test_staged_and_cached_rows_of_a_step_with_no_identity_are_made_again(tmp_pa
     cache = {"split": "train", "cache_dir": str(tmp_path / "cache")}
     with pytest.raises(UsageError, match="too few"):
         rp2_utils.build(tmp_path / "out", rows=99, **options)
-    assert len(rp2_utils.load_dataset(**options, **cache)) == 11
+    others = plain.ids(rp2_utils.load_dataset(**options, **cache))
     with lock:
         rp2_utils.build(tmp_path / "out", **options)
-        assert len(rp2_utils.load_dataset(**options, **cache)) == 3
-    assert len(builds.ids(tmp_path / "out")) == 3
+        firsts = plain.ids(rp2_utils.load_dataset(**options, **cache))
+    assert [one.endswith("/0") for one in others + firsts] == [False] * 11 + [True] * 3
+    assert sorted(builds.ids(tmp_path / "out")) == sorted(firsts)
 
 
 @pytest.mark.parametrize(

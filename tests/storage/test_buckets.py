@@ -159,7 +159,7 @@ def test_workers_get_their_own_clients_after_the_parent_has_used_one(
         listing=listing, columns="doc_id,raw_content", **remote.options
     )
     expected = {row["doc_id"]: row["raw_content"] for row in plain.rows(corpus)}
-    assert len(list(stream)) == len(expected)
+    assert sorted(plain.ids(stream)) == sorted(expected)
     loader = DataLoader(stream, batch_size=None, num_workers=2, multiprocessing_context=context)
     assert sorted((row["doc_id"], row["raw_content"]) for row in loader) == sorted(expected.items())
 

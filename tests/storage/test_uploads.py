@@ -12,8 +12,8 @@ from rp2_utils import AccessError, StorageError, TransferError
 from rp2_utils.options.parsed import Options
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.locate import locate
-from tests.support import faults
-from tests.support.corpora import ONLY_PLAIN
+from tests.support import faults, plain
+from tests.support.corpora import ONLY_PLAIN, PLAIN
 from tests.support.faults import ALWAYS, s3_error
 from tests.support.running import export_rows
 from tests.support.server import Reply, Server
@@ -39,14 +39,14 @@ def sizes_put(bucket):
 
 
 @pytest.mark.parametrize("encoding", ["aws-chunked", "gzip,aws-chunked", "aws-chunked, gzip"])
-def test_aws_chunked_that_a_store_sends_back_is_ignored(s3, tmp_path, encoding):
+def test_aws_chunked_that_a_store_sends_back_is_ignored(s3, corpus, tmp_path, encoding):
     def label(reply):
         if "gzip" in encoding:
             faults.serving(gzip.compress)(reply)
         reply.headers["content-encoding"] = encoding
 
     s3.server.inject("/corpus/v1/", label, ALWAYS)
-    assert len(export_rows(tmp_path, **s3.options, **ONLY_PLAIN)) == 23
+    assert export_rows(tmp_path, **s3.options, **ONLY_PLAIN) == plain.rows_of(corpus, PLAIN)
 
 
 @pytest.mark.parametrize(

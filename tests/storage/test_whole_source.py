@@ -46,7 +46,8 @@ def test_no_worker_sends_a_request_before_the_time_that_another_was_given(tmp_pa
         host.policy = lambda *_: lambda reply: time.sleep(0.03)
         host.inject("documents/2023-06/0025", faults.status(429, retry_after="2"))
         options = ONLY_PLAIN | {"shards": range(40)}
-        assert len(export_rows(tmp_path / "out", source=host.url, workers=2, **options)) == 40
+        rows = export_rows(tmp_path / "out", source=host.url, workers=2, **options)
+    assert rows == plain.rows(root)
     told = host.requests("documents/2023-06/0025")[0].time
     # The other worker may have sent one before the reply had come.
     assert sum(told < one.time < told + 2 for one in host.log) <= 2
@@ -89,9 +90,9 @@ def test_a_bucket_that_may_not_be_listed_names_the_permission_and_a_way_round(
 
 
 @pytest.mark.parametrize("code", ["ExpiredToken", "Throttling"])
-def test_an_expired_token_or_a_throttled_token_service_is_tried_again(s3, tmp_path, code):
+def test_an_expired_token_or_a_throttled_token_service_is_tried_again(s3, corpus, tmp_path, code):
     s3.server.inject(DOCUMENTS, s3_error(400, code))
-    assert len(export_rows(tmp_path, **s3.options, **ONLY_PLAIN)) == 23
+    assert export_rows(tmp_path, **s3.options, **ONLY_PLAIN) == plain.rows_of(corpus, PLAIN)
 
 
 def test_a_token_that_stays_expired_is_an_access_error(s3, tmp_path):
@@ -100,7 +101,9 @@ def test_a_token_that_stays_expired_is_an_access_error(s3, tmp_path):
         rp2_utils.export(tmp_path, **s3.options, **ONLY_PLAIN)
 
 
-def test_a_credentials_file_that_is_rotated_in_mid_job_is_read_again(s3, tmp_path, monkeypatch):
+def test_a_credentials_file_that_is_rotated_in_mid_job_is_read_again(
+    s3, corpus, tmp_path, monkeypatch
+):
     def write(key):
         file.write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = secret\n")
 
@@ -114,13 +117,15 @@ def test_a_credentials_file_that_is_rotated_in_mid_job_is_read_again(s3, tmp_pat
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
     s3.server.inject(SHARD.path("duplicates"), rotate_and_refuse_the_old, faults.ALWAYS)
-    assert len(export_rows(tmp_path / "out", **s3.options, **ONLY_PLAIN)) == 23
+    assert export_rows(tmp_path / "out", **s3.options, **ONLY_PLAIN) == plain.rows_of(corpus, PLAIN)
 
 
-def test_a_cloudflare_challenge_is_throttling_and_is_named_if_it_lasts(host, tmp_path):
+def test_a_cloudflare_challenge_is_throttling_and_is_named_if_it_lasts(host, corpus, tmp_path):
     challenge = faults.status(403, cf_mitigated="challenge")
     host.inject(DOCUMENTS, challenge)
-    assert len(export_rows(tmp_path / "a", source=host.url, **ONLY_PLAIN)) == 23
+    assert export_rows(tmp_path / "a", source=host.url, **ONLY_PLAIN) == plain.rows_of(
+        corpus, PLAIN
+    )
     host.policy = lambda *_: challenge
     with pytest.raises(TransferError, match="Cloudflare"):
         rp2_utils.export(tmp_path / "b", source=host.url, retry_for=0.1, **MANY)
