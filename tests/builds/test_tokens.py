@@ -238,7 +238,7 @@ def test_a_nanotron_build_has_one_name_and_keeps_it_once_finished(tmp_path, monk
     (dest := tmp_path / "out").mkdir()
     # A run that wrote every file, and then failed to record them.
     (blocker := dest / ".rp2/build.json").mkdir(parents=True)
-    with pytest.raises(rp2_utils.StorageError):
+    with pytest.raises(rp2_utils.StorageError, match="Is a directory"):
         rp2_utils.build(dest, tokenizer="own", **options)
     assert names_for_nanotron(dest) == {str(tmp_path / "own")}
     blocker.rmdir()

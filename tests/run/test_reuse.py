@@ -88,7 +88,7 @@ def test_of_two_runs_into_one_bucket_the_second_is_told_who_holds_the_work(s3, h
 
 
 def test_an_export_that_wrote_no_row_takes_the_corrected_command(host, corpus, out):
-    with pytest.raises(rp2_utils.MissingFileError):
+    with pytest.raises(rp2_utils.MissingFileError, match="0009/en_head"):
         rp2_utils.export(out, source=host.url, **ONLY_PLAIN | {"shards": 9}, format="jsonl")
     assert export_rows(out, source=host.url, **ONLY_PLAIN) == plain.rows_of(corpus, PLAIN)
     assert rp2_utils.verify(out, workers=1).ok

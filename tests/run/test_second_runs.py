@@ -96,7 +96,7 @@ def test_a_file_in_a_builds_way_is_a_refusal(out, name):
 def test_an_export_with_other_options_leaves_a_users_file(copy, out):
     mine = put(out / "clusters/x.npy")
     (copy / DOCUMENTS).write_bytes(b"")
-    with pytest.raises(CorruptFileError):
+    with pytest.raises(CorruptFileError, match=f"{DOCUMENTS}: an empty file"):
         rp2_utils.export(out, source=copy)
     assert rp2_utils.export(out, source=copy, languages="it", format="jsonl").ok
     assert mine.read_text() == "mine"
@@ -288,7 +288,7 @@ def test_a_wider_export_that_gets_nothing_leaves_the_finished_one_as_it_was(copy
     before = plain.files(out)
     for path in copy.glob("documents/*/*/es_*"):
         path.write_bytes(b"")
-    with pytest.raises(CorruptFileError):
+    with pytest.raises(CorruptFileError, match=r"/es_.*: an empty file"):
         rp2_utils.export(out, source=copy, languages="es,it")
     assert not rp2_utils.export(out, source=copy, languages="es,it", on_error="skip").ok
     assert rp2_utils.export(out, source=copy, languages="it").shards_reused == 3
@@ -298,7 +298,7 @@ def test_a_wider_export_that_gets_nothing_leaves_the_finished_one_as_it_was(copy
 def test_a_source_that_lacks_the_files_leaves_a_finished_export_as_it_was(host, listing, out):
     rp2_utils.export(out, source=host.url, listing=listing)
     before = plain.files(out)
-    with pytest.raises(MissingFileError):
+    with pytest.raises(MissingFileError, match=r"not found.*/typo"):
         rp2_utils.export(out, source=f"{host.url}/typo", listing=listing)
     assert plain.files(out) == before
 
@@ -351,7 +351,7 @@ def test_a_bucket_file_that_changed_and_kept_its_size_is_read_again(bucket, out,
 def test_a_bucket_file_that_another_run_replaced_is_written_again(s3, tmp_path):
     def fail_at(name, seed, work):
         s3.server.inject(name, faults.status(403), method="PUT")
-        with pytest.raises(rp2_utils.AccessError):
+        with pytest.raises(rp2_utils.AccessError, match=f"{name}.*403"):
             rp2_utils.build(dest, source="demo", seed=seed, work_dir=tmp_path / work, **TOKENS)
 
     dest = "s3://corpus/two-seeds"
@@ -411,7 +411,7 @@ def test_rows_that_were_staged_without_the_duplicates_files_are_read_again(copy,
 def test_a_first_pass_is_done_again_if_it_lacks_what_is_now_compared(copy, out, tmp_path):
     last = "documents/2023-14/0000/it_head.json.gz"
     (copy / last).write_bytes(b"")
-    with pytest.raises(CorruptFileError):
+    with pytest.raises(CorruptFileError, match=f"{last}: an empty file"):
         rp2_utils.near_dedupe(out, source=copy, layout="typed")
     shutil.copy(DEMO / last, copy / last)
     for dest in (out, tmp_path / "fresh"):

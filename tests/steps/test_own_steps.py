@@ -298,7 +298,8 @@ MISREAD = {
 
 @pytest.mark.parametrize("case", MISREAD)
 def test_a_result_that_would_be_misread_is_an_error(corpus, case):
-    with pytest.raises(StepError):
+    cause = "SystemExit" if "exit" in case else "it returned"
+    with pytest.raises(StepError, match=f"^step .* failed .*: {cause}"):
         list(rp2_utils.TrainingStream(source=corpus, steps=MISREAD[case], **corpora.ONLY_PLAIN))
 
 

@@ -183,7 +183,7 @@ def test_an_export_to_a_bucket_retries_resumes_and_verifies(bucket, host, listin
     for method in ("PUT", "POST"):
         bucket.server.inject("", faults.status(503), 2, method)
     host.inject("documents/2023-06/0171/it_head", faults.status(404))
-    with pytest.raises(rp2_utils.MissingFileError):
+    with pytest.raises(rp2_utils.MissingFileError, match="0171/it_head"):
         rp2_utils.export(dest, **options)
     assert rp2_utils.verify(dest, anonymous=anonymous, workers=1).shards_unfinished == 3
     report = rp2_utils.export(dest, **options)
