@@ -1,9 +1,9 @@
 import itertools
 import json
 import os
-import signal
-import subprocess
+import sys
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 from torch.utils.data import DataLoader
@@ -13,7 +13,7 @@ import rp2_utils
 from rp2_utils import CorruptFileError, TrainingStream, UsageError
 from tests.support import corpora, plain
 from tests.support.isolation import ROOT
-from tests.support.running import BIN, free_port, started, wait_until
+from tests.support.running import free_port, started, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -99,42 +99,29 @@ def test_a_shuffled_datasets_stream_gives_every_worker_a_share(tmp_path):
 
 
 def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s3, tmp_path):
+    @contextmanager
     def run(folder, steps):
-        words = [
-            BIN / "torchrun",
-            "--nproc-per-node",
-            2,
-            "--master-addr",
-            "127.0.0.1",
-            "--master-port",
-            free_port(),
-        ]
-        words += [
-            ROOT / "examples/train_bytes.py",
-            folder,
-            "--steps",
-            steps,
-            "--source",
-            s3.options["source"],
-        ]
-        return started(words, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, stderr=None)
+        """Two ranks, with the variables that torchrun would give them. It is slow to start."""
+        words = [sys.executable, ROOT / "examples/train_bytes.py", folder, "--steps", steps]
+        words += ["--source", s3.options["source"]]
+        env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        env |= {"WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        with (
+            started(words, env=env | {"RANK": "0"}, stderr=None) as first,
+            started(words, env=env | {"RANK": "1"}, stderr=None) as second,
+        ):
+            yield first, second
 
     def log(folder, rank):
         lines = map(json.loads, (folder / f"rank{rank}.jsonl").read_text().splitlines())
         return {line["step"]: line for line in lines}
 
     killed, calm = tmp_path / "killed", tmp_path / "calm"
-    with run(killed, 10**6) as process:
-        wait_until((killed / "checkpoint.pt").exists, 120)
-        ranks = subprocess.run(
-            ["pgrep", "-P", str(process.pid)], capture_output=True
-        ).stdout.split()
-        for pid in ranks:
-            os.kill(int(pid), signal.SIGKILL)
-        assert process.wait(60) != 0
+    with run(killed, 10**6):
+        wait_until((killed / "checkpoint.pt").exists, 120)  # and leaving the block kills them
     steps = max(log(killed, 0)) + 30
     with run(killed, steps) as again, run(calm, steps) as undisturbed:
-        assert (again.wait(180), undisturbed.wait(180)) == (0, 0)
+        assert [rank.wait(180) for rank in (*again, *undisturbed)] == [0] * 4
     for rank in range(2):
         assert log(killed, rank) == log(calm, rank)
     assert (killed / "rank0.jsonl").read_text().count('"step": 1,') == 1
