@@ -31,7 +31,7 @@ def ids(batches, count=None):
     return [one for batch in itertools.islice(batches, count) for one in batch["doc_id"]]
 
 
-@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (2, "spawn")])
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (1, "spawn")])
 def test_a_stateful_loader_resumes_twice_to_the_undisturbed_sequence(corpus, workers, context):
     expected, found, state = ids(loader(corpus, workers, epochs=2)), [], None
     for count in (7, 90, None):

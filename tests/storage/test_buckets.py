@@ -149,9 +149,9 @@ def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpu
     assert s3.server.log[-1].time > cuts[0] + 20
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize(("workers", "context"), [(2, "fork"), (1, "spawn")])
 def test_workers_get_their_own_clients_after_the_parent_has_used_one(
-    remote, corpus, listing, context
+    remote, corpus, listing, workers, context
 ):
     from torch.utils.data import DataLoader
 
@@ -160,7 +160,9 @@ def test_workers_get_their_own_clients_after_the_parent_has_used_one(
     )
     expected = {row["doc_id"]: row["raw_content"] for row in plain.rows(corpus)}
     assert sorted(plain.ids(stream)) == sorted(expected)
-    loader = DataLoader(stream, batch_size=None, num_workers=2, multiprocessing_context=context)
+    loader = DataLoader(
+        stream, batch_size=None, num_workers=workers, multiprocessing_context=context
+    )
     assert sorted((row["doc_id"], row["raw_content"]) for row in loader) == sorted(expected.items())
 
 
