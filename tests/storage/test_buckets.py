@@ -23,14 +23,20 @@ def test_a_bucket_is_listed_through_faults(bucket, corpus, tmp_path, name):
     assert "HEAD" not in {one.method for one in bucket.server.log}
 
 
-def test_an_s3_listing_follows_its_pages(s3, tmp_path):
-    for number in range(1003):
-        s3.put(f"many/documents/2023-06/{number:04d}/en_tail.json.gz", b"")
-    slow_down = b"<Error><Code>SlowDown</Code><Message>Reduce your rate</Message></Error>"
-    s3.server.inject("continuation-token", faults.changing(status=503, headers={}, body=slow_down))
-    report = rp2_utils.download(tmp_path, source="s3://corpus/many", components="minhash")
-    assert report.shards == 1003
-    assert len(s3.server.requests("continuation-token")) == 2
+class SmallPages(Server):
+    """A proxy that has S3 list four keys at a time, and not a thousand."""
+
+    def answer(self, method, target, asked, sent):
+        return super().answer(method, target + "&max-keys=4" * ("list-type" in target), asked, sent)
+
+
+def test_an_s3_listing_follows_its_pages(s3, corpus, tmp_path, monkeypatch):
+    with SmallPages(upstream=s3.server.upstream) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        proxy.inject("continuation-token", faults.s3_error(503, "SlowDown", "Reduce your rate"))
+        assert export_rows(tmp_path, **s3.options) == plain.rows(corpus)
+    refused, again, *later = (one.path for one in proxy.requests("continuation-token"))
+    assert refused == again not in later
 
 
 def test_a_wrong_bucket_or_level_is_named(bucket, tmp_path):
