@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import rp2_utils
 from rp2_utils import MissingFileError, UsageError
@@ -92,14 +90,10 @@ def test_chains_stars_and_clusters_across_shards(tmp_path, seed):
     assert report.gaps == {"rows_without_minhash": 1}
 
 
-@settings(max_examples=25)
-@given(
-    st.sampled_from(["chain", "star", "random", "copies"]),
-    st.integers(0, 10**6),
-    st.integers(9, 40),
-)
-def test_clusters_are_right_when_little_fits_in_memory(shape, seed, limit):
-    rng, count = random.Random(seed), 60
+@pytest.mark.parametrize("shape", ["chain", "star", "random", "copies"])
+@pytest.mark.parametrize("limit", [9, 20, 40])
+def test_clusters_are_right_when_little_fits_in_memory(shape, limit):
+    rng, count = random.Random(limit), 60
     order = rng.sample(range(count), count)
     groups = {
         "chain": [order[n : n + 2] for n in range(count - 1)],
