@@ -1,5 +1,4 @@
 import inspect
-import json
 import subprocess
 
 import pytest
@@ -8,7 +7,7 @@ import rp2_utils
 from rp2_utils import UsageError
 from rp2_utils.options.parsed import ACCEPTED
 from tests.support.isolation import ROOT
-from tests.support.running import BIN, rp2
+from tests.support.running import BIN
 from tools.write_options import rendered
 
 
@@ -50,13 +49,3 @@ def test_mypy_finds_a_wrong_option_in_a_users_program(tmp_path):
     found = subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout
     lines = {int(line.split(":")[1]) for line in found.splitlines() if ": error:" in line}
     assert lines == {3, 4, 5, 6, 8}
-
-
-def test_quiet_shows_no_progress_json_has_ok_and_help_has_headings(tmp_path, capfd):
-    done = rp2("export", tmp_path / "a", "--source=demo", "--quiet", "--json")
-    assert (done.stderr, json.loads(done.stdout)["ok"]) == ("", True)
-    rp2_utils.download(tmp_path / "b", source="demo", progress=False)
-    assert capfd.readouterr().err == ""
-    assert all(
-        f"\n{name}:\n" in rp2("export", "--help").stdout for name in ("Which rows", "Network")
-    )

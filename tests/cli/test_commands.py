@@ -121,3 +121,13 @@ def test_warnings_and_errors_spell_out_terminal_escapes(mirror, tmp_path, caplog
         rp2_utils.export(tmp_path / "out", source=tmp_path / "\x1b]0;title\x07")
     rp2_utils.plan(source=mirror)
     assert "\\x1b[2J" in caplog.messages[0] and "\x1b" not in str(raised.value)
+
+
+def test_quiet_shows_no_progress_json_has_ok_and_help_has_headings(tmp_path, capfd):
+    done = rp2("export", tmp_path / "a", "--source=demo", "--quiet", "--json")
+    assert (done.stderr, json.loads(done.stdout)["ok"]) == ("", True)
+    rp2_utils.download(tmp_path / "b", source="demo", progress=False)
+    assert capfd.readouterr().err == ""
+    assert all(
+        f"\n{name}:\n" in rp2("export", "--help").stdout for name in ("Which rows", "Network")
+    )

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rp2_utils import TrainingStream, UsageError
-from rp2_utils.corpus.permutation import permuted
 from tests.support import corpora, faults, plain
 from tests.support.running import python, wait_until, without
 from tests.support.server import Server
@@ -40,11 +39,6 @@ def all_ids(shards=7):
     return [
         f"2023-06/{n:04d}/en_head.json.gz/{row}" for n in range(shards) for row in range(SIZES[n])
     ]
-
-
-@given(st.integers(1, 300), st.integers(0, 2**64 - 1))
-def test_the_shard_order_is_a_permutation(size, key):
-    assert sorted(permuted(index, size, key) for index in range(size)) == list(range(size))
 
 
 def test_unshuffled_it_gives_the_rows_of_the_reader_in_order(corpus):

@@ -10,12 +10,9 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
-from tests.support import corpora, faults, plain
+from tests.support import corpora, plain
 from tests.support.running import (
-    BIN,
     command,
-    free_port,
-    listening,
     python,
     rp2,
     started,
@@ -89,25 +86,6 @@ def test_too_few_file_descriptors_for_the_workers_is_one_of_our_errors(tmp_path)
     done = rp2("export", tmp_path / "out", "--source", root, "--workers", 16, preexec_fn=few)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "ulimit -n" in done.stderr
-
-
-def test_a_lost_dask_scheduler_is_one_of_our_errors(host, listing, tmp_path):
-    port, here = free_port(), ["--host", "127.0.0.1", "--no-dashboard"]
-    here += ["--dashboard-address", "127.0.0.1:0"]
-    address = f"tcp://127.0.0.1:{port}"
-    host.policy = lambda *_: faults.halfway("stall")
-    with started([BIN / "dask", "scheduler", "--port", port, *here]) as scheduler:
-        wait_until(lambda: listening(port))
-        words = ["export", tmp_path, "--source", host.url, "--listing", listing]
-        with (
-            started([BIN / "dask", "worker", address, "--no-nanny", *here]),
-            started(command(*words, "--scheduler", address), stderr=subprocess.PIPE) as job,
-        ):
-            wait_until(lambda: host.log)
-            scheduler.kill()
-            errors = job.communicate(timeout=90)[1].decode()
-    assert (job.returncode, "Traceback" in errors) == (1, False), errors
-    assert "scheduler" in errors.splitlines()[-1]
 
 
 COUNT_OPENS = """

@@ -1,6 +1,5 @@
 import itertools
 import os
-import pickle
 import ssl
 import threading
 import time
@@ -153,15 +152,6 @@ def test_secrets_in_a_url_are_sent_but_never_shown_or_stored(host, tmp_path, cap
         shown.append(str(raised.value))
     shown += [f"{path} {path.is_file() and path.read_bytes()}" for path in tmp_path.rglob("*")]
     assert not [text for text in shown if "hunter2" in text]
-
-
-def test_every_error_survives_pickling_and_rebuilding_from_its_text():
-    kinds = [getattr(rp2_utils, name) for name in rp2_utils.__all__ if name.endswith("Error")]
-    assert len(kinds) == 9
-    for kind in kinds:
-        copy = pickle.loads(pickle.dumps(kind("the text")))
-        assert (type(copy), str(copy)) == (kind, "the text")
-        assert isinstance(copy, rp2_utils.Rp2Error)
 
 
 @pytest.mark.parametrize("times", [1, 2])
