@@ -2,6 +2,16 @@
 PYTHON ?= python3
 PYTEST = -m pytest -q -n 3 --dist worksteal
 
+# The tests that depend on a library's version, which other environments run again.
+ON_DATASETS_AND_TOKENIZERS = tests/loading/test_load_dataset.py tests/builds/test_tokens.py
+# pyarrow, polars, numpy, msgspec and isal
+ON_THE_REST = tests/read tests/steps/test_recipe_files.py \
+	tests/exports/test_near_dedupe.py tests/exports/test_selection_dedupe.py
+# cloudpickle, numba and ijson
+ON_THE_REST += tests/steps/test_own_steps.py tests/steps/test_decontaminate.py
+# requests, urllib3, filelock and the clouds' clients
+ON_THE_REST += tests/mirrors/test_download.py tests/storage/test_buckets.py
+
 .PHONY: demo test test-services lint bench
 
 demo: .venv-demo/ready
@@ -15,11 +25,8 @@ demo: .venv-demo/ready
 
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
-	.venv-datasets3/bin/python $(PYTEST) tests/loading/test_load_dataset.py tests/builds/test_tokens.py
-	.venv-lowest/bin/python $(PYTEST) tests/loading/test_load_dataset.py tests/options tests/steps/test_recipe_files.py tests/read tests/exports/test_near_dedupe.py tests/exports/test_selection_dedupe.py \
-		tests/steps/test_own_steps.py tests/steps/test_decontaminate.py tests/builds/test_tokens.py \
-		tests/mirrors/test_download.py tests/storage/test_buckets.py \
-		-k "not (dataloader or own_clients or 24_processes or pages or little_fits)"
+	.venv-datasets3/bin/python $(PYTEST) -m "not any_version" $(ON_DATASETS_AND_TOKENIZERS)
+	.venv-lowest/bin/python $(PYTEST) -m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
 
 # A round trip against a real S3 server. Needs micromamba.
 test-services: .venv/ready .services/bin/weed

@@ -92,6 +92,7 @@ def test_chains_stars_and_clusters_across_shards(tmp_path, seed):
 
 @pytest.mark.parametrize("shape", ["chain", "star", "random", "copies"])
 @pytest.mark.parametrize("limit", [9, 20, 40])
+@pytest.mark.any_version
 def test_clusters_are_right_when_little_fits_in_memory(shape, limit):
     rng, count = random.Random(limit), 60
     order = rng.sample(range(count), count)

@@ -105,12 +105,14 @@ def test_a_full_disk_leaves_no_partial_file_and_the_same_command_finishes(tmp_pa
     assert plain.files(tmp_path / "a") == whole
 
 
+@pytest.mark.any_version
 def test_free_space_is_checked_before_each_file(host, dest):
     with pytest.raises(StorageError, match="MB free, too little for documents/"):
         rp2_utils.download(dest, source=host.url, connections=10**13, **ONLY_PLAIN)
     assert not plain.files(dest)
 
 
+@pytest.mark.any_version
 def test_ranks_split_a_download(host, corpus, listing, dest):
     words = [
         "download",

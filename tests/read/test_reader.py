@@ -196,7 +196,9 @@ def test_no_altered_byte_of_a_duplicates_file_changes_the_rows(root):
     [
         (b"x" * (1 << 20), 65, "64 MiB for a line"),
         (b"\n" * (1 << 20), 3, "2,000,000 lines"),
-        (b"x" * (1 << 20) + b"\n", 4100, "4 GiB inflated"),
+        pytest.param(
+            b"x" * (1 << 20) + b"\n", 4100, "4 GiB inflated", marks=pytest.mark.any_version
+        ),
     ],
     ids=["line", "lines", "size"],
 )

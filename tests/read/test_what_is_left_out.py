@@ -16,6 +16,8 @@ from tests.support.corpora import NO_SIGNALS, ONLY_PLAIN, PLAIN, SHARD
 from tests.support.running import export_rows, rp2
 from tests.support.server import Server
 
+pytestmark = pytest.mark.any_version
+
 DOCUMENTS = SHARD.path("documents")
 
 

@@ -117,6 +117,7 @@ print([process.exitcode for process in crowd])
 """
 
 
+@pytest.mark.any_version
 def test_24_processes_start_together_on_gcs_while_the_metadata_server_throttles(
     gcs, metadata, corpus, tmp_path
 ):
@@ -134,6 +135,7 @@ def test_24_processes_start_together_on_gcs_while_the_metadata_server_throttles(
     assert {one.headers["authorization"] for one in gcs.server.log} == {"Bearer token-for-testing"}
 
 
+@pytest.mark.any_version
 def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpus):
     from torch.utils.data import DataLoader
 
@@ -156,6 +158,7 @@ def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpu
 
 
 @pytest.mark.parametrize(("workers", "context"), [(2, "fork"), (1, "spawn")])
+@pytest.mark.any_version
 def test_workers_get_their_own_clients_after_the_parent_has_used_one(
     remote, corpus, listing, workers, context
 ):
@@ -175,6 +178,7 @@ def test_workers_get_their_own_clients_after_the_parent_has_used_one(
 @pytest.mark.parametrize(
     ("source", "module", "extra"), [("s3", "boto3", "s3"), ("gs", "google", "gcs")]
 )
+@pytest.mark.any_version
 def test_without_the_extra_the_error_gives_the_pip_command(tmp_path, source, module, extra):
     hidden = without(module, tmp_path)
     done = rp2("export", tmp_path / "out", "--source", f"{source}://corpus", env=hidden)
