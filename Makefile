@@ -23,10 +23,12 @@ demo: .venv-demo/ready
 	@.venv-demo/bin/python -c "import rp2_utils; \
 	print(rp2_utils.TokenDataset('demo-build', seq_len=16)[0])"
 
+# Two versions of numba that share a cache discard each other's compiled code.
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
 	.venv-datasets3/bin/python $(PYTEST) -m "not any_version" $(ON_DATASETS_AND_TOKENIZERS)
-	.venv-lowest/bin/python $(PYTEST) -m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/python $(PYTEST) \
+		-m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
 
 # A round trip against a real S3 server. Needs micromamba.
 test-services: .venv/ready .services/bin/weed
