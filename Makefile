@@ -26,7 +26,7 @@ demo: .venv-demo/ready
 # Two versions of numba that share a cache discard each other's compiled code.
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
-	.venv-datasets3/bin/python $(PYTEST) -m "not any_version" $(ON_DATASETS_AND_TOKENIZERS)
+	.venv-datasets3/bin/python $(PYTEST) $(ON_DATASETS_AND_TOKENIZERS)
 	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/python $(PYTEST) \
 		-m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
 
