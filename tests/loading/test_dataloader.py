@@ -31,11 +31,12 @@ def ids(batches, count=None):
     return [one for batch in itertools.islice(batches, count) for one in batch["doc_id"]]
 
 
-@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (1, "spawn")])
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (2, "spawn")])
 def test_a_stateful_loader_resumes_twice_to_the_undisturbed_sequence(corpus, workers, context):
     expected, found, state = ids(loader(corpus, workers, epochs=2)), [], None
     for count in (7, 90, None):
-        batches = loader(corpus, workers, context, epochs=2)
+        # Spawning is slow, and the middle leg both loads a state and saves one.
+        batches = loader(corpus, workers, context if count == 90 else None, epochs=2)
         if state:
             batches.load_state_dict(state)
         found += ids(batches, count)
