@@ -1,15 +1,23 @@
 """Every option, declared once. The commands, signatures and reference page come from this."""
 
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
 from rp2_utils.options import values
-from rp2_utils.options.values import quantile_bounds
+
+# How many numbers of every snapshot and language each config takes.
+CONFIGS = {
+    "default": NUMBERS,
+    "sample": NUMBERS,
+    "sample-10B": 1,
+    "sample-100B": 10,
+    "sample-1T": 100,
+}
+PARTITIONS = {"all": BUCKETS, "head_middle": BUCKETS[:2], **{name: (name,) for name in BUCKETS}}
 
 StrPath = str | os.PathLike[str]
 # A string with commas, or the items one by one.
@@ -53,71 +61,23 @@ def count(least: int) -> Kind:
     return Kind(values.whole(least), "int", "N")
 
 
-def _language_shares(value: object) -> tuple[tuple[str, float], ...]:
-    """From a mapping or "en=3,it=1" to each language's part of the whole."""
-    if isinstance(value, Mapping):
-        pairs = [(name, values.number(weight)) for name, weight in value.items()]
-    else:
-        items = (word.replace("..", "=").partition("=") for word in values.words(value))
-        pairs = [(name, values.number(weight.removesuffix("%"))) for name, _, weight in items]
-    if not pairs or not all(0 < weight < math.inf for _, weight in pairs):
-        raise ValueError(
-            'give each language a number above 0, as in en=3,it=1 or {"en": 3, "it": 1}. '
-            "Leave a language out to drop it."
-        )
-    weights = {values.language(name): weight for name, weight in pairs}
-    if len(weights) < len(pairs):
-        raise ValueError("a language is named twice. Keep one.")
-    total = math.fsum(weights.values())
-    return tuple((code, round(weights[code] / total, 12)) for code in sorted(weights))
-
-
-def _several(value: object) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
 def _steps(value: object) -> tuple[StepLike, ...]:
-    for step in (steps := _several(value)):
+    for step in (steps := values.several(value)):
         if not isinstance(step, UserStep | str):
             raise ValueError(f"{step!r} is no step. Wrap it in rp2_utils.Keep, Edit or Annotate.")
     return tuple(steps)
 
 
-def _files(value: object) -> tuple[Path, ...]:
-    """A value that is no file itself may be several, with commas."""
-    written = map(values.text, _several(value))
-    parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
-    return tuple(dict.fromkeys(map(values.path, parts)))
-
-
-def _field_names(value: object) -> tuple[str, ...]:
-    """Only commas part them, since a column's name may have spaces."""
-    names = (name.strip().lower() for name in ",".join(map(str, _several(value))).split(","))
-    return tuple(filter(None, names))
-
-
-def _masks(value: object) -> tuple[str, ...]:
-    parse = values.choice("emails", "ips", aliases={"email": "emails", "ip": "ips"})
-    return tuple(sorted(set(map(parse, values.words(value)))))
-
-
 STEPS = Kind(_steps, "StepLike | Iterable[StepLike]", "FILE.py:NAME...")
-FILES = Kind(_files, "StrPath | Iterable[StrPath]", "FILE...")
-FIELDS = list_of(_field_names)
-MASKS = list_of(_masks)
-RECIPES = Kind(
-    lambda value: tuple(dict.fromkeys(map(values.name_or_path, _several(value)))),
-    "StrPath | Iterable[StrPath]",
-    "RECIPE...",
-)
+FILES = Kind(values.files, "StrPath | Iterable[StrPath]", "FILE...")
+RECIPES = Kind(values.recipes, "StrPath | Iterable[StrPath]", "RECIPE...")
 FLAG = Kind(values.flag, "bool", "")
 NAME = Kind(values.text, "str", "NAME")
 WORDS = list_of(lambda value: tuple(values.words(value)))
 FILE = Kind(values.path, "StrPath", "FILE")
 FOLDER = Kind(values.path, "StrPath", "FOLDER")
 SIZE = Kind(values.size, "int | str", "SIZE")
-BOUNDS = Kind(quantile_bounds, "Words | Mapping[str, Sequence[float | str | None]]", "LIST")
-LANGUAGE_SHARES = Kind(_language_shares, "str | Mapping[str, float]", "LIST")
+LANGUAGE_SHARES = Kind(values.language_shares, "str | Mapping[str, float]", "LIST")
 AMOUNT = Kind(values.amount, "int | float | str", "N")
 TOKEN = Kind(values.exact_text, "str", "TOKEN")
 
@@ -138,86 +98,15 @@ def under(heading: str) -> Callable[[object, Kind, str], Any]:
     return option
 
 
+_shards, _rows, _network = under("Which shards"), under("Which rows"), under("Network")
+_running, _mirror, _output = under("Running"), under("Mirror"), under("Output")
 _build, _stats, _training = under("Training set"), under("Statistics"), under("Training")
 
 
 @dataclass(frozen=True, repr=False)
-class DeclaredForJobs:
-    tokenizer: str | None = _build(
-        None,
-        Kind(values.name_or_path, "StrPath", "NAME"),
-        "A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256 ids and "
-        "an end token).",
-    )
-    eos_token: str | None = _build(
-        None, TOKEN, "Ends each document. By default the one that the tokenizer's files name."
-    )
-    bos_token: str | None = _build(None, TOKEN, "Starts each document. By default none.")
-    tokens: int | None = _build(
-        None, AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
-    )
-    rows: int | None = _build(None, AMOUNT, "The size of the train split, in documents.")
-    mix: tuple[tuple[str, float], ...] = _build(
-        (),
-        LANGUAGE_SHARES,
-        "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
-    )
-    spread: bool = _build(
-        False, FLAG, "Draw from all selected snapshots. By default the newest come first."
-    )
-    validation: float = _build(
-        0.0,
-        Kind(values.small_share, "float | str", "SHARE"),
-        "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
-    )
-    seed: int = _build(0, count(0), "Decides every random choice. By default 0.")
-    file_size: int = _build(10**9, SIZE, "About how large each file is. By default 1GB.")
+class Declared:
+    """Every option, with its default."""
 
-    quantiles: tuple[float, ...] = _stats(
-        (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
-        Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
-        "The quantiles to report, such as 0.1,0.5,0.9.",
-    )
-    bounds: tuple[tuple[str, float | None, float | None], ...] = _stats(
-        (), BOUNDS, "Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9."
-    )
-    write_recipe: Path | None = _stats(None, FILE, "Write the bounds to this recipe file.")
-    html: Path | None = _stats(None, FILE, "Write a page with charts to this file.")
-    samples: int = _stats(
-        0,
-        count(0),
-        "On the page, show this many documents for each rule and each side of a bound.",
-    )
-
-    split: str = _training(
-        "train", one_of("train", "validation"), "train (default), or validation."
-    )
-    shuffle: bool = _training(True, FLAG, "Shuffle shards and rows, anew for each epoch.")
-    epochs: int | None = _training(1, count(1), "How many passes to make. None never ends.")
-    weights: tuple[tuple[str, float], ...] = _training(
-        (),
-        LANGUAGE_SHARES,
-        "Each language's share of the rows, such as en=3,it=1. Needs epochs=None.",
-    )
-
-
-# How many numbers of every snapshot and language each config takes.
-CONFIGS = {
-    "default": NUMBERS,
-    "sample": NUMBERS,
-    "sample-10B": 1,
-    "sample-100B": 10,
-    "sample-1T": 100,
-}
-PARTITIONS = {"all": BUCKETS, "head_middle": BUCKETS[:2], **{name: (name,) for name in BUCKETS}}
-
-
-_shards, _rows, _network = under("Which shards"), under("Which rows"), under("Network")
-_running, _mirror, _output = under("Running"), under("Mirror"), under("Output")
-
-
-@dataclass(frozen=True, repr=False)
-class _DeclaredForAll:
     name: str = _shards("default", one_of(*CONFIGS), f"The config: {', '.join(CONFIGS)}.")
     source: str | None = _shards(
         None,
@@ -279,10 +168,14 @@ class _DeclaredForAll:
         "Drop documents that share 13 consecutive words with a text in these files or folders.",
     )
     decontaminate_fields: tuple[str, ...] = _rows(
-        (), FIELDS, "The fields of those files that count. By default every string."
+        (),
+        list_of(values.field_names),
+        "The fields of those files that count. By default every string.",
     )
     mask: tuple[str, ...] = _rows(
-        (), MASKS, "Of emails and ips: replace those addresses in the text by placeholders."
+        (),
+        list_of(values.masks),
+        "Of emails and ips: replace those addresses in the text by placeholders.",
     )
     similarity: str = _rows(
         "0.8",
@@ -349,10 +242,64 @@ class _DeclaredForAll:
     )
     progress: bool = _running(True, FLAG, "Show progress on stderr.")
 
+    tokenizer: str | None = _build(
+        None,
+        Kind(values.name_or_path, "StrPath", "NAME"),
+        "A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256 ids and "
+        "an end token).",
+    )
+    eos_token: str | None = _build(
+        None, TOKEN, "Ends each document. By default the one that the tokenizer's files name."
+    )
+    bos_token: str | None = _build(None, TOKEN, "Starts each document. By default none.")
+    tokens: int | None = _build(
+        None, AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
+    )
+    rows: int | None = _build(None, AMOUNT, "The size of the train split, in documents.")
+    mix: tuple[tuple[str, float], ...] = _build(
+        (),
+        LANGUAGE_SHARES,
+        "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
+    )
+    spread: bool = _build(
+        False, FLAG, "Draw from all selected snapshots. By default the newest come first."
+    )
+    validation: float = _build(
+        0.0,
+        Kind(values.small_share, "float | str", "SHARE"),
+        "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
+    )
+    seed: int = _build(0, count(0), "Decides every random choice. By default 0.")
+    file_size: int = _build(10**9, SIZE, "About how large each file is. By default 1GB.")
 
-@dataclass(frozen=True, repr=False)
-class Declared(DeclaredForJobs, _DeclaredForAll):
-    """Every option, with its default."""
+    quantiles: tuple[float, ...] = _stats(
+        (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
+        Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
+        "The quantiles to report, such as 0.1,0.5,0.9.",
+    )
+    bounds: tuple[tuple[str, float | None, float | None], ...] = _stats(
+        (),
+        Kind(values.quantile_bounds, "Words | Mapping[str, Sequence[float | str | None]]", "LIST"),
+        "Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9.",
+    )
+    write_recipe: Path | None = _stats(None, FILE, "Write the bounds to this recipe file.")
+    html: Path | None = _stats(None, FILE, "Write a page with charts to this file.")
+    samples: int = _stats(
+        0,
+        count(0),
+        "On the page, show this many documents for each rule and each side of a bound.",
+    )
+
+    split: str = _training(
+        "train", one_of("train", "validation"), "train (default), or validation."
+    )
+    shuffle: bool = _training(True, FLAG, "Shuffle shards and rows, anew for each epoch.")
+    epochs: int | None = _training(1, count(1), "How many passes to make. None never ends.")
+    weights: tuple[tuple[str, float], ...] = _training(
+        (),
+        LANGUAGE_SHARES,
+        "Each language's share of the rows, such as en=3,it=1. Needs epochs=None.",
+    )
 
 
 DECLARED: dict[str, Declaration] = {one.name: one.metadata["declared"] for one in fields(Declared)}

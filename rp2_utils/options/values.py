@@ -16,8 +16,20 @@ from rp2_utils.corpus.shard import BANDS, COMPONENTS, LANGUAGES, NUMBERS, SIGNAL
 from rp2_utils.corpus.signals import FIELD_SIGNALS, SPELLINGS
 from rp2_utils.errors import UsageError
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _POWERS = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
+_LANGUAGE_NAMES = {
+    "en": ("english", "eng"),
+    "de": ("german", "deutsch", "deu"),
+    "fr": ("french", "français", "francais", "fra"),
+    "es": ("spanish", "español", "espanol", "spa"),
+    "it": ("italian", "italiano", "ita"),
+}
+_LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
+_SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
 
 
 def unknown(word: str, valid: Collection[str]) -> ValueError:
@@ -44,10 +56,13 @@ def choice(*valid: str, aliases: Mapping[str, str] | None = None) -> Callable[[o
     return parse
 
 
+def several(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def words(value: Any) -> list[str]:
     """The items of a list, or of a string with commas or spaces, in lower case."""
-    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    text = " ".join(",".join(map(str, items)).lower().split())
+    text = " ".join(",".join(map(str, several(value))).lower().split())
     text = re.sub(r" ?(?:\.\.+|:| to ) ?", "..", text)
     text = re.sub(r" ?= ?", "=", text)
     return re.findall(r"[^,; ]+", re.sub(r" ?[-\u2013] ?", "-", text))
@@ -157,15 +172,15 @@ def path(value: object) -> Path:
     return Path(os.path.abspath(os.path.expanduser(text(value))))
 
 
-_LANGUAGE_NAMES = {
-    "en": ("english", "eng"),
-    "de": ("german", "deutsch", "deu"),
-    "fr": ("french", "français", "francais", "fra"),
-    "es": ("spanish", "español", "espanol", "spa"),
-    "it": ("italian", "italiano", "ita"),
-}
-_LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
-_SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
+def files(value: object) -> tuple[Path, ...]:
+    """A value that is no file itself may be several, with commas."""
+    written = map(text, several(value))
+    parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
+    return tuple(dict.fromkeys(map(path, parts)))
+
+
+def recipes(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(name_or_path, several(value))))
 
 
 def _some_of(valid: tuple[str, ...], found: Iterable[str]) -> tuple[str, ...]:
@@ -177,6 +192,25 @@ language = choice(*LANGUAGES, aliases=_LANGUAGE_CODES)
 
 def languages(value: object) -> tuple[str, ...]:
     return _some_of(LANGUAGES, map(language, words(value)))
+
+
+def language_shares(value: object) -> tuple[tuple[str, float], ...]:
+    """From a mapping or "en=3,it=1" to each language's part of the whole."""
+    if isinstance(value, Mapping):
+        pairs = [(name, number(weight)) for name, weight in value.items()]
+    else:
+        items = (word.replace("..", "=").partition("=") for word in words(value))
+        pairs = [(name, number(weight.removesuffix("%"))) for name, _, weight in items]
+    if not pairs or not all(0 < weight < math.inf for _, weight in pairs):
+        raise ValueError(
+            'give each language a number above 0, as in en=3,it=1 or {"en": 3, "it": 1}. '
+            "Leave a language out to drop it."
+        )
+    weights = {language(name): weight for name, weight in pairs}
+    if len(weights) < len(pairs):
+        raise ValueError("a language is named twice. Keep one.")
+    total = math.fsum(weights.values())
+    return tuple((code, round(weights[code] / total, 12)) for code in sorted(weights))
 
 
 def components(value: object) -> tuple[str, ...]:
@@ -230,6 +264,17 @@ def similarity(value: object) -> str:
     return text
 
 
+def field_names(value: object) -> tuple[str, ...]:
+    """Only commas part them, since a column's name may have spaces."""
+    names = (name.strip().lower() for name in ",".join(map(str, several(value))).split(","))
+    return tuple(filter(None, names))
+
+
+def masks(value: object) -> tuple[str, ...]:
+    parse = choice("emails", "ips", aliases={"email": "emails", "ip": "ips"})
+    return tuple(sorted(set(map(parse, words(value)))))
+
+
 def signal_named(word: str) -> str:
     """The signal's full name. The `rps_doc_`, `rps_lines_` and `ccnet_` prefixes are optional."""
     if f"ccnet_{(word := word.strip().lower())}" in FIELD_SIGNALS:
@@ -256,10 +301,6 @@ def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | Non
             raise ValueError(f"the bounds of {match[1]} run backwards. Put the lower one first.")
         bounds[signal_named(match[1])] = (low, high)
     return tuple((signal, *ends) for signal, ends in bounds.items())
-
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def suggests_keywords(function: Callable[P, R]) -> Callable[P, R]:
