@@ -22,24 +22,6 @@ _SECRETS = re.compile(
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def without_secrets(text: object) -> str:
-    """The text less the passwords and query strings of any URLs in it, even mistyped ones."""
-    return _SECRETS.sub("", str(text))
-
-
-def printable(text: str) -> str:
-    """Text from a server or the corpus must not act on a terminal, so controls are spelled out."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), None
-    return True
-
-
-logging.getLogger("rp2_utils").addFilter(_make_printable)
-
-
 class Rp2Error(Exception):
     """The base of every expected error. Its text gives the cause and the cure."""
 
@@ -124,3 +106,21 @@ def storage_errors(place: object) -> Iterator[None]:
 
 def missing_extra(what: str, extra: str, error: ImportError) -> UsageError:
     return UsageError(f'{what}: {error}. Run: pip install "rp2_utils[{extra}]"')
+
+
+def without_secrets(text: object) -> str:
+    """The text less the passwords and query strings of any URLs in it, even mistyped ones."""
+    return _SECRETS.sub("", str(text))
+
+
+def printable(text: str) -> str:
+    """Text from a server or the corpus must not act on a terminal, so controls are spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
+logging.getLogger("rp2_utils").addFilter(_make_printable)

@@ -8,6 +8,9 @@ from typing import Any
 
 from rp2_utils.errors import FileError
 
+# Marks a log record that says what the report says, so that the command prints it only once.
+IN_REPORT = "in_report"
+
 
 @dataclass(frozen=True, order=True)
 class Failure:
@@ -224,10 +227,6 @@ class RecipesReport(Report):
 
     recipes: dict[str, str]
     text: str | None
-
-
-# Marks a log record that says what the report says, so that the command prints it only once.
-IN_REPORT = "in_report"
 
 
 def lines_by_cause(failures: Iterable[Failure]) -> list[str]:

@@ -16,6 +16,9 @@ from typing import IO, Self
 from rp2_utils.corpus.shard import NUMBERS, Shard
 from rp2_utils.errors import UsageError, without_secrets
 
+MAX_LINE = 4096
+_TRAILER = re.compile(r"(?:^|\s)#.*|\?.*")
+
 
 class Selection:
     """Runs are (first ordinal, length): sorted, maximal, and never across two blocks."""
@@ -121,8 +124,12 @@ def _marked_runs(marks: bytearray, start: int) -> list[tuple[int, int]]:
     return [(start + run.start(), len(run[0])) for run in re.finditer(b"\x01+", marks)]
 
 
-MAX_LINE = 4096
-_TRAILER = re.compile(r"(?:^|\s)#.*|\?.*")
+def read_listing(path: Path) -> Iterator[Shard]:
+    try:
+        with path.open("rb") as file:
+            yield from parse_listing(file, str(path))
+    except OSError as error:
+        raise UsageError(f"listing {path}: {error.strerror}. Check the path.") from None
 
 
 def parse_listing(file: IO[bytes], name: str) -> Iterator[Shard]:
@@ -138,14 +145,6 @@ def parse_listing(file: IO[bytes], name: str) -> Iterator[Shard]:
                 yield _shard(entry, f"{name}, line {number}")
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def read_listing(path: Path) -> Iterator[Shard]:
-    try:
-        with path.open("rb") as file:
-            yield from parse_listing(file, str(path))
-    except OSError as error:
-        raise UsageError(f"listing {path}: {error.strerror}. Check the path.") from None
 
 
 def _shard(entry: str, place: str) -> Shard:

@@ -7,6 +7,32 @@ from typing import Self
 
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
 
+PUBLIC_HOST = "https://data.together.xyz/redpajama-data-v2/v1.0.0"
+HUB_REPOSITORY = "togethercomputer/RedPajama-Data-V2"
+
+_WEEKS = {
+    2014: (15, 23, 35, 41, 42, 49, 52),
+    2015: (14, 22, 27, 32, 35, 40, 48),
+    2016: (7, 18, 22, 26, 30, 36, 40, 44, 50),
+    2017: (4, 9, 17, 22, 26, 30, 34, 39, 43, 47, 51),
+    2018: (5, 9, 13, 17, 22, 26, 30, 34, 39, 43, 47, 51),
+    2019: (4, 9, 13, 18, 22, 26, 30, 35, 39, 43, 47, 51),
+    2020: (5, 10, 16, 24, 29, 34, 40, 45, 50),
+    2021: (4, 10, 17, 21, 25, 31, 39, 43, 49),
+    2022: (5, 21, 27, 33, 40, 49),
+    2023: (6, 14),
+}
+SNAPSHOTS = tuple(f"{year}-{week:02d}" for year, weeks in _WEEKS.items() for week in weeks)
+LANGUAGES = ("en", "de", "fr", "es", "it")
+BUCKETS = ("head", "middle", "tail")
+NUMBERS = 5000
+SHARD_COUNT = len(LANGUAGES) * len(SNAPSHOTS) * len(BUCKETS) * NUMBERS
+# A block is the 5,000 shards that differ only in their number. These are in row order.
+_BLOCKS = [(language, s, bucket) for language in LANGUAGES for s in SNAPSHOTS for bucket in BUCKETS]
+_BLOCK_NUMBERS = {block: number for number, block in enumerate(_BLOCKS)}
+
+DOCUMENTS, SIGNALS, DUPLICATES, MINHASH = "documents", "quality_signals", "duplicates", "minhash"
+DEFAULT_COMPONENTS = (DOCUMENTS, SIGNALS, DUPLICATES)
 # How many minhash bands each similarity has.
 BANDS = {"0.7": 14, "0.8": 9, "0.9": 5, "1.0": 1}
 
@@ -39,51 +65,18 @@ _DUPLICATE_COLUMNS = {"is_duplicate": "bool", "quality_signals": "string"}
 _BAND_COLUMNS = dict.fromkeys(map(bands_column, BANDS), "list:binary")
 
 _ALL = (
-    Component("documents", ".json.gz", in_tail=True),
-    Component("quality_signals", ".signals.json.gz", _SIGNAL_COLUMNS),
-    Component("duplicates", ".duplicates.parquet", _DUPLICATE_COLUMNS),
+    Component(DOCUMENTS, ".json.gz", in_tail=True),
+    Component(SIGNALS, ".signals.json.gz", _SIGNAL_COLUMNS),
+    Component(DUPLICATES, ".duplicates.parquet", _DUPLICATE_COLUMNS),
     # The producer wrote signals and minhash in one job, and lists only the signals that it lost.
-    Component(
-        "minhash",
-        ".minhash.parquet",
-        _BAND_COLUMNS,
-        lost_with="quality_signals",
-    ),
+    Component(MINHASH, ".minhash.parquet", _BAND_COLUMNS, lost_with=SIGNALS),
 )
 COMPONENT_BY_NAME = {component.name: component for component in _ALL}
+COMPONENTS = tuple(COMPONENT_BY_NAME)
 COMPONENT_COLUMNS = {name: kind for one in _ALL for name, kind in one.columns.items()}
 
 
-PUBLIC_HOST = "https://data.together.xyz/redpajama-data-v2/v1.0.0"
-HUB_REPOSITORY = "togethercomputer/RedPajama-Data-V2"
-
-_WEEKS = {
-    2014: (15, 23, 35, 41, 42, 49, 52),
-    2015: (14, 22, 27, 32, 35, 40, 48),
-    2016: (7, 18, 22, 26, 30, 36, 40, 44, 50),
-    2017: (4, 9, 17, 22, 26, 30, 34, 39, 43, 47, 51),
-    2018: (5, 9, 13, 17, 22, 26, 30, 34, 39, 43, 47, 51),
-    2019: (4, 9, 13, 18, 22, 26, 30, 35, 39, 43, 47, 51),
-    2020: (5, 10, 16, 24, 29, 34, 40, 45, 50),
-    2021: (4, 10, 17, 21, 25, 31, 39, 43, 49),
-    2022: (5, 21, 27, 33, 40, 49),
-    2023: (6, 14),
-}
-SNAPSHOTS = tuple(f"{year}-{week:02d}" for year, weeks in _WEEKS.items() for week in weeks)
-LANGUAGES = ("en", "de", "fr", "es", "it")
-BUCKETS = ("head", "middle", "tail")
-NUMBERS = 5000
-SHARD_COUNT = len(LANGUAGES) * len(SNAPSHOTS) * len(BUCKETS) * NUMBERS
-
-DOCUMENTS, SIGNALS, DUPLICATES, MINHASH = "documents", "quality_signals", "duplicates", "minhash"
-SUFFIXES = {name: component.suffix for name, component in COMPONENT_BY_NAME.items()}
-COMPONENTS = tuple(COMPONENT_BY_NAME)
-DEFAULT_COMPONENTS = (DOCUMENTS, SIGNALS, DUPLICATES)
-
-# A block is the 5,000 shards that differ only in their number. These are in row order.
-_BLOCKS = [(language, s, bucket) for language in LANGUAGES for s in SNAPSHOTS for bucket in BUCKETS]
-_BLOCK_NUMBERS = {block: number for number, block in enumerate(_BLOCKS)}
-_ANY_SUFFIX = "|".join(map(re.escape, SUFFIXES.values()))
+_ANY_SUFFIX = "|".join(re.escape(component.suffix) for component in _ALL)
 _TAG = re.compile(
     rf"(?:^|/)(\d{{4}})-(\d\d?)/(\d{{1,4}})/([a-z]{{2}})_([a-z]+)(?:{_ANY_SUFFIX})?$", re.ASCII
 )
@@ -136,10 +129,10 @@ class Shard:
         return COMPONENT_BY_NAME[component].in_tail or not self.is_tail
 
     def path(self, component: str) -> str:
-        return f"{component}/{self.tag}{SUFFIXES[component]}"
+        return f"{component}/{self.tag}{COMPONENT_BY_NAME[component].suffix}"
 
 
 def shard_of_file(path: str) -> Shard | None:
     """The shard, if `path` is exactly where the host keeps one of its files."""
     shard, component = Shard.named(path), path.partition("/")[0]
-    return shard if shard and component in SUFFIXES and shard.path(component) == path else None
+    return shard if shard and component in COMPONENTS and shard.path(component) == path else None

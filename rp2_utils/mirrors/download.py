@@ -31,6 +31,8 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import source_of, store_at
 from rp2_utils.storage.manifests import holds_our_manifest
 
+log = logging.getLogger("rp2_utils")
+
 
 def download(dest: object, options: Options) -> DownloadReport:
     refuse_whole_corpus(options)
@@ -78,9 +80,6 @@ def download(dest: object, options: Options) -> DownloadReport:
         failed=failed,
         files_untried=expected - update.files_fetched - update.files_present - len(failed),
     )
-
-
-log = logging.getLogger("rp2_utils")
 
 
 def withdraw(target: object, options: Options) -> WithdrawReport:

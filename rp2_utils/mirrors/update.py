@@ -36,68 +36,20 @@ from rp2_utils.storage.source import Source, Version
 
 FORMAT_VERSION = 1
 CURE = 'load the mirror with on_error="skip" to leave this shard out'
-
-
-@dataclass(frozen=True)
-class PartialFiles:
-    """Beside each file, a note says which version of it was begun."""
-
-    source: Source
-    mirror: Folder
-    connections: int
-
-    def place_of(self, path: str) -> Path:
-        folder = (self.mirror.root / self.mirror.temporary).with_name("partial")
-        return folder / f"{path.replace('/', '_')}.part"
-
-    def fetch(self, path: str, watcher: Watcher) -> Path:
-        """Bring the whole file to its place. It is not checked yet."""
-        partial = self.place_of(path)
-
-        def began(version: Version) -> None:
-            self._check_room(path, version.size or 0)
-            note = {"format_version": FORMAT_VERSION, "source": self.source.label}
-            partial.with_suffix(".json").write_text(json.dumps(note | {"version": version}))
-
-        with storage_errors(partial):
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()
-            try:
-                with partial.open("r+b") as file, explaining_absence(self.source, path):
-                    Transfer(self.source, path, file, watcher, self._begun(partial), began).run()
-            except BaseException:
-                if not partial.stat().st_size:
-                    self.forget(path)
-                raise
-        return partial
-
-    def forget(self, path: str) -> None:
-        partial = self.place_of(path)
-        with storage_errors(partial):
-            partial.with_suffix(".json").unlink(missing_ok=True)
-            partial.unlink(missing_ok=True)
-
-    def _begun(self, partial: Path) -> Version | None:
-        try:
-            note = json.loads(partial.with_suffix(".json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
-        version = Version(*note["version"])
-        # An encoded file may have been decoded since, and then its bytes are not the server's.
-        is_decoded = version.encoding and partial.stat().st_size > (version.size or 0)
-        return version if same and not is_decoded else None
-
-    def _check_room(self, path: str, size: int) -> None:
-        if (free := shutil.disk_usage(self.mirror.root).free) < size * self.connections:
-            raise StorageError(
-                f"{self.mirror.label} has {free / 1e6:,.0f} MB free, too little for {path} "
-                f"({size / 1e6:,.0f} MB) on {self.connections} connection(s). "
-                "Free some space, then run the same command again."
-            )
-
-
 log = logging.getLogger("rp2_utils")
+
+# A shard, and some of its components.
+ShardFiles = tuple[Shard, list[str]]
+
+
+@dataclass
+class MirrorUpdate:
+    files_fetched: int = 0
+    files_present: int = 0
+    bytes_fetched: int = 0
+    # The paths of the fetched files. They are kept only for a repair, which has few.
+    fetched: set[str] = field(default_factory=set)
+    failed: dict[str, Failure] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,13 +68,66 @@ class CopyResult:
     errors: dict[str, FileError] = field(default_factory=dict)
 
 
+def update_mirror(
+    source: Source, mirror: Folder, shards: Iterable[ShardFiles], count: int, options: Options
+) -> MirrorUpdate:
+    """Goes on past a file that cannot be had, and stops when the whole source fails.
+
+    With `repair`, no earlier check is trusted.
+    """
+    copier = ShardCopier(source, mirror, options.connections or 1)
+    ledger, update = Ledger(mirror, "checked", RankShare.of(options)), MirrorUpdate()
+
+    def stamps_of(shard: Shard) -> dict[str, list[int]]:
+        return dict(ledger.get(shard).get("stamps", {}))
+
+    def is_done(wanted: WantedFiles) -> bool:
+        if copier.unchecked(wanted):
+            return False
+        update.files_present += len(wanted.components)
+        return True
+
+    def record(wanted: WantedFiles, result: CopyResult) -> None:
+        ledger.put(wanted.shard, {"stamps": stamps_of(wanted.shard) | result.stamps})
+        fetched = result.fetched - result.errors.keys()
+        others = set(map(wanted.shard.path, wanted.components)) - fetched - result.errors.keys()
+        update.files_fetched += len(fetched)
+        update.files_present += sum(map(mirror.holds, others))
+        update.failed |= {path: Failure(path, str(error)) for path, error in result.errors.items()}
+        if options.repair:
+            update.fetched |= fetched
+        show_bytes()
+        if not isinstance(source, Folder):
+            source.throttle.count_shard(next(reversed(result.errors.values()), None))
+
+    def show_bytes() -> None:
+        update.bytes_fetched = size = copier.queue.watcher.bytes
+        amount, rate = (tqdm.format_sizeof(n, "B") for n in (size, size / progress.elapsed))
+        failures = f", {len(update.failed):,} failed" if update.failed else ""
+        progress.note = f"{amount} at {rate}/s{failures}"
+        progress.advance(0)
+
+    wanted = (
+        WantedFiles(shard, components, {} if options.repair else stamps_of(shard))
+        for shard, components in shards
+    )
+    loop = JobLoop(ThreadPool(show_bytes), options.progress)
+    with ledger, loop.progress("repair" if options.repair else "download", count) as progress:
+        try:
+            loop.run(copier, wanted, record, progress, is_done, copier)
+        except SourceError as error:
+            update.failed[error.path] = Failure.of(error)
+    return update
+
+
 class ShardCopier:
     """A task for the job loop, and its Prefetcher."""
 
-    def __init__(self, partials: PartialFiles) -> None:
-        self._partials, self._mirror = partials, partials.mirror
-        self.queue = FetchQueue(partials.connections, partials.fetch)
-        self.lookahead = partials.connections
+    def __init__(self, source: Source, mirror: Folder, connections: int) -> None:
+        self._source, self._mirror = source, mirror
+        self._partials = PartialFiles(source, mirror, connections)
+        self.queue = FetchQueue(connections, self._partials.fetch)
+        self.lookahead = connections
 
     def prefetch(self, wanted: WantedFiles) -> None:
         paths = map(wanted.shard.path, wanted.components)
@@ -187,8 +192,7 @@ class ShardCopier:
         self, component: str, check: ShardCheck, result: CopyResult, may_fetch_documents: bool
     ) -> None:
         path = check.shard.path(component)
-
-        tries = Tries(self._partials.source)
+        tries = Tries(self._source)
         try:
             partial = self.queue.take(path)
             while damage := self._check_and_name(component, check, partial):
@@ -206,67 +210,60 @@ class ShardCopier:
         result.stamps[component] = self._mirror.stamp(path)
 
 
-# A shard, and some of its components.
-ShardFiles = tuple[Shard, list[str]]
+@dataclass(frozen=True)
+class PartialFiles:
+    """Beside each file, a note says which version of it was begun."""
 
+    source: Source
+    mirror: Folder
+    connections: int
 
-@dataclass
-class MirrorUpdate:
-    files_fetched: int = 0
-    files_present: int = 0
-    bytes_fetched: int = 0
-    # The paths of the fetched files. They are kept only for a repair, which has few.
-    fetched: set[str] = field(default_factory=set)
-    failed: dict[str, Failure] = field(default_factory=dict)
+    def place_of(self, path: str) -> Path:
+        folder = (self.mirror.root / self.mirror.temporary).with_name("partial")
+        return folder / f"{path.replace('/', '_')}.part"
 
+    def fetch(self, path: str, watcher: Watcher) -> Path:
+        """Bring the whole file to its place. It is not checked yet."""
+        partial = self.place_of(path)
 
-def update_mirror(
-    source: Source, mirror: Folder, shards: Iterable[ShardFiles], count: int, options: Options
-) -> MirrorUpdate:
-    """Goes on past a file that cannot be had, and stops when the whole source fails.
+        def began(version: Version) -> None:
+            self._check_room(path, version.size or 0)
+            note = {"format_version": FORMAT_VERSION, "source": self.source.label}
+            partial.with_suffix(".json").write_text(json.dumps(note | {"version": version}))
 
-    With `repair`, no earlier check is trusted.
-    """
-    copier = ShardCopier(PartialFiles(source, mirror, options.connections or 1))
-    ledger, update = Ledger(mirror, "checked", RankShare.of(options)), MirrorUpdate()
+        with storage_errors(partial):
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch()
+            try:
+                with partial.open("r+b") as file, explaining_absence(self.source, path):
+                    Transfer(self.source, path, file, watcher, self._begun(partial), began).run()
+            except BaseException:
+                if not partial.stat().st_size:
+                    self.forget(path)
+                raise
+        return partial
 
-    def stamps_of(shard: Shard) -> dict[str, list[int]]:
-        return dict(ledger.get(shard).get("stamps", {}))
+    def forget(self, path: str) -> None:
+        partial = self.place_of(path)
+        with storage_errors(partial):
+            partial.with_suffix(".json").unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
 
-    def is_done(wanted: WantedFiles) -> bool:
-        if copier.unchecked(wanted):
-            return False
-        update.files_present += len(wanted.components)
-        return True
-
-    def record(wanted: WantedFiles, result: CopyResult) -> None:
-        ledger.put(wanted.shard, {"stamps": stamps_of(wanted.shard) | result.stamps})
-        fetched = result.fetched - result.errors.keys()
-        others = set(map(wanted.shard.path, wanted.components)) - fetched - result.errors.keys()
-        update.files_fetched += len(fetched)
-        update.files_present += sum(map(mirror.holds, others))
-        update.failed |= {path: Failure(path, str(error)) for path, error in result.errors.items()}
-        if options.repair:
-            update.fetched |= fetched
-        show_bytes()
-        if not isinstance(source, Folder):
-            source.throttle.count_shard(next(reversed(result.errors.values()), None))
-
-    def show_bytes() -> None:
-        update.bytes_fetched = size = copier.queue.watcher.bytes
-        amount, rate = (tqdm.format_sizeof(n, "B") for n in (size, size / progress.elapsed))
-        failures = f", {len(update.failed):,} failed" if update.failed else ""
-        progress.note = f"{amount} at {rate}/s{failures}"
-        progress.advance(0)
-
-    wanted = (
-        WantedFiles(shard, components, {} if options.repair else stamps_of(shard))
-        for shard, components in shards
-    )
-    loop = JobLoop(ThreadPool(show_bytes), options.progress)
-    with ledger, loop.progress("repair" if options.repair else "download", count) as progress:
+    def _begun(self, partial: Path) -> Version | None:
         try:
-            loop.run(copier, wanted, record, progress, is_done, copier)
-        except SourceError as error:
-            update.failed[error.path] = Failure.of(error)
-    return update
+            note = json.loads(partial.with_suffix(".json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
+        version = Version(*note["version"])
+        # An encoded file may have been decoded since, and then its bytes are not the server's.
+        is_decoded = version.encoding and partial.stat().st_size > (version.size or 0)
+        return version if same and not is_decoded else None
+
+    def _check_room(self, path: str, size: int) -> None:
+        if (free := shutil.disk_usage(self.mirror.root).free) < size * self.connections:
+            raise StorageError(
+                f"{self.mirror.label} has {free / 1e6:,.0f} MB free, too little for {path} "
+                f"({size / 1e6:,.0f} MB) on {self.connections} connection(s). "
+                "Free some space, then run the same command again."
+            )

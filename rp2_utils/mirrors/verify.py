@@ -25,6 +25,8 @@ from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Store
 
 _MOST_DEFAULT_WORKERS = 8
+# The cause for each damaged file, and None for each absent one.
+Findings = dict[str, str | None]
 
 
 def verify(target: object, options: Options) -> VerifyReport:
@@ -35,10 +37,6 @@ def verify(target: object, options: Options) -> VerifyReport:
     if has_manifest(store):
         return verify_against_manifest(store, options)
     return verify_mirror(store, options)
-
-
-# The cause for each damaged file, and None for each absent one.
-Findings = dict[str, str | None]
 
 
 def verify_mirror(store: Store, options: Options) -> VerifyReport:

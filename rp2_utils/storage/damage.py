@@ -27,6 +27,10 @@ from rp2_utils.storage.source import (
 T = TypeVar("T")
 Files = Mapping[str, IO[bytes]]
 TRIES = 3
+# Small enough that a block is still in the processor's cache when it is parsed.
+_BLOCK = 1 << 21
+_READ = 1 << 20
+_MAGIC = b"\x1f\x8b"
 log = logging.getLogger("rp2_utils")
 
 
@@ -43,15 +47,28 @@ class Damage(Exception):
         self.suspects, self.final, self.is_web_page = suspects, final, is_web_page
 
 
-def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
-    """Say what a file is when it does not start as it should."""
-    file.seek(0)
-    start = file.read(512)
-    if not start:
-        return Damage("an empty file", path)
-    if start.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
-        return Damage(f"an HTML page, not {expected}", path, is_web_page=True)
-    return Damage(f"not a {expected} file", path)
+class LocalFiles(dict[str, IO[bytes]]):
+    """Local copies of some files, by path, for as long as the `with` block lasts."""
+
+    def __init__(self, source: Source, fetch: Callable[[str], IO[bytes]]) -> None:
+        self._fetch, self._tries = fetch, Tries(source)
+
+    def fetch(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if path in self:
+                self.pop(path).close()
+            self[path] = self._fetch(path)
+
+    def replace_damaged(self, damage: Damage) -> None:
+        suspects = self._tries.to_fetch_again(true_cause(damage, self))
+        self.fetch([path for path in suspects if path in self])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self.values():
+            file.close()
 
 
 class Tries:
@@ -78,6 +95,49 @@ class Tries:
         error = CorruptFileError.about(path, verdict)
         error.is_web_page = damage.is_web_page
         raise error from None
+
+
+def true_cause(damage: Damage, files: Files) -> Damage:
+    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
+    try:
+        for path in damage.suspects:
+            if path.endswith(".gz") and path in files and not damage.final:
+                deque(inflate(files[path], path), maxlen=0)
+    except Damage as deeper:
+        return deeper
+    return damage
+
+
+def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
+    """Say what a file is when it does not start as it should."""
+    file.seek(0)
+    start = file.read(512)
+    if not start:
+        return Damage("an empty file", path)
+    if start.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
+        return Damage(f"an HTML page, not {expected}", path, is_web_page=True)
+    return Damage(f"not a {expected} file", path)
+
+
+def past_limit(limit: str, path: str) -> Damage:
+    return Damage(f"past the limit of {limit}", path, final=True)
+
+
+def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[bytes]:
+    """The file itself if it is in a folder, or else a nameless copy. The caller closes it."""
+    with explaining_absence(source, path), scratch_errors(), ExitStack() as on_error:
+        if isinstance(source, Folder):
+            return source.open_in_place(path)
+        file = on_error.enter_context(temporary_file())
+        Transfer(source, path, file, watcher).run()
+        on_error.pop_all()
+        return file
+
+
+def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
+    """Call `use` on a local copy of the file."""
+    with local_copy(source, path) as file:
+        return use(file)
 
 
 @contextmanager
@@ -109,51 +169,19 @@ def _mirror_cure(source: Source, path: str) -> str:
     return cure
 
 
-def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[bytes]:
-    """The file itself if it is in a folder, or else a nameless copy. The caller closes it."""
-    with explaining_absence(source, path), scratch_errors(), ExitStack() as on_error:
-        if isinstance(source, Folder):
-            return source.open_in_place(path)
-        file = on_error.enter_context(temporary_file())
-        Transfer(source, path, file, watcher).run()
-        on_error.pop_all()
-        return file
-
-
-def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
-    """Call `use` on a local copy of the file."""
-    with local_copy(source, path) as file:
-        return use(file)
-
-
-class LocalFiles(dict[str, IO[bytes]]):
-    """Local copies of some files, by path, for as long as the `with` block lasts."""
-
-    def __init__(self, source: Source, fetch: Callable[[str], IO[bytes]]) -> None:
-        self._fetch, self._tries = fetch, Tries(source)
-
-    def fetch(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            if path in self:
-                self.pop(path).close()
-            self[path] = self._fetch(path)
-
-    def replace_damaged(self, damage: Damage) -> None:
-        suspects = self._tries.to_fetch_again(true_cause(damage, self))
-        self.fetch([path for path in suspects if path in self])
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for file in self.values():
-            file.close()
-
-
-# Small enough that a block is still in the processor's cache when it is parsed.
-BLOCK = 1 << 21
-_READ = 1 << 20
-_MAGIC = b"\x1f\x8b"
+def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
+    """Blocks that each end where a line does."""
+    pending: list[bytes | memoryview] = []
+    for block in inflate(file, path):
+        if sum(map(len, pending)) + (block.find(b"\n") + 1 or len(block)) > MAX_LINE_BYTES:
+            raise past_limit(f"{MAX_LINE_BYTES >> 20} MiB for a line", path)
+        if end := block.rfind(b"\n") + 1:
+            yield b"".join([*pending, memoryview(block)[:end]])
+            pending = []
+        if end < len(block):
+            pending.append(block[end:])
+    if pending:
+        yield b"".join(pending)
 
 
 def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
@@ -173,7 +201,7 @@ def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
                 data = file.read(_READ) if member.needs_input else b""
                 starved = member.needs_input and not data
                 try:
-                    block = member.decompress(data, BLOCK)
+                    block = member.decompress(data, _BLOCK)
                 except igzip_lib.IsalError as error:
                     raise Damage(f"damaged gzip data ({error})", path) from None
                 if starved and not block and not member.eof:
@@ -183,33 +211,3 @@ def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
                 if block:
                     yield block
             position = file.tell() - len(member.unused_data)
-
-
-def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
-    """Blocks that each end where a line does."""
-    pending: list[bytes | memoryview] = []
-    for block in inflate(file, path):
-        if sum(map(len, pending)) + (block.find(b"\n") + 1 or len(block)) > MAX_LINE_BYTES:
-            raise past_limit(f"{MAX_LINE_BYTES >> 20} MiB for a line", path)
-        if end := block.rfind(b"\n") + 1:
-            yield b"".join([*pending, memoryview(block)[:end]])
-            pending = []
-        if end < len(block):
-            pending.append(block[end:])
-    if pending:
-        yield b"".join(pending)
-
-
-def true_cause(damage: Damage, files: Files) -> Damage:
-    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
-    try:
-        for path in damage.suspects:
-            if path.endswith(".gz") and path in files and not damage.final:
-                deque(inflate(files[path], path), maxlen=0)
-    except Damage as deeper:
-        return deeper
-    return damage
-
-
-def past_limit(limit: str, path: str) -> Damage:
-    return Damage(f"past the limit of {limit}", path, final=True)

@@ -42,30 +42,6 @@ _TO_WRITE = "Writing needs storage.objects.create, and storage.objects.delete to
 _TO_DELETE = "Deleting needs storage.objects.delete."
 
 
-class _Lookup(Request):
-    """Retries each request for credentials. google-auth reports one 429 as "no credentials"."""
-
-    def __init__(self, retry_for: float) -> None:
-        super().__init__()
-        self._retry_for = retry_for
-
-    def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
-        attempt = partial(self._attempt, url, *args, **kwargs)
-        return retry("looking up credentials for GCS", attempt, self._retry_for)
-
-    def _attempt(self, url: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            reply = super().__call__(url, *args, **kwargs)
-        except auth_errors.TransportError as error:
-            # No metadata server at all is the usual case off Google's cloud; a reset is not.
-            if is_caused_by(error, ProtocolError, ReadTimeoutError):
-                raise Transient(str(error)) from None
-            raise
-        if is_transient(reply.status):
-            raise refusal(url, reply.status, f"from {url}", reply.headers)
-        return reply
-
-
 @dataclass(frozen=True)
 class GcsBucket(Bucket):
     @contextmanager
@@ -196,3 +172,27 @@ class GcsBucket(Bucket):
     def _remove(self, key: str) -> None:
         with suppress(MissingFileError), self._calling(key, _TO_DELETE) as (gcs, _):
             gcs.bucket(self.bucket).delete_blob(key, retry=None, timeout=self.timeout)
+
+
+class _Lookup(Request):
+    """Retries each request for credentials. google-auth reports one 429 as "no credentials"."""
+
+    def __init__(self, retry_for: float) -> None:
+        super().__init__()
+        self._retry_for = retry_for
+
+    def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        attempt = partial(self._attempt, url, *args, **kwargs)
+        return retry("looking up credentials for GCS", attempt, self._retry_for)
+
+    def _attempt(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            reply = super().__call__(url, *args, **kwargs)
+        except auth_errors.TransportError as error:
+            # No metadata server at all is the usual case off Google's cloud; a reset is not.
+            if is_caused_by(error, ProtocolError, ReadTimeoutError):
+                raise Transient(str(error)) from None
+            raise
+        if is_transient(reply.status):
+            raise refusal(url, reply.status, f"from {url}", reply.headers)
+        return reply

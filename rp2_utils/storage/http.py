@@ -27,111 +27,6 @@ _ABOUT_THE_ACCOUNT = re.compile(
     r"credential|token|authori[sz]|authenticat|signature|billing|requester.?pays|user.?project",
     re.IGNORECASE,
 )
-
-
-def is_transient(status: int) -> bool:
-    return status in (408, 429) or (status >= 500 and status != 501)
-
-
-def refusal(
-    what: str, status: int, reason: str, headers: Mapping[str, str], needs: str = ""
-) -> Exception:
-    """The error to raise for a reply that is not the file. Header names are in lower case.
-
-    `needs` says which permission the request takes.
-    """
-    cause = without_secrets(f"HTTP {status} {reason}".strip())
-    if headers.get("cf-mitigated") == "challenge":
-        cause += ": Cloudflare takes us for a robot, so use fewer connections and workers"
-        return Blocked(cause, _retry_after(headers), throttled=True)
-    if is_transient(status):
-        return Transient(cause, _retry_after(headers), throttled=status in (429, 503))
-    if status in (412, 416):
-        return Changed(cause)
-    if status in (404, 410):
-        return MissingFileError.about(what, cause)
-    if status == 403 and needs:
-        return AccessError(f"{what}: {cause}. {needs}")
-    if status in (401, 402, 403, 407) or (status == 400 and _ABOUT_THE_ACCOUNT.search(reason)):
-        return AccessError(f"{what}: {cause}. Check the credentials and what they may access.")
-    return TransferError.about(what, f"{cause}. Check that the source is right.")
-
-
-def stated_reason(body: bytes) -> str:
-    """The service's own words in the start of an error reply. A web page has none of use."""
-    text = body.decode(errors="replace")
-    found = re.search(r'"message"\s*:\s*"([^"]+)|<Details>([^<]+)|<Message>([^<]+)', text)
-    if found:
-        text = "".join(filter(None, found.groups()))
-    elif text.lstrip().startswith("<"):
-        return ""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
-
-
-def is_caused_by(error: BaseException, *kinds: type[BaseException]) -> bool:
-    """Libraries wrap one another's errors, as a cause or as an argument."""
-    waiting: list[object] = [error]
-    seen = set()
-    while waiting:
-        if isinstance(one := waiting.pop(), kinds):
-            return True
-        if isinstance(one, BaseException) and id(one) not in seen:
-            seen.add(id(one))
-            waiting += [one.__cause__, one.__context__, *one.args]
-    return False
-
-
-def broken(what: str, error: Exception) -> Exception:
-    """The error to raise when the connection itself failed."""
-    cause = without_secrets(f"{type(error).__name__}: {error}")
-    if is_caused_by(error, ssl.SSLCertVerificationError, CertificateError):
-        return AccessError(
-            f"{what}: the server's certificate was refused ({cause}). To trust a private CA, "
-            "set REQUESTS_CA_BUNDLE, or AWS_CA_BUNDLE for S3."
-        )
-    # http.client raises a plain OSError here, with the proxy's status in its text alone.
-    if re.search(r"Tunnel connection failed: 40[137]", cause):
-        return AccessError(f"{what}: the proxy refused ({cause}). Check HTTPS_PROXY.")
-    return Transient(cause)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "")
-    try:
-        seconds = float(value)
-    except ValueError:
-        # Against the server's own clock, where it gives one.
-        then, now = parsedate_tz(value), parsedate_tz(headers.get("date", ""))
-        seconds = mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else 0
-    return max(seconds, 0.0) if math.isfinite(seconds) else 0.0
-
-
-def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -> Body:
-    """`raw` is the urllib3 response. It is read undecoded, so that bytes can be counted."""
-    start, length = "0", headers.get("content-length", "")
-    if status == 206:
-        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", headers.get("content-range", "").strip())
-        if not span:
-            raise Changed("a partial reply with no usable Content-Range")
-        start, length = span.groups()
-    size = int(length) if length.isdecimal() else None
-    encoding = headers.get("content-encoding", "").strip().lower()
-    version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size, encoding)
-    return Body(int(start), version, _chunks(raw, timeout))
-
-
-def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
-    # read1 returns what has come, so a drip cannot hide inside one long read.
-    since, count = time.monotonic(), 0
-    while chunk := raw.read1(1 << 20, decode_content=False):
-        yield chunk
-        count += len(chunk)
-        if (elapsed := time.monotonic() - since) > timeout:
-            if count < SLOWEST * timeout:
-                raise Transient(f"timed out: only {count} bytes came in {elapsed:.1f} s")
-            since, count = time.monotonic(), 0
-
-
 CONNECTION_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 _HOPELESS = (
     requests.TooManyRedirects,
@@ -141,20 +36,21 @@ _HOPELESS = (
 )
 
 
-class _Adapter(requests.adapters.HTTPAdapter):
-    """Sends a body in blocks. A socket's timeout would otherwise cover the whole of it."""
+@dataclass(frozen=True)
+class HttpSource(Source):
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
-    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(body := request.body, bytes):
-            request = request.copy()
-            request.body = io.BytesIO(body)  # type: ignore[assignment]
-        return super().send(request, *args, **kwargs)
+    @contextmanager
+    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+        session = clients.client("http", lambda: widen(requests.Session()))
+        base, mark, query = self.url.partition("?")
+        url = f"{base.rstrip('/')}/{path}{mark}{query}"
+        with get(session, url, self.headers, path, offset, version, self.timeout) as body:
+            yield body
 
-
-def widen(session: requests.Session) -> requests.Session:
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, _Adapter(pool_maxsize=clients.POOL_SIZE))
-    return session
+    def hint(self) -> str:
+        return level_hint(self.label)
 
 
 @contextmanager
@@ -184,16 +80,6 @@ def get(
         raise broken(path, error) from None
 
 
-def _explanation(reply: requests.Response) -> str:
-    if reply.status_code not in (400, 401, 402, 403):
-        return ""
-    try:
-        stated = stated_reason(reply.raw.read(4096, decode_content=True))
-    except CONNECTION_ERRORS:
-        return ""
-    return f" ({stated})" if stated else ""
-
-
 def _send(
     session: requests.Session, url: str, headers: dict[str, str], path: str, timeout: float
 ) -> requests.Response:
@@ -208,18 +94,130 @@ def _send(
         raise AccessError(f"{path}: {error}. Check REQUESTS_CA_BUNDLE.") from None
 
 
-@dataclass(frozen=True)
-class HttpSource(Source):
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -> Body:
+    """`raw` is the urllib3 response. It is read undecoded, so that bytes can be counted."""
+    start, length = "0", headers.get("content-length", "")
+    if status == 206:
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", headers.get("content-range", "").strip())
+        if not span:
+            raise Changed("a partial reply with no usable Content-Range")
+        start, length = span.groups()
+    size = int(length) if length.isdecimal() else None
+    encoding = headers.get("content-encoding", "").strip().lower()
+    version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size, encoding)
+    return Body(int(start), version, _chunks(raw, timeout))
 
-    @contextmanager
-    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
-        session = clients.client("http", lambda: widen(requests.Session()))
-        base, mark, query = self.url.partition("?")
-        url = f"{base.rstrip('/')}/{path}{mark}{query}"
-        with get(session, url, self.headers, path, offset, version, self.timeout) as body:
-            yield body
 
-    def hint(self) -> str:
-        return level_hint(self.label)
+def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
+    # read1 returns what has come, so a drip cannot hide inside one long read.
+    since, count = time.monotonic(), 0
+    while chunk := raw.read1(1 << 20, decode_content=False):
+        yield chunk
+        count += len(chunk)
+        if (elapsed := time.monotonic() - since) > timeout:
+            if count < SLOWEST * timeout:
+                raise Transient(f"timed out: only {count} bytes came in {elapsed:.1f} s")
+            since, count = time.monotonic(), 0
+
+
+def refusal(
+    what: str, status: int, reason: str, headers: Mapping[str, str], needs: str = ""
+) -> Exception:
+    """The error to raise for a reply that is not the file. Header names are in lower case.
+
+    `needs` says which permission the request takes.
+    """
+    cause = without_secrets(f"HTTP {status} {reason}".strip())
+    if headers.get("cf-mitigated") == "challenge":
+        cause += ": Cloudflare takes us for a robot, so use fewer connections and workers"
+        return Blocked(cause, _retry_after(headers), throttled=True)
+    if is_transient(status):
+        return Transient(cause, _retry_after(headers), throttled=status in (429, 503))
+    if status in (412, 416):
+        return Changed(cause)
+    if status in (404, 410):
+        return MissingFileError.about(what, cause)
+    if status == 403 and needs:
+        return AccessError(f"{what}: {cause}. {needs}")
+    if status in (401, 402, 403, 407) or (status == 400 and _ABOUT_THE_ACCOUNT.search(reason)):
+        return AccessError(f"{what}: {cause}. Check the credentials and what they may access.")
+    return TransferError.about(what, f"{cause}. Check that the source is right.")
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "")
+    try:
+        seconds = float(value)
+    except ValueError:
+        # Against the server's own clock, where it gives one.
+        then, now = parsedate_tz(value), parsedate_tz(headers.get("date", ""))
+        seconds = mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else 0
+    return max(seconds, 0.0) if math.isfinite(seconds) else 0.0
+
+
+def _explanation(reply: requests.Response) -> str:
+    if reply.status_code not in (400, 401, 402, 403):
+        return ""
+    try:
+        stated = stated_reason(reply.raw.read(4096, decode_content=True))
+    except CONNECTION_ERRORS:
+        return ""
+    return f" ({stated})" if stated else ""
+
+
+def stated_reason(body: bytes) -> str:
+    """The service's own words in the start of an error reply. A web page has none of use."""
+    text = body.decode(errors="replace")
+    found = re.search(r'"message"\s*:\s*"([^"]+)|<Details>([^<]+)|<Message>([^<]+)', text)
+    if found:
+        text = "".join(filter(None, found.groups()))
+    elif text.lstrip().startswith("<"):
+        return ""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
+
+
+def broken(what: str, error: Exception) -> Exception:
+    """The error to raise when the connection itself failed."""
+    cause = without_secrets(f"{type(error).__name__}: {error}")
+    if is_caused_by(error, ssl.SSLCertVerificationError, CertificateError):
+        return AccessError(
+            f"{what}: the server's certificate was refused ({cause}). To trust a private CA, "
+            "set REQUESTS_CA_BUNDLE, or AWS_CA_BUNDLE for S3."
+        )
+    # http.client raises a plain OSError here, with the proxy's status in its text alone.
+    if re.search(r"Tunnel connection failed: 40[137]", cause):
+        return AccessError(f"{what}: the proxy refused ({cause}). Check HTTPS_PROXY.")
+    return Transient(cause)
+
+
+def is_caused_by(error: BaseException, *kinds: type[BaseException]) -> bool:
+    """Libraries wrap one another's errors, as a cause or as an argument."""
+    waiting: list[object] = [error]
+    seen = set()
+    while waiting:
+        if isinstance(one := waiting.pop(), kinds):
+            return True
+        if isinstance(one, BaseException) and id(one) not in seen:
+            seen.add(id(one))
+            waiting += [one.__cause__, one.__context__, *one.args]
+    return False
+
+
+def widen(session: requests.Session) -> requests.Session:
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _Adapter(pool_maxsize=clients.POOL_SIZE))
+    return session
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    """Sends a body in blocks. A socket's timeout would otherwise cover the whole of it."""
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(body := request.body, bytes):
+            request = request.copy()
+            request.body = io.BytesIO(body)  # type: ignore[assignment]
+        return super().send(request, *args, **kwargs)

@@ -20,24 +20,31 @@ DEMO = Path(corpus.__file__).with_name("demo")
 log = logging.getLogger("rp2_utils")
 
 
-def scheme_of(place: str) -> str:
-    match = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", place)
-    return match[1].lower() if match else ""
+def source_of(options: Options, token: str | bool | None = None) -> Source:
+    if options.source is None and options.name == "sample":
+        from rp2_utils.storage.hub import hub_source
+
+        return hub_source("sample", token, remote_settings(options))
+    place = options.source or PUBLIC_HOST
+    if place.lower() == "demo":
+        if Folder.at(Path(place).absolute()).holds_corpus():
+            log.warning("demo is the packaged corpus. For the folder, write ./%s.", place)
+        return Folder.at(DEMO)
+    source = locate(place, options)
+    if isinstance(source, Folder) and not source.holds_corpus():
+        found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
+        hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
+        raise UsageError(f"the source {source.label} {found}.{hint}")
+    return source
 
 
-def label_of(url: str) -> str:
-    """The URL as it is shown and stored."""
-    rest = without_secrets(url).partition("://")[2].partition("?")[0]
-    return f"{scheme_of(url)}://{rest.rstrip('/')}"
-
-
-def remote_settings(options: Options) -> dict[str, Any]:
-    return {
-        "retry_for": options.retry_for,
-        "timeout": options.timeout,
-        "connections": options.connections or 1,
-        "wait_file": new_wait_file(),
-    }
+def store_at(place: object, options: Options) -> Store:
+    store = locate(parse_value("DEST", place, values.text), options)
+    if not isinstance(store, Store):
+        raise UsageError(f"{store.label} cannot be listed or written. Give a folder.")
+    if isinstance(store, Folder) and store.root.is_file():
+        raise UsageError(f"{store.label} is a file. Give a folder.")
+    return store
 
 
 def locate(place: str, options: Options) -> Source:
@@ -94,28 +101,21 @@ def _bucket(label: str, options: Options) -> Source:
     )
 
 
-def source_of(options: Options, token: str | bool | None = None) -> Source:
-    if options.source is None and options.name == "sample":
-        from rp2_utils.storage.hub import hub_source
-
-        return hub_source("sample", token, remote_settings(options))
-    place = options.source or PUBLIC_HOST
-    if place.lower() == "demo":
-        if Folder.at(Path(place).absolute()).holds_corpus():
-            log.warning("demo is the packaged corpus. For the folder, write ./%s.", place)
-        return Folder.at(DEMO)
-    source = locate(place, options)
-    if isinstance(source, Folder) and not source.holds_corpus():
-        found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
-        hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
-        raise UsageError(f"the source {source.label} {found}.{hint}")
-    return source
+def scheme_of(place: str) -> str:
+    match = re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", place)
+    return match[1].lower() if match else ""
 
 
-def store_at(place: object, options: Options) -> Store:
-    store = locate(parse_value("DEST", place, values.text), options)
-    if not isinstance(store, Store):
-        raise UsageError(f"{store.label} cannot be listed or written. Give a folder.")
-    if isinstance(store, Folder) and store.root.is_file():
-        raise UsageError(f"{store.label} is a file. Give a folder.")
-    return store
+def label_of(url: str) -> str:
+    """The URL as it is shown and stored."""
+    rest = without_secrets(url).partition("://")[2].partition("?")[0]
+    return f"{scheme_of(url)}://{rest.rstrip('/')}"
+
+
+def remote_settings(options: Options) -> dict[str, Any]:
+    return {
+        "retry_for": options.retry_for,
+        "timeout": options.timeout,
+        "connections": options.connections or 1,
+        "wait_file": new_wait_file(),
+    }

@@ -12,50 +12,6 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
-    """Run in a daemon thread. Exit would wait for a ThreadPoolExecutor's stalled read."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="rp2", daemon=True).start()
-    return future
-
-
-class Prefetcher(Protocol):
-    """Something that can start on an item's transfers before the item's turn has come."""
-
-    @property
-    def lookahead(self) -> int:
-        """How many items to fetch beyond the one that is being worked on."""
-
-    def prefetch(self, item: Any) -> None: ...
-
-    def close(self) -> None:
-        """Cancel all that was started and not used."""
-
-
-def prefetched(items: Iterable[Item], prefetcher: Prefetcher | None) -> Iterator[Item]:
-    """The items, each announced to the prefetcher `lookahead` turns early."""
-    if prefetcher is None:
-        yield from items
-        return
-    waiting: deque[Item] = deque()
-    try:
-        for item in items:
-            prefetcher.prefetch(item)
-            waiting.append(item)
-            if len(waiting) > prefetcher.lookahead:
-                yield waiting.popleft()
-        yield from waiting
-    finally:
-        prefetcher.close()
-
-
 class FetchQueue(Generic[T]):
     """Fetches files in the order in which they were requested, `connections` at a time."""
 
@@ -106,3 +62,47 @@ class FetchQueue(Generic[T]):
                     future.set_result(self._fetch(path, self.watcher))
                 except Exception as error:
                     future.set_exception(error)
+
+
+class Prefetcher(Protocol):
+    """Something that can start on an item's transfers before the item's turn has come."""
+
+    @property
+    def lookahead(self) -> int:
+        """How many items to fetch beyond the one that is being worked on."""
+
+    def prefetch(self, item: Any) -> None: ...
+
+    def close(self) -> None:
+        """Cancel all that was started and not used."""
+
+
+def prefetched(items: Iterable[Item], prefetcher: Prefetcher | None) -> Iterator[Item]:
+    """The items, each announced to the prefetcher `lookahead` turns early."""
+    if prefetcher is None:
+        yield from items
+        return
+    waiting: deque[Item] = deque()
+    try:
+        for item in items:
+            prefetcher.prefetch(item)
+            waiting.append(item)
+            if len(waiting) > prefetcher.lookahead:
+                yield waiting.popleft()
+        yield from waiting
+    finally:
+        prefetcher.close()
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Run in a daemon thread. Exit would wait for a ThreadPoolExecutor's stalled read."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="rp2", daemon=True).start()
+    return future

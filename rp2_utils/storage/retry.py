@@ -23,6 +23,8 @@ from rp2_utils.errors import (
 
 T = TypeVar("T")
 FIRST_DELAY, LONGEST_DELAY = 0.2, 30.0
+# This many shards in a row that cannot be transferred mean that the source itself is failing.
+MOST_FAILURES_IN_A_ROW = 5
 
 log = logging.getLogger("rp2_utils")
 # Unseeded and stateless, so that forked workers do not back off in step.
@@ -61,15 +63,6 @@ class Watcher:
     def received(self, count: int) -> None:
         with self._counting:
             self.bytes += count
-
-
-def told_to_wait(what: str, cause: str, seconds: float, retry_for: float) -> SourceError:
-    return SourceError.about(
-        what,
-        f"{cause}, and the server asks for {seconds:g} s more, which is beyond "
-        f"retry_for={retry_for:g} s. The job stops. Run it again after that time, or raise "
-        "retry_for (--retry-for).",
-    )
 
 
 def retry(
@@ -112,20 +105,6 @@ def retry(
         log.warning("%s: %s. Retrying in %.1f s.", what, cause, pause)
         watcher.pause(pause)
         delay = min(2 * delay, LONGEST_DELAY)
-
-
-# This many shards in a row that cannot be transferred mean that the source itself is failing.
-MOST_FAILURES_IN_A_ROW = 5
-
-
-def new_wait_file() -> str:
-    """The name of a file whose time tells all workers on a machine when they may send again.
-
-    It exists only once the host has sent a Retry-After.
-    """
-    path = Path(tempfile.gettempdir(), f"rp2-wait-{uuid.uuid4().hex}")
-    atexit.register(path.unlink, missing_ok=True)
-    return str(path)
 
 
 class Throttle:
@@ -197,3 +176,22 @@ class Throttle:
                     f"{error.cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the "
                     "source itself is failing, and the job stops.",
                 )
+
+
+def new_wait_file() -> str:
+    """The name of a file whose time tells all workers on a machine when they may send again.
+
+    It exists only once the host has sent a Retry-After.
+    """
+    path = Path(tempfile.gettempdir(), f"rp2-wait-{uuid.uuid4().hex}")
+    atexit.register(path.unlink, missing_ok=True)
+    return str(path)
+
+
+def told_to_wait(what: str, cause: str, seconds: float, retry_for: float) -> SourceError:
+    return SourceError.about(
+        what,
+        f"{cause}, and the server asks for {seconds:g} s more, which is beyond "
+        f"retry_for={retry_for:g} s. The job stops. Run it again after that time, or raise "
+        "retry_for (--retry-for).",
+    )

@@ -23,67 +23,20 @@ MAX_LINE_BYTES = 64 << 20
 MAX_ROWS = 2_000_000
 # A build's files are as large as its user asks, and are fetched only to be hashed.
 BUILD_FOLDERS = ("train", "validation", "ids")
-
-
-# Of a mirror's file, its size and a checksum of its end. Of an export's, its SHA-256.
-Fingerprint = list[int] | str
+# A larger file goes to a bucket in parts. S3 wants 5 MiB or more, and GCS a multiple of 256 KiB.
+PART_BYTES = 16 << 20
 # A gzip file ends in the CRC of all its content. Parquet ends in its footer, and a duplicates
 # file usually fits whole.
 _GZIP_END, _OTHER_END = 8, 1 << 18
-
-
-def end_of(path: str, size: int) -> int:
-    """Where the part of the file starts that its fingerprint covers."""
-    return max(0, size - (_GZIP_END if path.endswith(".gz") else _OTHER_END))
-
-
-def fingerprint_of(file: IO[bytes], path: str) -> list[int]:
-    size = file.seek(0, io.SEEK_END)
-    file.seek(end_of(path, size))
-    return [size, zlib.crc32(file.read())]
-
-
-def sha256_of(file: Any) -> str:
-    """The thorough way, which manifests use."""
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-class _Scratch(io.BufferedRandom):
-    # This may run while Python exits, when module-level names are gone, so it uses none.
-    def close(self, ignored: type[Exception] = OSError) -> None:
-        try:
-            super().close()
-        except ignored:  # on a full disk, closing fails again and would hide the first error
-            return
-
-
-def scratch_errors() -> AbstractContextManager[None]:
-    return storage_errors(f"the temporary folder {tempfile.gettempdir()} (set by TMPDIR)")
-
-
-def temporary_file() -> IO[bytes]:
-    with scratch_errors():
-        return _Scratch(tempfile.TemporaryFile(buffering=0, prefix="rp2-"))
-
-
 _COMPONENT = "|".join(COMPONENTS)
 
-
-def level_hint(label: str, paths_below: Iterable[str] = ()) -> str:
-    roots = (re.match(rf"(.*?)/?\b(?:{_COMPONENT})/\d{{4}}-\d\d/", path) for path in paths_below)
-    if root := next(filter(None, roots), None):
-        better = f"{label}/{root[1]}".rstrip("/")
-    elif PUBLIC_HOST.startswith(label):
-        better = PUBLIC_HOST
-    else:
-        better = re.sub(rf"(?<!/)/(?:{_COMPONENT})(?:/[\d-]+){{0,2}}$", "", label)
-    return "" if better == label else f" Did you mean the source {better}?"
-
-
 T = TypeVar("T")
-# A larger file goes to a bucket in parts. S3 wants 5 MiB or more, and GCS a multiple of 256 KiB.
-PART_BYTES = 16 << 20
+# Of a mirror's file, its size and a checksum of its end. Of an export's, its SHA-256.
+Fingerprint = list[int] | str
+# Each object's key, size and ETag, and the token of the next page.
+Page = tuple[list[tuple[str, int, str]], str | None]
+# Repeats an attempt until it works, and returns its result.
+Retried = Callable[[Callable[[], Any]], Any]
 
 
 class Version(NamedTuple):
@@ -203,12 +156,6 @@ class Store(Source):
         return temporary_file()
 
 
-# Each object's key, size and ETag, and the token of the next page.
-Page = tuple[list[tuple[str, int, str]], str | None]
-# Repeats an attempt until it works, and returns its result.
-Retried = Callable[[Callable[[], Any]], Any]
-
-
 @dataclass(frozen=True)
 class Bucket(Store):
     bucket: str
@@ -272,3 +219,49 @@ class Bucket(Store):
 
     def hint(self) -> str:
         return level_hint(self.label, islice(self.walk(""), 1000))
+
+
+def end_of(path: str, size: int) -> int:
+    """Where the part of the file starts that its fingerprint covers."""
+    return max(0, size - (_GZIP_END if path.endswith(".gz") else _OTHER_END))
+
+
+def fingerprint_of(file: IO[bytes], path: str) -> list[int]:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(end_of(path, size))
+    return [size, zlib.crc32(file.read())]
+
+
+def sha256_of(file: Any) -> str:
+    """The thorough way, which manifests use."""
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def temporary_file() -> IO[bytes]:
+    with scratch_errors():
+        return _Scratch(tempfile.TemporaryFile(buffering=0, prefix="rp2-"))
+
+
+def scratch_errors() -> AbstractContextManager[None]:
+    return storage_errors(f"the temporary folder {tempfile.gettempdir()} (set by TMPDIR)")
+
+
+class _Scratch(io.BufferedRandom):
+    # This may run while Python exits, when module-level names are gone, so it uses none.
+    def close(self, ignored: type[Exception] = OSError) -> None:
+        try:
+            super().close()
+        except ignored:  # on a full disk, closing fails again and would hide the first error
+            return
+
+
+def level_hint(label: str, paths_below: Iterable[str] = ()) -> str:
+    roots = (re.match(rf"(.*?)/?\b(?:{_COMPONENT})/\d{{4}}-\d\d/", path) for path in paths_below)
+    if root := next(filter(None, roots), None):
+        better = f"{label}/{root[1]}".rstrip("/")
+    elif PUBLIC_HOST.startswith(label):
+        better = PUBLIC_HOST
+    else:
+        better = re.sub(rf"(?<!/)/(?:{_COMPONENT})(?:/[\d-]+){{0,2}}$", "", label)
+    return "" if better == label else f" Did you mean the source {better}?"

@@ -27,6 +27,11 @@ from rp2_utils.text.counts import (
 from rp2_utils.text.phrases import Phrases, find_phrases, phrases_of
 from rp2_utils.text.words import Hashes, Words, word_hashes, words_of
 
+_DECIMALS = 8
+_ELLIPSES = [THREE_DOTS, 0x2026]
+_TERMINAL_MARKS = [THREE_DOTS, *b".!?", 0x201D]
+_BULLETS = [0x2022, 0x2023, 0x25B6, 0x25C0, 0x25E6, 0x25A0, 0x25A1, 0x25AA, 0x25AB, 0x2013]
+
 
 @dataclass
 class Measurements:
@@ -106,13 +111,6 @@ class Measurements:
         )
 
 
-Definition = Callable[[Measurements], NDArray[Any]]
-_DECIMALS = 8
-_ELLIPSES = [THREE_DOTS, 0x2026]
-_TERMINAL_MARKS = [THREE_DOTS, *b".!?", 0x201D]
-_BULLETS = [0x2022, 0x2023, 0x25B6, 0x25C0, 0x25E6, 0x25A0, 0x25A1, 0x25AA, 0x25AB, 0x2013]
-
-
 def _ratio(amount: NDArray[Any], whole: NDArray[Any], if_none: float = np.nan) -> Floats:
     return np.where(whole > 0, np.round(amount / np.maximum(whole, 1), _DECIMALS), if_none)
 
@@ -159,6 +157,7 @@ def _numeric(m: Measurements) -> Floats:
     return _ratio(counts, m.normalised_lengths(m.words.of_lines), 0)
 
 
+Definition = Callable[[Measurements], NDArray[Any]]
 # A value for each document, or for an `rps_lines_` signal one for each line.
 DEFINITIONS: dict[str, Definition] = {
     "rps_doc_word_count": lambda m: m.word_counts,

@@ -27,7 +27,8 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 
 BYTES = "bytes"
-Encode = Callable[[str], NDArray[Any]]
+_BYTES_END = "<|end|>"
+_DEFINITION = "tokenizer.json"
 # Some tokenizers cache without bound, so one is loaded afresh after this many bytes of text.
 _RELOAD_AFTER = 1 << 29
 # The library aborts its process when memory runs out, so a text past this many bytes is encoded in
@@ -35,6 +36,9 @@ _RELOAD_AFTER = 1 << 29
 _LARGE_TEXT, _LARGE_TEXT_IN_VERSION_1 = 10**6, 16 * 10**6
 # How that process then ends: by the library's abort, or at the hands of the kernel.
 _OUT_OF_MEMORY = (-signal.SIGABRT, -signal.SIGKILL)
+
+Encode = Callable[[str], NDArray[Any]]
+log = logging.getLogger("rp2_utils")
 
 
 class _Loaded(threading.local):
@@ -107,68 +111,6 @@ class Tokenizer:
         return joined, arrays.offsets_of(ids)
 
 
-def load(definition: str) -> Any:
-    """The library's tokenizer, ready to encode. Version 1 must compile it first."""
-    import tokenizers
-
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
-    return tokenizer.compile() if is_version_1() else tokenizer
-
-
-def is_version_1() -> bool:
-    import tokenizers
-
-    return hasattr(tokenizers.Tokenizer, "compile")
-
-
-def _encoder(tokenizer: Any) -> Encode:
-    """One text at a time, so that the library starts no threads of its own.
-
-    Text that spells a special token is encoded as the text that it is.
-    """
-    if is_version_1():
-        encode = tokenizer.encode
-        plain = {"add_special_tokens": False, "encode_special_tokens": True}
-        return lambda text: np.from_dlpack(
-            encode(text, padding=None, truncation=None, **plain).ids_dlpack
-        )
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    tokenizer.encode_special_tokens = True
-    return lambda text: np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
-
-
-def _encode_apart(definition: str, text: str) -> NDArray[Any]:
-    """In a process of its own. It is no fork, since this one has threads."""
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {__name__} as module; module._serve()"],
-        input=pickle.dumps((definition, text)),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-    )
-    if done.returncode in _OUT_OF_MEMORY:
-        raise MemoryError
-    if done.returncode:
-        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise RuntimeError(last_line or f"its process ended with status {done.returncode}")
-    return np.frombuffer(done.stdout, np.uint32)
-
-
-def _serve() -> None:
-    """The other side of `_encode_apart`."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort would dump gigabytes
-    try:
-        definition, text = pickle.load(sys.stdin.buffer)
-        sys.stdout.buffer.write(_encoder(load(definition))(text).astype(np.uint32).data)
-    except MemoryError:
-        os.abort()
-
-
-_DEFINITION = "tokenizer.json"
-_BYTES_END = "<|end|>"
-log = logging.getLogger("rp2_utils")
-
-
 class _Model(msgspec.Struct):
     dropout: float | None = None
     unk_id: int | None = None
@@ -235,17 +177,6 @@ class TokenizerFiles:
                 "not name one end token of its vocabulary. Pass eos_token (--eos-token)."
             )
         return found[0]
-
-
-def _spelling(token: object) -> str:
-    return str(token.get("content") if isinstance(token, dict) else token)
-
-
-def _put_first_by(processor: dict[str, Any]) -> str | None:
-    match processor:
-        case {"single": [{"SpecialToken": {"id": str(token)}}, *_]} | {"cls": [str(token), _]}:
-            return token
-    return next(filter(None, map(_put_first_by, processor.get("processors", ()))), None)
 
 
 def open_tokenizer(name: str) -> TokenizerFiles:
@@ -342,3 +273,71 @@ def _from_hub(name: str, file: str) -> Path | None:
             f"tokenizer {name} is no file or folder here, and the Hub did not give its {file} "
             f"({cause}). Check the name and HF_TOKEN, or give a folder, a tokenizer.json or bytes."
         ) from None
+
+
+def _spelling(token: object) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
+
+
+def _put_first_by(processor: dict[str, Any]) -> str | None:
+    match processor:
+        case {"single": [{"SpecialToken": {"id": str(token)}}, *_]} | {"cls": [str(token), _]}:
+            return token
+    return next(filter(None, map(_put_first_by, processor.get("processors", ()))), None)
+
+
+def load(definition: str) -> Any:
+    """The library's tokenizer, ready to encode. Version 1 must compile it first."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    return tokenizer.compile() if is_version_1() else tokenizer
+
+
+def is_version_1() -> bool:
+    import tokenizers
+
+    return hasattr(tokenizers.Tokenizer, "compile")
+
+
+def _encoder(tokenizer: Any) -> Encode:
+    """One text at a time, so that the library starts no threads of its own.
+
+    Text that spells a special token is encoded as the text that it is.
+    """
+    if is_version_1():
+        encode = tokenizer.encode
+        plain = {"add_special_tokens": False, "encode_special_tokens": True}
+        return lambda text: np.from_dlpack(
+            encode(text, padding=None, truncation=None, **plain).ids_dlpack
+        )
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    return lambda text: np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+
+
+def _encode_apart(definition: str, text: str) -> NDArray[Any]:
+    """In a process of its own. It is no fork, since this one has threads."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", f"import {__name__} as module; module._serve()"],
+        input=pickle.dumps((definition, text)),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+    )
+    if done.returncode in _OUT_OF_MEMORY:
+        raise MemoryError
+    if done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RuntimeError(last_line or f"its process ended with status {done.returncode}")
+    return np.frombuffer(done.stdout, np.uint32)
+
+
+def _serve() -> None:
+    """The other side of `_encode_apart`."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort would dump gigabytes
+    try:
+        definition, text = pickle.load(sys.stdin.buffer)
+        sys.stdout.buffer.write(_encoder(load(definition))(text).astype(np.uint32).data)
+    except MemoryError:
+        os.abort()
