@@ -18,32 +18,33 @@ _DEDUPED = {
 }
 # The same for tail (Weber et al. 2024). We divide it among the languages as head and middle are.
 _TAIL = (80.5, 73.0)
+_DOCUMENT_COUNT, _TOKEN_COUNT = 0, 1  # the places in each of the pairs above
 _BYTES = {DOCUMENTS: 170e12, SIGNALS: 28e12, DUPLICATES: 260e9, MINHASH: 62e12}
-_PER_BUCKET = len(SNAPSHOTS) * NUMBERS
+_SHARDS_PER_BUCKET = len(SNAPSHOTS) * NUMBERS
 
 # Numbers of shards, by language and by whether they are tail.
 Counts = Counter[tuple[str, bool]]
 
 
-def _total(counts: Counts, column: int, table: dict[str, tuple[float, float]]) -> float:
-    raw = sum(row[column] for row in _RAW.values())
-    return sum(
-        count / _PER_BUCKET * _TAIL[column] * _RAW[language][column] / raw
-        if tail
-        else count / (2 * _PER_BUCKET) * table[language][column]
-        for (language, tail), count in counts.items()
-    )
-
-
 def documents_and_tokens(counts: Counts, deduped: bool) -> tuple[float, float]:
     table = _DEDUPED if deduped else _RAW
-    return 1e9 * _total(counts, 0, table), 1e12 * _total(counts, 1, table)
+    return 1e9 * _total(counts, _DOCUMENT_COUNT, table), 1e12 * _total(counts, _TOKEN_COUNT, table)
 
 
 def bytes_of(component: str, counts: Counts) -> float:
     """Text and signals grow with the tokens; the other files with the documents."""
-    column = int(component in (DOCUMENTS, SIGNALS))
+    column = _TOKEN_COUNT if component in (DOCUMENTS, SIGNALS) else _DOCUMENT_COUNT
     whole = sum(row[column] for row in _RAW.values())
     if component == DOCUMENTS:
         whole += _TAIL[column]
     return _BYTES.get(component, 0) * _total(counts, column, _RAW) / whole
+
+
+def _total(counts: Counts, column: int, table: dict[str, tuple[float, float]]) -> float:
+    raw = sum(row[column] for row in _RAW.values())
+    return sum(
+        count / _SHARDS_PER_BUCKET * _TAIL[column] * _RAW[language][column] / raw
+        if tail
+        else count / (2 * _SHARDS_PER_BUCKET) * table[language][column]
+        for (language, tail), count in counts.items()
+    )

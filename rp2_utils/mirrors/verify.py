@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import IO
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENTS, Shard, shard_of_file
@@ -17,7 +16,7 @@ from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.verify import verify_against_manifest
-from rp2_utils.storage.damage import Damage, with_file
+from rp2_utils.storage.damage import Damage, local_copy
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import DEMO, source_of, store_at
@@ -125,17 +124,13 @@ class _Expectation:
 def _inspect(store: Store, files: ShardFiles) -> Findings:
     shard, components = files
     check, findings = ShardCheck(shard), Findings()
-
-    def use(component: str, path: str, file: IO[bytes]) -> None:
-        try:
-            check.check(component, file)
-        except Damage as damage:
-            findings[path] = str(damage)
-
     for component in components:
         path = shard.path(component)
         try:
-            with_file(store, path, partial(use, component, path))
+            with local_copy(store, path) as file:
+                check.check(component, file)
+        except Damage as damage:
+            findings[path] = str(damage)
         except MissingFileError:
             findings[path] = None
     return findings

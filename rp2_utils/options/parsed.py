@@ -8,7 +8,6 @@ from rp2_utils.corpus.columns import ALL_COLUMNS, TYPED, UPSTREAM
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS
 from rp2_utils.errors import UsageError
-from rp2_utils.options import values
 from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, RECIPES, Declaration, Declared
 from rp2_utils.options.values import unknown
 
@@ -83,7 +82,7 @@ class Options(Declared):
         parsed = {}
         for name, value in given.items():
             if name not in accepted:
-                raise UsageError(f"option {values.unknown(name, accepted)}")
+                raise UsageError(f"option {unknown(name, accepted)}")
             if value is not None:
                 parsed[name] = parse_value(name, value, declaration_for(job, name).kind.parse)
         if "filter" in parsed:

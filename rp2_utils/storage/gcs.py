@@ -1,6 +1,7 @@
 """Google Cloud Storage, through its own client with its own retries off."""
 
 import base64
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -110,12 +111,11 @@ class GcsBucket(Bucket):
             raise UsageError(f"{self.label}: there is no such bucket. Check the name.") from None
         if not page.raw_page:
             raise Transient("the reply is not a listing")
-        return [
-            (blob.name, blob.size, blob.crc32c or blob.etag) for blob in page
-        ], blobs.next_page_token
+        objects = [(blob.name, blob.size, blob.crc32c or blob.etag) for blob in page]
+        return objects, blobs.next_page_token
 
     def _upload(self, key: str, file: IO[bytes]) -> None:
-        size = file.seek(0, 2)
+        size = file.seek(0, io.SEEK_END)
         with self._calling(key, _TO_WRITE) as (gcs, _):
             blob = gcs.bucket(self.bucket).blob(key)
             blob.upload_from_file(file, rewind=True, size=size, retry=None, timeout=self.timeout)

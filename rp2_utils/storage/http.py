@@ -163,21 +163,16 @@ def _explanation(reply: requests.Response) -> str:
     if reply.status_code not in (400, 401, 402, 403):
         return ""
     try:
-        stated = stated_reason(reply.raw.read(4096, decode_content=True))
+        text = reply.raw.read(4096, decode_content=True).decode(errors="replace")
     except CONNECTION_ERRORS:
         return ""
-    return f" ({stated})" if stated else ""
-
-
-def stated_reason(body: bytes) -> str:
-    """The service's own words in the start of an error reply. A web page has none of use."""
-    text = body.decode(errors="replace")
     found = re.search(r'"message"\s*:\s*"([^"]+)|<Details>([^<]+)|<Message>([^<]+)', text)
     if found:
         text = "".join(filter(None, found.groups()))
-    elif text.lstrip().startswith("<"):
+    elif text.lstrip().startswith("<"):  # a web page, whose markup would explain nothing
         return ""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
+    stated = " ".join("".join(c if c.isprintable() else " " for c in text).split())[:300]
+    return f" ({stated})" if stated else ""
 
 
 def broken(what: str, error: Exception) -> Exception:
