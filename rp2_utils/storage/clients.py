@@ -1,4 +1,8 @@
-"""One client a process. One that is inherited across a fork returns other requests' bodies."""
+"""Network clients, cached once for each process.
+
+A client that is inherited across a fork shares its sockets with the parent, and can then return the
+body of another process's request.
+"""
 
 import os
 import threading
@@ -13,7 +17,9 @@ _locks: dict[int, threading.RLock] = {}
 
 
 def client(key: Hashable, make: Callable[[], Any]) -> Any:
-    # Keyed by process, and never dropped: closing the parent's TLS sockets would break them.
+    """This process's client for `key`. The first call makes it."""
+    # A child keeps the clients that it inherited, unused, because closing their TLS sockets would
+    # break the parent's connections.
     pid = os.getpid()
     with _locks.setdefault(pid, threading.RLock()):
         if (pid, key) not in _clients:
@@ -22,7 +28,7 @@ def client(key: Hashable, make: Callable[[], Any]) -> Any:
 
 
 def environment(*prefixes: str) -> Hashable:
-    """The variables that shape a client, as part of its key."""
+    """The environment variables with these prefixes. In a key, they tell clients apart."""
     return tuple(sorted(item for item in os.environ.items() if item[0].startswith(prefixes)))
 
 

@@ -1,4 +1,8 @@
-"""Damaged files: finding damage in gzip, fetching the file again, and at last naming it."""
+"""Local copies of a source's files, and what to do when one is absent or damaged.
+
+A check raises `Damage`. The file is then fetched again, and after `TRIES` damaged copies the user
+gets a CorruptFileError. Inflating is here too, since it is how damage to gzip is found.
+"""
 
 import io
 import logging
@@ -35,9 +39,9 @@ log = logging.getLogger("rp2_utils")
 
 
 class Damage(Exception):
-    """A file is not what it should be. Where two disagree, `suspects` has both.
+    """A file failed a check. `suspects` has its path, or both paths where two files disagree.
 
-    It is `final` if another copy of the file would be no better, as with one past a limit.
+    The damage is `final` if another copy would be no better, as when a file is past a size limit.
     """
 
     def __init__(
@@ -72,7 +76,7 @@ class LocalFiles(dict[str, IO[bytes]]):
 
 
 class Tries:
-    """Counts the damaged copies of each file, so that one's damage does not use up another's."""
+    """Counts damaged copies file by file, so that each file gets all its tries."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._counts = source, Counter[str]()
@@ -98,7 +102,10 @@ class Tries:
 
 
 def true_cause(damage: Damage, files: Files) -> Damage:
-    """An altered gzip byte can look like a wrong id long before the CRC gives it away."""
+    """The damage to a suspect's gzip data if there is any, or else `damage` itself.
+
+    An altered byte can look like a wrong id long before the CRC at the file's end exposes it.
+    """
     try:
         for path in damage.suspects:
             if path.endswith(".gz") and path in files and not damage.final:
@@ -109,7 +116,7 @@ def true_cause(damage: Damage, files: Files) -> Damage:
 
 
 def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
-    """Say what a file is when it does not start as it should."""
+    """The damage of a file that does not start as the `expected` format does."""
     file.seek(0)
     start = file.read(512)
     if not start:
@@ -142,6 +149,7 @@ def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
 
 @contextmanager
 def explaining_absence(source: Source, path: str) -> Iterator[None]:
+    """Add the likely cause and the cure to a MissingFileError about a shard's file."""
     try:
         yield
     except MissingFileError as error:
@@ -170,7 +178,7 @@ def _mirror_cure(source: Source, path: str) -> str:
 
 
 def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
-    """Blocks that each end where a line does."""
+    """The inflated bytes of a gzip file, in blocks of whole lines."""
     pending: list[bytes | memoryview] = []
     for block in inflate(file, path):
         if sum(map(len, pending)) + (block.find(b"\n") + 1 or len(block)) > MAX_LINE_BYTES:
@@ -185,7 +193,7 @@ def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
 
 
 def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
-    """Blocks of the inflated bytes. They are known to be right only once the last has come."""
+    """Blocks of the inflated bytes. The CRC comes last, so trust none until all have come."""
     position, total = 0, 0
     with storage_errors(path):
         end = file.seek(0, io.SEEK_END)

@@ -1,6 +1,7 @@
-"""The record that `rp2 download` leaves of what it was asked for.
+"""The records that `rp2 download` and `rp2 withdraw` leave in a mirror.
 
-It is what makes a half-finished mirror an error, and not a smaller dataset.
+They say which files the mirror should have, so that a half-finished mirror is an error and not a
+smaller dataset.
 """
 
 import json
@@ -19,11 +20,13 @@ FOLDER, _WITHDRAWN = f"{RECORDS}/asked", f"{RECORDS}/withdrawn.json"
 
 @dataclass(frozen=True)
 class DownloadRequest:
+    """The shards and components that one `rp2 download` was asked for."""
+
     selection: Selection
     components: tuple[str, ...]
 
     def save(self, mirror: Store) -> str:
-        """Returns the record's path."""
+        """Write the record into the mirror, and return its path."""
         record = {
             "format_version": FORMAT_VERSION,
             "components": self.components,
@@ -52,7 +55,7 @@ def save_withdrawn(mirror: Store, shards: Selection) -> None:
 
 
 def withdrawn_shards(mirror: Store) -> Selection:
-    """Less those for which a later download has asked again."""
+    """The shards that were withdrawn, except those that a later download asked for again."""
     if not mirror.holds(_WITHDRAWN):
         return Selection(())
     name = f"{mirror.label}/{_WITHDRAWN}"

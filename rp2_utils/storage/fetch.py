@@ -25,7 +25,10 @@ _BLOCK = 1 << 20
 
 
 class Transfer:
-    """Fills `file`, which may already hold the start of `version`."""
+    """Fetches `path` into `file`, which may already hold the first bytes of `version`.
+
+    `on_start` is called whenever the transfer starts from byte 0.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,8 @@ class Transfer:
         self.file.flush()
 
     def _attempt(self) -> None:
-        # With no strong ETag only gzip is resumed, since its CRC would expose a splice.
+        # Without a strong ETag, the rest could come from another version of the file. Only gzip is
+        # then resumed, since its CRC would expose that.
         version = self.version
         resumable = version is not None and (version.is_strong or self.path.endswith(".gz"))
         offset = self.file.tell() if resumable else 0
@@ -87,7 +91,7 @@ class Transfer:
 
 
 def fetch_bytes(source: Source, path: str) -> bytes:
-    """For small files: lists and records."""
+    """The whole content of a small file, such as a list or a record."""
     file = io.BytesIO()
     Transfer(source, path, file).run()
     return file.getvalue()
@@ -100,7 +104,10 @@ def put_bytes(store: Store, path: str, data: bytes) -> None:
 
 
 def decode_in_place(file: IO[bytes], path: str, encoding: str) -> None:
-    """Bytes that do not decode are left as they are, for the file's own checks to refuse."""
+    """Undo the Content-Encoding with which the server sent the file.
+
+    Bytes that do not decode are left as they are, and the file's own checks then refuse them.
+    """
     # aws-chunked tells how boto3 uploaded the file. Some stores keep the word, and send it back.
     words = (word.strip() for word in encoding.split(","))
     encoding = ", ".join(word for word in words if word not in ("", "identity", "aws-chunked"))

@@ -21,6 +21,7 @@ RECORDS = ".rp2"
 @dataclass(frozen=True)
 class Folder(Store):
     root: Path
+    # Where `scratch` makes its files, relative to the root.
     temporary: str = f"{RECORDS}/tmp"
 
     @classmethod
@@ -28,6 +29,7 @@ class Folder(Store):
         return cls(str(root), 0.0, 0.0, root)
 
     def open_in_place(self, path: str) -> IO[bytes]:
+        """Open the file itself for reading, with no copy."""
         with storage_errors(self.root / path):
             try:
                 return (self.root / path).open("rb")
@@ -44,7 +46,7 @@ class Folder(Store):
             yield Body(file.seek(offset), found, iter(lambda: file.read(1 << 20), b""))
 
     def walk(self, folder: str) -> Iterator[str]:
-        # os.walk would pass over a folder that it cannot read.
+        # os.walk would silently skip a folder that it cannot read.
         with storage_errors(self.root / folder):
             if not (self.root / folder).is_dir():
                 return
@@ -70,7 +72,7 @@ class Folder(Store):
         return None
 
     def retry(self, what: str, attempt: Callable[[], T], *_: Any, **__: Any) -> T:
-        """A folder has no passing faults, and no limit on connections."""
+        """Try once, with no throttle: a folder's faults do not pass with time."""
         return retry(what, attempt, 0.0)
 
     def size(self, path: str) -> int | None:
@@ -89,7 +91,7 @@ class Folder(Store):
                 path.unlink(missing_ok=True)
 
     def put(self, path: str, file: IO[bytes]) -> None:
-        """`file` must be a named file on the same disk, such as one from `scratch`."""
+        """Rename `file` to `path`. It must be a named file on the same disk, as from `scratch`."""
         with storage_errors(self.root / path):
             file.flush()
             os.fsync(file.fileno())
@@ -116,6 +118,6 @@ class Folder(Store):
 
 
 def _leads_up(entry: os.DirEntry[str]) -> bool:
-    """Whether it is a link to a folder that holds it, which would make a walk endless."""
+    """Whether the entry is a link to one of its own parents, which would make a walk endless."""
     path = Path(entry.path)
     return entry.is_symlink() and path.parent.resolve().is_relative_to(path.resolve())

@@ -47,6 +47,10 @@ _TO_DELETE = "Deleting needs storage.objects.delete."
 class GcsBucket(Bucket):
     @contextmanager
     def _calling(self, what: str, needs: str) -> Iterator[tuple[Any, Any]]:
+        """Yield the client and its HTTP session, and turn their errors into ours.
+
+        `needs` names the permission that the request takes, for the message if it is denied.
+        """
         try:
             yield self._client()
         except GoogleAPICallError as error:
@@ -78,12 +82,12 @@ class GcsBucket(Bucket):
             lookup = _Lookup(self.retry_for)
             if not credentials.valid:
                 credentials.refresh(lookup)
-            # After a 401, one try with a fresh token, if there is such a thing.
+            # After a 401, try once with a fresh token. An anonymous client has no token.
             refreshes = 0 if self.anonymous else 1
             session = widen(
                 AuthorizedSession(credentials, max_refresh_attempts=refreshes, auth_request=lookup)
             )
-            # Given no credentials, the client goes anonymous by itself on an emulator.
+            # Credentials are passed in, or else the client would go anonymous on an emulator.
             return storage.Client(project=None, credentials=credentials, _http=session), session
 
         gcs, session = clients.client(("gcs", key), connect)
@@ -91,7 +95,8 @@ class GcsBucket(Bucket):
 
     @contextmanager
     def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
-        # The client's downloader hides the reply, which resuming and timing out both need.
+        # The client's own downloader hides the HTTP reply, which we need in order to resume a
+        # transfer and to notice a stall.
         with self._calling(path, _TO_READ) as (gcs, session):
             name = quote(self.prefix + path, safe="")
             url = f"{gcs.api_endpoint}/download/storage/v1/b/{self.bucket}/o/{name}?alt=media"
@@ -130,7 +135,7 @@ class GcsBucket(Bucket):
         def begin() -> Any:
             with self._calling(key, _TO_WRITE) as (gcs, _):
                 blob = gcs.bucket(self.bucket).blob(key)
-                # GCS then gives the name to no other bytes.
+                # GCS then refuses to complete the upload if the bytes have another checksum.
                 blob.crc32c = base64.b64encode(checksum.digest()).decode()
                 return blob.create_resumable_upload_session(
                     size=size, retry=None, timeout=self.timeout
@@ -140,7 +145,7 @@ class GcsBucket(Bucket):
 
         def send(start: int) -> int | None:
             nonlocal has_failed
-            # Any of a failed part may have arrived, so GCS is asked where to go on.
+            # Some of a failed part may have arrived, so ask GCS how many bytes it holds.
             held = self._put_part(key, url, b"", 0, size) if has_failed else start
             if held == start:
                 has_failed = True
@@ -156,13 +161,16 @@ class GcsBucket(Bucket):
             position = retried(partial(send, position))
 
     def _put_part(self, key: str, url: str, part: bytes, start: int, size: int) -> int | None:
-        """Returns how many bytes GCS now holds, or None once the file has its name."""
+        """Send a part, and return how many bytes GCS holds, or None once the upload is complete.
+
+        An empty part only asks for that number.
+        """
         span = f"{start}-{start + len(part) - 1}" if part else "*"
         headers = {"Content-Range": f"bytes {span}/{size}"}
         with self._calling(key, _TO_WRITE) as (_, session):
             reply = session.put(url, data=part, headers=headers, timeout=self.timeout)
             if reply.status_code in (200, 201):
-                reply.json()  # a proxy's page is no receipt
+                reply.json()  # raises if the 200 came with a proxy's web page, and not from GCS
                 return None
             if reply.status_code != _INCOMPLETE:
                 raise from_http_response(reply)
@@ -189,7 +197,8 @@ class _Lookup(Request):
         try:
             reply = super().__call__(url, *args, **kwargs)
         except auth_errors.TransportError as error:
-            # No metadata server at all is the usual case off Google's cloud; a reset is not.
+            # Outside Google's cloud there is no metadata server, so a failure to connect is final.
+            # A reset or a stalled reply shows that there is one, and is tried again.
             if is_caused_by(error, ProtocolError, ReadTimeoutError):
                 raise Transient(str(error)) from None
             raise

@@ -28,6 +28,7 @@ _ABOUT_THE_ACCOUNT = re.compile(
     re.IGNORECASE,
 )
 CONNECTION_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
+# Errors that another try cannot cure.
 _HOPELESS = (
     requests.TooManyRedirects,
     requests.exceptions.InvalidURL,
@@ -64,6 +65,7 @@ def get(
     timeout: float,
     needs: str = "",
 ) -> Iterator[Body]:
+    """Send one GET for the file from `offset`, and turn every failure into one of our errors."""
     headers = {"Accept-Encoding": "identity", **headers}
     if offset:
         headers["Range"] = f"bytes={offset}-"
@@ -95,7 +97,11 @@ def _send(
 
 
 def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -> Body:
-    """`raw` is the urllib3 response. It is read undecoded, so that bytes can be counted."""
+    """The body of a 200 or 206 reply.
+
+    `raw` is the urllib3 response. It is read undecoded, so that its bytes can be counted against
+    Content-Length.
+    """
     start, length = "0", headers.get("content-length", "")
     if status == 206:
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", headers.get("content-range", "").strip())
@@ -109,7 +115,7 @@ def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -
 
 
 def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
-    # read1 returns what has come, so a drip cannot hide inside one long read.
+    # read1 returns whatever has arrived, so a trickle of bytes cannot hide inside one long read.
     since, count = time.monotonic(), 0
     while chunk := raw.read1(1 << 20, decode_content=False):
         yield chunk
@@ -149,17 +155,19 @@ def is_transient(status: int) -> bool:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that Retry-After asks for, or 0. The header holds a number or a date."""
     value = headers.get("retry-after", "")
     try:
         seconds = float(value)
     except ValueError:
-        # Against the server's own clock, where it gives one.
+        # Compare the date with the server's own clock if it gives one, since ours may differ.
         then, now = parsedate_tz(value), parsedate_tz(headers.get("date", ""))
         seconds = mktime_tz(then) - (mktime_tz(now) if now else time.time()) if then else 0
     return max(seconds, 0.0) if math.isfinite(seconds) else 0.0
 
 
 def _explanation(reply: requests.Response) -> str:
+    """The service's own reason for a denial, in brackets, or "" if its reply gives none."""
     if reply.status_code not in (400, 401, 402, 403):
         return ""
     try:
@@ -190,7 +198,7 @@ def broken(what: str, error: Exception) -> Exception:
 
 
 def is_caused_by(error: BaseException, *kinds: type[BaseException]) -> bool:
-    """Libraries wrap one another's errors, as a cause or as an argument."""
+    """Whether the error is of these kinds, or wraps one that is, as a cause or an argument."""
     waiting: list[object] = [error]
     seen = set()
     while waiting:
@@ -203,13 +211,14 @@ def is_caused_by(error: BaseException, *kinds: type[BaseException]) -> bool:
 
 
 def widen(session: requests.Session) -> requests.Session:
+    """Give the session a pool that is large enough for any number of `connections`."""
     for scheme in ("http://", "https://"):
         session.mount(scheme, _Adapter(pool_maxsize=clients.POOL_SIZE))
     return session
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    """Sends a body in blocks. A socket's timeout would otherwise cover the whole of it."""
+    """Sends a request's body in blocks, so that the timeout applies to each and not to all."""
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
         if isinstance(body := request.body, bytes):

@@ -21,6 +21,7 @@ log = logging.getLogger("rp2_utils")
 
 
 def source_of(options: Options, token: str | bool | None = None) -> Source:
+    """The source that the options name. `token` is for the Hub, which holds the sample."""
     if options.source is None and options.name == "sample":
         from rp2_utils.storage.hub import hub_source
 
@@ -39,6 +40,7 @@ def source_of(options: Options, token: str | bool | None = None) -> Source:
 
 
 def store_at(place: object, options: Options) -> Store:
+    """The folder or bucket that a command's DEST names."""
     store = locate(parse_value("DEST", place, values.text), options)
     if not isinstance(store, Store):
         raise UsageError(f"{store.label} cannot be listed or written. Give a folder.")
@@ -48,6 +50,7 @@ def store_at(place: object, options: Options) -> Store:
 
 
 def locate(place: str, options: Options) -> Source:
+    """The folder, bucket or web server at a path or URL."""
     scheme = scheme_of(place)
     if scheme in ("", "file"):
         return _folder(unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place)
@@ -107,12 +110,13 @@ def scheme_of(place: str) -> str:
 
 
 def label_of(url: str) -> str:
-    """The URL as it is shown and stored."""
+    """The URL as it is shown and stored: with no password, query or last slash."""
     rest = without_secrets(url).partition("://")[2].partition("?")[0]
     return f"{scheme_of(url)}://{rest.rstrip('/')}"
 
 
 def remote_settings(options: Options) -> dict[str, Any]:
+    """The fields of `Source` that come from the options."""
     return {
         "retry_for": options.retry_for,
         "timeout": options.timeout,

@@ -1,4 +1,4 @@
-"""Reading the manifest of an export or a build, whose list of files can have millions."""
+"""Reading the manifest of an export or a build as a stream: it can list millions of files."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,7 +23,10 @@ UNREADABLE = (ijson.JSONError, KeyError, TypeError)
 
 
 def has_manifest(source: Source) -> bool:
-    """Whether the source is an export or a build. A mirror may hold a user's own manifest.json."""
+    """Whether the source is an export or a build.
+
+    A manifest.json is not proof, since a mirror may hold a user's own file of that name.
+    """
     if not isinstance(source, Store):
         return False
     if source.holds(EXPORT_SETTINGS):
@@ -37,7 +40,11 @@ def has_manifest(source: Source) -> bool:
 
 
 def holds_our_manifest(store: Store) -> bool:
-    """Unlike `has_manifest`, this is false for an empty folder with a user's own manifest.json."""
+    """Whether rp2_utils wrote an export or a build here.
+
+    Unlike `has_manifest`, this reads the file, so it is false for a folder that holds nothing but a
+    user's own manifest.json.
+    """
     with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
         return {"format_version", "settings"} <= manifest_head(manifest).keys()
     return store.holds(EXPORT_SETTINGS)
@@ -55,13 +62,14 @@ def manifest_head(manifest: IO[bytes]) -> dict[str, Any]:
 
 
 def manifest_items(manifest: IO[bytes], prefix: str) -> Iterator[Any]:
+    """The values at an ijson prefix, such as "files.item", one at a time."""
     manifest.seek(0)
     items: Iterator[Any] = ijson.items(manifest, prefix, use_float=True)
     return items
 
 
 def paths_in_manifest(store: Store) -> Iterator[str]:
-    """The files that the store's manifest names, as far as it has one that can be read."""
+    """The files that the store's manifest names. An absent or damaged manifest ends the list."""
     with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
         for name in FILE_LISTS:
             yield from manifest_items(manifest, f"{name}.item.path")

@@ -1,4 +1,4 @@
-"""Fetching the next files while the last ones are being read."""
+"""Fetching the next files while the current ones are being read."""
 
 import threading
 from collections import deque
@@ -40,7 +40,7 @@ class FetchQueue(Generic[T]):
         return future.result() if future else self._fetch(path, self.watcher)
 
     def discard(self, paths: Iterable[str]) -> None:
-        """Forget these files. A nameless file goes when nothing refers to it."""
+        """Forget these files. Their temporary copies are removed once nothing refers to them."""
         with self._lock:
             for path in paths:
                 if future := self._futures.pop(path, None):
@@ -95,7 +95,10 @@ def prefetched(items: Iterable[Item], prefetcher: Prefetcher | None) -> Iterator
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
-    """Run in a daemon thread. Exit would wait for a ThreadPoolExecutor's stalled read."""
+    """Call the function in a daemon thread.
+
+    Python waits at exit for a ThreadPoolExecutor's threads, even for one whose read has stalled.
+    """
     future: Future[T] = Future()
 
     def run() -> None:

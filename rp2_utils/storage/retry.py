@@ -56,7 +56,7 @@ class Watcher:
         self._counting = threading.Lock()
 
     def pause(self, seconds: float = 0.0) -> None:
-        """Sleep, or raise Cancelled."""
+        """Sleep for this long, but raise Cancelled as soon as the transfers are cancelled."""
         if self.cancelled.wait(seconds):
             raise Cancelled
 
@@ -82,7 +82,7 @@ def retry(
         queued = time.monotonic()
         try:
             with connection(what, watcher):
-                # Waiting behind other connections is no failure of the source.
+                # Time spent waiting for a free connection does not count against the source.
                 if deadline is not None:
                     deadline += time.monotonic() - queued
                 return attempt()
@@ -108,7 +108,10 @@ def retry(
 
 
 class Throttle:
-    """Halves the connections on a 429 or 503, and adds one back for each round of successes."""
+    """Limits a process's connections to a source, and notices when the whole source is failing.
+
+    A 429 or 503 halves the number allowed, and each round of successes adds one back.
+    """
 
     def __init__(self, connections: int, retry_for: float, wait_file: str) -> None:
         self._most, self._retry_for, self._wait_file = connections, retry_for, wait_file
@@ -151,7 +154,7 @@ class Throttle:
             if failure.wait > max(0.0, self._wait_left()):
                 self._not_before = time.time() + failure.wait
                 self._tell_other_workers()
-            # Requests that were already under way report the same overload.
+            # Requests that began before the last cut report the same overload, so ignore them.
             if failure.throttled and began > self._last_cut:
                 self._allowed, self._last_cut = max(1.0, self._allowed / 2), time.monotonic()
 
@@ -162,10 +165,10 @@ class Throttle:
             os.utime(self._wait_file, (self._not_before, self._not_before))
 
     def count_shard(self, error: FileError | None) -> None:
-        """Note how a shard ended. Raises SourceError when the fault is not that of one file."""
+        """Note how a shard ended. Raises SourceError if the source as a whole is failing."""
         if isinstance(error, SourceError):
             raise error
-        # A page in place of every file is a proxy's or a portal's answer.
+        # A web page in place of every file comes from a proxy or a login portal.
         is_web_page = isinstance(error, CorruptFileError) and error.is_web_page
         failed = isinstance(error, TransferError) or is_web_page
         with self._changed:
@@ -179,9 +182,10 @@ class Throttle:
 
 
 def new_wait_file() -> str:
-    """The name of a file whose time tells all workers on a machine when they may send again.
+    """A path through which a job's workers on one machine share a Retry-After.
 
-    It exists only once the host has sent a Retry-After.
+    The file's modification time is when they may send again. It exists only once the host has sent
+    a Retry-After.
     """
     path = Path(tempfile.gettempdir(), f"rp2-wait-{uuid.uuid4().hex}")
     atexit.register(path.unlink, missing_ok=True)
@@ -189,6 +193,7 @@ def new_wait_file() -> str:
 
 
 def told_to_wait(what: str, cause: str, seconds: float, retry_for: float) -> SourceError:
+    """The error for a Retry-After that is longer than the user is willing to wait."""
     return SourceError.about(
         what,
         f"{cause}, and the server asks for {seconds:g} s more, which is beyond "

@@ -29,7 +29,8 @@ _CONNECTION_ERRORS = (
     ResponseParserError,
     urllib3.exceptions.HTTPError,
 )
-# S3 sends these with status 400.
+# Error codes whose HTTP status misleads, and the status to treat them as. S3 sends the first five
+# with status 400.
 _STATUS_BY_CODE = {
     "RequestTimeout": 408,
     "BadDigest": 500,
@@ -72,7 +73,7 @@ _CHECKSUM_CURE = (
     "The store may not take boto3's checksums: set AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
 )
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
-# How often in a row a token may be called expired, though a new lookup gives the same one.
+# How many times in a row the credentials are looked up again because a token has expired.
 _MOST_RENEWALS = 2
 _MOST_PARTS = 10_000
 
@@ -91,6 +92,7 @@ class _Connection:
 class S3Bucket(Bucket):
     @contextmanager
     def _calling(self, what: str) -> Iterator[Any]:
+        """Yield the client, and turn its errors into ours. A denial renews the credentials."""
         key = ("s3", self.anonymous, self.timeout, clients.environment("AWS_"))
         try:
             connection = clients.client(key, self._connect)
@@ -99,7 +101,8 @@ class S3Bucket(Bucket):
             except exceptions.ClientError as error:
                 refused = self._refusal(what, error)
                 code = error.response.get("Error", {}).get("Code", "")
-                # A job that may not delete is denied once for each file, and goes on.
+                # A job without the right to delete is denied once for each file, and goes on.
+                # Looking the credentials up each time would not help.
                 is_routine = (error.operation_name, code) == ("DeleteObject", "AccessDenied")
                 if isinstance(refused, AccessError) and not (self.anonymous or is_routine):
                     self._renew(key, connection, code)
@@ -122,7 +125,7 @@ class S3Bucket(Bucket):
         if code in _EXPIRED and old.renewals < _MOST_RENEWALS:
             new.renewals = old.renewals + 1
             raise Transient(f"{code}, so the credentials were looked up again")
-        # A role gives new keys at each lookup, so their change alone must not renew for ever.
+        # A role gives new keys at each lookup, so changed keys earn only one more try.
         if not old.renewals and new.keys() != old.keys():
             new.renewals = 1
             raise Transient(f"{code}, and the credentials have changed since")
@@ -177,7 +180,8 @@ class S3Bucket(Bucket):
             reply = s3.get_object(**request)
             meta = reply["ResponseMetadata"]
             with closing(reply["Body"]) as body:
-                # StreamingBody has only a read that blocks until it is full, which hides a drip.
+                # StreamingBody.read blocks until its buffer is full, which would hide a connection
+                # that sends only a trickle.
                 raw = body._raw_stream
                 yield body_of(meta["HTTPStatusCode"], meta["HTTPHeaders"], raw, self.timeout)
 

@@ -1,4 +1,9 @@
-"""What every source offers. A source makes single attempts, and `retry` repeats them."""
+"""The interfaces of all places that hold files: `Source`, `Store` and `Bucket`.
+
+A source can be read, a store can also be listed and written, and a bucket is a store in the cloud.
+Subclasses make single attempts, which `Source.retry` repeats. Fingerprints and temporary files,
+which all of them share, are at the end.
+"""
 
 import hashlib
 import io
@@ -21,17 +26,19 @@ from rp2_utils.storage.retry import Throttle, Watcher, retry
 MAX_FILE_BYTES = 4 << 30  # as transferred, and again once inflated
 MAX_LINE_BYTES = 64 << 20
 MAX_ROWS = 2_000_000
-# A build's files are as large as its user asks, and are fetched only to be hashed.
+# MAX_FILE_BYTES does not apply in these folders: a build's files are as large as its user asks, and
+# are fetched only to be hashed.
 BUILD_FOLDERS = ("train", "validation", "ids")
 # A larger file goes to a bucket in parts. S3 wants 5 MiB or more, and GCS a multiple of 256 KiB.
 PART_BYTES = 16 << 20
-# A gzip file ends in the CRC of all its content. Parquet ends in its footer, and a duplicates
-# file usually fits whole.
+# How many of a file's last bytes a fingerprint covers. A gzip file ends in the CRC of all its
+# content. Parquet ends in its footer, and a duplicates file usually fits whole.
 _GZIP_END, _OTHER_END = 8, 1 << 18
 _COMPONENT = "|".join(COMPONENTS)
 
 T = TypeVar("T")
-# Of a mirror's file, its size and a checksum of its end. Of an export's, its SHA-256.
+# What identifies a file's content. For a mirror's file it is the size and a checksum of the end,
+# and for an export's file it is the SHA-256.
 Fingerprint = list[int] | str
 # Each object's key, size and ETag, and the token of the next page.
 Page = tuple[list[tuple[str, int, str]], str | None]
@@ -54,24 +61,29 @@ class Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Body:
+    """A reply's content, from byte `start` of the file."""
+
     start: int
     version: Version
     chunks: Iterator[bytes]
 
 
 class Changed(Exception):
-    """The source cannot continue the version that was begun."""
+    """A transfer cannot be resumed: the file has changed, or the source refuses the range."""
 
 
 @dataclass(frozen=True)
 class Source(ABC):
-    """Holds settings alone, so that it can be pickled and forked. Clients live in `clients`."""
+    """A place from which files can be read.
 
-    label: str  # never holds a secret
+    It holds only settings, so that it can be pickled and forked. Connections live in `clients`.
+    """
+
+    label: str  # the address as it is shown and stored, with no password or query
     retry_for: float
     timeout: float
     connections: int = field(default=1, kw_only=True)
-    # Its name is unique to the job, so it also tells one job's throttle from another's.
+    # See `new_wait_file`. The name is unique to the job, so it also keeps jobs' throttles apart.
     wait_file: str = field(default="", kw_only=True, compare=False)
 
     @property
@@ -87,7 +99,7 @@ class Source(ABC):
         watcher: Watcher | None = None,
         progress: Callable[[], int] = lambda: 0,
     ) -> T:
-        """Every request to the source goes through here, and so through its throttle."""
+        """Repeat `attempt` until it works. Every request comes here, so that all are throttled."""
         return retry(what, attempt, self.retry_for, watcher, progress, self.throttle.connection)
 
     def holds(self, path: str) -> bool:
@@ -99,7 +111,7 @@ class Source(ABC):
         """Ask for the file from `offset`. The body may start at 0 instead."""
 
     def hint(self) -> str:
-        """A sentence for when files are not found, if the source looks misspelt."""
+        """A sentence to add to a "not found" error if the source looks misspelt, or else ""."""
         return ""
 
 
@@ -113,7 +125,7 @@ class Store(Source):
 
     @abstractmethod
     def size(self, path: str) -> int | None:
-        """None if there is no such file."""
+        """The file's size in bytes, or None if there is no such file."""
 
     def holds(self, path: str) -> bool:
         with suppress(AccessError):  # a bucket may allow reading, and no listing
@@ -121,7 +133,7 @@ class Store(Source):
         return False
 
     def is_unchanged(self, path: str, fingerprint: list[int]) -> bool | None:
-        """Reads only the file's end. None if there is no such file."""
+        """Whether the file still has this fingerprint, or None if there is no such file."""
         size, checksum = fingerprint
         start = end_of(path, size)
 
@@ -133,7 +145,7 @@ class Store(Source):
 
         try:
             return self.retry(path, attempt)
-        except Changed:  # it is now too short for the range
+        except Changed:  # the file has become too short for the range
             return False
         except MissingFileError:
             return None
@@ -158,6 +170,8 @@ class Store(Source):
 
 @dataclass(frozen=True)
 class Bucket(Store):
+    """What S3 and GCS share. A subclass supplies the single requests."""
+
     bucket: str
     prefix: str  # empty, or ends in a slash
     anonymous: bool
@@ -171,7 +185,7 @@ class Bucket(Store):
 
     @abstractmethod
     def _upload_in_parts(self, key: str, file: IO[bytes], size: int, retried: Retried) -> None:
-        """Each request goes through `retried`, so that a fault costs one part.
+        """Upload a large file. Each request goes through `retried`, so a fault costs one part.
 
         Raises MissingFileError if the store has forgotten the upload.
         """
@@ -205,7 +219,8 @@ class Bucket(Store):
 
         if size <= PART_BYTES:
             return retried(attempt)
-        # An upload is also forgotten once it has ended, and the reply to that may have been lost.
+        # A store forgets an upload once it is complete. If the reply to that last request is lost,
+        # the retry finds no upload, so we send the file once more.
         for _ in range(2):
             with suppress(MissingFileError):
                 return self._upload_in_parts(key, file, size, retried)
@@ -222,23 +237,25 @@ class Bucket(Store):
 
 
 def end_of(path: str, size: int) -> int:
-    """Where the part of the file starts that its fingerprint covers."""
+    """The offset from which a fingerprint's checksum covers the file."""
     return max(0, size - (_GZIP_END if path.endswith(".gz") else _OTHER_END))
 
 
 def fingerprint_of(file: IO[bytes], path: str) -> list[int]:
+    """The file's size and the CRC of its end: a cheap way to notice that it has changed."""
     size = file.seek(0, io.SEEK_END)
     file.seek(end_of(path, size))
     return [size, zlib.crc32(file.read())]
 
 
 def sha256_of(file: Any) -> str:
-    """The thorough way, which manifests use."""
+    """The SHA-256 of the whole file, as manifests record it."""
     file.seek(0)
     return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def temporary_file() -> IO[bytes]:
+    """A file with no name, which the system removes even if the process is killed."""
     with scratch_errors():
         return _Scratch(tempfile.TemporaryFile(buffering=0, prefix="rp2-"))
 
@@ -248,7 +265,9 @@ def scratch_errors() -> AbstractContextManager[None]:
 
 
 class _Scratch(io.BufferedRandom):
-    # This may run while Python exits, when module-level names are gone, so it uses none.
+    """A temporary file that ignores errors when it is closed."""
+
+    # This may run while Python exits, when global names are gone, so OSError is an argument.
     def close(self, ignored: type[Exception] = OSError) -> None:
         try:
             super().close()
@@ -257,6 +276,10 @@ class _Scratch(io.BufferedRandom):
 
 
 def level_hint(label: str, paths_below: Iterable[str] = ()) -> str:
+    """Suggest the corpus's root when the source points above or below it, or else return "".
+
+    `paths_below` are some paths under the source, in which to look for the root.
+    """
     roots = (re.match(rf"(.*?)/?\b(?:{_COMPONENT})/\d{{4}}-\d\d/", path) for path in paths_below)
     if root := next(filter(None, roots), None):
         better = f"{label}/{root[1]}".rstrip("/")
