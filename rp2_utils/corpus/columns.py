@@ -1,4 +1,4 @@
-"""The columns of each layout."""
+"""The names of the columns in the two layouts, upstream and typed."""
 
 from rp2_utils.corpus.shard import COMPONENT_COLUMNS
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS

@@ -1,6 +1,6 @@
-"""Sizes by the corpus's averages. A single snapshot can be far from them.
+"""Estimates of a selection's size, from the totals that Together published for the corpus.
 
-The totals are those that Together published for the whole corpus.
+They use the corpus's averages, and a single snapshot can be far from those.
 """
 
 from collections import Counter
@@ -32,7 +32,10 @@ def documents_and_tokens(counts: Counts, deduped: bool) -> tuple[float, float]:
 
 
 def bytes_of(component: str, counts: Counts) -> float:
-    """Text and signals grow with the tokens; the other files with the documents."""
+    """The size of these shards' files of one component.
+
+    Text and signals grow with the number of tokens, and the other files with that of documents.
+    """
     column = _TOKEN_COUNT if component in (DOCUMENTS, SIGNALS) else _DOCUMENT_COUNT
     whole = sum(row[column] for row in _RAW.values())
     if component == DOCUMENTS:

@@ -21,6 +21,8 @@ def refreshed_index_path() -> Path:
 
 @dataclass(frozen=True)
 class Index:
+    """The paths of the missing files, and where and when the lists were fetched."""
+
     files: frozenset[str]
     source: str
     date: str
@@ -55,10 +57,14 @@ class Index:
         return digest_of(sorted(self.files))
 
     def lists(self, shard: Shard, component: str) -> bool:
+        """Whether the index lists this file of the shard as missing."""
         return shard.path(component) in self.files
 
     def presumes_lost(self, shard: Shard, component: str) -> bool:
-        """Whether a file that has no list of its own was lost with one that is listed."""
+        """Whether the file is taken to be missing because a related file is listed.
+
+        Minhash has no list of its own, and was lost wherever the signals were.
+        """
         other = COMPONENT_BY_NAME[component].lost_with
         return other is not None and self.lists(shard, other)
 
@@ -69,7 +75,7 @@ class Index:
     def expected(
         self, shard: Shard, components: Iterable[str], holds: Callable[[str], bool] | None = None
     ) -> list[str]:
-        """Those of the components to request. Without its documents, a shard has none.
+        """Those of the components to request: none, if the shard's documents are listed.
 
         A file that is presumed lost is requested only if `holds` says that the source has it.
         """

@@ -17,11 +17,16 @@ from rp2_utils.corpus.shard import NUMBERS, Shard
 from rp2_utils.errors import UsageError, without_secrets
 
 MAX_LINE = 4096
+# A comment, or a URL's query string.
 _TRAILER = re.compile(r"(?:^|\s)#.*|\?.*")
 
 
 class Selection:
-    """Runs are (first ordinal, length): sorted, maximal, and never across two blocks."""
+    """A set of shards, in row order.
+
+    Each run is (first ordinal, length). Runs are sorted and as long as possible, but stay within a
+    block: the shards of one language, snapshot and bucket.
+    """
 
     def __init__(self, runs: Iterable[tuple[int, int]]) -> None:
         self.runs = tuple(runs)
@@ -42,6 +47,7 @@ class Selection:
         buckets: Iterable[str],
         numbers: Iterable[int],
     ) -> Self:
+        """Every combination of these coordinates."""
         marks = bytearray(NUMBERS)
         for number in numbers:
             marks[number] = 1
@@ -101,13 +107,13 @@ class Selection:
         return counts
 
     def digest(self) -> str:
-        """Equal for equal sets of shards, however they were asked for. Stored formats hold it."""
+        """A digest of the set, however it was asked for. It is stored, so it must not change."""
         text = ",".join(f"{first}+{length}" for first, length in self.runs)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class SelectionBuilder:
-    """Collects shards in any order, in one byte for each shard of the blocks that it meets."""
+    """Collects shards in any order, as a byte for each shard number of each block."""
 
     def __init__(self) -> None:
         self._blocks: defaultdict[int, bytearray] = defaultdict(lambda: bytearray(NUMBERS))
@@ -133,6 +139,7 @@ def read_listing(path: Path) -> Iterator[Shard]:
 
 
 def parse_listing(file: IO[bytes], name: str) -> Iterator[Shard]:
+    """The shards of a listing, which has a tag, path or URL on each line. `name` is for errors."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig")
     try:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):

@@ -38,7 +38,7 @@ BANDS = {"0.7": 14, "0.8": 9, "0.9": 5, "1.0": 1}
 
 
 def bands_column(similarity: str) -> str:
-    """Columns that start with an underscore are for the package's own use."""
+    """The column of minhash bands. Its underscore marks it as for the package's own use."""
     return f"_bands_{similarity}"
 
 
@@ -84,7 +84,10 @@ _TAG = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    """The unit of work, of failure and of resumption."""
+    """Some thousands of documents, with one file for each component.
+
+    Jobs divide their work, fail and resume shard by shard.
+    """
 
     language: str
     snapshot: str
@@ -93,6 +96,7 @@ class Shard:
 
     @classmethod
     def at(cls, ordinal: int) -> Self:
+        """The shard whose `ordinal` this is."""
         block, number = divmod(ordinal, NUMBERS)
         return cls(*_BLOCKS[block], number)
 

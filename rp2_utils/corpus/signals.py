@@ -1,4 +1,4 @@
-"""The names of the quality signals, and where each exists."""
+"""The names of the quality signals, and the languages for which each exists."""
 
 DOCUMENT_SIGNALS = (
     "ccnet_length",

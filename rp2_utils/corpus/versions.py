@@ -1,4 +1,4 @@
-"""What all stored formats share: a version field, and digests of their content."""
+"""What stored formats share: a version field, digests of content, and the cache folder."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from rp2_utils.errors import UsageError
 
 
 def check_version(stored: Any, version: int, name: object) -> dict[str, Any]:
-    """Accepts `version` and every earlier one."""
+    """Return the record if its format_version is `version` or earlier. `name` is for errors."""
     found = stored.get("format_version") if isinstance(stored, dict) else None
     if found is None:
         raise UsageError(f"{name} has no format_version: rp2_utils did not write it. Move it away.")

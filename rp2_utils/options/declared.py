@@ -9,7 +9,7 @@ from typing import Any
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
 from rp2_utils.options import values
 
-# How many numbers of every snapshot and language each config takes.
+# Each config takes the shards whose number is below this.
 CONFIGS = {
     "default": NUMBERS,
     "sample": NUMBERS,
@@ -41,11 +41,13 @@ StepLike = UserStep | str
 
 @dataclass(frozen=True)
 class Kind:
+    """How an option's value is parsed, and how its type is shown."""
+
     parse: Callable[[Any], Any]
     # The type in the public signatures.
     annotation: str
-    # The placeholder in `--help`. A flag has none, and a "LIST" may be given several times.
-    # So may one that ends in "...", whose values are then kept apart.
+    # The placeholder in `--help`, which is empty for a flag. An option may be repeated if this is
+    # "LIST", whose values are joined, or if it ends in "...", whose values are kept apart.
     metavar: str
 
 
@@ -84,13 +86,15 @@ TOKEN = Kind(values.exact_text, "str", "TOKEN")
 
 @dataclass(frozen=True)
 class Declaration:
+    """An option's heading in `--help`, its kind and its help text."""
+
     heading: str
     kind: Kind
     help: str
 
 
 def under(heading: str) -> Callable[[object, Kind, str], Any]:
-    """Makes the dataclass fields of the options that `--help` shows under this heading."""
+    """A function that declares options, as dataclass fields, under this heading of `--help`."""
 
     def option(default: object, kind: Kind, text: str) -> Any:
         return field(default=default, metadata={"declared": Declaration(heading, kind, text)})

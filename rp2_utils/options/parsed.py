@@ -49,7 +49,7 @@ ACCEPTED = {
 }
 
 
-# Where one job gives an option a meaning of its own.
+# Options to which one job gives a meaning of its own, by job and option.
 _EXCEPTIONS = {
     ("stats", "filter"): replace(
         DECLARED["filter"],
@@ -73,6 +73,8 @@ def declaration_for(job: str, option: str) -> Declaration:
 
 @dataclass(frozen=True, repr=False)
 class Options(Declared):
+    """The checked options of one job. Those that the job does not take have their defaults."""
+
     # Every recipe that was given. Only stats takes more than one, and `filter` is the first.
     filters: tuple[str, ...] = ()
 
@@ -102,11 +104,13 @@ class Options(Declared):
 
     @property
     def buckets(self) -> tuple[str, ...]:
+        """The partition's buckets. The sample configs have no tail."""
         buckets = PARTITIONS[self.partition or "all"]
         return tuple(name for name in buckets if self.name == "default" or name != "tail")
 
     @property
     def numbers(self) -> Collection[int]:
+        """The shard numbers that were asked for and that the config has."""
         allowed = range(CONFIGS[self.name])
         return {number for number in self.shards if number in allowed} if self.shards else allowed
 
@@ -122,6 +126,7 @@ class Options(Declared):
 
 
 def parse_value(name: str, value: object, parse: Callable[[Any], Any]) -> Any:
+    """Parse a value, and turn a parser's ValueError into a UsageError that names the option."""
     try:
         return parse(value)
     except ValueError as error:
@@ -131,7 +136,7 @@ def parse_value(name: str, value: object, parse: Callable[[Any], Any]) -> Any:
 def expand(asked: Sequence[str], default: Sequence[str]) -> tuple[str, ...]:
     """The columns in the order asked, with groups and short signal names spelled out."""
     groups = {"default": default, "lines": LINE_SIGNALS}
-    # Options are read in lower case, and a step may name its column otherwise.
+    # Option values are lower-cased, but a step's column may have capitals in its name.
     groups |= {name.lower(): [name] for name in default if name.lower() not in groups}
     chosen = (
         column
@@ -144,7 +149,11 @@ def expand(asked: Sequence[str], default: Sequence[str]) -> tuple[str, ...]:
 def choose_columns(
     layout: str | None, asked: Sequence[str], added: Sequence[str], optional: Sequence[str]
 ) -> tuple[str, ...]:
-    """Steps give the `added` columns. The `optional` ones are there only if they are named."""
+    """The columns to output, checked against those that the layout has.
+
+    `added` columns come from steps, and join the default ones. `optional` columns are output only
+    if they are asked for by name.
+    """
     is_typed = layout == "typed"
     chosen = expand(asked, (*(TYPED if is_typed else UPSTREAM), *added))
     valid = (*(ALL_COLUMNS if is_typed else UPSTREAM), *added, *optional)

@@ -33,6 +33,7 @@ _SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
 
 
 def unknown(word: str, valid: Collection[str]) -> ValueError:
+    """The error for a word that is not valid. It suggests the nearest one, or lists them all."""
     nearest = difflib.get_close_matches(word, valid, n=1, cutoff=0.6 if len(valid) <= 20 else 0.3)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     if len(valid) <= 20 or not nearest:
@@ -57,11 +58,15 @@ def choice(*valid: str, aliases: Mapping[str, str] | None = None) -> Callable[[o
 
 
 def several(value: object) -> list[Any]:
+    """The items of a collection, or a single value as a list of one."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def words(value: Any) -> list[str]:
-    """The items of a list, or of a string with commas or spaces, in lower case."""
+    """The items of a list, or of a string with commas or spaces, in lower case.
+
+    The ways to write a range (`a:b`, `a to b`, `a...b`) all become `a..b`.
+    """
     text = " ".join(",".join(map(str, several(value))).lower().split())
     text = re.sub(r" ?(?:\.\.+|:| to ) ?", "..", text)
     text = re.sub(r" ?= ?", "=", text)
@@ -87,7 +92,7 @@ def whole(least: int) -> Callable[[object], int]:
 
 
 def number(value: Any) -> float:
-    """NaN for what is no number, which then fails every comparison."""
+    """The value as a float. Anything else becomes NaN, which fails every check of a range."""
     try:
         return float(value)
     except (TypeError, ValueError):
@@ -173,7 +178,7 @@ def path(value: object) -> Path:
 
 
 def files(value: object) -> tuple[Path, ...]:
-    """A value that is no file itself may be several, with commas."""
+    """Paths. A value is split at its commas, unless a file has that very name."""
     written = map(text, several(value))
     parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
     return tuple(dict.fromkeys(map(path, parts)))
@@ -265,7 +270,7 @@ def similarity(value: object) -> str:
 
 
 def field_names(value: object) -> tuple[str, ...]:
-    """Only commas part them, since a column's name may have spaces."""
+    """Names that are separated by commas alone, since a name may contain spaces."""
     names = (name.strip().lower() for name in ",".join(map(str, several(value))).split(","))
     return tuple(filter(None, names))
 
