@@ -1,6 +1,7 @@
-"""The errors that users can catch.
+"""The errors that users can catch, and the cleaning of their text.
 
-Each takes one string, because a torch DataLoader rebuilds a worker's error from its text alone.
+Each error takes one string, because a torch DataLoader rebuilds a worker's error from its text
+alone.
 """
 
 import errno
@@ -60,7 +61,7 @@ class FileError(Rp2Error):
         return error
 
     def with_cure(self, cure: str) -> Self:
-        """The error with one more thing that the user can do, which only the caller knows of."""
+        """A copy of the error that offers one more cure, which only the caller knows of."""
         error = type(self)(f"{str(self).removesuffix('.')}, or {cure}.")
         vars(error).update(vars(self))
         return error
@@ -85,7 +86,7 @@ class SourceError(TransferError):
 
 
 def storage_error(place: object, error: OSError) -> StorageError:
-    """An operating-system error, against the file that it names or else against `place`."""
+    """Our error for an OSError. It names the OSError's file, or else `place`."""
     if error.errno in (errno.EMFILE, errno.ENFILE):
         cure = "Raise the limit on open files with `ulimit -n`, or use fewer workers"
     else:
@@ -98,6 +99,7 @@ def storage_error(place: object, error: OSError) -> StorageError:
 
 @contextmanager
 def storage_errors(place: object) -> Iterator[None]:
+    """Turn any OSError in the block into a StorageError."""
     try:
         yield
     except OSError as error:
@@ -109,12 +111,12 @@ def missing_extra(what: str, extra: str, error: ImportError) -> UsageError:
 
 
 def without_secrets(text: object) -> str:
-    """The text less the passwords and query strings of any URLs in it, even mistyped ones."""
+    """The text without the passwords and query strings of any URLs in it, even mistyped ones."""
     return _SECRETS.sub("", str(text))
 
 
 def printable(text: str) -> str:
-    """Text from a server or the corpus must not act on a terminal, so controls are spelled out."""
+    """Escape control characters, so that text from outside cannot act on a terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -71,8 +71,8 @@ class WithdrawReport(Report):
 class VerifyReport(Report):
     """What `verify` found. `absent` and `damaged` are what is still wrong, after any repair.
 
-    `unread` files look like shards, but have names that no job reads. One that stands in for a
-    file that the mirror lacks is also under `damaged`.
+    `unread` files look like shards, but have names that no job reads. Such a file is also under
+    `damaged`, unless the mirror holds the rightly named file as well.
     """
 
     target: str
@@ -137,7 +137,10 @@ class BuildReport(ReadReport):
 
 @dataclass(frozen=True)
 class Amount:
-    """Some of the text, and its percentage of all that was read. Tokens need a tokenizer."""
+    """An amount of text, and its percentage of all that was read.
+
+    `tokens` and `tokens_percent` are None without a tokenizer.
+    """
 
     rows: int
     characters: int
@@ -158,7 +161,7 @@ class RecipeStats:
 
 @dataclass(frozen=True)
 class FailedRule:
-    """A rule that a document fails. For a line rule, `lines` are those it removes, from 1."""
+    """A rule that a document fails. A line rule lists the `lines` it removes, counted from 1."""
 
     rule: str
     value: float | str | None
@@ -182,7 +185,8 @@ class ShowReport(Report):
 class StatsReport(ReadReport):
     """What `stats` measured. `signals` and `rules` are by language, and then by name.
 
-    `recipes` has each recipe. `rules`, `rows_kept` and the counts of rows are for the first.
+    `recipes` has an entry for each recipe that was given. `rules`, `rows_kept` and the other counts
+    of rows describe the first recipe.
     """
 
     total: Amount
@@ -230,9 +234,10 @@ class RecipesReport(Report):
 
 
 def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
-    """One line for each cause: the first file that it struck, and how many more."""
+    """One line for each cause: the error of its first file, and how many more files share it."""
     groups: dict[str, list[Failure]] = {}
     for failure in failures:
+        # Errors have the same cause if they differ only in paths and numbers, HTTP statuses apart.
         cause = re.sub(r"\S*/\S*|(?<!HTTP )\b\d+", "", failure.error)
         groups.setdefault(cause, []).append(failure)
     return [

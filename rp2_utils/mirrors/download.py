@@ -35,11 +35,12 @@ log = logging.getLogger("rp2_utils")
 
 
 def download(dest: object, options: Options) -> DownloadReport:
+    """Fetch the selected files that the mirror lacks, and record what was asked for."""
     refuse_whole_corpus(options)
     mirror = store_at(dest, options)
     if not isinstance(mirror, Folder):
         raise UsageError(
-            f"{mirror.label}: download writes to a folder. Sync it to the bucket after."
+            f"{mirror.label}: download writes to a folder. Give one, then sync it to the bucket."
         )
     if holds_our_manifest(mirror):
         raise UsageError(
@@ -67,7 +68,7 @@ def download(dest: object, options: Options) -> DownloadReport:
             tags = "".join(f"{shard.tag}\n" for shard in sample_shards(options, source, None))
             put_bytes(mirror, SAMPLE_LIST, tags.encode())
         update = update_mirror(source, mirror, shards, count, options)
-    for _ in shards:  # those that a failing source left untried
+    for _ in shards:  # finish the counts, if a failing source left some shards untried
         pass
     warn_of_failures("Not fetched:", failed := sorted(update.failed.values()))
     return DownloadReport(
@@ -83,6 +84,10 @@ def download(dest: object, options: Options) -> DownloadReport:
 
 
 def withdraw(target: object, options: Options) -> WithdrawReport:
+    """Take the selected files that are absent out of the mirror's records of downloads.
+
+    Jobs then stop expecting them. None of the corpus's files is deleted.
+    """
     store, index = store_at(target, options), Index.in_force()
     if not download_requests(store):
         raise UsageError(f"{store.label} has no record of a download. Give the DEST of one.")

@@ -37,6 +37,7 @@ def index_refresh(options: Options) -> RefreshReport:
 
 
 def build_index(lists: Source) -> Index:
+    """Read the producer's three lists of missing files from this source."""
     files = set()
     for component, word in LISTS.items():
         name = f"missing-{word}.txt"

@@ -1,6 +1,7 @@
-"""Fetching the files that a mirror lacks: fetch, check, and only then name.
+"""Fetching the files that a mirror lacks, for both download and repair.
 
-Download and repair both come here. A file that is cut short is continued by the next run.
+A file is fetched to a partial file, checked, and only then renamed into the mirror. The next run
+resumes a partial file that was cut short.
 """
 
 import json
@@ -44,6 +45,8 @@ ShardFiles = tuple[Shard, list[str]]
 
 @dataclass
 class MirrorUpdate:
+    """What `update_mirror` did. `failed` is by path."""
+
     files_fetched: int = 0
     files_present: int = 0
     bytes_fetched: int = 0
@@ -54,7 +57,10 @@ class MirrorUpdate:
 
 @dataclass(frozen=True)
 class WantedFiles:
-    """`stamps` are the size and time that each file had when it last passed its checks."""
+    """The files of one shard that the mirror should have.
+
+    `stamps` has, by component, the size and time that each file had when it last passed its checks.
+    """
 
     shard: Shard
     components: list[str]
@@ -63,6 +69,8 @@ class WantedFiles:
 
 @dataclass
 class CopyResult:
+    """What became of a shard's files. `stamps` is by component, and the others by path."""
+
     stamps: dict[str, list[int] | None] = field(default_factory=dict)
     fetched: set[str] = field(default_factory=set)
     errors: dict[str, FileError] = field(default_factory=dict)
@@ -71,9 +79,10 @@ class CopyResult:
 def update_mirror(
     source: Source, mirror: Folder, shards: Iterable[ShardFiles], count: int, options: Options
 ) -> MirrorUpdate:
-    """Goes on past a file that cannot be had, and stops when the whole source fails.
+    """Fetch those files of the `count` shards that are absent or damaged.
 
-    With `repair`, no earlier check is trusted.
+    It goes on past a file that cannot be had, and stops when the whole source fails. With the
+    `repair` option, files that passed an earlier check are checked again.
     """
     copier = ShardCopier(source, mirror, options.connections or 1)
     ledger, update = Ledger(mirror, "checked", RankShare.of(options)), MirrorUpdate()
@@ -121,7 +130,7 @@ def update_mirror(
 
 
 class ShardCopier:
-    """A task for the job loop, and its Prefetcher."""
+    """The job loop's task, which completes one shard of the mirror, and also its Prefetcher."""
 
     def __init__(self, source: Source, mirror: Folder, connections: int) -> None:
         self._source, self._mirror = source, mirror
@@ -137,11 +146,12 @@ class ShardCopier:
         self.queue.close()
 
     def unchecked(self, wanted: WantedFiles) -> list[str]:
+        """The components whose files are absent, or have changed since they were last checked."""
         stamps = {name: self._mirror.stamp(wanted.shard.path(name)) for name in wanted.components}
         found = [
             name for name, stamp in stamps.items() if not stamp or stamp != wanted.stamps.get(name)
         ]
-        # New documents are a reason to check the other files against them.
+        # If the documents have changed, the other files must be checked against them again.
         return wanted.components if DOCUMENTS in found else found
 
     def __call__(self, wanted: WantedFiles) -> CopyResult:
@@ -191,6 +201,10 @@ class ShardCopier:
     def _obtain(
         self, component: str, check: ShardCheck, result: CopyResult, may_fetch_documents: bool
     ) -> None:
+        """Fetch a file until a copy passes its checks, and move that copy into the mirror.
+
+        If it disagrees with the documents, either may be wrong, so they are fetched again too.
+        """
         path = check.shard.path(component)
         tries = Tries(self._source)
         try:
@@ -212,7 +226,7 @@ class ShardCopier:
 
 @dataclass(frozen=True)
 class PartialFiles:
-    """Beside each file, a note says which version of it was begun."""
+    """Files that are still being fetched. A note beside each says which version it holds."""
 
     source: Source
     mirror: Folder
@@ -223,7 +237,7 @@ class PartialFiles:
         return folder / f"{path.replace('/', '_')}.part"
 
     def fetch(self, path: str, watcher: Watcher) -> Path:
-        """Bring the whole file to its place. It is not checked yet."""
+        """Complete the partial file and return its path. The caller checks it."""
         partial = self.place_of(path)
 
         def began(version: Version) -> None:
@@ -250,6 +264,7 @@ class PartialFiles:
             partial.unlink(missing_ok=True)
 
     def _begun(self, partial: Path) -> Version | None:
+        """The version that the partial file holds, or None if it cannot be resumed."""
         try:
             note = json.loads(partial.with_suffix(".json").read_bytes())
         except (FileNotFoundError, ValueError):

@@ -29,6 +29,7 @@ Findings = dict[str, str | None]
 
 
 def verify(target: object, options: Options) -> VerifyReport:
+    """Check an export or a build against its manifest, or else check a mirror."""
     workers = options.workers or min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1)
     options = replace(options, workers=workers)
     is_packaged_demo = target == "demo" and not os.path.isdir("demo")
@@ -57,6 +58,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
     intact, repaired = expectation.files - len(found), set[str]()
 
+    # A file under a wrong name is never read, so the file that it was meant to be is absent.
     unread = Holdings(store, options).unread
     for meant in filter(None, unread.values()):
         shard, component = shard_of_file(meant), meant.partition("/")[0]
@@ -87,6 +89,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
 
 
 def _by_shard(unsound: list[ShardFiles]) -> list[ShardFiles]:
+    """Merge the entries of each shard into one."""
     components: dict[Shard, set[str]] = {}
     for shard, names in unsound:
         components.setdefault(shard, set()).update(names)
@@ -94,7 +97,11 @@ def _by_shard(unsound: list[ShardFiles]) -> list[ShardFiles]:
 
 
 class _Expectation:
-    """Which files a shard should have: those asked for, or else the kinds that the mirror holds."""
+    """Works out which files each shard should have, and counts them.
+
+    They are the components that the user names. Failing that, they are those that a download asked
+    for, or else those that the mirror holds for any shard.
+    """
 
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.index, self.named = store, Index.in_force(), options.components
@@ -122,6 +129,7 @@ class _Expectation:
 
 
 def _inspect(store: Store, files: ShardFiles) -> Findings:
+    """Check one shard's files. This runs in a worker."""
     shard, components = files
     check, findings = ShardCheck(shard), Findings()
     for component in components:

@@ -29,7 +29,10 @@ THREE_DOTS = -1
 
 
 class Pieces(NamedTuple):
-    """For each document. A piece is a run of word characters, or of others that are no spaces."""
+    """Counts of pieces, for each document.
+
+    A piece is a run of word characters, or a run of other characters that are not spaces.
+    """
 
     all: Ints
     without_letters: Ints
@@ -38,7 +41,7 @@ class Pieces(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """For each document."""
+    """Counts of punctuation, for each document. Symbols are `#`, `...` and the ellipsis."""
 
     symbols: Ints
     curly_brackets: Ints
@@ -46,9 +49,13 @@ class Marks(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """A line keeps its newline. `first` and `last` are code points, with whitespace set aside."""
+    """Facts about each line of a batch. A line includes its newline.
 
-    of_documents: Ints  # each document's first line, and one more
+    `upper` counts its capitals. `first` and `last` are the code points of its first and last
+    characters that are not whitespace.
+    """
+
+    of_documents: Ints  # the index of each document's first line, then the number of lines
     ends: Ints  # in characters, within the document
     upper: Ints
     first: Ints
@@ -154,6 +161,7 @@ def _last_visible(raw: Bytes, start: int, end: int, flags: Flags) -> int:
 
 @inlined
 def _reads(data: Bytes, place: int, text: Bytes) -> bool:
+    """Whether `data` has `text` at this place."""
     matched = 0
     while matched < len(text) and data[place + matched] == text[matched]:
         matched += 1
@@ -162,7 +170,10 @@ def _reads(data: Bytes, place: int, text: Bytes) -> bool:
 
 @kernel
 def count_word(data: Bytes, starts: Ints, groups: Ints, word_and_space: Bytes) -> Ints:
-    """How often the word occurs in each group. `groups` has each one's first word, and one more."""
+    """How often the word occurs in each group of words, such as a line or a document.
+
+    `groups` has the index of each group's first word, and then the number of words.
+    """
     counts = np.zeros(len(groups) - 1, np.int64)
     for group in range(len(counts)):
         for word in range(groups[group], groups[group + 1]):
@@ -173,7 +184,10 @@ def count_word(data: Bytes, starts: Ints, groups: Ints, word_and_space: Bytes) -
 
 @kernel
 def count_across_words(data: Bytes, starts: Ints, groups: Ints, text: Bytes, space: int) -> Ints:
-    """How often a text with one space, at `space`, occurs. It may begin and end inside words."""
+    """How often `text` occurs in each group of words. It may begin and end inside words.
+
+    `text` has exactly one space, at the index `space`.
+    """
     counts = np.zeros(len(groups) - 1, np.int64)
     for group in range(len(counts)):
         for word in range(groups[group] + 1, groups[group + 1]):

@@ -19,7 +19,8 @@ _PRIME, _SEED = (1 << 61) - 1, 42
 
 LANES = 64
 _INITIAL = (0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476, 0xC3D2E1F0)
-# One table of rows of LANES: the 80 words of the schedule, the 5 working variables, and the hash.
+# SHA-1 works in one table, with a column for each lane. Its rows are the 80 words of the schedule,
+# then the 5 working variables, then the 5 words of the hash.
 _WORKING, _HASH, _ROWS = 80, 85, 90
 
 Words32 = NDArray[np.uint32]
@@ -48,7 +49,10 @@ def bands_of(signatures: Words32, has_signature: Mask, similarity: str) -> pa.Ar
 
 @cache
 def _permutations() -> Hashes:
-    """The rows `a` and `b`. numpy keeps the stream of RandomState frozen."""
+    """The producer's hash functions `a * x + b`, as a row of `a` and a row of `b`.
+
+    numpy promises never to change the numbers that RandomState gives for a seed.
+    """
     random = np.random.RandomState(_SEED)
     pairs = [
         [random.randint(low, _PRIME, dtype=np.uint64) for low in (1, 0)] for _ in range(HASHES)

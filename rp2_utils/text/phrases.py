@@ -11,24 +11,27 @@ from rp2_utils.text.characters import inlined, kernel
 from rp2_utils.text.words import Hashes, mixed, word_hashes
 
 _BASE = 0x9E3779B97F4A7C15
-# Bits of the filter for each phrase. One lookup in this many needs a binary search.
+# Bits of the filter for each phrase. At most about one in this many lookups of other keys gets past
+# the filter, and needs a binary search.
 _BITS_EACH = 32
 
 
 class Phrases(NamedTuple):
+    """A set of phrases, each held as a 64-bit key."""
+
     keys: Hashes  # sorted and distinct
-    filter: NDArray[np.uint8]  # a bit for the low end of each key
+    filter: NDArray[np.uint8]  # a bitmap, in which each key sets the bit that its low bits index
     lengths: Ints  # the numbers of words that its phrases have
 
 
 def phrases_from_keys(keys: Hashes, lengths: Iterable[int]) -> Phrases:
-    """`keys` must be sorted and distinct."""
+    """The set with these keys, which must be sorted and distinct. `lengths` are in words."""
     bits = 1 << max(6, (len(keys) * _BITS_EACH).bit_length())
     return Phrases(keys, _filter_of(keys, bits), np.array(sorted(set(lengths)), np.int64))
 
 
 def phrases_of(entries: Iterable[str]) -> Phrases:
-    """Entries are taken as they are, and cut into words at single spaces."""
+    """The set of these entries. They are not normalised, and are cut into words at each space."""
     cut = [entry.encode().split(b" ") for entry in entries]
     spaced = [word + b" " for words in cut for word in words]
     hashes = word_hashes(np.frombuffer(bytearray().join(spaced), np.uint8), offsets_of(spaced))
@@ -79,7 +82,10 @@ def place_of(keys: Hashes, bits: NDArray[np.uint8], key: np.uint64) -> int:
 def find_phrases(
     hashes: Hashes, of_documents: Ints, phrases: Phrases, labels: NDArray[np.uint16]
 ) -> tuple[Ints, Ints]:
-    """For each document: how many runs of its words are phrases, and the least of their labels."""
+    """For each document: how many runs of its words are phrases, and the least of their labels.
+
+    `labels` has a number for each of the phrases' keys.
+    """
     counts = np.zeros(len(of_documents) - 1, np.int64)
     least, keys, bits = np.full_like(counts, 1 << 16), phrases.keys, phrases.filter
     for length in phrases.lengths:

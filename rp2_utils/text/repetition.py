@@ -1,8 +1,8 @@
-"""Repeated words and n-grams.
+"""Kernels that measure how much a document repeats its words and n-grams.
 
-An n-gram is named by the place where it first occurs in its document. It can repeat only if both
-of the (n-1)-grams in it do, so each length looks at fewer places than the last. Hashes only find
-candidates: equality is exact.
+An n-gram's "name" is the place where it first occurs in its document. An n-gram can repeat only if
+both of the (n-1)-grams in it do, so each length looks at fewer places, the "active" ones, than the
+length before. Hashes only find candidates, which are then compared exactly.
 """
 
 import math
@@ -88,7 +88,11 @@ def distinct_and_entropy(firsts: Places, of_documents: Ints) -> tuple[Ints, Floa
 
 @kernel
 def repeated_letters(firsts: Places, letters: Ints, of_documents: Ints) -> Ints:
-    """For each document, at column n: the letters of its top n-gram, or of its repeated n-grams."""
+    """A table of letter counts, with a row for each document and a column for each n.
+
+    Up to LONGEST_TOP, it counts the letters in all occurrences of the commonest n-gram. Above that,
+    it counts the letters that any repeated n-gram covers.
+    """
     found = np.zeros((len(of_documents) - 1, LONGEST + 1), np.int64)
     most = _most_words(of_documents)
     table, active = np.empty(4 * most, np.int32), np.empty(most, np.int32)
@@ -158,6 +162,7 @@ def _letters_of_top(repeated: Places, names: Places, counts: Places, letters: In
 
 @kernel
 def _letters_covered(repeated: Places, letters: Ints, n: int) -> int:
+    """The letters in the n-grams at these places, with overlaps counted once."""
     total = reached = 0
     for place in repeated:
         total += letters[place + n] - letters[max(place, reached)]

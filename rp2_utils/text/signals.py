@@ -35,6 +35,8 @@ _BULLETS = [0x2022, 0x2023, 0x25B6, 0x25C0, 0x25E6, 0x25A0, 0x25A1, 0x25AA, 0x25
 
 @dataclass
 class Measurements:
+    """What the signals of a batch of texts are computed from. Each is measured on first use."""
+
     texts: pa.Array
     stop_words: Phrases | None = None
     bad_words: Phrases | None = None
@@ -158,7 +160,8 @@ def _numeric(m: Measurements) -> Floats:
 
 
 Definition = Callable[[Measurements], NDArray[Any]]
-# A value for each document, or for an `rps_lines_` signal one for each line.
+# How to compute each signal. The result has a value for each document, or for each line if the
+# signal's name starts with `rps_lines_`.
 DEFINITIONS: dict[str, Definition] = {
     "rps_doc_word_count": lambda m: m.word_counts,
     "rps_doc_mean_word_length": lambda m: _ratio(m.letters, m.word_counts),

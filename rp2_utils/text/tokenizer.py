@@ -31,10 +31,11 @@ _BYTES_END = "<|end|>"
 _DEFINITION = "tokenizer.json"
 # Some tokenizers cache without bound, so one is loaded afresh after this many bytes of text.
 _RELOAD_AFTER = 1 << 29
-# The library aborts its process when memory runs out, so a text past this many bytes is encoded in
-# another. Version 0.2x takes up to 430 times a text's size, and version 1 up to 20 times.
+# The library aborts its process when memory runs out, so a text of more bytes than this is encoded
+# in a separate process. Version 0.2x needs up to 430 times a text's size in memory, and version 1
+# up to 20 times.
 _LARGE_TEXT, _LARGE_TEXT_IN_VERSION_1 = 10**6, 16 * 10**6
-# How that process then ends: by the library's abort, or at the hands of the kernel.
+# That process's return code when memory runs out: the library aborts, or the kernel kills it.
 _OUT_OF_MEMORY = (-signal.SIGABRT, -signal.SIGKILL)
 
 Encode = Callable[[str], NDArray[Any]]
@@ -53,6 +54,8 @@ class _Loaded(threading.local):
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """Encodes texts. It can be pickled, and each thread loads the library's tokenizer itself."""
+
     name: str
     # The content of tokenizer.json, or None for the built-in `bytes`.
     definition: str | None = field(repr=False)
@@ -68,7 +71,7 @@ class Tokenizer:
         return np.dtype(np.uint16 if self.highest_id < 1 << 16 else np.int32)
 
     def use(self, loaded: Any) -> Encode:
-        """Makes this thread encode with what `load` gave, since loading can take a second."""
+        """Make this thread encode with the result of `load`. Loading again can take a second."""
         encode = _encoder(loaded)
         self._loaded.encode, self._loaded.text_bytes = encode, 0
         return encode
@@ -76,9 +79,9 @@ class Tokenizer:
     def encode(
         self, texts: pa.Array, name_of: Callable[[int], str] = lambda _: "a document"
     ) -> tuple[NDArray[Any], Ints]:
-        """All ids end to end, and where each text's begin. No special token is added.
+        """The ids of all texts end to end, and the offsets at which each text's ids begin.
 
-        `name_of` names the text at some place, for an error.
+        No special token is added. `name_of` gives the name of the text at an index, for errors.
         """
         if self.definition is None:
             data, offsets = arrays.bytes_of(texts)
@@ -127,12 +130,15 @@ class _Outline(msgspec.Struct):
 
 @dataclass(frozen=True)
 class TokenizerFiles:
+    """A tokenizer, and what its files say about its vocabulary and special tokens."""
+
     tokenizer: Tokenizer
     vocabulary: dict[str, int]
-    # The content of a JSON file beside the tokenizer, which is empty if there is no such file.
+    # Reads a JSON file beside the tokenizer, by name. It gives {} if there is no such file.
     config: Callable[[str], dict[str, Any]]
     # The Hub's name or an absolute folder, as `AutoTokenizer.from_pretrained` takes them.
     home: str = BYTES
+    # Whether `home` would load this tokenizer, which it does only if the file is tokenizer.json.
     is_found_at_home: bool = False
     outline: _Outline = field(default_factory=_Outline)
 
@@ -147,7 +153,7 @@ class TokenizerFiles:
         return {self.vocabulary[token] for token in tokens if token in self.vocabulary}
 
     def start_token(self) -> str | None:
-        """The one that the files would put before each text."""
+        """The token that the tokenizer's files would put before each text, if any."""
         with suppress(UsageError):  # this is only for advice, so it needs no config
             config = self.config("tokenizer_config.json")
             if config.get("add_bos_token") is False:
@@ -165,7 +171,7 @@ class TokenizerFiles:
         return self.vocabulary[token]
 
     def end_token(self) -> str:
-        """The one that the files name. It is never guessed."""
+        """The end token that the tokenizer's files name. It is never guessed."""
         if token := self.config("tokenizer_config.json").get("eos_token"):
             return _spelling(token)
         number = self.config("config.json").get("eos_token_id")
@@ -180,6 +186,7 @@ class TokenizerFiles:
 
 
 def open_tokenizer(name: str) -> TokenizerFiles:
+    """Find and load a tokenizer: `bytes`, a file, a folder, or a name on the Hub."""
     if name.lower() == BYTES:
         config = {"eos_token": _BYTES_END}
         return TokenizerFiles(Tokenizer(BYTES, None, 256), {_BYTES_END: 256}, lambda _: config)
@@ -238,10 +245,11 @@ def _read_config(path: Path | None) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path else {}
     except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"{path} cannot be read ({error}). Mend it, or pass eos_token.") from None
+        raise UsageError(f"{path} cannot be read ({error}). Fix it, or pass eos_token.") from None
 
 
 def _from_hub(name: str, file: str) -> Path | None:
+    """The cached path of one of the repository's files, or None if it has no such file."""
     import huggingface_hub
     from huggingface_hub import utils
 
@@ -280,6 +288,7 @@ def _spelling(token: object) -> str:
 
 
 def _put_first_by(processor: dict[str, Any]) -> str | None:
+    """The special token that a post-processor puts before the text, if any."""
     match processor:
         case {"single": [{"SpecialToken": {"id": str(token)}}, *_]} | {"cls": [str(token), _]}:
             return token
@@ -295,15 +304,16 @@ def load(definition: str) -> Any:
 
 
 def is_version_1() -> bool:
+    """Whether the installed `tokenizers` has the interface of version 1, and not that of 0.2x."""
     import tokenizers
 
     return hasattr(tokenizers.Tokenizer, "compile")
 
 
 def _encoder(tokenizer: Any) -> Encode:
-    """One text at a time, so that the library starts no threads of its own.
+    """A function that encodes one text, so that the library starts no threads of its own.
 
-    Text that spells a special token is encoded as the text that it is.
+    Text that spells a special token is encoded as ordinary text.
     """
     if is_version_1():
         encode = tokenizer.encode
@@ -318,7 +328,10 @@ def _encoder(tokenizer: Any) -> Encode:
 
 
 def _encode_apart(definition: str, text: str) -> NDArray[Any]:
-    """In a process of its own. It is no fork, since this one has threads."""
+    """Encode a text in a new process, so that running out of memory does not end this one.
+
+    The process is not forked, because this one has threads.
+    """
     done = subprocess.run(
         [sys.executable, "-P", "-c", f"import {__name__} as module; module._serve()"],
         input=pickle.dumps((definition, text)),
@@ -334,7 +347,7 @@ def _encode_apart(definition: str, text: str) -> NDArray[Any]:
 
 
 def _serve() -> None:
-    """The other side of `_encode_apart`."""
+    """The main function of the process that `_encode_apart` starts."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort would dump gigabytes
     try:
         definition, text = pickle.load(sys.stdin.buffer)
