@@ -60,11 +60,20 @@ class Quota:
         return (tokens if self.unit == "tokens" else rows) * (1 - self.options.validation)
 
 
-def counts_of(selection: Selection) -> Counts:
-    counts: Counts = Counter()
-    for first, length in selection.runs:
-        counts[Shard.at(first).language, Shard.at(first).is_tail] += length
-    return counts
+def quotas_of(options: Options, selection: Selection) -> list[Quota]:
+    unit, size = ("tokens", options.tokens) if options.tokens else ("rows", options.rows)
+    if not options.mix or not size:
+        return [Quota("the selection", selection, unit, size or math.inf, options)]
+    return [
+        # As a fraction, so that 30% of 1,000 is not 300.00000000000006.
+        Quota(name, selection.in_language(name), unit, math.ceil(size * _exact(share)), options)
+        for name, share in options.mix
+    ]
+
+
+def _exact(share: float) -> Fraction:
+    near = Fraction(share).limit_denominator(10**5)
+    return near if abs(near - share) < 1e-12 and near else Fraction(share)
 
 
 def with_mixed_languages(options: Options) -> Options:
@@ -84,17 +93,8 @@ def with_mixed_languages(options: Options) -> Options:
     return replace(options, languages=tuple(mixed))
 
 
-def quotas_of(options: Options, selection: Selection) -> list[Quota]:
-    unit, size = ("tokens", options.tokens) if options.tokens else ("rows", options.rows)
-    if not options.mix or not size:
-        return [Quota("the selection", selection, unit, size or math.inf, options)]
-    return [
-        # As a fraction, so that 30% of 1,000 is not 300.00000000000006.
-        Quota(name, selection.in_language(name), unit, math.ceil(size * _exact(share)), options)
-        for name, share in options.mix
-    ]
-
-
-def _exact(share: float) -> Fraction:
-    near = Fraction(share).limit_denominator(10**5)
-    return near if abs(near - share) < 1e-12 and near else Fraction(share)
+def counts_of(selection: Selection) -> Counts:
+    counts: Counts = Counter()
+    for first, length in selection.runs:
+        counts[Shard.at(first).language, Shard.at(first).is_tail] += length
+    return counts

@@ -32,50 +32,6 @@ Size = dict[str, int]
 _UNITS = ("rows", "tokens", "bytes")
 
 
-def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
-    """Each row's size in each unit. It depends on the row alone, and not on its batch."""
-    ones = np.ones(len(batch), np.int64)
-    sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if pa.types.is_string(column.type):
-            sizes["bytes"] += np.diff(arrays.bytes_of(column)[1])
-        elif pa.types.is_list(column.type):
-            lengths = np.diff(arrays.as_numpy(column.offsets, np.int32)).astype(np.int64)
-            item = column.type.value_type
-            sizes["bytes"] += lengths * (item.bit_width // 8 if pa.types.is_primitive(item) else 8)
-            if name == INPUT_IDS:
-                sizes["tokens"] = lengths
-    return sizes
-
-
-def total_of(sizes: dict[str, Ints], chosen: Mask) -> Size:
-    return {unit: int(sizes[unit][chosen].sum()) for unit in _UNITS}
-
-
-def added(*sizes: Size) -> Size:
-    return {unit: sum(size[unit] for size in sizes) for unit in _UNITS}
-
-
-def in_split(batch: pa.RecordBatch, split: str) -> Mask:
-    held_out = arrays.as_mask(batch.column(IS_HELD_OUT))
-    return held_out if split == VALIDATION else ~held_out
-
-
-class SplitSizes(Notes[dict[str, Size]]):
-    """How much a staged shard gives to each split. It is kept in the entry of the rows' file."""
-
-    def paths(self, shard: Shard) -> list[str]:
-        return [rows_path(shard)]
-
-    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Size]:
-        sizes = sizes_of(batch)
-        return {split: total_of(sizes, in_split(batch, split)) for split in (TRAIN, VALIDATION)}
-
-    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
-        splits = {split: added(*(one[split] for one in notes)) for split in (TRAIN, VALIDATION)}
-        return [FileEntry.of(folder, rows_path(shard), splits=splits)]
-
-
 @dataclass(frozen=True)
 class Drawn:
     """A shard that the build uses, or that it skipped. `sizes` are what it gives to each split."""
@@ -85,50 +41,6 @@ class Drawn:
     sizes: dict[str, Size]
     # In the last shard of a quota, only the train rows whose number is drawn up to this are used.
     highest_draw: int | None = None
-
-
-def row_draws(seed: int, shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
-    """A seeded number for each row. A budget takes the rows with the lowest first."""
-    draws: NDArray[Any] = draw(key_of(seed, "rows", shard.tag), rows.astype(np.uint64))
-    return draws
-
-
-class _Filling:
-    """One quota's progress. Shards finish in any order, and are used in the order of the draw."""
-
-    def __init__(self, quota: Quota) -> None:
-        self.quota, self.undrawn = quota, quota.shards()
-        self.results: dict[Shard, Record | Rp2Error | None] = {}
-        self.amount = self.finished = 0
-        self.is_stopped = self._has_error = False
-
-    def wants_more(self) -> bool:
-        """Whether the shards that are under way are expected to leave the quota unmet."""
-        if self.is_stopped or self.amount >= self.quota.target:
-            return False
-        if not (under_way := len(self.results) - self.finished):
-            return True
-        first = next(iter(self.results))
-        typical = self.quota.estimate(Counter([(first.language, first.is_tail)]))
-        each = self.amount / self.finished if self.finished else typical
-        return self.amount + under_way * each < self.quota.target
-
-    def finish(self, shard: Shard, result: Record | Rp2Error) -> None:
-        self.results[shard], self.finished = result, self.finished + 1
-        if isinstance(result, Rp2Error):
-            self.is_stopped = self._has_error = True
-        else:
-            self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
-
-    def raise_if_needed_shard_failed(self) -> None:
-        """A shard is needed once all before it are in, and have left the quota unmet."""
-        left = self.quota.target
-        for result in self.results.values() if self._has_error else ():
-            if left <= 0 or (result is None and left < math.inf):
-                return
-            if isinstance(result, Rp2Error):
-                raise result
-            left -= _sizes_in(result)[TRAIN][self.quota.unit] if result else 0
 
 
 def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
@@ -182,7 +94,7 @@ class _Drawing:
             reached = sum(min(one.amount, one.quota.target) for one in self._fillings)
             progress.advance(int(reached) - progress.done)
 
-    def _used(self, filling: _Filling) -> list[Drawn]:
+    def _used(self, filling: "_Filling") -> list[Drawn]:
         used, left = [], filling.quota.target
         for shard, result in filling.results.items():
             if left <= 0:
@@ -213,9 +125,42 @@ class _Drawing:
         )
 
 
-def _sizes_in(record: Record) -> dict[str, Size]:
-    splits = record.files and record.files[0].splits
-    return dict(splits or {TRAIN: added(), VALIDATION: added()})
+class _Filling:
+    """One quota's progress. Shards finish in any order, and are used in the order of the draw."""
+
+    def __init__(self, quota: Quota) -> None:
+        self.quota, self.undrawn = quota, quota.shards()
+        self.results: dict[Shard, Record | Rp2Error | None] = {}
+        self.amount = self.finished = 0
+        self.is_stopped = self._has_error = False
+
+    def wants_more(self) -> bool:
+        """Whether the shards that are under way are expected to leave the quota unmet."""
+        if self.is_stopped or self.amount >= self.quota.target:
+            return False
+        if not (under_way := len(self.results) - self.finished):
+            return True
+        first = next(iter(self.results))
+        typical = self.quota.estimate(Counter([(first.language, first.is_tail)]))
+        each = self.amount / self.finished if self.finished else typical
+        return self.amount + under_way * each < self.quota.target
+
+    def finish(self, shard: Shard, result: Record | Rp2Error) -> None:
+        self.results[shard], self.finished = result, self.finished + 1
+        if isinstance(result, Rp2Error):
+            self.is_stopped = self._has_error = True
+        else:
+            self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
+
+    def raise_if_needed_shard_failed(self) -> None:
+        """A shard is needed once all before it are in, and have left the quota unmet."""
+        left = self.quota.target
+        for result in self.results.values() if self._has_error else ():
+            if left <= 0 or (result is None and left < math.inf):
+                return
+            if isinstance(result, Rp2Error):
+                raise result
+            left -= _sizes_in(result)[TRAIN][self.quota.unit] if result else 0
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
@@ -232,3 +177,58 @@ def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
     highest = numbers[order[np.cumsum(sizes[quota.unit][order]).searchsorted(wanted)]]
     splits = drawn.sizes | {TRAIN: total_of(sizes, numbers <= highest)}
     return Drawn(drawn.shard, drawn.record, splits, int(highest))
+
+
+def row_draws(seed: int, shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
+    """A seeded number for each row. A budget takes the rows with the lowest first."""
+    draws: NDArray[Any] = draw(key_of(seed, "rows", shard.tag), rows.astype(np.uint64))
+    return draws
+
+
+class SplitSizes(Notes[dict[str, Size]]):
+    """How much a staged shard gives to each split. It is kept in the entry of the rows' file."""
+
+    def paths(self, shard: Shard) -> list[str]:
+        return [rows_path(shard)]
+
+    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Size]:
+        sizes = sizes_of(batch)
+        return {split: total_of(sizes, in_split(batch, split)) for split in (TRAIN, VALIDATION)}
+
+    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
+        splits = {split: added(*(one[split] for one in notes)) for split in (TRAIN, VALIDATION)}
+        return [FileEntry.of(folder, rows_path(shard), splits=splits)]
+
+
+def _sizes_in(record: Record) -> dict[str, Size]:
+    splits = record.files and record.files[0].splits
+    return dict(splits or {TRAIN: added(), VALIDATION: added()})
+
+
+def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
+    """Each row's size in each unit. It depends on the row alone, and not on its batch."""
+    ones = np.ones(len(batch), np.int64)
+    sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if pa.types.is_string(column.type):
+            sizes["bytes"] += np.diff(arrays.bytes_of(column)[1])
+        elif pa.types.is_list(column.type):
+            lengths = np.diff(arrays.as_numpy(column.offsets, np.int32)).astype(np.int64)
+            item = column.type.value_type
+            sizes["bytes"] += lengths * (item.bit_width // 8 if pa.types.is_primitive(item) else 8)
+            if name == INPUT_IDS:
+                sizes["tokens"] = lengths
+    return sizes
+
+
+def total_of(sizes: dict[str, Ints], chosen: Mask) -> Size:
+    return {unit: int(sizes[unit][chosen].sum()) for unit in _UNITS}
+
+
+def added(*sizes: Size) -> Size:
+    return {unit: sum(size[unit] for size in sizes) for unit in _UNITS}
+
+
+def in_split(batch: pa.RecordBatch, split: str) -> Mask:
+    held_out = arrays.as_mask(batch.column(IS_HELD_OUT))
+    return held_out if split == VALIDATION else ~held_out

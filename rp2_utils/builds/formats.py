@@ -12,21 +12,6 @@ from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.run.writers import GzippedJsonLines, ParquetByBatch, Writer
 
-
-def token_bytes(schema: pa.Schema) -> int:
-    return int(schema.field(INPUT_IDS).type.value_type.bit_width) // 8
-
-
-def write_tokens(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]) -> Ints:
-    """Returns each document's number of tokens."""
-    lengths = [np.empty(0, np.int32)]
-    for batch in batches:
-        column = batch.column(INPUT_IDS)
-        file.write(as_numpy(column.flatten(), f"<u{token_bytes(schema)}").data)
-        lengths.append(np.diff(as_numpy(column.offsets, np.int32)))
-    return np.concatenate(lengths, dtype=np.int64)
-
-
 # The magic, the version, the type of the ids, and the lengths of the index's arrays.
 HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
@@ -70,3 +55,17 @@ BUILD_FORMATS: dict[str, Writer] = {
     "parquet": ParquetByBatch(),
     "jsonl": GzippedJsonLines(),
 }
+
+
+def write_tokens(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]) -> Ints:
+    """Returns each document's number of tokens."""
+    lengths = [np.empty(0, np.int32)]
+    for batch in batches:
+        column = batch.column(INPUT_IDS)
+        file.write(as_numpy(column.flatten(), f"<u{token_bytes(schema)}").data)
+        lengths.append(np.diff(as_numpy(column.offsets, np.int32)))
+    return np.concatenate(lengths, dtype=np.int64)
+
+
+def token_bytes(schema: pa.Schema) -> int:
+    return int(schema.field(INPUT_IDS).type.value_type.bit_width) // 8

@@ -37,6 +37,8 @@ from rp2_utils.storage.source import BUILD_FOLDERS, Store
 
 Manifest = dict[str, Any]
 
+_TERMS = "https://commoncrawl.org/terms-of-use"
+
 
 def earlier_manifest(store: Store) -> Manifest:
     """Empty if DEST holds no build yet. Refuses a DEST that holds something else."""
@@ -127,9 +129,6 @@ def report_of(store: Store, manifest: Manifest) -> BuildReport:
         failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),
         **Tally.from_json(manifest).to_report(),
     )
-
-
-_TERMS = "https://commoncrawl.org/terms-of-use"
 
 
 def card_of(manifest: dict[str, Any], writer: Writer, schema: pa.Schema) -> str:

@@ -31,16 +31,8 @@ _BATCH_BYTES = 4 << 20
 _COMPRESSED_SHARE = 0.4
 _IDS = schema_of(["doc_id"])
 
-
 # A file's number, and the work files of each of its buckets.
 _Contents = tuple[int, list[list[str]]]
-
-
-def paths_of(writer: Writer, split: str, number: int) -> list[str]:
-    """The files that hold one numbered part of a split."""
-    stem = f"{split}/{number:05d}"
-    ids = [f"ids/{stem}.parquet"] if writer.holds_tokens_alone else []
-    return [*(stem + suffix for suffix in writer.suffixes), *ids]
 
 
 def write_splits(
@@ -67,6 +59,13 @@ def write_splits(
             name += f"-{digest_of(sorted(only))}"
         files += stages.branch().run(name, task, parts, dest.store)
     return files
+
+
+def paths_of(writer: Writer, split: str, number: int) -> list[str]:
+    """The files that hold one numbered part of a split."""
+    stem = f"{split}/{number:05d}"
+    ids = [f"ids/{stem}.parquet"] if writer.holds_tokens_alone else []
+    return [*(stem + suffix for suffix in writer.suffixes), *ids]
 
 
 def _shuffled(

@@ -49,42 +49,123 @@ from rp2_utils.steps.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 
-
-# They are multilinear hashes with fixed coefficients. polars' own hash may change between its
-# versions, which would corrupt a resumed or distributed run.
-@lru_cache(maxsize=64)
-def _coefficients(width: int) -> Table:
-    """For each half: a constant, one for the group, and one for each 32-bit word."""
-    stream = hashlib.shake_128(b"rp2_utils %d" % width).digest(16 * (2 + (width + 3) // 4))
-    return np.frombuffer(stream, "<u8").reshape(2, -1)
-
-
-def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
-    """Two columns. Equal strings in different `groups` get different fingerprints."""
-    result = np.empty((2, len(values)), np.uint64)
-    if not len(values):
-        return result
-    data, offsets = bytes_of(values)
-    widths = np.diff(offsets)
-    uniform = widths.min() == widths.max()
-    for width in map(int, widths[:1] if uniform else np.unique(widths)):
-        chosen = slice(None) if uniform else np.flatnonzero(widths == width)
-        if uniform:
-            matrix = data.reshape(len(values), width)
-        else:
-            matrix = data[offsets[chosen][:, None] + np.arange(width)]
-        if width % 4:
-            matrix = np.pad(matrix, ((0, 0), (0, -width % 4)))
-        coefficients = _coefficients(width)
-        sums = coefficients[:, 2:] @ matrix.view("<u4").T.astype(np.uint64)
-        if groups is not None:
-            sums += coefficients[:, 1:2] * groups[chosen].astype(np.uint64)
-        result[:, chosen] = sums + coefficients[:, :1]
-    return result
-
-
 DIGESTS, BAND_RECORDS = "digests", "bands"
 _NO_RECORDS = np.empty((3, 0), np.uint64)
+
+T = TypeVar("T")
+NO_PAIRS = SortedRuns((), 2)
+
+
+@dataclass(frozen=True)
+class Survivors:
+    """A ShardReader. Its two digests cover all that decided which copies survive."""
+
+    stager: Stager
+    schema: pa.Schema
+    gaps_digest: str
+    inputs_digest: str
+    copies: SortedRuns  # (a dropped document's key, a better copy's key)
+    clusters: Clusters | None
+
+    def read(
+        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
+    ) -> Outcome[T]:
+        staged = self.stager.record_of(shard).outcome()
+        value = None if staged.error else consume(self._batches(shard, staged.tally))
+        return Outcome(value, staged.tally, staged.error, staged.inputs)
+
+    def _batches(self, shard: Shard, tally: Tally) -> Batches:
+        part, clusters = part_of(shard), self.clusters or Clusters(NO_PAIRS, NO_PAIRS)
+        copies, members = (rows_in(runs.read(part)[0]) for runs in (self.copies, clusters.members))
+        tally.dropped.update({DUPLICATE: len(copies), NEAR_DUPLICATE: len(members)})
+        beaten = {*copies.tolist(), *members.tolist()}
+        keys, counts = clusters.sizes.read(part)
+        size_of = dict(zip(rows_in(keys).tolist(), counts.tolist(), strict=True))
+        for staged in batches_in(self.stager.folder, rows_path(shard)):
+            rows = arrays.as_numpy(staged.column(ROW), np.int64).tolist()
+            batch = staged.filter(arrays.booleans(np.array([row not in beaten for row in rows])))
+            sizes = [size_of.get(row, 1) for row in rows if row not in beaten]
+            if self.clusters:
+                tally.cluster_sizes.update(sizes)
+            if sizes:
+                columns = [
+                    arrays.integers(sizes) if name == CLUSTER_SIZE else batch.column(name)
+                    for name in self.schema.names
+                ]
+                yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
+
+    def dropped_members(self, shard: Shard) -> pa.RecordBatch:
+        """The shard's near-duplicates beside their survivors."""
+        assert self.clusters
+        pairs = to_nodes(self.clusters.members.read(part_of(shard)))
+        columns = [arrays.strings(ids_of(nodes)) for nodes in pairs[:, np.argsort(pairs[0])]]
+        return pa.RecordBatch.from_arrays(columns, schema=schema_of(("doc_id", "survivor_id")))
+
+
+def find_survivors(
+    reader: Reader, similarity: str | None, work: Folder, loop: JobLoop
+) -> Survivors:
+    """With a `similarity`, near-duplicates are dropped too, after any exact copies."""
+    by_digest = reader.options.dedupe == "selection"
+    notes = Fingerprints(by_digest, similarity)
+    stager = stage_shards(reader, notes, work, loop)
+    skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
+    for shard in reader.selection:
+        record = stager.record_of(shard)
+        inputs.update(digest_of({} if record.error else record.inputs).encode())
+        files.update(digest_of_files(record.files).encode())
+        if record.error:
+            skipped.add(shard)
+    limit = _limit_in(work, rows_within(reader.options))
+    history = [files.hexdigest(), *notes.kinds]
+    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
+
+    def staged() -> Iterator[Shard]:
+        return (shard for shard in reader.selection if shard not in skipped)
+
+    def records(kind: str) -> SortedRuns:
+        entries = (
+            entry
+            for shard in staged()
+            for entry in stager.record_of(shard).files or ()
+            if entry.path == notes.path(kind, shard)
+        )
+        return workspace.runs_of(entries, 3)
+
+    copies, clusters = NO_PAIRS, None
+    if by_digest:
+        exact = workspace.within("exact")
+        copies = exact.for_lookups("copies", link(records(DIGESTS), exact))
+    if similarity:
+        near, bands = workspace.within("near"), records(BAND_RECORDS)
+        if copies.files:
+            pairs = zip(staged(), bands.files, strict=True)
+            bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
+        clusters = cluster(bands, near)
+    digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
+    return Survivors(stager, reader.schema, *digests, copies, clusters)
+
+
+def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
+    """The listed and the skipped shards. If they change, other copies may survive."""
+    index = reader.origin.index
+    gaps = (index.gaps(reader.selection, name) for name in (DOCUMENTS, SIGNALS, DUPLICATES))
+    listed = {shard.tag: reader.listed(shard) for shards in gaps for shard in shards}
+    used = {tag: components for tag, components in listed.items() if components}
+    return digest_of([used, sorted(shard.tag for shard in skipped)])
+
+
+def _limit_in(work: Folder, most: int) -> int:
+    """The limit on rows under which an earlier run began to compare, if this run can hold it."""
+    names = (path.name.removeprefix("compare-") for path in work.root.glob("compare-*"))
+    limits = [int(name) for name in names if name.isdecimal()]
+    # A far smaller one would cost more time than starting over does.
+    return max((limit for limit in limits if most // 4 <= limit <= most), default=most)
+
+
+def _without_copies(copies: SortedRuns, staged: tuple[Shard, Run]) -> list[Table]:
+    records = SortedRuns((staged[1],), 3).read()
+    return [records[:, ~np.isin(records[2], to_nodes(copies.read(part_of(staged[0]))[0]))]]
 
 
 def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
@@ -95,13 +176,6 @@ def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
     if similarity:
         columns.append(bands_column(similarity))
     return reader.with_steps([], columns)
-
-
-def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Table:
-    """(fingerprint, node) for each band. A row with no signature has none, so it survives."""
-    signed = numbers[np.diff(as_numpy(bands.offsets, np.int32)) > 0]
-    prints = fingerprints(bands.flatten(), np.tile(np.arange(count), len(signed)))
-    return np.vstack([prints, np.repeat(nodes_of(shard, signed), count)])
 
 
 @dataclass(frozen=True)
@@ -163,117 +237,41 @@ def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoo
     return stager
 
 
-T = TypeVar("T")
-NO_PAIRS = SortedRuns((), 2)
+def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Table:
+    """(fingerprint, node) for each band. A row with no signature has none, so it survives."""
+    signed = numbers[np.diff(as_numpy(bands.offsets, np.int32)) > 0]
+    prints = fingerprints(bands.flatten(), np.tile(np.arange(count), len(signed)))
+    return np.vstack([prints, np.repeat(nodes_of(shard, signed), count)])
 
 
-@dataclass(frozen=True)
-class Survivors:
-    """A ShardReader. Its two digests cover all that decided which copies survive."""
-
-    stager: Stager
-    schema: pa.Schema
-    gaps_digest: str
-    inputs_digest: str
-    copies: SortedRuns  # (a dropped document's key, a better copy's key)
-    clusters: Clusters | None
-
-    def read(
-        self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
-    ) -> Outcome[T]:
-        staged = self.stager.record_of(shard).outcome()
-        value = None if staged.error else consume(self._batches(shard, staged.tally))
-        return Outcome(value, staged.tally, staged.error, staged.inputs)
-
-    def _batches(self, shard: Shard, tally: Tally) -> Batches:
-        part, clusters = part_of(shard), self.clusters or Clusters(NO_PAIRS, NO_PAIRS)
-        copies, members = (rows_in(runs.read(part)[0]) for runs in (self.copies, clusters.members))
-        tally.dropped.update({DUPLICATE: len(copies), NEAR_DUPLICATE: len(members)})
-        beaten = {*copies.tolist(), *members.tolist()}
-        keys, counts = clusters.sizes.read(part)
-        size_of = dict(zip(rows_in(keys).tolist(), counts.tolist(), strict=True))
-        for staged in batches_in(self.stager.folder, rows_path(shard)):
-            rows = arrays.as_numpy(staged.column(ROW), np.int64).tolist()
-            batch = staged.filter(arrays.booleans(np.array([row not in beaten for row in rows])))
-            sizes = [size_of.get(row, 1) for row in rows if row not in beaten]
-            if self.clusters:
-                tally.cluster_sizes.update(sizes)
-            if sizes:
-                columns = [
-                    arrays.integers(sizes) if name == CLUSTER_SIZE else batch.column(name)
-                    for name in self.schema.names
-                ]
-                yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
-
-    def dropped_members(self, shard: Shard) -> pa.RecordBatch:
-        """The shard's near-duplicates beside their survivors."""
-        assert self.clusters
-        pairs = to_nodes(self.clusters.members.read(part_of(shard)))
-        columns = [arrays.strings(ids_of(nodes)) for nodes in pairs[:, np.argsort(pairs[0])]]
-        return pa.RecordBatch.from_arrays(columns, schema=schema_of(("doc_id", "survivor_id")))
+def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
+    """Two columns. Equal strings in different `groups` get different fingerprints."""
+    result = np.empty((2, len(values)), np.uint64)
+    if not len(values):
+        return result
+    data, offsets = bytes_of(values)
+    widths = np.diff(offsets)
+    uniform = widths.min() == widths.max()
+    for width in map(int, widths[:1] if uniform else np.unique(widths)):
+        chosen = slice(None) if uniform else np.flatnonzero(widths == width)
+        if uniform:
+            matrix = data.reshape(len(values), width)
+        else:
+            matrix = data[offsets[chosen][:, None] + np.arange(width)]
+        if width % 4:
+            matrix = np.pad(matrix, ((0, 0), (0, -width % 4)))
+        coefficients = _coefficients(width)
+        sums = coefficients[:, 2:] @ matrix.view("<u4").T.astype(np.uint64)
+        if groups is not None:
+            sums += coefficients[:, 1:2] * groups[chosen].astype(np.uint64)
+        result[:, chosen] = sums + coefficients[:, :1]
+    return result
 
 
-def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
-    """The listed and the skipped shards. If they change, other copies may survive."""
-    index = reader.origin.index
-    gaps = (index.gaps(reader.selection, name) for name in (DOCUMENTS, SIGNALS, DUPLICATES))
-    listed = {shard.tag: reader.listed(shard) for shards in gaps for shard in shards}
-    used = {tag: components for tag, components in listed.items() if components}
-    return digest_of([used, sorted(shard.tag for shard in skipped)])
-
-
-def find_survivors(
-    reader: Reader, similarity: str | None, work: Folder, loop: JobLoop
-) -> Survivors:
-    """With a `similarity`, near-duplicates are dropped too, after any exact copies."""
-    by_digest = reader.options.dedupe == "selection"
-    notes = Fingerprints(by_digest, similarity)
-    stager = stage_shards(reader, notes, work, loop)
-    skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
-    for shard in reader.selection:
-        record = stager.record_of(shard)
-        inputs.update(digest_of({} if record.error else record.inputs).encode())
-        files.update(digest_of_files(record.files).encode())
-        if record.error:
-            skipped.add(shard)
-    limit = _limit_in(work, rows_within(reader.options))
-    history = [files.hexdigest(), *notes.kinds]
-    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
-
-    def staged() -> Iterator[Shard]:
-        return (shard for shard in reader.selection if shard not in skipped)
-
-    def records(kind: str) -> SortedRuns:
-        entries = (
-            entry
-            for shard in staged()
-            for entry in stager.record_of(shard).files or ()
-            if entry.path == notes.path(kind, shard)
-        )
-        return workspace.runs_of(entries, 3)
-
-    copies, clusters = NO_PAIRS, None
-    if by_digest:
-        exact = workspace.within("exact")
-        copies = exact.for_lookups("copies", link(records(DIGESTS), exact))
-    if similarity:
-        near, bands = workspace.within("near"), records(BAND_RECORDS)
-        if copies.files:
-            pairs = zip(staged(), bands.files, strict=True)
-            bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
-        clusters = cluster(bands, near)
-    digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, reader.schema, *digests, copies, clusters)
-
-
-def _limit_in(work: Folder, most: int) -> int:
-    """The limit on rows under which an earlier run began to compare, if this run can hold it."""
-    names = (path.name.removeprefix("compare-") for path in work.root.glob("compare-*"))
-    limits = [int(name) for name in names if name.isdecimal()]
-    # A far smaller one would cost more time than starting over does.
-    return max((limit for limit in limits if most // 4 <= limit <= most), default=most)
-
-
-def _without_copies(copies: SortedRuns, staged: tuple[Shard, Run]) -> list[Table]:
-    records = SortedRuns((staged[1],), 3).read()
-    return [records[:, ~np.isin(records[2], to_nodes(copies.read(part_of(staged[0]))[0]))]]
+# They are multilinear hashes with fixed coefficients. polars' own hash may change between its
+# versions, which would corrupt a resumed or distributed run.
+@lru_cache(maxsize=64)
+def _coefficients(width: int) -> Table:
+    """For each half: a constant, one for the group, and one for each 32-bit word."""
+    stream = hashlib.shake_128(b"rp2_utils %d" % width).digest(16 * (2 + (width + 3) // 4))
+    return np.frombuffer(stream, "<u8").reshape(2, -1)

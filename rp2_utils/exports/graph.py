@@ -23,6 +23,76 @@ from rp2_utils.corpus.shard import BUCKETS, LANGUAGES, NUMBERS, SNAPSHOTS, Shard
 from rp2_utils.exports.sorted_runs import Part, SortedRuns, Table, Workspace
 from rp2_utils.read.arrays import Ints
 
+# A node is a shard's precedence, then a row: of two copies, the smaller node survives. A key is
+# the same with the shard's half scrambled, so that it can be the first column of sorted runs.
+_SHAPE = (len(SNAPSHOTS), len(LANGUAGES), len(BUCKETS), NUMBERS)
+_NEWEST_FIRST = SNAPSHOTS[::-1]
+_SCRAMBLE = 0x9E3779B1
+_UNSCRAMBLE = pow(_SCRAMBLE, -1, 1 << 32)
+_ROW = np.uint64(0xFFFFFFFF)
+
+
+@dataclass(frozen=True)
+class Clusters:
+    members: SortedRuns  # (a dropped document's key, its survivor's key)
+    sizes: SortedRuns  # (a survivor's key, its cluster's size), for sizes above 1
+
+
+def cluster(records: SortedRuns, workspace: Workspace) -> Clusters:
+    edges = distinct(link(records, workspace), workspace)
+    members = components(edges, workspace.within("solve"))
+    by_survivor = rename_and_swap(members, SortedRuns((), 2), workspace, "by-survivor")
+    by_survivor = workspace.merged("by-survivor", by_survivor)
+    task = partial(_sizes, by_survivor, workspace.limit)
+    sizes = workspace.step("sizes", task, by_survivor.parts(workspace.limit), 2)
+    return Clusters(
+        workspace.for_lookups("members", members), workspace.for_lookups("sizes", sizes)
+    )
+
+
+def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """A pair (key, a better key) for each record of a fingerprint but the best."""
+    records = workspace.merged("records", records)
+    task = partial(_links, records, workspace.limit)
+    return workspace.step("links", task, records.parts(workspace.limit), 2)
+
+
+def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+    import polars as pl
+
+    # Only the best of each group is carried over, so a million copies take no more room than one.
+    previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.uint32)
+    for chunk in records.chunks(part, limit):
+        if previous.size:
+            chunk = np.concatenate([np.delete(previous, beaten, axis=1), chunk], axis=1)
+        ordered = np.sort(chunk[0])
+        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).unique().implode()
+        del ordered
+        found = (
+            pl.DataFrame(dict(zip(("high", "low", "node"), chunk, strict=True)))
+            .with_row_index()
+            .filter(pl.col("high").is_in(shared))
+            .with_columns(best=pl.col("node").min().over("high", "low"))
+            .filter(pl.col("node") != pl.col("best"))
+        )
+        previous, beaten = chunk, found["index"].to_numpy()
+        yield to_keys(np.stack([found["node"].to_numpy(), found["best"].to_numpy()]))
+
+
+def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """A pair is found once for each band that it shares."""
+    edges = workspace.merged("links", edges)
+    task = partial(_without_repeats, edges, workspace.limit)
+    return workspace.step("edges", task, edges.parts(workspace.limit), 2)
+
+
+def _without_repeats(edges: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+    import polars as pl
+
+    for first, second in edges.chunks(part, limit):
+        distinct = pl.DataFrame({"a": first, "b": second}).unique()
+        yield np.stack([distinct["a"].to_numpy(), distinct["b"].to_numpy()])
+
 
 def components(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
     """(member, root) for each member but the root, which is its component's smallest node."""
@@ -74,38 +144,24 @@ def _renamed(pairs: SortedRuns, names: SortedRuns, limit: int, part: Part) -> It
         yield np.stack([second, renamed])[:, renamed != second]
 
 
-def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
-    """A pair is found once for each band that it shares."""
-    edges = workspace.merged("links", edges)
-    task = partial(_without_repeats, edges, workspace.limit)
-    return workspace.step("edges", task, edges.parts(workspace.limit), 2)
-
-
-def _without_repeats(edges: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
+def _sizes(by_survivor: SortedRuns, limit: int, part: Part) -> list[Table]:
     import polars as pl
 
-    for first, second in edges.chunks(part, limit):
-        distinct = pl.DataFrame({"a": first, "b": second}).unique()
-        yield np.stack([distinct["a"].to_numpy(), distinct["b"].to_numpy()])
+    totals = pl.DataFrame(schema={"key": pl.UInt64, "members": pl.UInt64})
+    for keys, _ in by_survivor.chunks(part, limit):
+        more = pl.DataFrame({"key": keys, "members": np.ones_like(keys)})
+        totals = pl.concat([totals, more]).group_by("key").sum()
+    return [np.stack([totals["key"].to_numpy(), totals["members"].to_numpy() + np.uint64(1)])]
 
 
-# A node is a shard's precedence, then a row: of two copies, the smaller node survives. A key is
-# the same with the shard's half scrambled, so that it can be the first column of sorted runs.
-_SHAPE = (len(SNAPSHOTS), len(LANGUAGES), len(BUCKETS), NUMBERS)
-_NEWEST_FIRST = SNAPSHOTS[::-1]
-_SCRAMBLE = 0x9E3779B1
-_UNSCRAMBLE = pow(_SCRAMBLE, -1, 1 << 32)
-_ROW = np.uint64(0xFFFFFFFF)
+def nodes_of(shard: Shard, rows: Ints) -> Table:
+    return rows.astype(np.uint64) | np.uint64(_precedence(shard) << 32)
 
 
 def _precedence(shard: Shard) -> int:
     snapshot, language = _NEWEST_FIRST.index(shard.snapshot), LANGUAGES.index(shard.language)
     place = (snapshot, language, BUCKETS.index(shard.bucket), shard.number)
     return int(np.ravel_multi_index(place, _SHAPE))
-
-
-def nodes_of(shard: Shard, rows: Ints) -> Table:
-    return rows.astype(np.uint64) | np.uint64(_precedence(shard) << 32)
 
 
 def rows_in(nodes_or_keys: Table) -> Ints:
@@ -120,11 +176,6 @@ def ids_of(nodes: Table) -> list[str]:
     ]
 
 
-def _times(values: Table, factor: int) -> Table:
-    result: Table = (values & ~_ROW) * np.uint64(factor) | values & _ROW
-    return result
-
-
 def to_keys(nodes: Table) -> Table:
     return _times(nodes, _SCRAMBLE)
 
@@ -133,64 +184,12 @@ def to_nodes(keys: Table) -> Table:
     return _times(keys, _UNSCRAMBLE)
 
 
+def _times(values: Table, factor: int) -> Table:
+    result: Table = (values & ~_ROW) * np.uint64(factor) | values & _ROW
+    return result
+
+
 def part_of(shard: Shard) -> Part:
     """The part of the key range that holds this shard's keys, and no others."""
     scrambled = _precedence(shard) * _SCRAMBLE % (1 << 32)
     return scrambled, scrambled + 1
-
-
-def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
-    """A pair (key, a better key) for each record of a fingerprint but the best."""
-    records = workspace.merged("records", records)
-    task = partial(_links, records, workspace.limit)
-    return workspace.step("links", task, records.parts(workspace.limit), 2)
-
-
-def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
-    import polars as pl
-
-    # Only the best of each group is carried over, so a million copies take no more room than one.
-    previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.uint32)
-    for chunk in records.chunks(part, limit):
-        if previous.size:
-            chunk = np.concatenate([np.delete(previous, beaten, axis=1), chunk], axis=1)
-        ordered = np.sort(chunk[0])
-        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).unique().implode()
-        del ordered
-        found = (
-            pl.DataFrame(dict(zip(("high", "low", "node"), chunk, strict=True)))
-            .with_row_index()
-            .filter(pl.col("high").is_in(shared))
-            .with_columns(best=pl.col("node").min().over("high", "low"))
-            .filter(pl.col("node") != pl.col("best"))
-        )
-        previous, beaten = chunk, found["index"].to_numpy()
-        yield to_keys(np.stack([found["node"].to_numpy(), found["best"].to_numpy()]))
-
-
-@dataclass(frozen=True)
-class Clusters:
-    members: SortedRuns  # (a dropped document's key, its survivor's key)
-    sizes: SortedRuns  # (a survivor's key, its cluster's size), for sizes above 1
-
-
-def cluster(records: SortedRuns, workspace: Workspace) -> Clusters:
-    edges = distinct(link(records, workspace), workspace)
-    members = components(edges, workspace.within("solve"))
-    by_survivor = rename_and_swap(members, SortedRuns((), 2), workspace, "by-survivor")
-    by_survivor = workspace.merged("by-survivor", by_survivor)
-    task = partial(_sizes, by_survivor, workspace.limit)
-    sizes = workspace.step("sizes", task, by_survivor.parts(workspace.limit), 2)
-    return Clusters(
-        workspace.for_lookups("members", members), workspace.for_lookups("sizes", sizes)
-    )
-
-
-def _sizes(by_survivor: SortedRuns, limit: int, part: Part) -> list[Table]:
-    import polars as pl
-
-    totals = pl.DataFrame(schema={"key": pl.UInt64, "members": pl.UInt64})
-    for keys, _ in by_survivor.chunks(part, limit):
-        more = pl.DataFrame({"key": keys, "members": np.ones_like(keys)})
-        totals = pl.concat([totals, more]).group_by("key").sum()
-    return [np.stack([totals["key"].to_numpy(), totals["members"].to_numpy() + np.uint64(1)])]

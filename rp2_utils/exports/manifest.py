@@ -179,21 +179,6 @@ def _substance(manifest: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _status(manifest: dict[str, Any]) -> str:
-    shards = manifest["shards"]
-    if manifest["complete"]:
-        return f"Complete: all {shards['selected']:,} shards."
-    text = f"**Incomplete**: {shards['finished']:,} of {shards['selected']:,} shards are finished."
-    if shards["skipped"]:
-        text += f" {shards['skipped']:,} could not be had: see `skipped` in `manifest.json`."
-    if outstanding := manifest.get("outstanding"):
-        text += (
-            f" {shards['outstanding']:,} are outstanding, from {outstanding['first_shards'][0]} on,"
-            f" with rank(s) {plain_text(outstanding['ranks'])}."
-        )
-    return text
-
-
 def card_of(manifest: dict[str, Any], schema: pa.Schema) -> str:
     options = manifest["options"]
     dropped = {f"dropped: {reason}": count for reason, count in manifest["dropped"].items()}
@@ -217,3 +202,18 @@ def card_of(manifest: dict[str, Any], schema: pa.Schema) -> str:
         *options_table(options),
     ]
     return "\n".join(lines)
+
+
+def _status(manifest: dict[str, Any]) -> str:
+    shards = manifest["shards"]
+    if manifest["complete"]:
+        return f"Complete: all {shards['selected']:,} shards."
+    text = f"**Incomplete**: {shards['finished']:,} of {shards['selected']:,} shards are finished."
+    if shards["skipped"]:
+        text += f" {shards['skipped']:,} could not be had: see `skipped` in `manifest.json`."
+    if outstanding := manifest.get("outstanding"):
+        text += (
+            f" {shards['outstanding']:,} are outstanding, from {outstanding['first_shards'][0]} on,"
+            f" with rank(s) {plain_text(outstanding['ranks'])}."
+        )
+    return text

@@ -24,14 +24,6 @@ from rp2_utils.storage.manifests import paths_in_manifest
 LEDGER = "exported"
 
 
-def shard_of_output(path: str) -> Shard | None:
-    """The shard, if an export of some format would write this path."""
-    folder, stem = path.partition("/")[0], path.rpartition(".")[0]
-    shard = Shard.named(stem)
-    is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))
-    return shard if shard and is_ours and stem == f"{folder}/{shard.tag}" else None
-
-
 @dataclass(frozen=True)
 class Survey:
     """What one rank found of its share."""
@@ -206,6 +198,14 @@ class ExportShards:
                 if self.dest.has(file.path):
                     self.dest.claim(file.path)
         self._ledger.clear()
+
+
+def shard_of_output(path: str) -> Shard | None:
+    """The shard, if an export of some format would write this path."""
+    folder, stem = path.partition("/")[0], path.rpartition(".")[0]
+    shard = Shard.named(stem)
+    is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))
+    return shard if shard and is_ours and stem == f"{folder}/{shard.tag}" else None
 
 
 def _as_finished(record: Record) -> Record:

@@ -27,17 +27,13 @@ Part = tuple[int, int]
 EVERYTHING: Part = (0, 1 << 32)
 _LOWER = np.uint64(0xFFFFFFFF)
 
-
-def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
-    # Sorting positions packed under the keys' upper halves is several times faster than argsort.
-    packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
-    order = (packed & _LOWER).view(np.int64)
-    with folder.scratch() as file:
-        for column in table:
-            file.write(column.take(order).data)
-        folder.put(path, file)
-    part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
-    return FileEntry.of(folder, path, part=part)
+Item = TypeVar("Item")
+# The most that any stage needs for one row.
+_ROW_BYTES = 200
+# Larger parts would only be slower: they fall out of the processor's cache.
+_MOST_ROWS = 4_000_000
+# Merging cannot promise less: the rows of a very common key fill several files.
+_LOOKUP_DEPTH = 2
 
 
 class Run(NamedTuple):
@@ -111,20 +107,6 @@ class SortedRuns:
         return np.concatenate([np.empty((self.width, 0), np.uint64), *slices], axis=1)
 
 
-Item = TypeVar("Item")
-# The most that any stage needs for one row.
-_ROW_BYTES = 200
-# Larger parts would only be slower: they fall out of the processor's cache.
-_MOST_ROWS = 4_000_000
-# Merging cannot promise less: the rows of a very common key fill several files.
-_LOOKUP_DEPTH = 2
-
-
-def rows_within(options: Options) -> int:
-    """How many rows each worker may hold at once."""
-    return min(_MOST_ROWS, spare_bytes(options) // _ROW_BYTES)
-
-
 @dataclass(frozen=True)
 class Workspace:
     stages: Stages
@@ -176,6 +158,23 @@ class Workspace:
                 group, rows, depth = [], run.rows, run.share_of_keys
             group.append(run)
         yield SortedRuns(tuple(group), runs.width)
+
+
+def rows_within(options: Options) -> int:
+    """How many rows each worker may hold at once."""
+    return min(_MOST_ROWS, spare_bytes(options) // _ROW_BYTES)
+
+
+def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
+    # Sorting positions packed under the keys' upper halves is several times faster than argsort.
+    packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
+    order = (packed & _LOWER).view(np.int64)
+    with folder.scratch() as file:
+        for column in table:
+            file.write(column.take(order).data)
+        folder.put(path, file)
+    part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
+    return FileEntry.of(folder, path, part=part)
 
 
 def _chunks(limit: int, piece: tuple[SortedRuns, Part]) -> Iterator[Table]:

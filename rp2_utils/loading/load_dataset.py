@@ -31,18 +31,6 @@ _REPOSITORY = re.compile(r"(?:^|/)redpajama-data-v2(?:\.py)?/?$", re.IGNORECASE)
 _REPORT = "_rp2_report"
 
 
-class _InstalledBuilder(RedPajamaV2Builder):
-    """`datasets` 2 and 3 make a lock file beside a builder's package, unless it is their own.
-
-    Ours may be installed read-only, so the instance names a module of theirs that does no I/O.
-    """
-
-    def __init__(self, **arguments: Any) -> None:
-        self.__module__ = "datasets.exceptions"
-        super().__init__(dataset_name=_NAME, **arguments)
-        self.name = self.info.builder_name = _NAME
-
-
 def load_dataset(given: dict[str, Any]) -> Any:
     """`given` has every argument of the public function."""
     options = {key: given[key] for key in ACCEPTED["load_dataset"]}
@@ -81,6 +69,30 @@ def load_dataset(given: dict[str, Any]) -> Any:
     return _with_report(loaded, builder.reports)
 
 
+def report_of(loaded: Any) -> ReadReport:
+    if isinstance(loaded, dict) and loaded:
+        loaded = next(iter(loaded.values()))
+    report: ReadReport | Journal | None = getattr(loaded, _REPORT, None)
+    if report is None:
+        raise UsageError(
+            "report_of takes what rp2_utils.load_dataset returned, before any map, filter or "
+            "shuffle. Keep that in a variable of its own."
+        )
+    return report.report() if isinstance(report, Journal) else report
+
+
+class _InstalledBuilder(RedPajamaV2Builder):
+    """`datasets` 2 and 3 make a lock file beside a builder's package, unless it is their own.
+
+    Ours may be installed read-only, so the instance names a module of theirs that does no I/O.
+    """
+
+    def __init__(self, **arguments: Any) -> None:
+        self.__module__ = "datasets.exceptions"
+        super().__init__(dataset_name=_NAME, **arguments)
+        self.name = self.info.builder_name = _NAME
+
+
 def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str | None]:
     """The first argument is the producer's path, as in `datasets`, or else the config."""
     if path is None:
@@ -102,15 +114,3 @@ def _with_report(loaded: Any, reports: Mapping[str, ReadReport | Journal]) -> An
     else:
         setattr(loaded, _REPORT, reports.get(str(loaded.split)) or next(iter(reports.values())))
     return loaded
-
-
-def report_of(loaded: Any) -> ReadReport:
-    if isinstance(loaded, dict) and loaded:
-        loaded = next(iter(loaded.values()))
-    report: ReadReport | Journal | None = getattr(loaded, _REPORT, None)
-    if report is None:
-        raise UsageError(
-            "report_of takes what rp2_utils.load_dataset returned, before any map, filter or "
-            "shuffle. Keep that in a variable of its own."
-        )
-    return report.report() if isinstance(report, Journal) else report

@@ -26,61 +26,8 @@ from rp2_utils.storage.retry import Watcher
 # How long closing waits for threads to notice. One stalled on a socket is left to end by itself.
 _GRACE = 2.0
 
-
-class Prefetch:
-    def __init__(self, reader: Reader, journal: Journal) -> None:
-        self._reader, self._journal = reader, journal
-        self._watcher, self._pid = Watcher(), os.getpid()
-        self._wanted: Mapping[Hashable, Shard] = {}
-        self._spools: dict[Hashable, Future[Spool]] = {}
-        # The first shard is read alone, so that the first row does not wait for all the others.
-        self._has_given_one = False
-
-    def hold(self, wanted: Mapping[Hashable, Shard]) -> None:
-        self._wanted = wanted
-        for key in self._spools.keys() - wanted.keys():
-            self._spools.pop(key).add_done_callback(_close)
-        for key in wanted if self._has_given_one else ():
-            self._start(key)
-
-    def get(self, key: Hashable) -> Spool:
-        """After an error, the shard is fetched afresh when it is next wanted."""
-        if (future := self._start(key)).exception():
-            del self._spools[key]
-        elif not self._has_given_one:
-            self._has_given_one = True
-            self.hold(self._wanted)
-        return future.result()
-
-    def _start(self, key: Hashable) -> Future[Spool]:
-        if key not in self._spools:
-            arguments = (self._reader, self._wanted[key], self._journal, self._watcher)
-            self._spools[key] = in_thread(Spool, *arguments)
-        return self._spools[key]
-
-    def close(self) -> None:
-        if os.getpid() == self._pid:  # a forked copy has no threads to wait for
-            self._watcher.cancelled.set()
-            futures = list(self._spools.values())
-            self.hold({})
-            wait(futures, _GRACE)
-
-
-def _close(future: Future[Spool]) -> None:
-    if not future.exception():
-        future.result().close()
-
-
 Row = dict[str, Any]
 _LEAST_EMPTY_STREAK = 64
-
-
-def row_order(rows: int, key: int | None) -> Ints:
-    """Pages in a shuffled order, and each page's rows too, so that a page is read only once."""
-    if key is None:
-        return np.arange(rows)
-    numbers = np.arange(rows, dtype=np.uint64)
-    return np.lexsort((draw(key, numbers), draw(key_of(key), numbers // PAGE_ROWS)))
 
 
 @dataclass(frozen=True)
@@ -103,10 +50,49 @@ class ShardOrder:
         return None if self.seed is None else key_of(self.seed, self.name, "rows", position)
 
 
+class RowIterator:
+    """Every choice is a function of the checkpoint, so that resuming repeats it."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        journal: Journal,
+        orders: list[ShardOrder],
+        shares: list[float],
+        at: Checkpoint,
+    ) -> None:
+        self._at, self._key = at, key_of(at.identity["seed"], "mix", at.slot.index)
+        self._limits = [int(share * 2**32) for share in accumulate(shares)][:-1]
+        prefetches = [Prefetch(reader, journal) for _ in orders]
+        self._mixers = [
+            ShardMixer(order, at.work[order.name], prefetch)
+            for order, prefetch in zip(orders, prefetches, strict=True)
+        ]
+        self._closers = [weakref.finalize(self, prefetch.close) for prefetch in prefetches]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Row:
+        if not self._mixers:
+            raise StopIteration
+        for_language, for_shard = divmod(draw(self._key, self._at.yielded), 1 << 32)
+        row = self._mixers[bisect_right(self._limits, for_language)].next_row(for_shard)
+        if row is None:
+            raise StopIteration
+        self._at.yielded += 1
+        return row
+
+    def close(self) -> None:
+        self._mixers = []
+        for closer in self._closers:
+            closer()
+
+
 class ShardMixer:
     """Changes `work` in place, so that it is a right checkpoint after every row."""
 
-    def __init__(self, order: ShardOrder, work: Work, prefetch: Prefetch) -> None:
+    def __init__(self, order: ShardOrder, work: Work, prefetch: "Prefetch") -> None:
         self._order, self._work, self._prefetch = order, work, prefetch
         self._rows: dict[int, Iterator[Row]] = {}
         self._window_is_full, self._empty_streak = False, 0
@@ -181,40 +167,53 @@ class ShardMixer:
             )
 
 
-class RowIterator:
-    """Every choice is a function of the checkpoint, so that resuming repeats it."""
+def row_order(rows: int, key: int | None) -> Ints:
+    """Pages in a shuffled order, and each page's rows too, so that a page is read only once."""
+    if key is None:
+        return np.arange(rows)
+    numbers = np.arange(rows, dtype=np.uint64)
+    return np.lexsort((draw(key, numbers), draw(key_of(key), numbers // PAGE_ROWS)))
 
-    def __init__(
-        self,
-        reader: Reader,
-        journal: Journal,
-        orders: list[ShardOrder],
-        shares: list[float],
-        at: Checkpoint,
-    ) -> None:
-        self._at, self._key = at, key_of(at.identity["seed"], "mix", at.slot.index)
-        self._limits = [int(share * 2**32) for share in accumulate(shares)][:-1]
-        prefetches = [Prefetch(reader, journal) for _ in orders]
-        self._mixers = [
-            ShardMixer(order, at.work[order.name], prefetch)
-            for order, prefetch in zip(orders, prefetches, strict=True)
-        ]
-        self._closers = [weakref.finalize(self, prefetch.close) for prefetch in prefetches]
 
-    def __iter__(self) -> Self:
-        return self
+class Prefetch:
+    def __init__(self, reader: Reader, journal: Journal) -> None:
+        self._reader, self._journal = reader, journal
+        self._watcher, self._pid = Watcher(), os.getpid()
+        self._wanted: Mapping[Hashable, Shard] = {}
+        self._spools: dict[Hashable, Future[Spool]] = {}
+        # The first shard is read alone, so that the first row does not wait for all the others.
+        self._has_given_one = False
 
-    def __next__(self) -> Row:
-        if not self._mixers:
-            raise StopIteration
-        for_language, for_shard = divmod(draw(self._key, self._at.yielded), 1 << 32)
-        row = self._mixers[bisect_right(self._limits, for_language)].next_row(for_shard)
-        if row is None:
-            raise StopIteration
-        self._at.yielded += 1
-        return row
+    def hold(self, wanted: Mapping[Hashable, Shard]) -> None:
+        self._wanted = wanted
+        for key in self._spools.keys() - wanted.keys():
+            self._spools.pop(key).add_done_callback(_close)
+        for key in wanted if self._has_given_one else ():
+            self._start(key)
+
+    def get(self, key: Hashable) -> Spool:
+        """After an error, the shard is fetched afresh when it is next wanted."""
+        if (future := self._start(key)).exception():
+            del self._spools[key]
+        elif not self._has_given_one:
+            self._has_given_one = True
+            self.hold(self._wanted)
+        return future.result()
+
+    def _start(self, key: Hashable) -> Future[Spool]:
+        if key not in self._spools:
+            arguments = (self._reader, self._wanted[key], self._journal, self._watcher)
+            self._spools[key] = in_thread(Spool, *arguments)
+        return self._spools[key]
 
     def close(self) -> None:
-        self._mixers = []
-        for closer in self._closers:
-            closer()
+        if os.getpid() == self._pid:  # a forked copy has no threads to wait for
+            self._watcher.cancelled.set()
+            futures = list(self._spools.values())
+            self.hold({})
+            wait(futures, _GRACE)
+
+
+def _close(future: Future[Spool]) -> None:
+    if not future.exception():
+        future.result().close()

@@ -20,6 +20,9 @@ from rp2_utils.reports import Failure, ReadReport
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
 
+# Checkpoints of the training stream count on this: changing it changes the shuffled order.
+PAGE_ROWS = 256
+
 
 class Journal:
     """A file to which any process on this machine adds a line for each shard that it has read."""
@@ -65,10 +68,6 @@ class Journal:
 def _remove(path: str, owner: int) -> None:
     if os.getpid() == owner:
         Path(path).unlink(missing_ok=True)
-
-
-# Checkpoints of the training stream count on this: changing it changes the shuffled order.
-PAGE_ROWS = 256
 
 
 class Spool:

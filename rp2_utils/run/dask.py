@@ -17,23 +17,9 @@ from rp2_utils.storage.read_ahead import Prefetcher
 # Room for workers that join later, and still a bound on what the driver holds.
 _LEAST_WINDOW = 64
 
-
 # On a worker: the latest task. Dask may drop its own copy and send another, and while this one
 # lives, the new copy's steps need no second setup().
 _latest: list[object] = []
-
-
-def _forget_latest() -> None:
-    _latest.clear()
-
-
-def _call(shared: tuple[Callable[[Any], Any], Prefetcher | None], item: Any) -> Any:
-    # Dask does not say which item a worker gets next, so only this item's files overlap.
-    task, prefetcher = shared
-    _latest[:] = [shared]
-    if prefetcher:
-        prefetcher.prefetch(item)
-    return task(item)
 
 
 class DaskPool:
@@ -87,3 +73,16 @@ class DaskPool:
                 self._client.run(_forget_latest, on_error="ignore")
         with suppress(OSError, TimeoutError):
             self._client.close(timeout=5)
+
+
+def _call(shared: tuple[Callable[[Any], Any], Prefetcher | None], item: Any) -> Any:
+    # Dask does not say which item a worker gets next, so only this item's files overlap.
+    task, prefetcher = shared
+    _latest[:] = [shared]
+    if prefetcher:
+        prefetcher.prefetch(item)
+    return task(item)
+
+
+def _forget_latest() -> None:
+    _latest.clear()

@@ -15,6 +15,141 @@ from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
 
 LOG_EVERY = 30.0
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Pool(Protocol):
+    """Where tasks run. A task is sent once to each worker, and results come as they finish."""
+
+    def run(
+        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
+    ) -> Iterator[tuple[Any, Any]]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class JobLoop:
+    pool: Pool
+    shows_progress: bool = False
+
+    def progress(self, title: str, total: int | None, unit: str = "shard") -> "Progress":
+        return Progress(title, total, unit, self.shows_progress)
+
+    def run(
+        self,
+        task: Callable[[Item], Result],
+        items: Iterable[Item],
+        record: Callable[[Item, Result], object],
+        progress: "Progress | None" = None,
+        is_done: Callable[[Item], bool] = lambda _: False,
+        prefetcher: Prefetcher | None = None,
+    ) -> None:
+        """Run `task` in the pool on each item that is not done. `record` runs in this thread."""
+
+        def advance() -> None:
+            if progress:
+                progress.advance()
+
+        def left_to_do() -> Iterator[Item]:
+            for item in items:
+                if is_done(item):
+                    advance()
+                else:
+                    yield item
+
+        results: Any = self.pool.run(task, left_to_do(), prefetcher)
+        try:
+            for item, result in results:
+                record(item, result)
+                advance()
+        finally:
+            results.close()
+
+
+@contextmanager
+def job_loop(options: Options) -> Iterator[JobLoop]:
+    """A loop on the Dask cluster, the processes or the one thread that the options ask for."""
+    pool: Pool = ThisThread()
+    if options.scheduler:
+        from rp2_utils.run.dask import DaskPool
+
+        pool = DaskPool(options.scheduler)
+    elif options.workers and options.workers > 1:
+        from rp2_utils.run.processes import ProcessPool
+
+        pool = ProcessPool(options.workers)
+    try:
+        yield JobLoop(pool, options.progress)
+    finally:
+        pool.close()
+
+
+class ThisThread:
+    def run(
+        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
+    ) -> Iterator[tuple[Any, Any]]:
+        try:
+            for item in prefetched(items, prefetcher):
+                yield item, task(item)
+        finally:
+            if prefetcher:
+                prefetcher.close()
+
+    def close(self) -> None:
+        """There is nothing to end."""
+
+
+@dataclass(frozen=True)
+class ThreadPool:
+    """A thread for the item in hand, and one for each that the prefetcher looks ahead."""
+
+    while_waiting: Callable[[], None]
+
+    def run(
+        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
+    ) -> Iterator[tuple[Any, Any]]:
+        assert prefetcher
+
+        def submit(item: Any) -> Future[Any]:
+            prefetcher.prefetch(item)
+            return in_thread(task, item)
+
+        try:
+            yield from as_they_finish(submit, items, 1 + prefetcher.lookahead, self.while_waiting)
+        finally:
+            prefetcher.close()
+
+    def close(self) -> None:
+        """The threads are daemons, and end by themselves once their transfers are cancelled."""
+
+
+def as_they_finish(
+    submit: Callable[[Any], Future[Any]],
+    items: Iterable[Any],
+    window: int,
+    while_waiting: Callable[[], None],
+    result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
+) -> Iterator[tuple[Any, Any]]:
+    """Each item with its result. At most `window` are under way."""
+    pending: dict[Future[Any], Any] = {}
+
+    def finished() -> Iterator[tuple[Any, Any]]:
+        while not (done := wait(pending, 0.5, FIRST_COMPLETED).done):
+            while_waiting()
+        # Failures last, so that finished work is recorded first.
+        for future in sorted(done, key=lambda one: one.cancelled() or bool(one.exception())):
+            item = pending.pop(future)
+            yield item, result_of(item, future)
+
+    for item in items:
+        pending[submit(item)] = item
+        if len(pending) >= window:
+            yield from finished()
+    while pending:
+        yield from finished()
+
 
 class Progress:
     def __init__(self, title: str, total: int | None, unit: str, is_shown: bool) -> None:
@@ -62,139 +197,3 @@ class Progress:
             self.bar.close()
         elif self.leaves_a_line:
             self._print()
-
-
-def as_they_finish(
-    submit: Callable[[Any], Future[Any]],
-    items: Iterable[Any],
-    window: int,
-    while_waiting: Callable[[], None],
-    result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
-) -> Iterator[tuple[Any, Any]]:
-    """Each item with its result. At most `window` are under way."""
-    pending: dict[Future[Any], Any] = {}
-
-    def finished() -> Iterator[tuple[Any, Any]]:
-        while not (done := wait(pending, 0.5, FIRST_COMPLETED).done):
-            while_waiting()
-        # Failures last, so that finished work is recorded first.
-        for future in sorted(done, key=lambda one: one.cancelled() or bool(one.exception())):
-            item = pending.pop(future)
-            yield item, result_of(item, future)
-
-    for item in items:
-        pending[submit(item)] = item
-        if len(pending) >= window:
-            yield from finished()
-    while pending:
-        yield from finished()
-
-
-@dataclass(frozen=True)
-class ThreadPool:
-    """A thread for the item in hand, and one for each that the prefetcher looks ahead."""
-
-    while_waiting: Callable[[], None]
-
-    def run(
-        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
-    ) -> Iterator[tuple[Any, Any]]:
-        assert prefetcher
-
-        def submit(item: Any) -> Future[Any]:
-            prefetcher.prefetch(item)
-            return in_thread(task, item)
-
-        try:
-            yield from as_they_finish(submit, items, 1 + prefetcher.lookahead, self.while_waiting)
-        finally:
-            prefetcher.close()
-
-    def close(self) -> None:
-        """The threads are daemons, and end by themselves once their transfers are cancelled."""
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-class Pool(Protocol):
-    """Where tasks run. A task is sent once to each worker, and results come as they finish."""
-
-    def run(
-        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
-    ) -> Iterator[tuple[Any, Any]]: ...
-
-    def close(self) -> None: ...
-
-
-class ThisThread:
-    def run(
-        self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
-    ) -> Iterator[tuple[Any, Any]]:
-        try:
-            for item in prefetched(items, prefetcher):
-                yield item, task(item)
-        finally:
-            if prefetcher:
-                prefetcher.close()
-
-    def close(self) -> None:
-        """There is nothing to end."""
-
-
-@dataclass(frozen=True)
-class JobLoop:
-    pool: Pool
-    shows_progress: bool = False
-
-    def progress(self, title: str, total: int | None, unit: str = "shard") -> Progress:
-        return Progress(title, total, unit, self.shows_progress)
-
-    def run(
-        self,
-        task: Callable[[Item], Result],
-        items: Iterable[Item],
-        record: Callable[[Item, Result], object],
-        progress: Progress | None = None,
-        is_done: Callable[[Item], bool] = lambda _: False,
-        prefetcher: Prefetcher | None = None,
-    ) -> None:
-        """Run `task` in the pool on each item that is not done. `record` runs in this thread."""
-
-        def advance() -> None:
-            if progress:
-                progress.advance()
-
-        def left_to_do() -> Iterator[Item]:
-            for item in items:
-                if is_done(item):
-                    advance()
-                else:
-                    yield item
-
-        results: Any = self.pool.run(task, left_to_do(), prefetcher)
-        try:
-            for item, result in results:
-                record(item, result)
-                advance()
-        finally:
-            results.close()
-
-
-@contextmanager
-def job_loop(options: Options) -> Iterator[JobLoop]:
-    """A loop on the Dask cluster, the processes or the one thread that the options ask for."""
-    pool: Pool = ThisThread()
-    if options.scheduler:
-        from rp2_utils.run.dask import DaskPool
-
-        pool = DaskPool(options.scheduler)
-    elif options.workers and options.workers > 1:
-        from rp2_utils.run.processes import ProcessPool
-
-        pool = ProcessPool(options.workers)
-    try:
-        yield JobLoop(pool, options.progress)
-    finally:
-        pool.close()

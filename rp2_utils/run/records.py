@@ -20,16 +20,6 @@ from rp2_utils.storage.source import Bucket, Fingerprint, Store
 FORMAT_VERSION = 2
 
 
-def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:
-    """None if there is no such file."""
-    if isinstance(store, Bucket):
-        return next(
-            ((size, etag) for name, size, etag in store.objects(path) if name == path), None
-        )
-    found = store.stamp(path)
-    return (found[0], found[1]) if found else None
-
-
 class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """A file that was made."""
 
@@ -150,3 +140,13 @@ class Totals:
         self.tally.warn_of_tokens()
         warn_of_failures("Skipped a shard.", failed := sorted(self.failed))
         return {"shards": self.shards, "failed": failed, **self.tally.to_report()}
+
+
+def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:
+    """None if there is no such file."""
+    if isinstance(store, Bucket):
+        return next(
+            ((size, etag) for name, size, etag in store.objects(path) if name == path), None
+        )
+    found = store.stamp(path)
+    return (found[0], found[1]) if found else None

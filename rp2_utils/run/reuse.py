@@ -25,55 +25,6 @@ _FEW_SHARDS = 100
 log = logging.getLogger("rp2_utils")
 
 
-class FilePlace(Protocol):
-    """Where the files of some work are."""
-
-    def has_intact(self, entry: FileEntry) -> bool: ...
-
-
-class StoredFiles:
-    """Looks at many files of a folder or a bucket."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        # A bucket is listed a folder at a time. This has the latest listing under each top folder.
-        self._listed: dict[str, tuple[str, dict[str, tuple[int, str]]]] = {}
-        # The files that had to be read because their stamps had changed, as in a copy.
-        self.new_stamps: dict[str, int | str] = {}
-
-    def _size_and_stamp(self, path: str) -> tuple[int, int | str] | None:
-        if isinstance(self._store, Bucket):
-            top, folder = path.partition("/")[0], "/".join(path.split("/")[:-1][:2])
-            if self._listed.get(top, ("",))[0] != folder:
-                objects = self._store.objects(f"{folder}/")
-                self._listed[top] = folder, {name: (size, etag) for name, size, etag in objects}
-            if path in self._listed[top][1]:  # or else another rank may have written it since
-                return self._listed[top][1][path]
-        return size_and_stamp(self._store, path)
-
-    def has_at_its_size(self, entry: FileEntry) -> bool:
-        found = self._size_and_stamp(entry.path)
-        return found is not None and found[0] == entry.bytes
-
-    def has_intact(self, entry: FileEntry) -> bool:
-        found = self._size_and_stamp(entry.path)
-        if found is None or found[0] != entry.bytes:
-            return False
-        if entry.stamp in (None, found[1]):
-            return True
-        if entry.sha256 is None or with_file(self._store, entry.path, sha256_of) != entry.sha256:
-            return False
-        self.new_stamps[entry.path] = found[1]
-        return True
-
-    def restamped(self, files: Iterable[FileEntry]) -> list[FileEntry]:
-        """With their new stamps, so that the next run need not read them again."""
-        return [
-            structs.replace(entry, stamp=self.new_stamps.pop(entry.path, entry.stamp))
-            for entry in files
-        ]
-
-
 @dataclass(frozen=True)
 class Basis:
     """What a piece of work would be made from if it were done now. See `Record` for the fields."""
@@ -83,6 +34,12 @@ class Basis:
     after: str | None = None
     # For work on one shard: whether the source still has the files that a record names.
     has_same_inputs: Callable[[Record], bool] = lambda _: True
+
+
+class FilePlace(Protocol):
+    """Where the files of some work are."""
+
+    def has_intact(self, entry: FileEntry) -> bool: ...
 
 
 def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
@@ -177,6 +134,49 @@ class ShardBases:
             except MissingFileError:
                 return None
         return True
+
+
+class StoredFiles:
+    """Looks at many files of a folder or a bucket."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # A bucket is listed a folder at a time. This has the latest listing under each top folder.
+        self._listed: dict[str, tuple[str, dict[str, tuple[int, str]]]] = {}
+        # The files that had to be read because their stamps had changed, as in a copy.
+        self.new_stamps: dict[str, int | str] = {}
+
+    def _size_and_stamp(self, path: str) -> tuple[int, int | str] | None:
+        if isinstance(self._store, Bucket):
+            top, folder = path.partition("/")[0], "/".join(path.split("/")[:-1][:2])
+            if self._listed.get(top, ("",))[0] != folder:
+                objects = self._store.objects(f"{folder}/")
+                self._listed[top] = folder, {name: (size, etag) for name, size, etag in objects}
+            if path in self._listed[top][1]:  # or else another rank may have written it since
+                return self._listed[top][1][path]
+        return size_and_stamp(self._store, path)
+
+    def has_at_its_size(self, entry: FileEntry) -> bool:
+        found = self._size_and_stamp(entry.path)
+        return found is not None and found[0] == entry.bytes
+
+    def has_intact(self, entry: FileEntry) -> bool:
+        found = self._size_and_stamp(entry.path)
+        if found is None or found[0] != entry.bytes:
+            return False
+        if entry.stamp in (None, found[1]):
+            return True
+        if entry.sha256 is None or with_file(self._store, entry.path, sha256_of) != entry.sha256:
+            return False
+        self.new_stamps[entry.path] = found[1]
+        return True
+
+    def restamped(self, files: Iterable[FileEntry]) -> list[FileEntry]:
+        """With their new stamps, so that the next run need not read them again."""
+        return [
+            structs.replace(entry, stamp=self.new_stamps.pop(entry.path, entry.stamp))
+            for entry in files
+        ]
 
 
 def digest_of_inputs(reader: Reader, with_etags: bool = True) -> str:

@@ -24,23 +24,9 @@ from rp2_utils.storage.source import Store
 
 Note = TypeVar("Note")
 
-
-def rows_path(shard: Shard) -> str:
-    return f"rows/{shard.tag}.arrow"
-
-
-def _record_path(shard: Shard) -> str:
-    return f"rows/{shard.tag}.json"
-
-
-def batch_writer(file: IO[bytes], schema: pa.Schema, compression: str | None = "zstd") -> Any:
-    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    return pa.ipc.new_stream(file, schema, options=options)
-
-
-def batches_in(folder: Folder, path: str) -> Iterator[pa.RecordBatch]:
-    with storage_errors(folder.root / path), pa.OSFile(str(folder.root / path)) as file:
-        yield from pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+Item = TypeVar("Item")
+# Given an item and the start of a path that is its own, writes files and returns their entries.
+Task = Callable[[Item, str], list[FileEntry]]
 
 
 class Notes(ABC, Generic[Note]):
@@ -136,16 +122,6 @@ class Staging:
         loop.run(stager, shards, save, progress, is_done, stager.reader)
 
 
-Item = TypeVar("Item")
-# Given an item and the start of a path that is its own, writes files and returns their entries.
-Task = Callable[[Item, str], list[FileEntry]]
-
-
-def digest_of_files(files: object) -> str:
-    """Of file entries, alone or among other values."""
-    return digest_of(msgspec.to_builtins(files))
-
-
 @dataclass(frozen=True)
 class Stages:
     """A task is done again if its files have changed, or if any task of an earlier stage was."""
@@ -196,3 +172,26 @@ class Stages:
 
 def _run(task: Task[Any], place: str, numbered: tuple[int, Any]) -> list[FileEntry]:
     return task(numbered[1], f"{place}/{numbered[0]}")
+
+
+def rows_path(shard: Shard) -> str:
+    return f"rows/{shard.tag}.arrow"
+
+
+def _record_path(shard: Shard) -> str:
+    return f"rows/{shard.tag}.json"
+
+
+def batch_writer(file: IO[bytes], schema: pa.Schema, compression: str | None = "zstd") -> Any:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    return pa.ipc.new_stream(file, schema, options=options)
+
+
+def batches_in(folder: Folder, path: str) -> Iterator[pa.RecordBatch]:
+    with storage_errors(folder.root / path), pa.OSFile(str(folder.root / path)) as file:
+        yield from pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+
+
+def digest_of_files(files: object) -> str:
+    """Of file entries, alone or among other values."""
+    return digest_of(msgspec.to_builtins(files))

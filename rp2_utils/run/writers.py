@@ -12,6 +12,11 @@ from isal import igzip
 from rp2_utils.options import values
 from rp2_utils.options.parsed import parse_value
 
+_ROW_GROUP_BYTES = 16 << 20
+# Nearly every value of these is different, so a dictionary would only cost time.
+_UNIQUE = ("raw_content", "doc_id", "meta", "quality_signals", "url", "title", "digest")
+_NO_STATISTICS = ("raw_content", "meta", "quality_signals")
+
 
 class Writer(ABC):
     """Writes some rows as one file, or as a few files that belong together."""
@@ -26,12 +31,6 @@ class Writer(ABC):
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
     ) -> None:
         """Fill an empty file for each suffix. The same batches must give the same bytes."""
-
-
-_ROW_GROUP_BYTES = 16 << 20
-# Nearly every value of these is different, so a dictionary would only cost time.
-_UNIQUE = ("raw_content", "doc_id", "meta", "quality_signals", "url", "title", "digest")
-_NO_STATISTICS = ("raw_content", "meta", "quality_signals")
 
 
 class Parquet(Writer):

@@ -1,5 +1,6 @@
 """The HTML page of `stats`, with its sample documents."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,14 +25,18 @@ from rp2_utils.statistics.measure import (
     measured,
     through,
 )
-from rp2_utils.statistics.sketches import histogram_of, short_number
+from rp2_utils.statistics.sketches import Sketch
 from rp2_utils.steps.apply_recipe import value_of
-from rp2_utils.steps.recipe import Recipe
+from rp2_utils.steps.recipe import Recipe, Rule
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
 SHARDS_PER_LANGUAGE = 3
 EXCERPT = 600
 COLUMNS = ("doc_id", "url", TEXT)
+
+_BINS = 36
+# A long tail is shown on a logarithmic axis if its end is this many times the median.
+_SKEW = 12
 
 
 @dataclass(frozen=True, order=True)
@@ -50,23 +55,32 @@ class Sample:
 Samples = defaultdict[tuple[str, ...], list[Sample]]
 
 
-def _sample(rows: Rows, place: int, distance: float, value: float | None) -> Sample:
-    doc_id, url, text = (rows.column(name)[place].as_py() for name in COLUMNS)
-    return Sample(distance, doc_id, value, url, text[:EXCERPT])
-
-
-@dataclass
-class _SamplingTally(SizeTally):
-    recipe: str = ""
-    count: int = 0
-    samples: Samples = field(default_factory=lambda: defaultdict(list))
-
-    def keep(self, reason: str, rows: Rows, keep: Mask) -> Rows:
-        found = self.samples[self.recipe, reason]
-        for place in np.flatnonzero(~keep)[: self.count - len(found)].tolist():
-            # By row number, so that all the sampled shards and languages have their turn.
-            found.append(_sample(rows, place, int(rows.numbers[place]), None))
-        return super().keep(reason, rows, keep)
+def page_of(
+    source: str,
+    report: StatsReport,
+    measured: Mapping[str, Measures],
+    recipes: Mapping[str, Recipe],
+    samples: Samples,
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(count="{:,}".format, short=short_number, signal=short_name)
+    page = environment.get_template("page.html").render(
+        source=source,
+        report=report,
+        failures=lines_by_cause(report.failed),
+        measured=measured,
+        recipes=recipes,
+        samples=samples,
+        histogram_of=histogram_of,
+        line_signals=LINE_SIGNALS,
+    )
+    return page.replace("\0", "\ufffd")
 
 
 def find_samples(
@@ -97,6 +111,20 @@ def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: T
     return samples
 
 
+@dataclass
+class _SamplingTally(SizeTally):
+    recipe: str = ""
+    count: int = 0
+    samples: Samples = field(default_factory=lambda: defaultdict(list))
+
+    def keep(self, reason: str, rows: Rows, keep: Mask) -> Rows:
+        found = self.samples[self.recipe, reason]
+        for place in np.flatnonzero(~keep)[: self.count - len(found)].tolist():
+            # By row number, so that all the sampled shards and languages have their turn.
+            found.append(_sample(rows, place, int(rows.numbers[place]), None))
+        return super().keep(reason, rows, keep)
+
+
 def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, count: int) -> None:
     for rule in step.recipe.rules[rows.shard.language]:
         values = value_of(rule, rows.scores)
@@ -112,29 +140,83 @@ def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, 
                 samples[key] = sorted(samples[key] + found)[:count]
 
 
-def page_of(
-    source: str,
-    report: StatsReport,
-    measured: Mapping[str, Measures],
-    recipes: Mapping[str, Recipe],
-    samples: Samples,
-) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _sample(rows: Rows, place: int, distance: float, value: float | None) -> Sample:
+    doc_id, url, text = (rows.column(name)[place].as_py() for name in COLUMNS)
+    return Sample(distance, doc_id, value, url, text[:EXCERPT])
+
+
+@dataclass(frozen=True)
+class Histogram:
+    # Each bar's left edge, height, tooltip, and whether the rule drops its middle.
+    bars: list[tuple[float, float, str, bool]]
+    bar_width: float
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    # From and to, for each side that the rule drops.
+    shaded: list[tuple[float, float]]
+    is_logarithmic: bool
+
+
+def histogram_of(sketch: Sketch, rule: Rule | None = None) -> Histogram | None:
+    """None if every value is null. The outer half-percent at each end falls in the end bins."""
+    low, median, high = (sketch.quantile(share) for share in (0.005, 0.5, 0.995))
+    if low is None or median is None or high is None:
+        return None
+    bounds = rule.bounds if rule else {}
+    is_logarithmic = low > 0 and high > _SKEW * median and min(bounds.values(), default=1) > 0
+    scale = np.log10 if is_logarithmic else np.float64
+    start, stop = float(scale(low)), float(scale(high))
+    edges = {end: float(scale(bound)) for end, bound in bounds.items() if math.isfinite(bound)}
+    reach = (stop - start) or math.inf
+    near = [edge for edge in edges.values() if start - reach <= edge <= stop + reach]
+    start, stop = min([start, *near]), max([stop, *near])
+    margin = (stop - start) / 25 or max(abs(start), 1) / 2
+    start, stop = start - margin, stop + margin
+
+    def place(scaled: float) -> float:
+        return min(1.0, max(0.0, (scaled - start) / (stop - start)))
+
+    values = scale(sketch.values.clip(low, high))
+    counts, cuts = np.histogram(values, _BINS, (start, stop), weights=sketch.counts)
+    is_dropped = (sketch.values < bounds.get("min", -math.inf)) | (
+        sketch.values > bounds.get("max", math.inf)
     )
-    environment.filters.update(count="{:,}".format, short=short_number, signal=short_name)
-    page = environment.get_template("page.html").render(
-        source=source,
-        report=report,
-        failures=lines_by_cause(report.failed),
-        measured=measured,
-        recipes=recipes,
-        samples=samples,
-        histogram_of=histogram_of,
-        line_signals=LINE_SIGNALS,
+    dropped, _ = np.histogram(values, _BINS, (start, stop), weights=sketch.counts * is_dropped)
+    shown, top = 10**cuts if is_logarithmic else cuts, float(counts.max())
+    bars = [
+        (
+            n / _BINS,
+            count / top,
+            f"{count:,} from {shown[n]:.4g} to {shown[n + 1]:.4g}",
+            2 * dropped[n] > count,
+        )
+        for n, count in enumerate(counts.tolist())
+        if count
+    ]
+    if is_logarithmic:
+        powers = range(math.ceil(start), math.floor(stop) + 1)
+        x_ticks = [(place(power), short_number(10.0**power)) for power in powers]
+    else:
+        x_ticks = [(place(one), short_number(one)) for one in _round_values(start, stop, 5)]
+    y_ticks = [(one / top, short_number(one)) for one in _round_values(0, top, 3) if one % 1 == 0]
+    sides = [
+        (0.0, place(edge)) if end == "min" else (place(edge), 1.0) for end, edge in edges.items()
+    ]
+    shaded = [(left, right) for left, right in sides if left < right]
+    return Histogram(bars, 1 / _BINS, x_ticks, y_ticks, shaded, is_logarithmic)
+
+
+def _round_values(low: float, high: float, most: int) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten."""
+    power = 10 ** math.floor(math.log10((high - low) / most))
+    step = next(
+        power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= most
     )
-    return page.replace("\0", "\ufffd")
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+
+
+def short_number(value: float) -> str:
+    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.3g}{letter}"
+    return f"{value:.3g}"

@@ -23,6 +23,10 @@ from rp2_utils.reports import PlanReport
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
 from rp2_utils.storage.locate import label_of, scheme_of, source_of
 
+# Most tokenizers' ids fit in two bytes. The work folder holds the rows as they are staged, and
+# again for each of up to two rounds of shuffling.
+TOKEN_BYTES, WORK_COPIES = 2, 3
+
 
 def plan(options: Options) -> PlanReport:
     planned = Plan(options)
@@ -93,11 +97,6 @@ class Plan:
             estimated_disk_bytes=written + round(tokens * TOKEN_BYTES * WORK_COPIES),
             estimated_shortfall=shortfalls(self.quotas),
         )
-
-
-# Most tokenizers' ids fit in two bytes. The work folder holds the rows as they are staged, and
-# again for each of up to two rounds of shuffling.
-TOKEN_BYTES, WORK_COPIES = 2, 3
 
 
 def shards_needed(quotas: list[Quota]) -> Selection:

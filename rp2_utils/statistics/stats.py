@@ -27,6 +27,8 @@ from rp2_utils.steps.recipe import Recipe
 from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.text.tokenizer import open_tokenizer
 
+NO_FILTER = "no filter"
+
 
 def stats(options: Options) -> StatsReport:
     _check(options)
@@ -57,27 +59,6 @@ def stats(options: Options) -> StatsReport:
     return report
 
 
-def _page(
-    reader: Reader, comparison: Comparison, report: StatsReport, measured: dict[str, Measures]
-) -> str:
-    from rp2_utils.statistics.page import page_of
-
-    options = reader.options
-    if options.write_recipe and not options.filter:  # show where the new bounds lie
-        written = load_recipe(str(options.write_recipe))
-        step = ItemisedRecipe(written, reader.all_have_signals)
-        comparison = replace(comparison, recipes={written.name: step})
-    found: Samples = defaultdict(list)
-    if options.samples:
-        reading = reading_for(reader, comparison, COLUMNS)
-        found = find_samples(reading, comparison, reader.selection, options.samples)
-    recipes: dict[str, Recipe] = {
-        name: one.recipe for name, one in comparison.recipes.items() if one
-    }
-    source = "demo, which is made up" if options.source == "demo" else reader.source.label
-    return page_of(source, report, measured, recipes, found)
-
-
 def _check(options: Options) -> None:
     refuse_whole_corpus(options)
     if bool(options.bounds) != bool(options.write_recipe):
@@ -91,15 +72,6 @@ def _check(options: Options) -> None:
     for path in filter(None, (options.html, options.write_recipe)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give the name of a file to write.")
-
-
-def _write(path: Path, text: str) -> None:
-    with storage_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-
-
-NO_FILTER = "no filter"
 
 
 def comparison_for(reader: Reader) -> Comparison:
@@ -133,3 +105,30 @@ def reading_for(reader: Reader, comparison: Comparison, more: Sequence[str] = ()
         if signal not in columns:
             raise UsageError(f"bounds: the export does not hold {signal}. Use its own source.")
     return replace(reader, origin=origin, steps=()).with_steps([comparison], [*columns, *more])
+
+
+def _page(
+    reader: Reader, comparison: Comparison, report: StatsReport, measured: dict[str, Measures]
+) -> str:
+    from rp2_utils.statistics.page import page_of
+
+    options = reader.options
+    if options.write_recipe and not options.filter:  # show where the new bounds lie
+        written = load_recipe(str(options.write_recipe))
+        step = ItemisedRecipe(written, reader.all_have_signals)
+        comparison = replace(comparison, recipes={written.name: step})
+    found: Samples = defaultdict(list)
+    if options.samples:
+        reading = reading_for(reader, comparison, COLUMNS)
+        found = find_samples(reading, comparison, reader.selection, options.samples)
+    recipes: dict[str, Recipe] = {
+        name: one.recipe for name, one in comparison.recipes.items() if one
+    }
+    source = "demo, which is made up" if options.source == "demo" else reader.source.label
+    return page_of(source, report, measured, recipes, found)
+
+
+def _write(path: Path, text: str) -> None:
+    with storage_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
