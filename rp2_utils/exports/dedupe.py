@@ -1,8 +1,9 @@
 """Dedupe across shards, in two passes.
 
-The first stages each shard's rows and their fingerprints, and finds the copies. The second replays
-the rows that survive.
-Every file is thus transferred once, and a row is dropped only for a copy that is already on disk.
+The first pass stages each shard's rows and their fingerprints in a work folder, and finds the
+copies. The second replays the staged rows that survive. Every file is thus transferred once, and a
+row is dropped only in favour of a copy that is already on disk. `graph` explains nodes and keys,
+the numbers that stand for documents.
 """
 
 import hashlib
@@ -49,6 +50,7 @@ from rp2_utils.steps.recipe import DUPLICATE, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 
+# The two kinds of fingerprint: of a text's digest, and of a minhash band. Each names a folder.
 DIGESTS, BAND_RECORDS = "digests", "bands"
 _NO_RECORDS = np.empty((3, 0), np.uint64)
 
@@ -58,7 +60,11 @@ NO_PAIRS = SortedRuns((), 2)
 
 @dataclass(frozen=True)
 class Survivors:
-    """A ShardReader. Its two digests cover all that decided which copies survive."""
+    """The second pass: a ShardReader that gives the staged rows, without the dropped copies.
+
+    Its two digests cover everything that decided which copies survive: `gaps_digest` the shards
+    that were missing or skipped, and `inputs_digest` the source's files.
+    """
 
     stager: Stager
     schema: pa.Schema
@@ -95,7 +101,7 @@ class Survivors:
                 yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     def dropped_members(self, shard: Shard) -> pa.RecordBatch:
-        """The shard's near-duplicates beside their survivors."""
+        """The id of each near-duplicate that the shard loses, beside the id of its survivor."""
         assert self.clusters
         pairs = to_nodes(self.clusters.members.read(part_of(shard)))
         columns = [arrays.strings(ids_of(nodes)) for nodes in pairs[:, np.argsort(pairs[0])]]
@@ -105,7 +111,11 @@ class Survivors:
 def find_survivors(
     reader: Reader, similarity: str | None, work: Folder, loop: JobLoop
 ) -> Survivors:
-    """With a `similarity`, near-duplicates are dropped too, after any exact copies."""
+    """The first pass: stage every shard, and find the rows that are copies.
+
+    Exact copies are dropped under `dedupe="selection"`. With a `similarity`, near-duplicates are
+    then dropped from what is left.
+    """
     by_digest = reader.options.dedupe == "selection"
     notes = Fingerprints(by_digest, similarity)
     stager = stage_shards(reader, notes, work, loop)
@@ -147,7 +157,10 @@ def find_survivors(
 
 
 def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
-    """The listed and the skipped shards. If they change, other copies may survive."""
+    """A digest of the shards that are listed as missing, and of those that were skipped.
+
+    If either set changes, other copies may survive.
+    """
     index = reader.origin.index
     gaps = (index.gaps(reader.selection, name) for name in (DOCUMENTS, SIGNALS, DUPLICATES))
     listed = {shard.tag: reader.listed(shard) for shards in gaps for shard in shards}
@@ -156,20 +169,24 @@ def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
 
 
 def _limit_in(work: Folder, most: int) -> int:
-    """The limit on rows under which an earlier run began to compare, if this run can hold it."""
+    """How many rows a task may hold: an earlier run's limit if possible, and otherwise `most`.
+
+    The files of a comparison can be reused only under the limit with which they were made.
+    """
     names = (path.name.removeprefix("compare-") for path in work.root.glob("compare-*"))
     limits = [int(name) for name in names if name.isdecimal()]
-    # A far smaller one would cost more time than starting over does.
+    # Continuing under a far smaller limit would take longer than starting over.
     return max((limit for limit in limits if most // 4 <= limit <= most), default=most)
 
 
 def _without_copies(copies: SortedRuns, staged: tuple[Shard, Run]) -> list[Table]:
+    """A shard's band records, without those of the rows that were dropped as exact copies."""
     records = SortedRuns((staged[1],), 3).read()
     return [records[:, ~np.isin(records[2], to_nodes(copies.read(part_of(staged[0]))[0]))]]
 
 
 def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
-    """The reader, reading also what rows are compared by."""
+    """The reader, with the columns added by which rows are compared."""
     columns = [name for name in reader.columns if name != CLUSTER_SIZE] + [ROW]
     if reader.options.dedupe == "selection":
         columns.append("digest")
@@ -245,7 +262,11 @@ def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Ta
 
 
 def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
-    """Two columns. Equal strings in different `groups` get different fingerprints."""
+    """A 128-bit hash of each string, as two columns. Equal strings in different `groups` differ.
+
+    The hash is multilinear, with fixed coefficients. polars' own hash may change between its
+    versions, which would corrupt a resumed or distributed run.
+    """
     result = np.empty((2, len(values)), np.uint64)
     if not len(values):
         return result
@@ -268,10 +289,11 @@ def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:
     return result
 
 
-# They are multilinear hashes with fixed coefficients. polars' own hash may change between its
-# versions, which would corrupt a resumed or distributed run.
 @lru_cache(maxsize=64)
 def _coefficients(width: int) -> Table:
-    """For each half: a constant, one for the group, and one for each 32-bit word."""
+    """The coefficients for strings of `width` bytes, in one row for each half of a fingerprint.
+
+    A row has a constant, a factor for the group, and a factor for each 32-bit word.
+    """
     stream = hashlib.shake_128(b"rp2_utils %d" % width).digest(16 * (2 + (width + 3) // 4))
     return np.frombuffer(stream, "<u8").reshape(2, -1)

@@ -1,4 +1,8 @@
-"""`rp2 export` and `rp2 near-dedupe`. A rerun does only what is left."""
+"""`rp2 export` and `rp2 near-dedupe`: write one file for each shard, and then the manifest.
+
+A rerun does only what is left: `settings` checks that DEST holds this export, and `shards` says
+which of its shards are finished.
+"""
 
 from dataclasses import dataclass
 
@@ -42,6 +46,7 @@ def near_dedupe(dest: object, options: Options) -> ExportReport:
 
 
 def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options]:
+    """Open DEST, and take the default partition from the export that it holds, if any."""
     refuse_whole_corpus(options)
     refuse_mirror(store := store_at(dest, options))
     earlier = EarlierExport.of(store)
@@ -67,7 +72,7 @@ def _export(
     with_comparison_columns(reader, similarity).announce()
     with share.claim(store) as store, job_loop(options) as loop:
         shards = ExportShards(Destination(store), reader, settings)
-        earlier = EarlierExport.of(store)  # again, now that no one else can be writing it
+        earlier = EarlierExport.of(store)  # read again, this time under the lock
         earlier.continue_as(shards, can_grow=not compares_shards)
         manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)
@@ -77,14 +82,17 @@ def _export(
                 report = _write_shards(manifest, survey, loop, survivors)
         else:
             report = _write_shards(manifest, manifest.survey(), loop, reader)
-        # After a skip it stays, so that the next run fetches only what is lacking.
+        # After a skip the work folder stays, so that the next run fetches only what is lacking.
         if report.ok:
             remove_work(store, work)
     return report
 
 
 def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardReader, Survey]:
-    """Compare the rows of all shards, unless an earlier run has finished with them."""
+    """Compare the rows of all shards, unless an earlier run has finished the export.
+
+    Returns what to read the surviving rows from, and the shards that need not be written again.
+    """
     shards, reader = manifest.shards, manifest.shards.reader
     # If the last comparison still holds, the records of all finished shards agree on it.
     skipped = [shard for shard, record in shards.records() if record.error]
@@ -103,6 +111,7 @@ def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardR
 def _write_shards(
     manifest: Manifest, survey: Survey, loop: JobLoop, reader: ShardReader
 ) -> ExportReport:
+    """Write this rank's unfinished shards, record each, and then write the manifest."""
     shards, totals = manifest.shards, survey.totals
     writer = EXPORT_FORMATS[shards.settings["format"]]
     task, reused = ShardWriter(reader, shards.dest, writer), len(survey.finished)
@@ -138,6 +147,8 @@ def _write_shards(
 
 @dataclass(frozen=True)
 class ShardWriter:
+    """The task that a worker runs for a shard: it writes the data file, and any cluster file."""
+
     reader: ShardReader
     dest: Destination
     writer: Writer
@@ -151,7 +162,7 @@ class ShardWriter:
                 self.writer.write(batches, self.reader.schema, [file])
 
             outcome = self.reader.read(shard, write)
-            # Some readers choke on a file with no rows.
+            # A shard with no rows gets no file, since some tools cannot read an empty one.
             if rows := outcome.tally.rows_kept:
                 files.append(self.dest.write(path, file, rows))
         if isinstance(self.reader, Survivors) and self.reader.clusters and not outcome.error:

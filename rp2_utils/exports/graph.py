@@ -1,5 +1,10 @@
 """Clusters of copies, as the connected components of a graph on disk.
 
+A node is a document as a uint64: its shard's precedence in the upper half, and its row number in
+the lower. Of two copies, the smaller node survives. A key is a node with its upper half scrambled,
+so that keys are spread evenly and can be the first column of sorted runs. An edge joins two
+documents that share a fingerprint.
+
 A component's root is its smallest node. Edges that fit in memory are solved there. Otherwise they
 are cut in two, as in this example with the edges 5-3, 4-2, 5-4 and 2-1:
 
@@ -23,8 +28,6 @@ from rp2_utils.corpus.shard import BUCKETS, LANGUAGES, NUMBERS, SNAPSHOTS, Shard
 from rp2_utils.exports.sorted_runs import Part, SortedRuns, Table, Workspace
 from rp2_utils.read.arrays import Ints
 
-# A node is a shard's precedence, then a row: of two copies, the smaller node survives. A key is
-# the same with the shard's half scrambled, so that it can be the first column of sorted runs.
 _SHAPE = (len(SNAPSHOTS), len(LANGUAGES), len(BUCKETS), NUMBERS)
 _NEWEST_FIRST = SNAPSHOTS[::-1]
 _SCRAMBLE = 0x9E3779B1
@@ -39,6 +42,7 @@ class Clusters:
 
 
 def cluster(records: SortedRuns, workspace: Workspace) -> Clusters:
+    """Group the documents that share a fingerprint, directly or through other documents."""
     edges = distinct(link(records, workspace), workspace)
     members = components(edges, workspace.within("solve"))
     by_survivor = rename_and_swap(members, SortedRuns((), 2), workspace, "by-survivor")
@@ -51,7 +55,10 @@ def cluster(records: SortedRuns, workspace: Workspace) -> Clusters:
 
 
 def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
-    """A pair (key, a better key) for each record of a fingerprint but the best."""
+    """The edges: for each fingerprint, from every document that has it to the smallest such node.
+
+    `records` are (fingerprint, node), and an edge is a pair of keys.
+    """
     records = workspace.merged("records", records)
     task = partial(_links, records, workspace.limit)
     return workspace.step("links", task, records.parts(workspace.limit), 2)
@@ -60,7 +67,8 @@ def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
 def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
     import polars as pl
 
-    # Only the best of each group is carried over, so a million copies take no more room than one.
+    # Only each fingerprint's smallest node is carried over to the next chunk, so a million copies
+    # take no more memory than one.
     previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.uint32)
     for chunk in records.chunks(part, limit):
         if previous.size:
@@ -80,7 +88,7 @@ def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
 
 
 def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
-    """A pair is found once for each band that it shares."""
+    """The edges without repeats. `link` finds a pair once for each band that the two share."""
     edges = workspace.merged("links", edges)
     task = partial(_without_repeats, edges, workspace.limit)
     return workspace.step("edges", task, edges.parts(workspace.limit), 2)
@@ -95,7 +103,7 @@ def _without_repeats(edges: SortedRuns, limit: int, part: Part) -> Iterator[Tabl
 
 
 def components(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
-    """(member, root) for each member but the root, which is its component's smallest node."""
+    """(member, root) for every node that is not the root of its component."""
     if edges.rows() <= workspace.limit:
         return workspace.step("components", _solve, [edges], 2)
     # No file has more than `limit` rows, so there are at least two.
@@ -109,6 +117,7 @@ def components(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
 
 
 def _solve(edges: SortedRuns) -> list[Table]:
+    """`components`, for edges that fit in memory."""
     nodes, ends = np.unique(to_nodes(edges.read()).ravel(), return_inverse=True)
     left, right = ends.reshape(2, -1)
     parent = np.arange(len(nodes))
@@ -145,6 +154,7 @@ def _renamed(pairs: SortedRuns, names: SortedRuns, limit: int, part: Part) -> It
 
 
 def _sizes(by_survivor: SortedRuns, limit: int, part: Part) -> list[Table]:
+    """(survivor, cluster size) for one part. The size counts the survivor too."""
     import polars as pl
 
     totals = pl.DataFrame(schema={"key": pl.UInt64, "members": pl.UInt64})
@@ -159,6 +169,7 @@ def nodes_of(shard: Shard, rows: Ints) -> Table:
 
 
 def _precedence(shard: Shard) -> int:
+    """A shard's rank among all shards. Newer snapshots come first, so their copies survive."""
     snapshot, language = _NEWEST_FIRST.index(shard.snapshot), LANGUAGES.index(shard.language)
     place = (snapshot, language, BUCKETS.index(shard.bucket), shard.number)
     return int(np.ravel_multi_index(place, _SHAPE))
@@ -169,6 +180,7 @@ def rows_in(nodes_or_keys: Table) -> Ints:
 
 
 def ids_of(nodes: Table) -> list[str]:
+    """Each node's `doc_id`."""
     places = np.unravel_index((nodes >> np.uint64(32)).astype(np.int64), _SHAPE)
     return [
         f"{Shard(LANGUAGES[language], _NEWEST_FIRST[s], BUCKETS[bucket], number).id_prefix}{row}"
@@ -185,6 +197,7 @@ def to_nodes(keys: Table) -> Table:
 
 
 def _times(values: Table, factor: int) -> Table:
+    """Multiply each value's upper half by `factor`, modulo 2**32, and keep its lower half."""
     result: Table = (values & ~_ROW) * np.uint64(factor) | values & _ROW
     return result
 

@@ -35,13 +35,18 @@ from rp2_utils.storage.manifests import (
 )
 from rp2_utils.storage.source import temporary_file
 
+# Each rank leaves a file in this folder when it ends.
 _ENDED = f"{RECORDS}/ended"
+# How many of the outstanding shards a manifest names.
 _EXAMPLES = 20
 _LISTS = ("skipped", "files", "cluster_files", "stale_files")
 
 
 class Manifest:
-    """A run leaves the earlier manifest as it is until it writes a shard, or finds one stale."""
+    """Writes the manifest and the card.
+
+    A run leaves the earlier manifest as it is until it writes a shard, or finds one stale.
+    """
 
     def __init__(self, shards: ExportShards, earlier: EarlierExport) -> None:
         self.shards, self._earlier = shards, earlier
@@ -49,8 +54,10 @@ class Manifest:
         self._has_changes = False
 
     def survey(self) -> Survey:
+        """Survey the shards. If the manifest is absent or no longer true, write an unfinished one."""
         survey, head = self.shards.survey(), self._earlier.head
-        # Other options are allowed where DEST has no rows, so any that the manifest names are lost.
+        # The options may change only if DEST has no data files. If the manifest counts rows all the
+        # same, their files were lost.
         lost_all = self._earlier.is_replaced and head.get("rows_written")
         if survey.has_stale or lost_all or not head:
             self.mark_unfinished()
@@ -68,7 +75,7 @@ class Manifest:
             self.finish()
 
     def finish(self) -> int:
-        """Returns how many shards are outstanding."""
+        """Write the final manifest, and return how many shards are outstanding."""
         if self.shards.share.world_size == 1:
             return self._write()
         put_bytes(self._store, f"{_ENDED}/{uuid.uuid4().hex}", b"")
@@ -79,7 +86,10 @@ class Manifest:
                 return outstanding
 
     def _write(self, lost: Collection[Shard] = ()) -> int:
-        """`lost` are shards whose records say "finished", and whose files are not there."""
+        """Write the manifest if it has changed, and return how many shards are outstanding.
+
+        `lost` are shards whose records say "finished", but whose files are not there.
+        """
         store, dest = self._store, self.shards.dest
         with store.scratch() as file, storage_errors(f"{store.label}/{MANIFEST}"):
             head = self._compose(file, lost)
@@ -89,7 +99,8 @@ class Manifest:
                     raise not_seen(unseen_files[shard], store)
                 return outstanding
             card = card_of(head, self._reader.schema)
-            # Nothing was added to a finished export, as when a wider selection found no new shard.
+            # A finished export to which nothing was added keeps its manifest, as when a wider
+            # selection found no new shard.
             stays_finished = self._earlier.head.get("complete") and not (self._has_changes or lost)
             if not self._has_changes and _substance(file) == self._stored_substance():
                 if not dest.has(CARD):
@@ -100,6 +111,7 @@ class Manifest:
         return int(head["shards"]["outstanding"])
 
     def _unseen_files(self) -> Iterator[tuple[Shard, FileEntry]]:
+        """The recorded files that this process does not find in DEST at their size."""
         place = StoredFiles(self._store)
         for shard, record in self.shards.records():
             yield from (
@@ -141,7 +153,7 @@ class Manifest:
         return head
 
     def _head(self, counts: Counter[str], total: Tally, settled: Selection) -> dict[str, Any]:
-        """`settled` are the finished and the skipped shards."""
+        """The fields before the lists. `settled` are the finished and the skipped shards."""
         selection = self._reader.selection
         head = {
             "format_version": FORMAT_VERSION,
@@ -169,7 +181,7 @@ def _append(entries: IO[bytes], entry: dict[str, Any]) -> None:
 
 
 def _substance(manifest: IO[bytes]) -> str:
-    """A digest of what a manifest says of the rows, without where they came from."""
+    """A digest of what a manifest says about the rows, leaving out which source they came from."""
     head, digest = manifest_head(manifest), hashlib.sha256()
     facts = [head[key] for key in ("settings", "complete", "shards", "rows_read", "dropped")]
     digest.update(json.dumps(facts, sort_keys=True).encode())

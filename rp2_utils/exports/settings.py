@@ -1,4 +1,4 @@
-"""Deciding whether DEST may take this export: it is empty, or holds a part of the same one."""
+"""Deciding whether DEST may take this export: it must be empty, or hold part of the same one."""
 
 import json
 from collections.abc import Iterator
@@ -33,14 +33,15 @@ class EarlierExport:
 
     store: Store
     stored: dict[str, Any]  # from `.rp2/export.json`
-    head: dict[str, Any]  # the manifest, without its lists
+    head: dict[str, Any]  # the manifest, without its lists of files and shards
     # Whether this run has other options, which is allowed where no row was written.
     is_replaced: bool = False
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        """Refuses a DEST that holds something else."""
-        # Looked at first: a rank writes the settings before any of these.
+        """Read what DEST holds, and refuse it if that is something other than an export."""
+        # Look for these before the settings. Another rank writes the settings first, so if any of
+        # these files is an export's, the settings are sure to be found below.
         taken = [name for name in (MANIFEST, CARD) if Destination(store).has(name)]
         taken += ["data/"] if any(store.walk("data")) else []
         head = _manifest_head(store) if store.holds(MANIFEST) else {}
@@ -54,7 +55,10 @@ class EarlierExport:
         return dict((self.stored or self.head).get("settings") or {})
 
     def continue_as(self, shards: ExportShards, can_grow: bool) -> None:
-        """Refuse if DEST holds other rows than these settings give."""
+        """Record this run's settings in DEST, or refuse if its rows were made with other ones.
+
+        With `can_grow`, the selection may be wider than the earlier one.
+        """
         selection = shards.reader.selection
         changed = differing_options(self.settings or shards.settings, shards.settings)
         if changed and self._has_rows(shards):
@@ -71,19 +75,19 @@ class EarlierExport:
             save_settings(shards)
 
     def _has_rows(self, shards: ExportShards) -> bool:
-        """A user's file that has the name of a shard's does not count."""
+        """Whether the export wrote a data file. A user's file of the same name does not count."""
         may_be_unrecorded = self.head.get("rows_written") or not shards.dest.keeps_claims
         return any(may_be_unrecorded or shards.owns(*file) for file in self._written("data"))
 
     def _written(self, folder: str) -> Iterator[tuple[Shard, str]]:
-        """The files that have the names of the earlier export's."""
+        """The files in this folder of DEST that are named as the earlier export names its own."""
         suffix = ".parquet" if folder == "clusters" else f".{self.settings['format']}"
         for path in self.store.walk(folder):
             if path.endswith(suffix) and (shard := shard_of_output(path)):
                 yield shard, path
 
     def _unclaimed_paths(self, selection: Selection) -> Iterator[str]:
-        """What a release that made no claims may have written just before it was killed."""
+        """Files that an earlier release, which made no claims, may have written but not recorded."""
         if not self.stored or self.head.get("complete"):
             return
         if "runs" in self.stored:
@@ -98,11 +102,12 @@ class EarlierExport:
             return True
         if not head or not all(shard in selection for shard, _ in self._written("data")):
             return False
-        # The first release stored only a digest of its shards, so go by their number.
+        # An earlier release stored only a digest of the selection, so compare the shard counts.
         is_wider = "runs" not in stored and len(selection) > head["shards"]["selected"]
         return is_wider or not head["complete"]
 
     def _refusal(self, reader: Reader, changed: list[str], is_wider: bool) -> UsageError:
+        """The error that names the options which differ, as the user typed them."""
         label, source = self.store.label, reader.source.label
         if "parent" in changed and "parent" in self.settings and "parent" in reader.identity():
             return UsageError(
@@ -111,9 +116,11 @@ class EarlierExport:
             )
         names, why = [name for name in changed if name != "shards"], "its rows would change"
         if "shards" in changed:
-            now, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
-            selectors = [name for name in now if head and head["options"].get(name) != now[name]]
-            if "filter" in names and "partition" in selectors:  # a filter changes its default
+            typed, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
+            selectors = [
+                name for name in typed if head and head["options"].get(name) != typed[name]
+            ]
+            if "filter" in names and "partition" in selectors:  # a filter changes the default
                 selectors.remove("partition")
             names = (selectors or ([] if names else ["shards"])) + names
             if names == ["shards"] and not is_wider:
@@ -133,6 +140,7 @@ class EarlierExport:
 
 
 def save_settings(shards: ExportShards) -> None:
+    """Write `.rp2/export.json`, unless it already has these settings."""
     store = shards.dest.store
     if _stored_settings(store).get("settings") != shards.settings:
         stored = {"settings": shards.settings, "runs": shards.reader.selection.runs}
@@ -148,7 +156,7 @@ def _stored_settings(store: Store) -> dict[str, Any]:
 
 
 def _manifest_head(store: Store) -> dict[str, Any]:
-    """Empty if the file is damaged, or is not an export's."""
+    """The manifest without its lists. Empty if the file is damaged, or is not an export's."""
 
     def read(manifest: IO[bytes]) -> dict[str, Any]:
         with suppress(*UNREADABLE):

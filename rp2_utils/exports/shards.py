@@ -26,7 +26,7 @@ LEDGER = "exported"
 
 @dataclass(frozen=True)
 class Survey:
-    """What one rank found of its share."""
+    """The state of one rank's shards before it writes any."""
 
     finished: Selection
     totals: Totals  # of the finished shards
@@ -36,10 +36,13 @@ class Survey:
 
 @dataclass
 class ExportShards:
+    """The records of an export's shards, and the claims on their files in DEST."""
+
     dest: Destination
     reader: Reader
     settings: dict[str, Any]
-    # Set where rows are compared across shards, and so depend on the other shards too.
+    # Set only when rows are compared across shards, since each shard's rows then depend on all the
+    # others. See `dedupe.Survivors`.
     gaps_digest: str | None = None
     inputs_digest: str | None = None
 
@@ -51,7 +54,7 @@ class ExportShards:
         if self.settings["similarity"]:
             self._suffixes["clusters"] = ".parquet"
         self._ledger = self._open_ledger()
-        # The claims that can go once the ledger is saved.
+        # Paths whose claims can be released once the ledger, which names them, is saved.
         self._recorded_paths: list[str] = []
 
     def _open_ledger(self) -> Ledger:
@@ -61,7 +64,7 @@ class ExportShards:
         return [f"{folder}/{shard.tag}{suffix}" for folder, suffix in self._suffixes.items()]
 
     def records(self) -> Iterator[tuple[Shard, Record]]:
-        """What all ranks have saved of the selection, in row order."""
+        """The saved records of the selected shards, from all ranks, in row order."""
         for shard, entry in self._open_ledger().entries():
             if shard in self.reader.selection:
                 yield shard, Record.from_json(entry)
@@ -71,20 +74,29 @@ class ExportShards:
         return replace(basis, listed=self.gaps_digest or basis.listed, after=self.inputs_digest)
 
     def counts_as_finished(self, shard: Shard, record: Record) -> bool:
-        """For a manifest. Each rank looks at the files of its own shards alone."""
+        """Whether the manifest may count this shard as finished.
+
+        No file is looked at here: each rank checks the files of its own shards in `survey`.
+        """
         basis = self._basis(shard, trusts_mirror=True)
         return record.is_finished and can_reuse(record, basis, None)
 
     def is_own(self, shard: Shard) -> bool:
+        """Whether the shard is this rank's to write."""
         return self.share.has(shard, self.reader.selection)
 
     def owns(self, shard: Shard, path: str) -> bool:
+        """Whether the export has claimed or recorded this path."""
         recorded = (entry.path for entry in self._record_of(shard).files or ())
         return self.dest.is_claimed(path) or path in recorded
 
     def survey(self) -> Survey:
-        """Judge this rank's records, and refuse any file that is in the way of the other shards."""
-        # Files, then claims, then records: another run may be moving a file through that order.
+        """Find which of this rank's shards are finished, and correct their records.
+
+        Refuses if a file that is not the export's lies where an unfinished shard must be written.
+        """
+        # Look at files, then claims, then records. Another run claims a path, writes the file,
+        # records it and releases the claim, so in this order each of its files is accounted for.
         present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
         claims, place = set(self.dest.claims()), StoredFiles(self.dest.store)
         finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
@@ -100,7 +112,8 @@ class ExportShards:
                 files = record.files or ()
                 if not record.is_finished or any(one.path in place.new_stamps for one in files):
                     misjudged.add(shard)
-            # That another source lacks a shard does not show that its file is stale.
+            # A file is not stale merely because this run's source, a different one, lacks the
+            # shard.
             elif record.is_finished and not can_reuse(
                 record, self._basis(shard, if_absent=True), place
             ):
@@ -137,14 +150,15 @@ class ExportShards:
                     recorded = [entry.path for entry in self._record_of(shard).files or ()]
                     if path not in claims and path not in recorded:
                         unknown.add(path)
-        if unknown:  # in a copy that was made without the hidden folder, the manifest names them
+        # In a copy of DEST that was made without `.rp2`, only the manifest names the files.
+        if unknown:
             if foreign := unknown.difference(paths_in_manifest(self.dest.store)):
                 raise self.dest.in_the_way(min(foreign))
             for path in unknown:
                 self.dest.claim(path)
 
     def unfinished(self, survey: Survey) -> Iterator[Shard]:
-        """This rank's shards that are left, each with its earlier files claimed."""
+        """This rank's shards that are left. Their earlier files are claimed, to be replaced."""
         for shard in self.share.shards(self.reader.selection):
             if shard not in survey.finished:
                 for entry in self._record_of(shard).files or ():
@@ -152,6 +166,7 @@ class ExportShards:
                 yield shard
 
     def record(self, shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
+        """Note a shard's outcome, and delete any earlier file of it that was not written again."""
         if outcome.error:  # an earlier file stays until it can be replaced
             earlier = self._record_of(shard)
             return self._put(shard, structs.replace(earlier, error=Failure.of(outcome.error)))
@@ -180,7 +195,11 @@ class ExportShards:
             self.dest.release(self._recorded_paths.pop())
 
     def remove_leftovers(self) -> None:
-        """Deal with the claims of earlier runs that were killed, or had other options."""
+        """Clear the claims left by runs that were killed or had other options.
+
+        A claimed file stays if its shard's record names it, and is deleted if the export has no use
+        for it. Claims on unfinished shards, and on other ranks' shards, are left alone.
+        """
         for path in self.dest.claims():
             shard = shard_of_output(path)
             if not (shard and shard in self.reader.selection and path in self.paths(shard)):
@@ -192,7 +211,11 @@ class ExportShards:
                     self.dest.remove(path)
 
     def forget_records(self) -> None:
-        """For other options. The files stay claimed, and go when the export is finished."""
+        """Drop all records, when the options have changed.
+
+        Their files are claimed first, so that they can be replaced, or deleted at the end of the
+        run.
+        """
         for _, entry in self._ledger.entries():
             for file in Record.from_json(entry).files or ():
                 if self.dest.has(file.path):
@@ -201,7 +224,7 @@ class ExportShards:
 
 
 def shard_of_output(path: str) -> Shard | None:
-    """The shard, if an export of some format would write this path."""
+    """The shard for which an export of some format would write this path, if there is one."""
     folder, stem = path.partition("/")[0], path.rpartition(".")[0]
     shard = Shard.named(stem)
     is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))

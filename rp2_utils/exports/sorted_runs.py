@@ -1,7 +1,8 @@
 """Tables of uint64 on disk, and stages that turn some into others within a limit on memory.
 
-Each file is sorted by the upper half of its first column.
-That column is always a hash, so any even slice of its range is an even share of the table.
+A table is a set of files, called runs. Each is sorted by the upper half of its first column. That
+column is always a hash, so cutting its range into equal parts cuts the table into about equal
+shares.
 """
 
 import mmap
@@ -20,7 +21,7 @@ from rp2_utils.run.staging import Stages
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.storage.folder import Folder
 
-# Shaped (columns, rows).
+# An array of shape (columns, rows).
 Table = NDArray[np.uint64]
 # A range of the upper 32 bits of the first column.
 Part = tuple[int, int]
@@ -28,11 +29,12 @@ EVERYTHING: Part = (0, 1 << 32)
 _LOWER = np.uint64(0xFFFFFFFF)
 
 Item = TypeVar("Item")
-# The most that any stage needs for one row.
+# The most memory that any stage needs for one row.
 _ROW_BYTES = 200
 # Larger parts would only be slower: they fall out of the processor's cache.
 _MOST_ROWS = 4_000_000
-# Merging cannot promise less: the rows of a very common key fill several files.
+# How many files one lookup may have to open. Merging cannot always bring this down to 1, because
+# the rows of a very common key fill several files.
 _LOOKUP_DEPTH = 2
 
 
@@ -56,6 +58,8 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class SortedRuns:
+    """A table of `width` columns, held in runs whose ranges of keys may overlap."""
+
     files: tuple[Run, ...]
     width: int
 
@@ -90,7 +94,10 @@ class SortedRuns:
             yield table[:, table[0].searchsorted(low) : table[0].searchsorted(high, "right")]
 
     def chunks(self, part: Part, limit: int) -> Iterator[Table]:
-        """The part's rows, at most `limit` at a time. One key may be far commoner than others."""
+        """The part's rows, at most `limit` at a time.
+
+        A part can be far larger than expected, if one of its keys is very common.
+        """
         chunk, filled = np.empty((self.width, limit), np.uint64), 0
         for rows in self._slices(part):
             while count := min(rows.shape[1], limit - filled):
@@ -109,6 +116,8 @@ class SortedRuns:
 
 @dataclass(frozen=True)
 class Workspace:
+    """Runs the stages of a comparison, in which no task holds more than `limit` rows at once."""
+
     stages: Stages
     limit: int
     # How many files a task may have to open for one part.
@@ -123,7 +132,7 @@ class Workspace:
     def step(
         self, name: str, task: Callable[[Item], Iterable[Table]], items: Iterable[Item], width: int
     ) -> SortedRuns:
-        """The tables that the task yields, for all items."""
+        """Run the task on each item, and save every table that it yields as a run of the result."""
         writing = partial(_write_tables, self.stages.folder, task)
         return self.runs_of(self.stages.run(name, writing, items), width)
 
@@ -144,11 +153,14 @@ class Workspace:
         return runs
 
     def for_lookups(self, name: str, runs: SortedRuns) -> SortedRuns:
-        """For runs in which each shard will look up its own keys."""
+        """The same rows, merged further, so that each shard can look up its own keys cheaply."""
         return self.merged(f"{name}-lookups", runs, _LOOKUP_DEPTH)
 
     def _groups(self, runs: SortedRuns) -> Iterator[SortedRuns]:
-        """Files to merge together: as many as make one part, or as one part may open."""
+        """The files to merge together.
+
+        A group ends once it has both the rows to fill a part and as many files as a task may open.
+        """
         group: list[Run] = []
         rows, depth = 0, 0.0
         for run in runs.files:
@@ -166,6 +178,7 @@ def rows_within(options: Options) -> int:
 
 
 def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
+    """Sort a table, and write it one column after another."""
     # Sorting positions packed under the keys' upper halves is several times faster than argsort.
     packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
     order = (packed & _LOWER).view(np.int64)
