@@ -19,7 +19,7 @@ log = logging.getLogger("rp2_utils")
 
 @dataclass(frozen=True)
 class Quota:
-    """One language's share of the budget or, with no mix, all of it."""
+    """One language's share of the budget or, with no mix, the whole budget."""
 
     name: str
     selection: Selection
@@ -30,12 +30,12 @@ class Quota:
     only: tuple[Shard, ...] | None = None
 
     def drawing_only(self, shards: Iterable[Shard]) -> "Quota":
-        """The quota, with those of these shards that are of its language."""
+        """The quota, set to draw only those of these shards that are in its language."""
         ours = (shard for shard in shards if not self.options.mix or shard.language == self.name)
         return replace(self, only=tuple(ours))
 
     def groups(self) -> list[tuple[str, Selection]]:
-        """One is used up before the next is begun."""
+        """The named groups of shards to draw from. Each is used up before the next is begun."""
         if self.options.spread:
             return [("all", self.selection)]
         # The newest first, since the published dedupe keeps the newest copy.
@@ -47,7 +47,10 @@ class Quota:
         return (group[permuted(place, len(group), key)] for place in range(len(group)))
 
     def shards(self) -> Iterator[Shard]:
-        """The same for every budget, so that a larger one holds all of a smaller one."""
+        """The shards in the order of the draw.
+
+        The order does not depend on the budget, so a larger build holds all of a smaller one.
+        """
         if self.only is not None:
             yield from self.only
             return
@@ -55,7 +58,7 @@ class Quota:
             yield from self.shuffled(name, group)
 
     def estimate(self, counts: Counts) -> float:
-        """What such shards give to the train split, by the real corpus's averages."""
+        """How many rows or tokens these shards give to the train split, by the corpus's averages."""
         rows, tokens = documents_and_tokens(counts, bool(self.options.dedupe))
         return (tokens if self.unit == "tokens" else rows) * (1 - self.options.validation)
 
@@ -72,6 +75,7 @@ def quotas_of(options: Options, selection: Selection) -> list[Quota]:
 
 
 def _exact(share: float) -> Fraction:
+    """The simple fraction that a share stands for, such as 3/10 for 0.3."""
     near = Fraction(share).limit_denominator(10**5)
     return near if abs(near - share) < 1e-12 and near else Fraction(share)
 
@@ -94,6 +98,7 @@ def with_mixed_languages(options: Options) -> Options:
 
 
 def counts_of(selection: Selection) -> Counts:
+    """How many shards there are, by language and by whether they are tail."""
     counts: Counts = Counter()
     for first, length in selection.runs:
         counts[Shard.at(first).language, Shard.at(first).is_tail] += length

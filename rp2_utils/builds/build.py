@@ -30,7 +30,7 @@ from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.manifests import BUILD
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
 
-# The files of the four formats of the release that made no claims.
+# The names of a build's files in an earlier release, which made no claims. Do not add formats.
 _NUMBERED_FILE = re.compile(
     r"(train|validation)/\d{5,}\.(bin|idx|ds|ds\.index|ds\.metadata|parquet|jsonl\.gz)"
     r"|ids/(train|validation)/\d{5,}\.parquet"
@@ -49,7 +49,8 @@ def build(dest: object, options: Options) -> BuildReport:
     setup = BuildSetup.of(options, earlier.get("settings", {}))
     setup.reader.announce()
     setup.warn_of_shortfalls()
-    # The folder is the same for any budget or mix, so that a corrected one reuses it.
+    # The work folder does not depend on the budget or mix, so a run with new ones reuses its
+    # shards.
     work = work_folder(store, options.work_dir, BUILD)
     with RankShare().claim(store) as held, working_in(held, work) as work:
         # Another run may have finished before we had the lock.
@@ -61,6 +62,7 @@ def build(dest: object, options: Options) -> BuildReport:
 
 
 def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) -> Manifest:
+    """Make the build, while holding the locks on DEST and the work folder. Returns its manifest."""
     store, options = dest.store, setup.reader.options
     dest.check_manifest_and_card()
     dest.start_claims(_numbered_files(store) if earlier else ())
@@ -101,6 +103,7 @@ def _numbered_files(store: Store) -> Iterator[str]:
 
 
 def _check_rows(drawn: list[Drawn], options: Options) -> None:
+    """Refuse an empty train split, and warn of an empty validation split."""
     if not any(one.sizes[TRAIN]["rows"] for one in drawn):
         raise UsageError(
             "no row is left for the train split: every document was dropped, skipped or held "

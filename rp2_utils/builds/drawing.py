@@ -27,7 +27,7 @@ from rp2_utils.run.staging import Notes, Stager, Staging, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 
-# The rows, tokens and bytes in memory of some documents, under those three names.
+# The size of some documents: their "rows", their "tokens", and their "bytes" in memory.
 Size = dict[str, int]
 _UNITS = ("rows", "tokens", "bytes")
 
@@ -39,12 +39,16 @@ class Drawn:
     shard: Shard
     record: Record
     sizes: dict[str, Size]
-    # In the last shard of a quota, only the train rows whose number is drawn up to this are used.
+    # Set for the shard that fills a quota: only train rows whose `row_draws` are at most this are
+    # used.
     highest_draw: int | None = None
 
 
 def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
-    """Stage shards in the work folder until each quota is met. Returns those that count."""
+    """Stage shards in the work folder until each quota is met.
+
+    Returns the shards that the build uses or skipped, without any that were read ahead in vain.
+    """
     reader = setup.reader
     stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
     unit = "tokens" if setup.tokenize and not setup.reader.options.rows else "rows"
@@ -52,19 +56,22 @@ def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
 
 
 class _Drawing:
+    """Hands shards to the workers for all quotas at once, and collects their results."""
+
     def __init__(self, staging: Staging, work: Folder, quotas: list[Quota]) -> None:
         self._staging, self._work = staging, work
         self._fillings = [_Filling(quota) for quota in quotas]
         self._owners: dict[Shard, _Filling] = {}
 
     def run(self, loop: JobLoop, unit: str) -> list[Drawn]:
-        """`unit` is that of the progress line."""
+        """Draw until every quota is met. The progress line counts in `unit`."""
         quota = self._fillings[0].quota
         size = sum(filling.quota.target for filling in self._fillings)
         total = int(size) if size < math.inf and unit == quota.unit else None
         with loop.progress("read", total, unit.removesuffix("s")) as progress:
             finish = partial(self._finish, progress=progress, unit=unit)
-            # A round ends when the shards under way should be enough. They may prove not to be.
+            # A round ends when the shards under way are expected to be enough. If they prove too
+            # small, another round follows.
             while any(filling.wants_more() for filling in self._fillings):
                 self._staging.run(loop, self._shards(), finish)
         drawn = [one for filling in self._fillings for one in self._used(filling)]
@@ -72,6 +79,7 @@ class _Drawing:
         return drawn
 
     def _shards(self) -> Iterator[Shard]:
+        """The next shard of whichever unmet quota has the fewest under way, again and again."""
         while wanting := [filling for filling in self._fillings if filling.wants_more()]:
             filling = min(wanting, key=lambda one: len(one.results) - one.finished)
             if shard := next(filling.undrawn, None):
@@ -95,6 +103,7 @@ class _Drawing:
             progress.advance(int(reached) - progress.done)
 
     def _used(self, filling: "_Filling") -> list[Drawn]:
+        """The quota's first shards that reach its target, with the last one cut to fit."""
         used, left = [], filling.quota.target
         for shard, result in filling.results.items():
             if left <= 0:
@@ -118,7 +127,7 @@ class _Drawing:
         cure = "Select more shards, or change the size or the mix"
         if skips:
             causes = " ".join(lines_by_cause(skips))
-            cure = f"{len(skips):,} shard(s) were skipped. {causes} Mend that, or {cure.lower()}"
+            cure = f"{len(skips):,} shard(s) were skipped. {causes} Fix that, or {cure.lower()}"
         raise UsageError(
             f"the selection cannot supply the train split: {'; '.join(lacking)}. Nothing is "
             f"repeated. {cure}: a rerun reuses the shards that were read."
@@ -130,6 +139,7 @@ class _Filling:
 
     def __init__(self, quota: Quota) -> None:
         self.quota, self.undrawn = quota, quota.shards()
+        # In the order of the draw. A shard that is under way has None.
         self.results: dict[Shard, Record | Rp2Error | None] = {}
         self.amount = self.finished = 0
         self.is_stopped = self._has_error = False
@@ -153,7 +163,10 @@ class _Filling:
             self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
 
     def raise_if_needed_shard_failed(self) -> None:
-        """A shard is needed once all before it are in, and have left the quota unmet."""
+        """Raise a shard's error once the shards before it have finished and left the quota unmet.
+
+        A shard that was only read ahead must not fail the build.
+        """
         left = self.quota.target
         for result in self.results.values() if self._has_error else ():
             if left <= 0 or (result is None and left < math.inf):
@@ -186,7 +199,7 @@ def row_draws(seed: int, shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
 
 
 class SplitSizes(Notes[dict[str, Size]]):
-    """How much a staged shard gives to each split. It is kept in the entry of the rows' file."""
+    """Counts what a staged shard gives to each split, and keeps that in its file's entry."""
 
     def paths(self, shard: Shard) -> list[str]:
         return [rows_path(shard)]
@@ -206,7 +219,7 @@ def _sizes_in(record: Record) -> dict[str, Size]:
 
 
 def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
-    """Each row's size in each unit. It depends on the row alone, and not on its batch."""
+    """Each row's size in each unit. A size depends on the row alone, and not on its batch."""
     ones = np.ones(len(batch), np.int64)
     sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):

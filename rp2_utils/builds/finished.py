@@ -1,4 +1,7 @@
-"""Running a finished build again. It never changes, but a lost file can get its bytes back."""
+"""Running a finished build again: check that it is intact, and restore any file that is lost.
+
+A finished build never changes. A file is put back only with the bytes that the manifest names.
+"""
 
 import json
 import logging
@@ -45,7 +48,8 @@ from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import Fingerprint, Source, Store
 
-# The stamp of each file, so that a rerun need not read it, and the source's files that were used.
+# A Record of the source's files that were used, and of the time or ETag of each of the build's
+# files, so that a rerun need not read those that are unchanged.
 FILES_RECORD = f"{RECORDS}/build.json"
 
 log = logging.getLogger("rp2_utils")
@@ -81,21 +85,24 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
         log.warning("%s holds this build, finished and intact, so nothing is done.", store.label)
     if manifest["skipped"]:
         log.warning(
-            "Its skipped shards stay out, even if they can now be had. For them, build anew."
+            "The shards that this build skipped stay out, even if they can be read again. "
+            "To include them, build to another DEST."
         )
     return report_of(store, manifest)
 
 
 def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source) -> Record:
+    """What a build that has just finished saves as FILES_RECORD."""
     inputs = {path: found for one in drawn for path, found in (one.record.inputs or {}).items()}
     return Record(files, source=source.label, inputs=inputs)
 
 
 def _record_of(store: Store, manifest: Manifest) -> Record:
-    """The stored record, with the manifest's files."""
+    """The stored record, listing the manifest's files, each with any stamp recorded for it."""
     record = Record.load(store, FILES_RECORD)
     stamps = {(entry.path, entry.sha256): entry.stamp for entry in record.files or ()}
-    # A file with no recorded stamp is read if it is in a folder. In a bucket, its size must do.
+    # In a folder, a file with no recorded stamp gets one that never matches, so it is read and
+    # checked. In a bucket, only its size is checked.
     unknown = -1 if isinstance(store, Folder) else None
     files = [
         FileEntry(**one, stamp=stamps.get((one["path"], one["sha256"]), unknown))
@@ -105,7 +112,7 @@ def _record_of(store: Store, manifest: Manifest) -> Record:
 
 
 def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reader: Reader) -> None:
-    """Unless it is a true copy of the source that the build was made from."""
+    """Refuse the reader's source, unless it is a true copy of the one that the build used."""
     first, label = manifest["options"]["source"], reader.source.label
     if record.inputs is None:
         log.warning(
@@ -126,7 +133,10 @@ def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reade
 
 
 def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
-    """Refuse options that would give another build. The source is opened only if it must be."""
+    """The build's setup, after refusing options that would give another build.
+
+    The source is opened only if the options name another source or other shards.
+    """
     recorded, stand_in = manifest["settings"], _stand_in(manifest, with_mixed_languages(options))
     setup = BuildSetup.of(options, recorded, stand_in).as_finished(manifest)
     changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
@@ -143,7 +153,10 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
 
 
 def _stand_in(manifest: Manifest, options: Options) -> Reader | None:
-    """The source as the manifest describes it, unless the options name another or other shards."""
+    """A reader made from the manifest alone, so that checking a build reads no source.
+
+    None if the options name another source or other shards.
+    """
     recorded, parent = manifest["options"], manifest.get("parent")
     options = replace(options, partition=options.partition or ("all" if parent else "head_middle"))
     typed = json.loads(json.dumps(selectors_of(options))) | {"source": source_name(options)}

@@ -12,13 +12,16 @@ from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.run.writers import GzippedJsonLines, ParquetByBatch, Writer
 
-# The magic, the version, the type of the ids, and the lengths of the index's arrays.
+# The header of Megatron's index: the magic, the version, the type of the ids, and the lengths of
+# its arrays.
 HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
-_TYPE_CODES = {2: 8, 4: 4}  # by bytes: uint16 and int32
+_TYPE_CODES = {2: 8, 4: 4}  # Megatron's codes for uint16 and int32, by bytes per token
 
 
 class Megatron(Writer):
+    """Megatron-LM's indexed dataset. The index has each document's length and first byte."""
+
     suffixes = (".bin", ".idx")
     holds_tokens_alone = True
 
@@ -35,6 +38,8 @@ class Megatron(Writer):
 
 
 class Nanotron(Writer):
+    """The format that nanotron and datatrove read. The index has where each document ends."""
+
     suffixes = (".ds", ".ds.index", ".ds.metadata")
     holds_tokens_alone = True
 
@@ -58,7 +63,7 @@ BUILD_FORMATS: dict[str, Writer] = {
 
 
 def write_tokens(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]) -> Ints:
-    """Returns each document's number of tokens."""
+    """Write all ids end to end, and return each document's number of tokens."""
     lengths = [np.empty(0, np.int32)]
     for batch in batches:
         column = batch.column(INPUT_IDS)

@@ -41,7 +41,7 @@ _TERMS = "https://commoncrawl.org/terms-of-use"
 
 
 def earlier_manifest(store: Store) -> Manifest:
-    """Empty if DEST holds no build yet. Refuses a DEST that holds something else."""
+    """The manifest in DEST, or {} if DEST holds no build yet. Refuses one that holds other data."""
     dest = Destination(store)
     taken = [name for name in (EXPORT_SETTINGS, MANIFEST, CARD) if dest.has(name)]
     if taken[:1] == [MANIFEST]:
@@ -61,7 +61,7 @@ def earlier_manifest(store: Store) -> Manifest:
 
 
 def write_manifest(dest: Destination, setup: BuildSetup, manifest: Manifest) -> None:
-    """An unfinished build has no card."""
+    """Write the manifest and, if the build is complete, its card."""
     card = card_of(manifest, setup.writer, setup.schema) if manifest["complete"] else None
     with dest.store.scratch() as file, storage_errors(f"{dest.store.label}/{MANIFEST}"):
         file.write(json.dumps(manifest, indent=1).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""From a build's options to its reader and format. All that cannot work is refused here."""
+"""From a build's options to its reader, format and quotas. Unusable options are refused here."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -38,8 +38,11 @@ class BuildSetup:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, options: Options, earlier: dict[str, Any], bare: Reader | None = None) -> Self:
-        """`earlier` are the settings in DEST's manifest. `bare` stands in for the source."""
+    def of(cls, options: Options, earlier: dict[str, Any], stand_in: Reader | None = None) -> Self:
+        """Set a build up. `earlier` are the settings in DEST's manifest, if it has one.
+
+        With a `stand_in`, that reader is used and the source is not opened.
+        """
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
         writer = BUILD_FORMATS[
@@ -54,8 +57,9 @@ class BuildSetup:
             named = {_NAME: _name_for_nanotron(files)} if name == "nanotron" else {}
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))
-        if bare:
-            bare = replace(bare, options=replace(options, partition=bare.options.partition))
+        if stand_in:
+            partition = stand_in.options.partition
+            bare = replace(stand_in, options=replace(options, partition=partition))
             reader = with_steps_and_columns(bare, load_recipes(options))
         else:
             reader = open_reader(options, Demands(default_partition="head_middle"))
@@ -76,10 +80,13 @@ class BuildSetup:
         return cls(staged, tokenize, writer, schema, quotas, settings | named)
 
     def as_finished(self, manifest: dict[str, Any]) -> Self:
-        """A finished build keeps the name in its files, wherever the tokenizer is now."""
+        """The setup with the tokenizer's name that a finished nanotron build has in its files.
+
+        That name stays, even if the tokenizer has since been moved.
+        """
         if _NAME not in self.settings or not manifest["tokenizer"]:
             return self
-        # The first release had no such setting, and wrote the name as it was typed.
+        # An earlier release had no such setting, and wrote the name as it was typed.
         recorded = manifest["settings"].get(_NAME)
         schema = self.schema.with_metadata({_NAME: recorded or manifest["tokenizer"]["name"]})
         return replace(self, schema=schema, settings=self.settings | {_NAME: recorded})
@@ -90,7 +97,7 @@ class BuildSetup:
 
     @property
     def work_compression(self) -> str | None:
-        """Token ids hardly compress."""
+        """How work files are compressed. Token ids hardly compress, so theirs are not."""
         return None if self.writer.holds_tokens_alone else "zstd"
 
     def warn_of_shortfalls(self) -> None:
@@ -105,7 +112,10 @@ class BuildSetup:
 
 
 def _name_for_nanotron(files: TokenizerFiles) -> str:
-    """It splits the name from the token's size at a bar, and hands it to `AutoTokenizer`."""
+    """The tokenizer's name for `.ds.metadata`, with a warning if nanotron could not use it.
+
+    nanotron splits the file's first line at the bar, and hands the name to `AutoTokenizer`.
+    """
     if not files.is_found_at_home or {"|", "\n"} & set(files.home):
         log.warning(
             "nanotron cannot load tokenizer %s, though datatrove reads this build. For nanotron, "

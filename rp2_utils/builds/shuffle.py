@@ -32,7 +32,7 @@ from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 
 _KEY = "_key"
-# How many files a task writes at once, and about how many bytes it reads.
+# The most files that a task writes at once, and about how many bytes it reads.
 _FAN_OUT, _TASK_BYTES = 128, 1 << 29
 
 
@@ -50,13 +50,16 @@ class Shuffle:
     folder: Folder
     split: str
     seed: int
-    buckets: int  # the least number
+    buckets: int  # at least this many are used
     bucket_bytes: int
     compression: str | None
     id_type: np.dtype[Any] | None  # that of `input_ids`, if there is such a column
 
     def run(self, drawn: Sequence[Drawn], stages: Stages) -> tuple[int, dict[int, list[str]]]:
-        """How many buckets there are, and the files of each that has rows."""
+        """Scatter the split's rows into buckets.
+
+        Returns the number of buckets, and the files of each bucket that has rows.
+        """
         staged = [
             _Input(
                 rows_path(one.shard), one.sizes[self.split]["bytes"], one.shard, one.highest_draw
@@ -80,7 +83,7 @@ class Shuffle:
         return buckets, {span[0]: [one.path for one in ranges[span]] for span in sorted(ranges)}
 
     def _plan(self, stages: Stages) -> list[int]:
-        """Numbers of buckets, each a multiple of the last.
+        """The numbers of buckets to scatter into, one after another, each a multiple of the last.
 
         An earlier run with other workers or memory may have begun with another number. Its buckets
         are kept, and divided further if they are too large for this run.
@@ -96,6 +99,7 @@ class Shuffle:
         return plan
 
     def sorted_bucket(self, paths: Iterable[str]) -> pa.RecordBatch:
+        """The rows of one bucket's files, in their final order."""
         batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
         order = np.argsort(arrays.as_numpy(batch.column(_KEY), np.uint64), kind="stable")
         batch = batch.drop_columns([_KEY]).take(arrays.numbers(order))
@@ -106,6 +110,7 @@ class Shuffle:
         )
 
     def _scatter(self, task: tuple[tuple[int, int], list[_Input]], stem: str) -> list[FileEntry]:
+        """Divide the rows of a range of buckets among files for narrower ranges."""
         (start, stop), inputs = task
         ways = min(_FAN_OUT, stop - start)
         edges = [start + (stop - start) * n // ways for n in range(ways + 1)]
@@ -147,6 +152,7 @@ class Shuffle:
     def _with_keys(
         self, batch: pa.RecordBatch, shard: Shard, highest_draw: int | None
     ) -> pa.RecordBatch:
+        """The rows of a staged batch that this split uses, each with its key."""
         rows, chosen = arrays.as_numpy(batch.column(ROW), np.int64), in_split(batch, self.split)
         if highest_draw is not None and self.split == TRAIN:
             chosen &= row_draws(self.seed, shard, rows) <= np.uint64(highest_draw)
@@ -158,6 +164,7 @@ class Shuffle:
 
 
 def _groups(inputs: list[_Input]) -> Iterator[list[_Input]]:
+    """The inputs in groups of about _TASK_BYTES, one for each task."""
     group, size = [], 0
     for one in inputs:
         group.append(one)
@@ -169,7 +176,7 @@ def _groups(inputs: list[_Input]) -> Iterator[list[_Input]]:
 
 
 def _packed(ids: pa.Array) -> pa.Array:
-    """Each document's ids as bytes, which Arrow copies whole. It copies a list item by item."""
+    """Each document's ids as one binary value. Arrow copies that whole, but a list item by item."""
     offsets, width = arrays.as_numpy(ids.offsets, np.int32), ids.type.value_type.bit_width // 8
     data = ids.values.buffers()[1][ids.values.offset * width :]
     return pa.Array.from_buffers(pa.binary(), len(ids), [None, pa.py_buffer(offsets * width), data])

@@ -24,10 +24,11 @@ from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer
 from rp2_utils.storage.folder import Folder
 
-# Sorting and writing a bucket takes several times its size. Larger ones are no faster.
+# Sorting and writing a bucket takes several times its size in memory. Buckets larger than the
+# maximum are no faster.
 _COPIES_IN_MEMORY, _MOST_BUCKET_BYTES = 6, 32 << 20
 _BATCH_BYTES = 4 << 20
-# About what compression leaves of text.
+# The rough size of compressed text, as a share of its size in memory.
 _COMPRESSED_SHARE = 0.4
 _IDS = schema_of(["doc_id"])
 
@@ -44,10 +45,15 @@ def write_splits(
     before_writing: Callable[[list[str]], None] = lambda _: None,
     only: Collection[str] | None = None,
 ) -> list[FileEntry]:
-    """`before_writing` gets the paths of all files. With `only`, other files need not be made."""
+    """Shuffle each split, write its files to `dest`, and return their entries.
+
+    `before_writing` is called with the paths of all files, before the first is written. With
+    `only`, just the numbered parts that have one of those paths are written.
+    """
     inputs = [[one.record.files, one.highest_draw] for one in drawn]
     stages = Stages(work, "build", loop, [digest_of_files([setup.settings, inputs])])
-    # A file's bytes do not depend on how the shuffle was done, so it gets a branch of the history.
+    # A file's bytes do not depend on how the shuffle was done, so the shuffle runs on a branch of
+    # the history. Written files are then reused even if the shuffle is done again.
     shuffled = [_shuffled(setup, split, drawn, stages.branch(), dest) for split in setup.splits]
     tasks = list(filter(None, shuffled))
     before_writing([path for task, parts in tasks for n, _ in parts for path in task.paths(n)])
@@ -98,6 +104,8 @@ def _shuffled(
 
 @dataclass(frozen=True)
 class _FileWriter:
+    """The task that writes one numbered part of a split, from its buckets."""
+
     dest: Destination
     writer: Writer
     schema: pa.Schema
@@ -134,7 +142,7 @@ class _FileWriter:
 
 
 def _in_even_batches(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """So that a writer sees the same batches, and writes the same bytes, for any bucket size."""
+    """The same rows in batches of `rows`, so that the bytes written do not depend on the buckets."""
     held: list[pa.RecordBatch] = []
     room = rows
     for batch in batches:
