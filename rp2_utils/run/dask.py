@@ -14,15 +14,18 @@ from rp2_utils.run.loop import as_they_finish
 from rp2_utils.run.processes import lost_worker
 from rp2_utils.storage.read_ahead import Prefetcher
 
-# Room for workers that join later, and still a bound on what the driver holds.
+# The fewest tasks to keep under way. It leaves work for workers that join later, and still bounds
+# what the driver holds.
 _LEAST_WINDOW = 64
 
-# On a worker: the latest task. Dask may drop its own copy and send another, and while this one
-# lives, the new copy's steps need no second setup().
+# On a worker, this keeps the latest task alive. Dask may drop its own copy and send another, and
+# while the first copy lives, the steps of the new one need no second setup().
 _latest: list[object] = []
 
 
 class DaskPool:
+    """A Pool whose workers are those of the Dask scheduler at `address`."""
+
     def __init__(self, address: str) -> None:
         try:
             import distributed

@@ -32,7 +32,8 @@ from rp2_utils.storage.source import Source, Store, sha256_of
 _CLAIMS = f"{RECORDS}/claims"
 # A DEST without this file was written by a release that made no claims.
 _CLAIMS_VERSION = f"{RECORDS}/claims.json"
-# Every card of ours has these words. It ends in a checksum, unless an earlier release wrote it.
+# Every card that we write has the signature. It also ends in a checksum, which shows whether the
+# user has edited it, unless an earlier release wrote it.
 _SIGNATURE, _CHECKSUM = b" with rp2_utils. ", b"\n<!-- rp2_utils checksum: "
 # How often, and how many seconds apart, to look for a file that another machine has written.
 _LOOKS, _PAUSE = 6, 0.3
@@ -45,7 +46,8 @@ class Destination:
     def write(self, path: str, file: IO[bytes], rows: int | None = None) -> FileEntry:
         """Give a finished file from `store.scratch()` its name. Workers call this too."""
         size, checksum = file.seek(0, os.SEEK_END), sha256_of(file)
-        # Equal bytes are from a second run of the same job, which a bucket cannot lock out.
+        # An unclaimed file with the same bytes is from a second run of the same job, which a bucket
+        # cannot lock out.
         if self.has(path) and not self.is_claimed(path) and not self._has_bytes(path, checksum):
             raise self.in_the_way(path)
         self.check_no_link(path)
@@ -65,17 +67,17 @@ class Destination:
         self.release(path)
 
     def remove_empty_folders(self, path: str) -> None:
-        """Those that held the file. No other process may be writing there."""
+        """Delete the folders above a removed file, if empty. No other process may be writing there."""
         if isinstance(self.store, Folder) and not self.has(path):
             with suppress(OSError):  # the first that is not empty ends this
                 for folder in Path(path).parents[:-1]:
                     (self.store.root / folder).rmdir()
 
     def write_manifest(self, file: IO[bytes], card: str | None, is_complete: bool) -> None:
-        """The caller has made sure that any earlier manifest is of its own job.
+        """Write the manifest and any card. The caller has checked that DEST holds its own job.
 
-        If it is killed between the two files, the manifest says "incomplete", so that the next run
-        writes both again.
+        The order is such that a kill between the two files leaves a manifest that says
+        "incomplete", so that the next run writes both again.
         """
         self.check_manifest_and_card()
         if card and is_complete:
@@ -89,7 +91,7 @@ class Destination:
         put_bytes(self.store, CARD, _with_checksum(card.encode()))
 
     def check_manifest_and_card(self) -> None:
-        """Refuse if either could not be replaced."""
+        """Refuse if the manifest or the card may not be replaced."""
         self.check_no_link(MANIFEST)
         self._check_card()
 
@@ -107,7 +109,7 @@ class Destination:
             )
 
     def check_free(self, path: str) -> None:
-        """Refuse now what `write` would refuse later."""
+        """Refuse a path that `write` would refuse, before any work is spent on its file."""
         if self.has(path) and not self.is_claimed(path):
             raise self.in_the_way(path)
         self.check_no_link(path)
@@ -153,7 +155,7 @@ class Destination:
         return [unquote(one.removeprefix(f"{_CLAIMS}/")) for one in self.store.walk(_CLAIMS)]
 
     def release(self, path: str) -> None:
-        with suppress(AccessError):  # a bucket may allow no deleting, and a claim may stay
+        with suppress(AccessError):  # a bucket may forbid deleting, and then the claim stays
             self.store.delete(_claim_of(path))
 
     @property
@@ -161,7 +163,11 @@ class Destination:
         return self.has(_CLAIMS_VERSION)
 
     def start_claims(self, earlier_paths: Iterable[str]) -> None:
-        """`earlier_paths` are the files that an earlier release wrote with no claim."""
+        """Mark DEST as one that keeps claims, unless it already is.
+
+        `earlier_paths` are files that an earlier release wrote with no claim. They are claimed
+        first.
+        """
         if not self.keeps_claims:
             for path in earlier_paths:
                 self.claim(path)
@@ -177,7 +183,7 @@ def _claim_of(path: str) -> str:
 
 
 def refuse_mirror(store: Store) -> None:
-    """A manifest in a mirror would make every job read the mirror as an export."""
+    """Refuse a mirror as DEST: a manifest in it would make every job read it as an export."""
     found = (path for name in COMPONENTS for path in store.walk(name) if shard_of_file(path))
     if path := next(found, None) or next(store.walk(DOWNLOAD_REQUESTS), None):
         raise UsageError(
@@ -203,7 +209,10 @@ def check_seen(files: Iterable[FileEntry], store: Store) -> None:
 
 
 def _appears(entry: FileEntry, folder: Folder) -> bool:
-    """NFS remembers that a name was absent, until the folder that holds it is opened again."""
+    """Whether the file shows up at its size within a few looks.
+
+    NFS remembers that a name was absent until its folder is opened again, so each look does that.
+    """
     for _ in range(_LOOKS):
         with storage_errors(folder.root), suppress(FileNotFoundError, NotADirectoryError):
             for parent in reversed(Path(entry.path).parents):

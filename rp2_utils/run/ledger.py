@@ -1,4 +1,8 @@
-"""What is finished, recorded in the destination: one small file for each block and rank."""
+"""An entry for each finished shard, kept in DEST, which several ranks can write at once.
+
+A block is the shards of one snapshot, language and bucket. Each rank writes a small file of its own
+for each block. Where several ranks have an entry for a shard, the highest revision counts.
+"""
 
 import json
 import time
@@ -22,8 +26,8 @@ _BLOCKS_HELD = 4
 
 @dataclass
 class _Block:
-    own: dict[str, Entry] = field(default_factory=dict)
-    latest: dict[str, Entry] = field(default_factory=dict)
+    own: dict[str, Entry] = field(default_factory=dict)  # this rank's entries, by shard number
+    latest: dict[str, Entry] = field(default_factory=dict)  # the latest of any rank
     changed: bool = False
 
 
@@ -49,8 +53,8 @@ class Ledger:
                 yield replace(first, number=number), latest[str(number)]
 
     def put(self, shard: Shard, entry: Entry) -> bool:
-        """Returns whether the ledger was saved."""
-        # A count, not a time: the ranks' clocks may differ.
+        """Set a shard's entry, and save the ledger if that is due. Returns whether it was saved."""
+        # The revision is a count and not a time, because the ranks' clocks may differ.
         entry = entry | {"revision": self.get(shard).get("revision", 0) + 1}
         block = self._block(shard)
         block.own[str(shard.number)] = block.latest[str(shard.number)] = entry

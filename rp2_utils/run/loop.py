@@ -13,6 +13,7 @@ from tqdm import tqdm
 from rp2_utils.options.parsed import Options
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
 
+# Seconds between progress lines, when stderr is not a terminal.
 LOG_EVERY = 30.0
 
 Item = TypeVar("Item")
@@ -87,6 +88,8 @@ def job_loop(options: Options) -> Iterator[JobLoop]:
 
 
 class ThisThread:
+    """A Pool that runs each task in the calling thread."""
+
     def run(
         self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
     ) -> Iterator[tuple[Any, Any]]:
@@ -103,7 +106,7 @@ class ThisThread:
 
 @dataclass(frozen=True)
 class ThreadPool:
-    """A thread for the item in hand, and one for each that the prefetcher looks ahead."""
+    """A Pool with a thread for the current item, and one for each item that is fetched ahead."""
 
     while_waiting: Callable[[], None]
 
@@ -122,7 +125,7 @@ class ThreadPool:
             prefetcher.close()
 
     def close(self) -> None:
-        """The threads are daemons, and end by themselves once their transfers are cancelled."""
+        """Nothing to do: the threads are daemons, and end once their transfers are cancelled."""
 
 
 def as_they_finish(
@@ -132,7 +135,7 @@ def as_they_finish(
     while_waiting: Callable[[], None],
     result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
 ) -> Iterator[tuple[Any, Any]]:
-    """Each item with its result. At most `window` are under way."""
+    """Submit the items, at most `window` at a time, and yield each with its result as it ends."""
     pending: dict[Future[Any], Any] = {}
 
     def finished() -> Iterator[tuple[Any, Any]]:
@@ -152,6 +155,8 @@ def as_they_finish(
 
 
 class Progress:
+    """A progress bar on a terminal, and otherwise a line on stderr from time to time."""
+
     def __init__(self, title: str, total: int | None, unit: str, is_shown: bool) -> None:
         self.title, self.total, self.unit, self.is_shown = title, total, unit, is_shown
         self.done, self.note, self.leaves_a_line = 0, "", True

@@ -28,7 +28,7 @@ S = TypeVar("S", bound=Store)
 
 @dataclass(frozen=True)
 class RankShare:
-    """Every `world_size`th shard, so that each rank gets its part of the large English ones."""
+    """The shards of one rank: every `world_size`th, so that the large ones are spread evenly."""
 
     rank: int = 0
     world_size: int = 1
@@ -51,7 +51,10 @@ class RankShare:
 
     @contextmanager
     def claim(self, store: S) -> Iterator[S]:
-        """The store with a temporary folder of this rank's own. A bucket needs no lock."""
+        """Lock this rank's part of a folder, and give the rank its own temporary folder there.
+
+        A bucket has no locks, and is yielded as it is.
+        """
         if isinstance(store, Folder):
             with holding(store, f"{RECORDS}/ranks/{self}") as held:
                 yield cast(S, held)
@@ -61,7 +64,7 @@ class RankShare:
 
 @contextmanager
 def holding(folder: Folder, place: str) -> Iterator[Folder]:
-    """Lock `place` within the folder. The result keeps its temporary files there."""
+    """Lock the subfolder `place`. Yields the folder, set to keep its temporary files there."""
     own = folder.root / place
     with ExitStack() as stack:
         with storage_errors(folder.root):
@@ -80,14 +83,18 @@ def holding(folder: Folder, place: str) -> Iterator[Folder]:
                 holder = (own / "holder").read_text() or "another process"
                 raise StorageError(f"{folder.label} is being written by {holder}. {cure}") from None
             (own / "holder").write_text(f"process {os.getpid()} on {socket.gethostname()}")
-        # What a killed run or worker left behind.
+        # Remove what a killed run or worker left behind.
         shutil.rmtree(own / "tmp", ignore_errors=True)
         stack.callback(shutil.rmtree, own / "tmp", ignore_errors=True)
         yield replace(folder, temporary=f"{place}/tmp")
 
 
 def _has_flock(path: Path) -> bool:
-    """Versions of filelock differ without it: they fail, wait, or quietly use a lock file."""
+    """Whether the file system supports flock.
+
+    We must ask, because without it some versions of filelock fail, some wait, and some quietly use
+    a lock file.
+    """
     with path.open("a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

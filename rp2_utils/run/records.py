@@ -16,27 +16,26 @@ from rp2_utils.reports import Failure, warn_of_failures
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
 
-# Exports, builds, dedupe and the `datasets` cache all store this one type. `reuse` judges it.
 FORMAT_VERSION = 2
 
 
 class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A file that was made."""
+    """A file that a job wrote, with what is needed to tell later whether it is intact."""
 
     path: str
     bytes: int
-    sha256: str | None = None  # of a file in DEST
+    sha256: str | None = None  # only for a file in DEST
     # What changes whenever the file is written: its time in a folder, and its ETag in a bucket.
     stamp: int | str | None = None
     rows: int | None = None
-    # Of a work file of dedupe or of the shuffle: the range of keys or buckets that it holds.
+    # For a work file of dedupe or of the shuffle: the range of keys or buckets that it holds.
     part: tuple[int, int] | None = None
-    # Of a build's staged shard: its rows, tokens and bytes in each split.
+    # For a build's staged shard: its rows, tokens and bytes in each split.
     splits: dict[str, dict[str, int]] | None = None
 
     @classmethod
     def of(cls, store: Store, path: str, **details: Any) -> Self:
-        """For a file that has just been written."""
+        """The entry of a file that has just been written."""
         size, stamp = size_and_stamp(store, path) or (0, None)
         return cls(path, size, stamp=stamp, **details)
 
@@ -45,7 +44,10 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A field is None where it does not apply, or where an earlier release did not record it."""
+    """The files that a piece of work made, and what they were made from.
+
+    A field is None where it does not apply, or where an earlier release did not record it.
+    """
 
     # None if the work has never been finished.
     files: list[FileEntry] | None = None
@@ -90,7 +92,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def load(cls, store: Store, path: str) -> Self:
-        """An empty record if the file is absent, damaged or too new. The work is then redone."""
+        """Read a record. It is empty if the file is absent, damaged or too new, so work is redone."""
         try:
             stored = dict(json.loads(fetch_bytes(store, path)))
             is_known = stored.get("format_version", 1) <= FORMAT_VERSION
@@ -100,7 +102,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had other names for some fields, and gave an error as a text or as a pair."""
+    """A stored record in the current format.
+
+    Format version 1 had other names for some fields, and gave an error as a text or as a pair.
+    """
     renamed = {"basis": "listed", "compared_with": "after"}
     stored = {renamed.get(key, key): value for key, value in stored.items()}
     if (error := stored.get("error")) and not isinstance(error, dict):
@@ -117,11 +122,14 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass
 class Totals:
+    """The sum of the outcomes of a job's shards."""
+
     tally: Tally = field(default_factory=Tally)
     failed: list[Failure] = field(default_factory=list)
     shards: int = 0
 
     def add(self, shard: Shard, outcome: Outcome[Any], is_new: bool = True) -> None:
+        """Count a shard. Its warnings are given only if it `is_new`, that is, read by this run."""
         if is_new:
             outcome.tally.warn(shard)
         self.shards += 1
@@ -131,7 +139,7 @@ class Totals:
 
     @property
     def note(self) -> str:
-        """For the progress line."""
+        """The totals so far, for the progress line."""
         skipped = f", {len(self.failed):,} shards skipped" if self.failed else ""
         return f"{self.tally.rows_kept:,} rows{skipped}"
 
@@ -143,7 +151,7 @@ class Totals:
 
 
 def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:
-    """None if there is no such file."""
+    """A file's size, and its time in a folder or its ETag in a bucket. None if it is absent."""
     if isinstance(store, Bucket):
         return next(
             ((size, etag) for name, size, etag in store.objects(path) if name == path), None

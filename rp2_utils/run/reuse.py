@@ -1,4 +1,4 @@
-"""The one answer to "may this earlier work be used again?\""""
+"""Deciding whether earlier work may be used again. Every job asks `can_reuse`."""
 
 import hashlib
 import logging
@@ -19,7 +19,8 @@ from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
 
-# Up to this many shards are looked up in their own folders of a bucket, and more by snapshot.
+# In a bucket, a selection of up to this many shards is found by listing the shards' own folders.
+# For a larger one, whole snapshots are listed.
 _FEW_SHARDS = 100
 
 log = logging.getLogger("rp2_utils")
@@ -62,7 +63,7 @@ def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
 
 
 class ShardBases:
-    """The basis of each shard of one job."""
+    """Gives the Basis of each shard of one job, and the Record of a shard that has been read."""
 
     def __init__(self, reader: Reader, fetching: Reader | None = None) -> None:
         """`fetching` is the reader that reads the source, if it has more columns than `reader`."""
@@ -74,9 +75,11 @@ class ShardBases:
         return self._identity_reader.identity_by_language()
 
     def of(self, shard: Shard, if_absent: bool = False, trusts_mirror: bool = False) -> Basis:
-        """`if_absent` is the verdict where another source than the record's lacks a file.
+        """The shard's basis.
 
-        With `trusts_mirror`, a mirror is taken not to have changed since the record.
+        If a record is from another source, and this source lacks one of its files, the inputs count
+        as the same only with `if_absent`. With `trusts_mirror`, a mirror is taken not to have
+        changed since the record was made.
         """
 
         def has_same_inputs(record: Record) -> bool:
@@ -100,6 +103,11 @@ class ShardBases:
         )
 
     def _compare_inputs(self, shard: Shard, record: Record, trusts_mirror: bool) -> bool | None:
+        """Whether the shard's files are those that the record was made from.
+
+        None if that cannot be known, because the record is from another source and this one lacks a
+        file.
+        """
         if record.inputs is None:
             return True
         origin, is_from_here = self._reader.origin, record.source == self._reader.source.label
@@ -115,7 +123,8 @@ class ShardBases:
             found = {origin.is_unchanged(*pair) for pair in record.inputs.items()}
             if False in found:
                 return False
-            # A file that its own source now lacks is unchanged: users delete a mirror to make room.
+            # A file that has gone from the record's own source counts as unchanged, since users
+            # delete a mirror to make room.
             return True if is_from_here or None not in found else None
         if is_from_here or not record.inputs:  # a web server's files are taken not to change
             return True
@@ -124,7 +133,10 @@ class ShardBases:
         return self._is_same_corpus[record.source]
 
     def _fetch_and_compare(self, shard: Shard, record: Record) -> bool | None:
-        """One shard stands for all that came from the same earlier source."""
+        """Fetch a shard's files, and compare them with those from the record's source.
+
+        The answer for this one shard is used for all that came from that source.
+        """
         log.warning("Comparing %s with its copy from %s.", shard.tag, record.source)
         for path, recorded in (record.inputs or {}).items():
             try:
@@ -137,7 +149,7 @@ class ShardBases:
 
 
 class StoredFiles:
-    """Looks at many files of a folder or a bucket."""
+    """Checks files in a folder or a bucket against their entries, with few requests."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -152,7 +164,7 @@ class StoredFiles:
             if self._listed.get(top, ("",))[0] != folder:
                 objects = self._store.objects(f"{folder}/")
                 self._listed[top] = folder, {name: (size, etag) for name, size, etag in objects}
-            if path in self._listed[top][1]:  # or else another rank may have written it since
+            if path in self._listed[top][1]:  # if not, another rank may since have written it
                 return self._listed[top][1][path]
         return size_and_stamp(self._store, path)
 
@@ -161,6 +173,7 @@ class StoredFiles:
         return found is not None and found[0] == entry.bytes
 
     def has_intact(self, entry: FileEntry) -> bool:
+        """Whether the file is as recorded. It is read only if its stamp has changed."""
         found = self._size_and_stamp(entry.path)
         if found is None or found[0] != entry.bytes:
             return False
@@ -172,7 +185,7 @@ class StoredFiles:
         return True
 
     def restamped(self, files: Iterable[FileEntry]) -> list[FileEntry]:
-        """With their new stamps, so that the next run need not read them again."""
+        """The entries with their new stamps, so that the next run need not read the files again."""
         return [
             structs.replace(entry, stamp=self.new_stamps.pop(entry.path, entry.stamp))
             for entry in files
@@ -196,7 +209,10 @@ def digest_of_inputs(reader: Reader, with_etags: bool = True) -> str:
 
 
 def _objects_in(bucket: Bucket, reader: Reader) -> Iterator[tuple[str, int, str]]:
-    """Lists whole folders, since a request for each file would take longer than the listing."""
+    """The name, size and ETag of the selection's files.
+
+    Whole folders are listed, since a request for each file would take longer.
+    """
     selection = reader.selection
     is_small = len(selection) <= _FEW_SHARDS
     shards = selection if is_small else selection.examples()

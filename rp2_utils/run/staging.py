@@ -1,4 +1,8 @@
-"""Work that waits in a work folder: each shard's rows, and the stages that follow."""
+"""Resumable work in a work folder, for jobs that need more than one pass.
+
+`Staging` reads shards, and saves each one's rows there. `Stages` runs the tasks that follow, such
+as the rounds of a shuffle. Both keep a record of each finished task, and skip it on a rerun.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +29,7 @@ from rp2_utils.storage.source import Store
 Note = TypeVar("Note")
 
 Item = TypeVar("Item")
-# Given an item and the start of a path that is its own, writes files and returns their entries.
+# A task gets an item, and a stem with which to start its files' paths. It returns their entries.
 Task = Callable[[Item, str], list[FileEntry]]
 
 
@@ -46,6 +50,8 @@ class Notes(ABC, Generic[Note]):
 
 @dataclass(frozen=True)
 class Stager:
+    """The task that a worker runs to stage a shard: it saves the rows, and the job's notes."""
+
     reader: Reader
     folder: Folder
     schema: pa.Schema
@@ -54,13 +60,15 @@ class Stager:
 
     def record_of(self, shard: Shard) -> Record:
         record = Record.load(self.folder, _record_path(shard))
-        if record.files is None and record.tally:  # the first release did not list the files
+        if record.files is None and record.tally:  # format version 1 did not list the files
             paths = filter(self.folder.holds, self.notes.paths(shard))
             return structs.replace(record, files=[FileEntry.of(self.folder, one) for one in paths])
         return record
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]] | Rp2Error:
-        """An error is returned, since a build may turn out not to need the shard."""
+        """Stage a shard. An error is returned, not raised: a build may not need the shard after
+        all.
+        """
         try:
             with self.folder.scratch() as file:
                 outcome = self.reader.read_rows(shard, partial(self._write, file))
@@ -86,7 +94,7 @@ class Stager:
 
 
 class Staging:
-    """Stages the shards that are not staged yet. One that was skipped is tried again."""
+    """Stages the shards that are not staged yet. A shard that was skipped is tried again."""
 
     def __init__(self, stager: Stager) -> None:
         self._stager, self._bases = stager, ShardBases(stager.reader)
@@ -99,7 +107,7 @@ class Staging:
         finished: Callable[[Shard, Record | Rp2Error], None],
         progress: Progress | None = None,
     ) -> None:
-        """`finished` is called for every shard, whether it was staged now or earlier."""
+        """Stage the shards, and call `finished` for each, even if an earlier run staged it."""
         stager, folder = self._stager, self._stager.folder
         stored = StoredFiles(folder)
 
@@ -124,7 +132,10 @@ class Staging:
 
 @dataclass(frozen=True)
 class Stages:
-    """A task is done again if its files have changed, or if any task of an earlier stage was."""
+    """Runs stages one after another. A stage is one task, run on many items.
+
+    An item is done again if its files have changed, or if those of any earlier stage have.
+    """
 
     folder: Folder
     name: str
@@ -134,16 +145,20 @@ class Stages:
     history: list[str] = field(default_factory=list)
 
     def within(self, name: str) -> "Stages":
+        """The same stages, with their files in a subfolder."""
         return replace(self, name=f"{self.name}/{name}")
 
     def branch(self) -> "Stages":
-        """For stages on whose files the later ones do not depend."""
+        """A copy with a history of its own, for stages whose files later stages do not depend on."""
         return replace(self, history=list(self.history))
 
     def run(
         self, name: str, task: Task[Item], items: Iterable[Item], store: Store | None = None
     ) -> list[FileEntry]:
-        """The files of all tasks, in the items' order. They are in `store`, or else our folder."""
+        """Run one stage, and return the files of all its items, in the items' order.
+
+        The task writes them to `store`, or by default to the work folder.
+        """
         place, basis = f"{self.name}/{name}", Basis(after=digest_of(self.history))
         files: dict[int, list[FileEntry]] = {}
         stored = StoredFiles(store or self.folder)
@@ -193,5 +208,5 @@ def batches_in(folder: Folder, path: str) -> Iterator[pa.RecordBatch]:
 
 
 def digest_of_files(files: object) -> str:
-    """Of file entries, alone or among other values."""
+    """A digest of a JSON value that may have file entries in it."""
     return digest_of(msgspec.to_builtins(files))

@@ -23,15 +23,15 @@ from rp2_utils.storage.source import BUILD_FOLDERS, Store, sha256_of
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."
 _LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters", *BUILD_FOLDERS)
-# Only what a reader's glob would pick up matters.
+# A file that is not in the manifest is reported only if a tool would take it for data.
 _DATA_SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".bin", ".ds")
 
 
 def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
     if options.repair:
         raise UsageError(
-            f"{store.label} is no mirror. Delete its damaged files, and run the command that "
-            "made it again."
+            f"{store.label} is not a mirror, so it cannot be repaired. Delete its damaged files, "
+            "and run the command that made it again."
         )
     if store.size(MANIFEST) is None:
         raise MissingFileError.about(MANIFEST, f"not in {store.label}. Run the same command again.")
@@ -44,11 +44,11 @@ def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
 
 def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport:
     head = check_version(manifest_head(manifest), FORMAT_VERSION, MANIFEST)
-    if head.get("kind") == BUILD:  # until it ends, it cannot say how many shards it needs
+    if head.get("kind") == BUILD:  # an unfinished build does not know how many shards it needs
         unfinished = 0 if head["complete"] else 1
     else:
         unfinished = head["shards"]["selected"] - head["shards"]["finished"]
-    # Hashes, since millions of paths would take a gigabyte.
+    # The paths in the manifest, as hashes, since millions of paths would take a gigabyte.
     named: set[int] = set()
     absent: list[str] = []
     damaged: list[Failure] = []
@@ -58,7 +58,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
             for entry in manifest_items(manifest, f"{name}.item"):
                 folder, *rest = entry["path"].split("/")
                 if folder not in _FOLDERS or ".." in rest:
-                    raise KeyError(f"{entry['path']} is no path of ours")
+                    raise KeyError(f"{entry['path']} is outside the data folders")
                 named.add(hash(entry["path"]))
                 yield entry
 
@@ -73,7 +73,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
     with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
         loop.run(partial(_sha256, store), entries(), record, progress)
     intact = len(named) - len(absent) - len(damaged)
-    # These belong to shards that are counted as unfinished.
+    # Stale files are not strays: their shards are already counted as unfinished.
     named.update(map(hash, manifest_items(manifest, "stale_files.item.path")))
     for folder in _FOLDERS:
         for path in store.walk(folder):

@@ -15,15 +15,17 @@ from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store
 
-# The version of what it holds is part of its name.
+# The name of a work folder. The number is the format version of what it holds.
 WORK = "work-1"
+# Where DEST notes each of its work folders that lies outside it.
 _NOTES = f"{RECORDS}/folders"
-# A process with its libraries loaded, and the least that leaves it room to work.
+# The memory of a process with its libraries loaded, and the least that leaves it room to work.
 BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
 _DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
 
 
 def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
+    """The job's work folder: under `work_dir`, or else in DEST, or for a bucket in the cache."""
     name = f"{WORK}-{digest_of([dest.label, settings])}"
     if work_dir:
         return Folder.at(work_dir / name)
@@ -34,7 +36,7 @@ def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
 
 @contextmanager
 def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
-    """Hold the folder. DEST notes where it is, so that a run with another `work_dir` removes it."""
+    """Lock the work folder, and note it in DEST, so that a run with another one can remove it."""
     with holding(work, "run") as held:
         if work.root.name != WORK:
             note = {"format_version": 1, "dest": dest.label, "folder": str(work.root)}
@@ -43,10 +45,11 @@ def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
 
 
 def _work_roots(dest: Store, work: Folder) -> list[Path]:
+    """This run's work folder, and any that earlier runs on this DEST used."""
     roots = [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
     for path in dest.walk(_NOTES):
         note = load_versioned(fetch_bytes(dest, path), 1, f"{dest.label}/{path}")
-        # A copy of DEST has the notes of the original.
+        # A copy of DEST has the notes of the original, whose folders it must not remove.
         if note["dest"] == dest.label and Path(note["folder"]).name.startswith(f"{WORK}-"):
             roots.append(Path(note["folder"]))
     return roots
@@ -59,7 +62,7 @@ def has_work(dest: Store, work: Folder) -> bool:
 def remove_work(dest: Store, work: Folder) -> None:
     for root in _work_roots(dest, work):
         shutil.rmtree(root, ignore_errors=True)  # it follows no link
-    with suppress(AccessError):  # a bucket may allow no deleting
+    with suppress(AccessError):  # a bucket may forbid deleting
         for path in list(dest.walk(_NOTES)):
             dest.delete(path)
 

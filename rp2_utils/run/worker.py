@@ -15,9 +15,10 @@ from rp2_utils.storage.read_ahead import in_thread
 
 
 def serve() -> None:
+    """Run tasks from the parent for ever. The arguments are the descriptors of two sockets."""
     connection, inbox = Connection(int(sys.argv[1])), SimpleQueue[Any]()
     os.set_inheritable(connection.fileno(), False)
-    # A child that leaves our process group must not hold the socket either.
+    # A step may fork. Its child must not keep the socket open, even if it leaves our process group.
     os.register_at_fork(after_in_child=connection.close)
     _end_with_parent(int(sys.argv[2]))
     in_thread(_receive, connection, inbox)
@@ -44,7 +45,7 @@ def _end_with_parent(lifeline: int) -> None:
 
 
 def _receive(connection: Connection, inbox: SimpleQueue[Any]) -> None:
-    """Starts each item's transfers as soon as it arrives, and ends the process with its parent."""
+    """Queue each item as it arrives, and start its transfers. Ends the process with its parent."""
     task = prefetcher = None
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Rows to files: what every format offers, and parquet and JSON lines."""
+"""Writing rows to files: the interface of a format, and the parquet and JSON lines formats."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import parse_value
 
 _ROW_GROUP_BYTES = 16 << 20
-# Nearly every value of these is different, so a dictionary would only cost time.
+# Nearly every value in these columns is different, so a dictionary would only cost time.
 _UNIQUE = ("raw_content", "doc_id", "meta", "quality_signals", "url", "title", "digest")
 _NO_STATISTICS = ("raw_content", "meta", "quality_signals")
 
@@ -23,7 +23,8 @@ class Writer(ABC):
 
     # The end of each file's name.
     suffixes: tuple[str, ...]
-    # If so, its batches have only `input_ids`, and a build puts the documents' ids beside it.
+    # True for a token format. Its batches have only `input_ids`, and a build writes the documents'
+    # ids to a file of their own.
     holds_tokens_alone = False
 
     @abstractmethod
@@ -90,4 +91,5 @@ class GzippedJsonLines(JsonLines):
 
 
 def format_named(written: str, formats: Mapping[str, Writer]) -> str:
+    """The name of the format that the user typed, which must be one of `formats`."""
     return str(parse_value("format", written, values.choice(*formats)))
