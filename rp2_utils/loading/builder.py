@@ -29,7 +29,7 @@ from rp2_utils.run.reuse import digest_of_inputs
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import TRAIN, VALIDATION, reading_split
 
-# Raise this when the same options come to give other rows, so that old caches are not reused.
+# Raise this when a change makes the same options give other rows, so that old caches go unused.
 ROWS_VERSION = 2
 # Our own `load_dataset` passes this, so that a split which is not asked for is not built.
 WANTED_SPLITS = "_wanted_splits"
@@ -37,6 +37,8 @@ _OWN_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).paramet
 
 
 class Config(datasets.BuilderConfig):
+    """Names the folder in the cache by `cache_key`, in place of a hash of the arguments."""
+
     cache_key: str = ""
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
@@ -62,7 +64,8 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.journals = {split: Journal.temporary() for split in self._splits}
         self.reports: dict[str, ReadReport] = {}
         arguments["config_name"] = options.name
-        # A cache that the last release built with a user's step is under another key.
+        # A cache of format version 1 that was built with a user's step is under another key. Use it
+        # if it is whole and still right.
         earlier = reader.as_in_version_1()
         is_right = not any(step.outdated for step in earlier.steps)
         if is_right and earlier.identity() != reader.identity():
@@ -126,9 +129,10 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.reader.refuse_selection_dedupe("streaming")
         warn_of_nulls(self.reader)
         arguments = split_generator.gen_kwargs
-        # Today's steps, even if the builder was set up for a cache of format version 1.
+        # Use the current steps, even if the builder was set up for a cache of format version 1.
         steps = reading_split(self.reader, str(split_generator.name)).steps
-        # Rows one by one: a stream of tables loses rows when it resumes after map or filter.
+        # The stream yields single rows, because a stream of tables loses rows when it resumes after
+        # `map` or `filter`.
         features = self._info().features
         return ShardStream(
             arguments | {"reader": replace(arguments["reader"], steps=steps)},
@@ -137,6 +141,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         )
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
+        """Build the dataset in the cache, unless the one that is there can be reused."""
         self._inputs, self.reports = digest_of_inputs(self.reader), {}
         with storage_errors(output_dir or self._cache_dir_root):
             if output_dir is None and self.reader.skips_errors:
@@ -177,7 +182,10 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self._cached(self._output_dir).save(self._inputs, self.reports)
 
     def _prepare_split_single(self, *args: Any, **arguments: Any) -> Iterator[Any]:
-        """Runs in each process. `datasets` would hide our error behind one with no cause in it."""
+        """Write one process's part of a split, and let our own errors through.
+
+        `datasets` would hide them behind an error whose message names no cause.
+        """
         try:
             yield from super()._prepare_split_single(*args, **arguments)
             return

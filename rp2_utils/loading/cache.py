@@ -1,4 +1,8 @@
-"""What a build in the `datasets` cache needs beside its rows, and when it may be reused."""
+"""Our additions to the `datasets` cache.
+
+A receipt says whether a cached dataset may be reused, and a work folder holds the first pass of
+dedupe.
+"""
 
 import json
 import logging
@@ -55,6 +59,7 @@ class CachedBuild:
         return sorted(path.rpartition("/")[2] for path in found)
 
     def save(self, inputs: str, reports: dict[str, ReadReport]) -> None:
+        """Write the receipt. `inputs` is the digest of the source's files."""
         if skipped := max(len(report.failed) for report in reports.values()):
             log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
         names = filter(self._holds_rows, self._names())
@@ -67,7 +72,10 @@ class CachedBuild:
         self.fs.pipe(f"{self.folder}/{_RECEIPT}", json.dumps(stored).encode())
 
     def _load(self) -> tuple[int, Record, dict[str, ReadReport]]:
-        """Its format's version, its record and its reports. One that lacks shards has no record."""
+        """The receipt's format version, record and reports.
+
+        They are 0 and empty if it is absent, damaged or too new, or if shards were skipped.
+        """
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, msgspec.ValidationError):
             stored = json.loads(self.fs.cat(f"{self.folder}/{_RECEIPT}"))
             reports = {split: ReadReport(**fields) for split, fields in stored["reports"].items()}
@@ -80,19 +88,22 @@ class CachedBuild:
         return 0, Record(), {}
 
     def is_whole(self) -> bool:
-        """Whether it has all the rows that its source had when it was built."""
+        """Whether the folder has all the rows that its source had when it was built."""
         record = self._load()[1]
         return can_reuse(record, Basis(after=record.after), self)
 
     def reusable_reports(self, reader: Reader, inputs: str) -> dict[str, ReadReport]:
-        """Each split's. Empty if it lacks shards, or the source's files or its own have changed."""
+        """Each split's report, if the folder may be reused.
+
+        Empty if shards were skipped, or if the source's files or the folder's own have changed.
+        """
         version, record, reports = self._load()
         if version == 1:
             inputs = digest_of_inputs(reader, with_etags=False)
         return reports if can_reuse(record, Basis(after=inputs), self) else {}
 
     def refuse_foreign_files(self) -> None:
-        """`datasets` deletes the whole folder when it builds it again."""
+        """Refuse a user's file in the folder, since `datasets` empties it to build it again."""
         for name in self._names():
             if not (self._holds_rows(name) or _OTHER_OWN_FILE.fullmatch(name)):
                 raise UsageError(

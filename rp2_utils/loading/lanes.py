@@ -11,7 +11,10 @@ from msgspec import Struct, structs
 
 
 class Piece(Struct, array_like=True):
-    """Rows first, first + stride, ... of a shard's shuffled order. `rows` is None until read."""
+    """Some rows of the shard at `position`: first, first + stride, ... in its shuffled order.
+
+    `rows` is the shard's number of rows, which is None until it has been read.
+    """
 
     position: int
     first: int = 0
@@ -32,7 +35,10 @@ class Run(Struct, array_like=True):
 
 
 class Work(Struct):
-    """What one worker has yet to read of one set of shards. `runs` ends with its lane."""
+    """What one worker has yet to read of one set of shards.
+
+    `open` are the pieces that it is reading. `runs` are those to come, and the last is its lane.
+    """
 
     open: list[Piece]
     runs: list[Run]
@@ -47,6 +53,7 @@ class Work(Struct):
 
 
 def _lane(start: int, shards: int, worker: int, workers: int) -> Run:
+    """A worker's endless share of the positions from `start` on."""
     if shards >= workers:
         return Run(Piece(start + worker), workers, None)
     first, place = divmod(worker, shards)
@@ -54,7 +61,10 @@ def _lane(start: int, shards: int, worker: int, workers: int) -> Run:
 
 
 def deal(earlier: Sequence[Work], shards: int, worker: int, workers: int) -> Work:
-    """This worker's share of all that `earlier`, every worker of the last deal, had not read."""
+    """This worker's share of what is left to read.
+
+    `earlier` has the Work of every worker of the previous deal, and is empty at the start.
+    """
     lanes = [work.runs[-1] for work in earlier]
     # Nothing at or past the frontier has been touched.
     frontier = max((lane.next.position - lane.step + 1 for lane in lanes), default=0)
@@ -79,6 +89,7 @@ def _size(runs: list[Run]) -> int:
 
 
 def _split_rows(runs: list[Run], ways: int) -> list[Run]:
+    """Divide each piece's rows into `ways` pieces, so that every worker can get one."""
     return [
         Run(Piece(piece.position, first, piece.stride * ways, piece.rows), run.step, run.count)
         for run in runs

@@ -32,7 +32,7 @@ _REPORT = "_rp2_report"
 
 
 def load_dataset(given: dict[str, Any]) -> Any:
-    """`given` has every argument of the public function."""
+    """Load the dataset. `given` has every argument of `rp2_utils.load_dataset`, by name."""
     options = {key: given[key] for key in ACCEPTED["load_dataset"]}
     options["name"], clone = _config_and_clone(given["path"], given["name"])
     if options["source"] is None:
@@ -94,7 +94,10 @@ class _InstalledBuilder(RedPajamaV2Builder):
 
 
 def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str | None]:
-    """The first argument is the producer's path, as in `datasets`, or else the config."""
+    """The config's name, and the sample's folder if `path` is a local clone that has it.
+
+    The first argument is either the producer's path, as in `datasets`, or the config's name.
+    """
     if path is None:
         return name, None
     if not _REPOSITORY.search(str(path)):
@@ -108,6 +111,7 @@ def _config_and_clone(path: object, name: str | None) -> tuple[str | None, str |
 
 
 def _with_report(loaded: Any, reports: Mapping[str, ReadReport | Journal]) -> Any:
+    """Attach to each split its report, for `report_of` to find."""
     if isinstance(loaded, dict | list):
         for part in loaded.values() if isinstance(loaded, dict) else loaded:
             _with_report(part, reports)

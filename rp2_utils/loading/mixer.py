@@ -23,16 +23,21 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.storage.read_ahead import in_thread
 from rp2_utils.storage.retry import Watcher
 
-# How long closing waits for threads to notice. One stalled on a socket is left to end by itself.
+# Seconds that closing waits for threads to end. One stalled on a socket is left to end by itself.
 _GRACE = 2.0
 
 Row = dict[str, Any]
+# An endless stream fails after this many empty shards in a row, or two epochs' worth if more.
 _LEAST_EMPTY_STREAK = 64
 
 
 @dataclass(frozen=True)
 class ShardOrder:
-    """What all workers agree on. `seed` is None for no shuffling; `window` shards are mixed."""
+    """The order of one set of shards, on which all workers agree.
+
+    `seed` is None for no shuffling, and `epochs` for an endless stream. A worker mixes the rows of
+    `window` shards at a time.
+    """
 
     name: str
     selection: Selection
@@ -51,7 +56,10 @@ class ShardOrder:
 
 
 class RowIterator:
-    """Every choice is a function of the checkpoint, so that resuming repeats it."""
+    """A worker's rows: for each, it picks a language by its share, and then an open shard.
+
+    Every choice is a function of the checkpoint, so that a resumed stream makes the same ones.
+    """
 
     def __init__(
         self,
@@ -90,7 +98,10 @@ class RowIterator:
 
 
 class ShardMixer:
-    """Changes `work` in place, so that it is a right checkpoint after every row."""
+    """Mixes the rows of one order's open shards.
+
+    It changes `work` in place, so that `work` is a valid checkpoint after every row.
+    """
 
     def __init__(self, order: ShardOrder, work: Work, prefetch: "Prefetch") -> None:
         self._order, self._work, self._prefetch = order, work, prefetch
@@ -111,7 +122,7 @@ class ShardMixer:
                     self._rows[id(piece)] = self._read(piece, self._prefetch.get(piece.position))
                 row = next(self._rows[id(piece)], None)
             except BaseException:
-                # So that a caller who goes on after the error loses no row.
+                # Forget the failed read, so that a caller who goes on after the error loses no row.
                 self._rows.pop(id(piece), None)
                 self._window_is_full = False
                 raise
@@ -168,7 +179,10 @@ class ShardMixer:
 
 
 def row_order(rows: int, key: int | None) -> Ints:
-    """Pages in a shuffled order, and each page's rows too, so that a page is read only once."""
+    """The order of a shard's rows, shuffled unless `key` is None.
+
+    Pages are shuffled, and so are the rows within each, so that a page is read only once.
+    """
     if key is None:
         return np.arange(rows)
     numbers = np.arange(rows, dtype=np.uint64)
@@ -176,6 +190,8 @@ def row_order(rows: int, key: int | None) -> Ints:
 
 
 class Prefetch:
+    """Reads shards into spools in background threads."""
+
     def __init__(self, reader: Reader, journal: Journal) -> None:
         self._reader, self._journal = reader, journal
         self._watcher, self._pid = Watcher(), os.getpid()
@@ -185,6 +201,7 @@ class Prefetch:
         self._has_given_one = False
 
     def hold(self, wanted: Mapping[Hashable, Shard]) -> None:
+        """Start reading these shards, and let go of all others."""
         self._wanted = wanted
         for key in self._spools.keys() - wanted.keys():
             self._spools.pop(key).add_done_callback(_close)
@@ -192,7 +209,7 @@ class Prefetch:
             self._start(key)
 
     def get(self, key: Hashable) -> Spool:
-        """After an error, the shard is fetched afresh when it is next wanted."""
+        """Wait for a shard's spool. After an error, the next call fetches the shard again."""
         if (future := self._start(key)).exception():
             del self._spools[key]
         elif not self._has_given_one:

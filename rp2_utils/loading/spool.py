@@ -1,4 +1,4 @@
-"""A shard's rows, parked until its files are known to be right, and a journal of what was read."""
+"""A temporary file that holds a shard's rows until they are validated, and a journal of reads."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ from rp2_utils.reports import Failure, ReadReport
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
 
-# Checkpoints of the training stream count on this: changing it changes the shuffled order.
+# Changing this changes the training stream's shuffled order, and so breaks its checkpoints.
 PAGE_ROWS = 256
 
 
@@ -32,7 +32,7 @@ class Journal:
 
     @classmethod
     def temporary(cls) -> Self:
-        """The file goes with this object. Copies in other processes do not keep it."""
+        """A journal whose file is deleted with this object, whatever copies other processes have."""
         with scratch_errors():
             descriptor, path = tempfile.mkstemp(prefix="rp2-journal-")
         os.close(descriptor)
@@ -71,7 +71,10 @@ def _remove(path: str, owner: int) -> None:
 
 
 class Spool:
-    """Pages of PAGE_ROWS rows, in any order. A skipped shard has none."""
+    """Reads a shard into a temporary file, as pages of PAGE_ROWS rows to be read in any order.
+
+    A skipped shard has no pages.
+    """
 
     def __init__(
         self, reader: ShardReader, shard: Shard, journal: Journal, watcher: Watcher | None = None
@@ -91,7 +94,7 @@ class Spool:
         self._pages = outcome.value or []
 
     def _write(self, batches: Batches) -> list[list[tuple[int, int]]]:
-        """Returns, for each page, where its parts lie in the file."""
+        """Write the batches, and return the offset and length of each part of each page."""
         pages: list[list[tuple[int, int]]] = []
         room = 0
         with scratch_errors():
@@ -131,7 +134,10 @@ class Spool:
 
 
 def warn_of_nulls(reader: Reader) -> None:
-    """For streams. Without this, a training run would fail at the first null, perhaps hours in."""
+    """Warn of a stream's columns that a DataLoader cannot collate.
+
+    Without this, a training run would fail at the first null, perhaps hours in.
+    """
     nullable = [name for name in reader.columns if name not in (*NEVER_NULL, *reader.added)]
     if nullable and "torch" in sys.modules:
         logging.getLogger("rp2_utils").warning(

@@ -23,7 +23,7 @@ from rp2_utils.storage.source import sha256_of
 Ints = NDArray[np.int64]
 # For each format, the suffixes of its tokens and of its index.
 _SUFFIXES = {"megatron": (".bin", ".idx"), "nanotron": (".ds", ".ds.index")}
-# Each map holds a file descriptor.
+# The most files to keep mapped, since each map holds a file descriptor.
 _MOST_MAPS = 128
 
 
@@ -88,12 +88,13 @@ class TokenDataset:
         if self._format == "megatron":  # its index has each document's length, then its first byte
             unit, index = self._width, index[HEADER.size + 4 * count :][: 8 * count]
         edges = index.view("<i8")
-        # Megatron's are not aligned, and numpy's own search would copy them all.
+        # Megatron's offsets are not aligned in the file, so numpy's own search would copy them all.
         first, stop = (bisect.bisect_left(edges, place * unit) for place in (low, high))
         found = np.array(edges[first:stop]) // unit
         return np.append(0, found) if low == 0 else found
 
     def _stamp(self, path: str) -> tuple[int, int]:
+        """A file's size and time. Raises if it is absent, or its size is not the manifest's."""
         with storage_errors(self._root), suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(f"{self._root}/{path}")
             if status.st_size == self._entries[path]["bytes"]:
@@ -102,6 +103,7 @@ class TokenDataset:
         raise CorruptFileError.about(str(self._root / path), cause)
 
     def _mapped(self, path: str) -> NDArray[Any]:
+        """A file's bytes, after checking that it is still the file that the manifest names."""
         if (stamp := self._stamp(path)) != self._stamps[path]:
             # A file that was restored or copied has another time, and the same bytes.
             with storage_errors(self._root / path), open(self._root / path, "rb") as file:
@@ -135,7 +137,7 @@ def _manifest_in(root: Path, dest: object) -> dict[str, Any]:
         manifest = load_versioned(path.read_bytes(), FORMAT_VERSION, path)
     if manifest.get("kind") != BUILD or manifest["options"]["format"] not in _SUFFIXES:
         raise UsageError(
-            f"{root} is no megatron or nanotron build. Make one with `rp2 build --tokenizer`."
+            f"{root} is not a megatron or nanotron build. Make one with `rp2 build --tokenizer`."
         )
     if not manifest["complete"]:
         raise UsageError(f"the build in {root} is not finished. Run the same build again.")

@@ -1,4 +1,4 @@
-"""Which of all ranks' workers this process is."""
+"""This process's place in a training run: its rank, and its number among a loader's workers."""
 
 import os
 import sys
@@ -12,6 +12,8 @@ from rp2_utils.options.parsed import Options
 
 
 class Slot(Struct, frozen=True, order=True):
+    """One DataLoader worker of one rank. `index` numbers it among the workers of all ranks."""
+
     rank: int
     world_size: int
     worker: int
@@ -19,7 +21,8 @@ class Slot(Struct, frozen=True, order=True):
 
     @property
     def index(self) -> int:
-        # Neighbours are on different ranks, so a remainder is spread evenly over them.
+        # Consecutive indices are on different ranks, so that leftover work is spread over the
+        # ranks.
         return self.worker * self.world_size + self.rank
 
     @property
@@ -55,17 +58,18 @@ def loader_worker() -> tuple[int, int] | None:
 class Prepared(Struct, frozen=True):
     """What a loader that Accelerate prepared does with the rows."""
 
-    # It reads on the first rank and hands batches out, or reads all on each and keeps a share.
-    # One for ranks that all share a model does neither.
+    # Whether the loader divides the rows among ranks itself: it reads on the first rank and hands
+    # batches out, or reads everything on each rank and keeps a share. A loader for ranks that all
+    # share one copy of a model does neither.
     divides: bool
     saves_wrong_state: bool
 
 
 def prepared_loader() -> Prepared | None:
-    """The loader that is calling, if Accelerate prepared it.
+    """What the calling loader does, if Accelerate prepared it.
 
-    It tells the dataset nothing, so the call stack is the only evidence. A forked worker has its
-    parent's stack.
+    Accelerate tells the dataset nothing, so the call stack is the only evidence. A forked worker
+    has its parent's stack.
     """
     module = sys.modules.get("accelerate.data_loader")
     frame: FrameType | None = sys._getframe()

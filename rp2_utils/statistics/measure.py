@@ -22,8 +22,9 @@ from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_
 from rp2_utils.steps.recipe import Rule
 from rp2_utils.text.tokenizer import Tokenizer
 
-# Rows, characters and tokens.
+# An array of three counts: rows, characters and tokens.
 Size = Ints
+# The columns in which `measured` puts each row's size.
 _CHARACTERS, _TOKENS = "_characters", "_tokens"
 
 DOMAIN = "source_domain"
@@ -37,11 +38,13 @@ def no_size() -> Size:
 
 @dataclass
 class RecipeMeasures:
-    """`values` has what each rule bounds. `failing` ignores the rules' order."""
+    """What one recipe does to some shards."""
 
     tally: Tally = field(default_factory=Tally)
     removed: defaultdict[str, Size] = field(default_factory=lambda: defaultdict(no_size))
+    # For each rule, the values that it judges.
     values: Sketches = field(default_factory=lambda: defaultdict(Sketch))
+    # For each rule, how many rows fail it, even if an earlier rule drops them.
     failing: Counter[str] = field(default_factory=Counter)
     domains: TopDomains = field(default_factory=TopDomains)
 
@@ -56,6 +59,8 @@ class RecipeMeasures:
 
 @dataclass
 class Measures:
+    """Everything that is measured of some shards. Those of several shards can be added up."""
+
     total: Size = field(default_factory=no_size)
     signals: Sketches = field(default_factory=lambda: defaultdict(Sketch))
     domains: TopDomains = field(default_factory=TopDomains)
@@ -116,8 +121,8 @@ def _characters_left(rows: Rows, rules: Sequence[Rule]) -> Ints:
     spans = rows.scores.line_spans(rules[0].signal)
     lengths = np.array([end - start for lines in spans for start, end in lines])
     left = np.add.reduceat(lengths * kept.scores, kept.offsets[:-1]).astype(np.int64)
-    # A text that ends in a newline has one line more, by CCNet's count. Any other text must not
-    # come to end in one.
+    # If the last line is removed, the newline before it goes too, unless the text ended in a
+    # newline. CCNet counts one line more for such a text, which is how to tell without reading it.
     ends_in_newline = rows.scores.of_documents("ccnet_nlines") > np.diff(kept.offsets)
     lost_last_line = kept.scores[kept.offsets[1:] - 1] == 0
     result: Ints = left - (lost_last_line & ~ends_in_newline)
@@ -126,9 +131,10 @@ def _characters_left(rows: Rows, rules: Sequence[Rule]) -> Ints:
 
 @dataclass(frozen=True)
 class Comparison(Step):
-    """The steps of an export, forked at the recipe.
+    """The steps of an export, with several recipes side by side in the place of one.
 
-    To the reader it is one step that changes nothing, so that it fetches and sets up for them all.
+    The reader sees it as one step that changes nothing, and so fetches and sets up what all the
+    steps need. `measure` applies them.
     """
 
     before: tuple[Step, ...]
@@ -167,7 +173,7 @@ class Comparison(Step):
 
 
 def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Measures]:
-    """The outcome's tally is that of the first recipe."""
+    """Read a shard once, and measure it under every recipe. The tally is the first recipe's."""
 
     def domains_of(rows: Rows) -> Iterator[str]:
         return filter(None, rows.values(DOMAIN) if DOMAIN in reader.columns else ())
@@ -207,6 +213,7 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
 
 
 def through(steps: Collection[Step | None], rows: Rows, tally: Tally) -> Rows:
+    """The rows that are left after the steps."""
     for step in filter(None, steps):
         rows = step.apply(rows, tally) if rows else rows
     return rows
@@ -234,6 +241,8 @@ class _Columns(defaultdict[str, list[Floats]]):
 
 @dataclass
 class SizeTally(Tally):
+    """A Tally that also counts the rows, characters and tokens that each reason removes."""
+
     tokenizer: Tokenizer | None = None
     removed: defaultdict[str, Size] = field(default_factory=lambda: defaultdict(no_size))
 
@@ -283,7 +292,7 @@ def _with_sizes(rows: Rows, characters: Ints, tokens: Ints) -> Rows:
 def _text_sizes(
     texts: pa.Array, tokenizer: Tokenizer | None, shard: Shard, numbers: Ints
 ) -> tuple[Ints, Ints]:
-    """A document's end token counts, as it does in a build's budget."""
+    """Each text's characters and tokens. The end token counts, as it does in a build's budget."""
     import pyarrow.compute as pc
 
     characters = arrays.as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)

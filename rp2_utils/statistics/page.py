@@ -1,4 +1,4 @@
-"""The HTML page of `stats`, with its sample documents."""
+"""The HTML page of `stats`, with its sample documents and its histograms."""
 
 import math
 from collections import defaultdict
@@ -31,6 +31,7 @@ from rp2_utils.steps.recipe import Recipe, Rule
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
 SHARDS_PER_LANGUAGE = 3
+# How many characters of a sample are shown.
 EXCERPT = 600
 COLUMNS = ("doc_id", "url", TEXT)
 
@@ -41,7 +42,7 @@ _SKEW = 12
 
 @dataclass(frozen=True, order=True)
 class Sample:
-    """Those of the least `distance` are shown."""
+    """A document to show. Of several candidates, those with the least `distance` are chosen."""
 
     distance: float
     doc_id: str
@@ -50,8 +51,8 @@ class Sample:
     excerpt: str
 
 
-# By recipe and reason, for those that are dropped. By recipe, language, rule, "min" or "max", and
-# "inside" or "outside", for those near a bound.
+# Samples of dropped documents have the key (recipe, reason). Samples near a rule's bound have the
+# key (recipe, language, rule, "min" or "max", "inside" or "outside").
 Samples = defaultdict[tuple[str, ...], list[Sample]]
 
 
@@ -86,7 +87,10 @@ def page_of(
 def find_samples(
     reader: Reader, comparison: Comparison, selection: Selection, count: int
 ) -> Samples:
-    """`reader` must read the documents, and `COLUMNS`."""
+    """Up to `count` samples for each key, from the first few shards of each language.
+
+    `reader` must read the documents, with the columns in COLUMNS.
+    """
     samples: Samples = defaultdict(list)
     consume = partial(_samples_in, replace(comparison, tokenizer=None), count)
     for language in selection.count_by("language"):
@@ -113,6 +117,8 @@ def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: T
 
 @dataclass
 class _SamplingTally(SizeTally):
+    """Takes the first `count` documents that each reason drops as samples."""
+
     recipe: str = ""
     count: int = 0
     samples: Samples = field(default_factory=lambda: defaultdict(list))
@@ -120,12 +126,13 @@ class _SamplingTally(SizeTally):
     def keep(self, reason: str, rows: Rows, keep: Mask) -> Rows:
         found = self.samples[self.recipe, reason]
         for place in np.flatnonzero(~keep)[: self.count - len(found)].tolist():
-            # By row number, so that all the sampled shards and languages have their turn.
+            # The distance is the row number, so that every sampled shard has its turn.
             found.append(_sample(rows, place, int(rows.numbers[place]), None))
         return super().keep(reason, rows, keep)
 
 
 def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, count: int) -> None:
+    """Add the documents that lie nearest to each bound of each rule, on either side of it."""
     for rule in step.recipe.rules[rows.shard.language]:
         values = value_of(rule, rows.scores)
         for end, bound in rule.bounds.items():
@@ -147,18 +154,23 @@ def _sample(rows: Rows, place: int, distance: float, value: float | None) -> Sam
 
 @dataclass(frozen=True)
 class Histogram:
-    # Each bar's left edge, height, tooltip, and whether the rule drops its middle.
+    """What the page draws. Places and heights are shares of the plot, from 0 to 1."""
+
+    # Each bar's left edge, height and tooltip, and whether the rule drops most of its values.
     bars: list[tuple[float, float, str, bool]]
     bar_width: float
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    # From and to, for each side that the rule drops.
+    # The left and right edges of each region that the rule drops.
     shaded: list[tuple[float, float]]
     is_logarithmic: bool
 
 
 def histogram_of(sketch: Sketch, rule: Rule | None = None) -> Histogram | None:
-    """None if every value is null. The outer half-percent at each end falls in the end bins."""
+    """A sketch's histogram, with a rule's bounds marked. None if every value is null.
+
+    The outer half-percent of the values at each end is counted in the end bars.
+    """
     low, median, high = (sketch.quantile(share) for share in (0.005, 0.5, 0.995))
     if low is None or median is None or high is None:
         return None
@@ -207,7 +219,7 @@ def histogram_of(sketch: Sketch, rule: Rule | None = None) -> Histogram | None:
 
 
 def _round_values(low: float, high: float, most: int) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten."""
+    """Ticks for an axis, in at most `most` steps of 1, 2 or 5 times a power of ten."""
     power = 10 ** math.floor(math.log10((high - low) / most))
     step = next(
         power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= most

@@ -1,4 +1,4 @@
-"""`rp2 plan`: how much a selection or a build is, by the corpus's averages, with no transfer."""
+"""`rp2 plan`: the size of a selection or a build, by the corpus's averages, with no transfer."""
 
 import math
 from collections import Counter
@@ -34,6 +34,8 @@ def plan(options: Options) -> PlanReport:
 
 
 class Plan:
+    """The files that a download or a build would fetch."""
+
     def __init__(self, options: Options) -> None:
         place = options.source or PUBLIC_HOST
         is_on_hub = options.name == "sample" and not options.source
@@ -105,11 +107,13 @@ def shards_needed(quotas: list[Quota]) -> Selection:
 
 
 def shortfalls(quotas: list[Quota]) -> dict[str, int]:
+    """By how much each quota is expected to fall short, for those that are."""
     lacking = {one.name: one.target - one.estimate(counts_of(one.selection)) for one in quotas}
     return {name: math.ceil(amount) for name, amount in lacking.items() if 0 < amount < math.inf}
 
 
 def _drawn(quota: Quota) -> Iterator[Shard]:
+    """The shards that a build would draw for this quota, if each were an average one."""
     left = quota.target
     each = {kind: quota.estimate(Counter([kind])) for kind in counts_of(quota.selection)}
     for name, group in quota.groups():

@@ -85,5 +85,6 @@ def _failed_rules(step: ApplyRecipe, row: Rows) -> Iterator[FailedRule]:
 
 
 def _asks(rule: Rule) -> str:
+    """What a rule requires, in words, such as "min 50, max 100000"."""
     bounds = ", ".join(f"{end} {bound:g}" for end, bound in rule.bounds.items())
     return bounds or ("null" if rule.null == "require" else "a value")

@@ -1,4 +1,4 @@
-"""Summaries that take little memory and can be added up: quantiles, top domains and histograms."""
+"""Summaries that take little memory and can be added up: quantiles, and the commonest domains."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,17 +8,22 @@ import numpy as np
 
 from rp2_utils.read.arrays import Floats, Ints
 
-# Adding sketches is exact, so the result does not depend on the order or the number of workers.
+# A Sketch rounds values to this many significant digits.
 DIGITS = 4
 
-# Counts are exact up to twice this many domains. Beyond that, each is too low by at most the
-# number of rows divided by this.
+# TopDomains is exact for up to twice this many domains. Beyond that, each count is too low by at
+# most the number of rows divided by this.
 CAPACITY = 10_000
 SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Sketch:
+    """The distribution of a column, as the count of each rounded value.
+
+    Adding sketches is exact, so the result does not depend on the order or the number of workers.
+    """
+
     values: Floats = field(default_factory=lambda: np.empty(0))
     counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     # The least and the greatest of the true values that were rounded to each of `values`.
@@ -46,6 +51,7 @@ class Sketch:
         )._grouped()
 
     def _grouped(self) -> "Sketch":
+        """The sketch with its values sorted, and equal ones combined."""
         order = np.argsort(self.values)
         values = self.values[order]
         starts = np.flatnonzero(np.diff(values, prepend=-np.inf))
@@ -69,12 +75,18 @@ class Sketch:
         return float(self.values[self._place_of(share)]) if self.count else None
 
     def bound(self, end: str, share: float) -> float:
-        """The quantile as a "min" or "max" that no value which was rounded to it would fail."""
+        """The quantile as a rule's "min" or "max".
+
+        It is a true value and not a rounded one, so that every value in the quantile's group
+        passes.
+        """
         return float((self.lows if end == "min" else self.highs)[self._place_of(share)])
 
 
 @dataclass
 class TopDomains:
+    """Counts the commonest domains in bounded memory, by the Misra-Gries algorithm."""
+
     counts: Counter[str] = field(default_factory=Counter)
 
     def add(self, domains: Iterable[str] | Counter[str]) -> None:

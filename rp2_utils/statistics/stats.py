@@ -110,6 +110,7 @@ def reading_for(reader: Reader, comparison: Comparison, more: Sequence[str] = ()
 def _page(
     reader: Reader, comparison: Comparison, report: StatsReport, measured: dict[str, Measures]
 ) -> str:
+    """The HTML page. Finding its samples reads a few shards again, this time with their text."""
     from rp2_utils.statistics.page import page_of
 
     options = reader.options

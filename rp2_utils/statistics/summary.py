@@ -17,6 +17,7 @@ def summarise(
     columns: Collection[str],
     shares: tuple[float, ...],
 ) -> dict[str, Any]:
+    """The fields of a StatsReport. `measured` is by language, and `shares` are the quantiles."""
     overall = Measures()
     for found in measured.values():
         overall.add(found)
@@ -74,6 +75,7 @@ def _quantiles(sketch: Sketch, shares: tuple[float, ...]) -> dict[str, Any]:
 
 
 def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
+    """A recipe in TOML, whose bounds are the quantiles that `bounds` names, for each language."""
     lines = [
         "format_version = 1",
         f'description = "Bounds at quantiles of {", ".join(measured)}; other languages have none"',
