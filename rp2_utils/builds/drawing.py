@@ -51,7 +51,7 @@ def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     """
     reader = setup.reader
     stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
-    unit = "tokens" if setup.tokenize and not setup.reader.options.rows else "rows"
+    unit = "tokens" if setup.tokenize and not reader.options.rows else "rows"
     return _Drawing(Staging(stager), work, setup.quotas).run(loop, unit)
 
 

@@ -45,10 +45,8 @@ class BuildSetup:
         """
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
-        writer = BUILD_FORMATS[
-            name := format_named(options.format or default_format, BUILD_FORMATS)
-        ]
-        options = replace(options, format=name)
+        name = format_named(options.format or default_format, BUILD_FORMATS)
+        writer, options = BUILD_FORMATS[name], replace(options, format=name)
         _check(options, writer)
         tokenize, named = None, {}
         if options.tokenizer:

@@ -103,11 +103,9 @@ class Shuffle:
         batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
         order = np.argsort(arrays.as_numpy(batch.column(_KEY), np.uint64), kind="stable")
         batch = batch.drop_columns([_KEY]).take(arrays.numbers(order))
-        return (
-            _with_ids(batch, _unpacked(batch.column(INPUT_IDS), self.id_type))
-            if self.id_type
-            else batch
-        )
+        if self.id_type:
+            return _with_ids(batch, _unpacked(batch.column(INPUT_IDS), self.id_type))
+        return batch
 
     def _scatter(self, task: tuple[tuple[int, int], list[_Input]], stem: str) -> list[FileEntry]:
         """Divide the rows of a range of buckets among files for narrower ranges."""

@@ -95,8 +95,8 @@ class Manifest:
             head = self._compose(file, lost)
             if head["complete"] and (unseen_files := dict(self._unseen_files())):
                 outstanding = self._write(unseen_files)
-                for shard in filter(self.shards.is_own, unseen_files):
-                    raise not_seen(unseen_files[shard], store)
+                if own := list(filter(self.shards.is_own, unseen_files)):
+                    raise not_seen(unseen_files[own[0]], store)
                 return outstanding
             card = card_of(head, self._reader.schema)
             # A finished export to which nothing was added keeps its manifest, as when a wider

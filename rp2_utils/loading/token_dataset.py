@@ -17,10 +17,10 @@ from rp2_utils.options import values
 from rp2_utils.options.declared import StrPath
 from rp2_utils.options.parsed import parse_value
 from rp2_utils.options.values import suggests_keywords
+from rp2_utils.read.arrays import Ints
 from rp2_utils.storage.manifests import BUILD, FORMAT_VERSION, MANIFEST
 from rp2_utils.storage.source import sha256_of
 
-Ints = NDArray[np.int64]
 # For each format, the suffixes of its tokens and of its index.
 _SUFFIXES = {"megatron": (".bin", ".idx"), "nanotron": (".ds", ".ds.index")}
 # The most files to keep mapped, since each map holds a file descriptor.

@@ -114,10 +114,10 @@ class Staging:
         def is_done(shard: Shard) -> bool:
             record = stager.record_of(shard)
             has_all = {entry.path for entry in record.files or ()} >= set(stager.notes.paths(shard))
-            is_usable = self._may_reuse and has_all
-            if is_usable := is_usable and can_reuse(record, self._bases.of(shard), stored):
+            if self._may_reuse and has_all and can_reuse(record, self._bases.of(shard), stored):
                 finished(shard, record)
-            return is_usable
+                return True
+            return False
 
         def save(shard: Shard, outcome: Outcome[list[FileEntry]] | Rp2Error) -> None:
             if isinstance(outcome, Rp2Error):

@@ -140,9 +140,8 @@ def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, 
             for side, chosen in (("inside", margins >= 0), ("outside", margins < 0)):
                 key = (name, rows.shard.language, rule.name, end, side)
                 places = np.flatnonzero(chosen)
-                nearest = places[np.argsort(np.abs(margins[places]), kind="stable")][
-                    :count
-                ].tolist()
+                by_distance = np.argsort(np.abs(margins[places]), kind="stable")
+                nearest = places[by_distance[:count]].tolist()
                 found = [_sample(rows, n, abs(margins[n]), values[n]) for n in nearest]
                 samples[key] = sorted(samples[key] + found)[:count]
 

@@ -52,7 +52,7 @@ class Plan:
         self.components = options.components or DEFAULT_COMPONENTS
         self.quotas = quotas_of(self.options, self.selection) if is_build else []
         if is_build:
-            self.selection = shards_needed(self.quotas)
+            self.selection = Selection.of(shard for quota in self.quotas for shard in _drawn(quota))
             needs = {DOCUMENTS: True, SIGNALS: recipes, DUPLICATES: options.dedupe}
             self.components = options.components or tuple(filter(needs.get, needs))
         if options.compute == "all" and not options.components:
@@ -99,11 +99,6 @@ class Plan:
             estimated_disk_bytes=written + round(tokens * TOKEN_BYTES * WORK_COPIES),
             estimated_shortfall=shortfalls(self.quotas),
         )
-
-
-def shards_needed(quotas: list[Quota]) -> Selection:
-    """The shards that the build would draw, if each were an average one."""
-    return Selection.of(shard for quota in quotas for shard in _drawn(quota))
 
 
 def shortfalls(quotas: list[Quota]) -> dict[str, int]:

@@ -20,12 +20,8 @@ def show(doc_id: object, options: Options) -> ShowReport:
     path, _, number = str(doc_id).strip().strip("\"'").lower().rpartition("/")
     if not (shard := Shard.named(path)) or not (number.isdecimal() and len(number) < 10):
         raise UsageError(f"{doc_id!r} is no doc_id. Write one like 2023-06/0000/en_head.json.gz/7.")
-    one_shard = {
-        "snapshots": (shard.snapshot,),
-        "languages": (shard.language,),
-        "shards": (shard.number,),
-    }
-    reader = open_reader(replace(options, partition=shard.bucket, **one_shard))  # type: ignore[arg-type]
+    options = replace(options, snapshots=(shard.snapshot,), languages=(shard.language,))
+    reader = open_reader(replace(options, partition=shard.bucket, shards=(shard.number,)))
     recipe = next((step for step in reader.steps if isinstance(step, ApplyRecipe)), None)
     offered = filter(reader.origin.offers, [*DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS])
     own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))

@@ -18,12 +18,11 @@ from rp2_utils.reports import StatsReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.records import Totals
 from rp2_utils.statistics.measure import DOMAIN, Comparison, ItemisedRecipe, Measures, measure
-from rp2_utils.statistics.page import COLUMNS, Samples, find_samples
+from rp2_utils.statistics.page import COLUMNS, Samples, find_samples, page_of
 from rp2_utils.statistics.summary import recipe_text, summarise
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
-from rp2_utils.steps.recipe import Recipe
 from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.text.tokenizer import open_tokenizer
 
@@ -111,8 +110,6 @@ def _page(
     reader: Reader, comparison: Comparison, report: StatsReport, measured: dict[str, Measures]
 ) -> str:
     """The HTML page. Finding its samples reads a few shards again, this time with their text."""
-    from rp2_utils.statistics.page import page_of
-
     options = reader.options
     if options.write_recipe and not options.filter:  # show where the new bounds lie
         written = load_recipe(str(options.write_recipe))
@@ -122,9 +119,7 @@ def _page(
     if options.samples:
         reading = reading_for(reader, comparison, COLUMNS)
         found = find_samples(reading, comparison, reader.selection, options.samples)
-    recipes: dict[str, Recipe] = {
-        name: one.recipe for name, one in comparison.recipes.items() if one
-    }
+    recipes = {name: one.recipe for name, one in comparison.recipes.items() if one}
     source = "demo, which is made up" if options.source == "demo" else reader.source.label
     return page_of(source, report, measured, recipes, found)
 
