@@ -58,7 +58,7 @@ class Quota:
             yield from self.shuffled(name, group)
 
     def estimate(self, counts: Counts) -> float:
-        """How many rows or tokens these shards give to the train split, by the corpus's averages."""
+        """The rows or tokens that these shards give to the train split, by corpus averages."""
         rows, tokens = documents_and_tokens(counts, bool(self.options.dedupe))
         return (tokens if self.unit == "tokens" else rows) * (1 - self.options.validation)
 

@@ -142,7 +142,7 @@ class _FileWriter:
 
 
 def _in_even_batches(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """The same rows in batches of `rows`, so that the bytes written do not depend on the buckets."""
+    """The rows in batches of one length, so that a file's bytes do not depend on the buckets."""
     held: list[pa.RecordBatch] = []
     room = rows
     for batch in batches:

@@ -54,7 +54,7 @@ class Manifest:
         self._has_changes = False
 
     def survey(self) -> Survey:
-        """Survey the shards. If the manifest is absent or no longer true, write an unfinished one."""
+        """Survey the shards, and mark the manifest unfinished if it is absent or untrue."""
         survey, head = self.shards.survey(), self._earlier.head
         # The options may change only if DEST has no data files. If the manifest counts rows all the
         # same, their files were lost.

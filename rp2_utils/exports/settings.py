@@ -87,7 +87,7 @@ class EarlierExport:
                 yield shard, path
 
     def _unclaimed_paths(self, selection: Selection) -> Iterator[str]:
-        """Files that an earlier release, which made no claims, may have written but not recorded."""
+        """Files that an earlier release, which made no claims, may have left unrecorded."""
         if not self.stored or self.head.get("complete"):
             return
         if "runs" in self.stored:

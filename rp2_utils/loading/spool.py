@@ -32,7 +32,7 @@ class Journal:
 
     @classmethod
     def temporary(cls) -> Self:
-        """A journal whose file is deleted with this object, whatever copies other processes have."""
+        """A journal whose file is deleted with this object, even if copies of it remain."""
         with scratch_errors():
             descriptor, path = tempfile.mkstemp(prefix="rp2-journal-")
         os.close(descriptor)

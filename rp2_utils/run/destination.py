@@ -67,7 +67,7 @@ class Destination:
         self.release(path)
 
     def remove_empty_folders(self, path: str) -> None:
-        """Delete the folders above a removed file, if empty. No other process may be writing there."""
+        """Delete the empty folders above a removed file. No one else may be writing there."""
         if isinstance(self.store, Folder) and not self.has(path):
             with suppress(OSError):  # the first that is not empty ends this
                 for folder in Path(path).parents[:-1]:

@@ -92,7 +92,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def load(cls, store: Store, path: str) -> Self:
-        """Read a record. It is empty if the file is absent, damaged or too new, so work is redone."""
+        """Read a record. An absent, damaged or too new one is empty, so its work is redone."""
         try:
             stored = dict(json.loads(fetch_bytes(store, path)))
             is_known = stored.get("format_version", 1) <= FORMAT_VERSION

@@ -66,9 +66,7 @@ class Stager:
         return record
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]] | Rp2Error:
-        """Stage a shard. An error is returned, not raised: a build may not need the shard after
-        all.
-        """
+        """Stage a shard. An error is returned, since a build may turn out not to need it."""
         try:
             with self.folder.scratch() as file:
                 outcome = self.reader.read_rows(shard, partial(self._write, file))
