@@ -66,7 +66,7 @@ class Stager:
         return record
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]] | Rp2Error:
-        """Stage a shard. An error is returned, since a build may turn out not to need it."""
+        """Stage a shard. An error is returned, since a build may not need the shard."""
         try:
             with self.folder.scratch() as file:
                 outcome = self.reader.read_rows(shard, partial(self._write, file))
@@ -147,7 +147,7 @@ class Stages:
         return replace(self, name=f"{self.name}/{name}")
 
     def branch(self) -> "Stages":
-        """A copy with a history of its own, for stages whose files later stages do not depend on."""
+        """A copy with its own history, for stages whose files no later stage depends on."""
         return replace(self, history=list(self.history))
 
     def run(
