@@ -52,7 +52,7 @@ def build(dest: object, options: Options) -> BuildReport:
     # The work folder does not depend on the budget or mix, so a run with new ones reuses its
     # shards.
     work = work_folder(store, options.work_dir, BUILD)
-    with RankShare().claim(store) as held, working_in(held, work) as work:
+    with RankShare().lock(store) as held, working_in(held, work) as work:
         # Another run may have finished before we had the lock.
         if not (earlier := earlier_manifest(held)).get("complete"):
             manifest = _run(setup, Destination(held), work, earlier)

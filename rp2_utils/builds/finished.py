@@ -68,7 +68,7 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
             record.save(store, FILES_RECORD)
     dest = Destination(store)
     if lost or has_work(store, work) or dest.claims() or not dest.has(CARD):
-        with RankShare().claim(store) as held, working_in(held, work) as work:
+        with RankShare().lock(store) as held, working_in(held, work) as work:
             dest = Destination(held)
             if lost:
                 restored = _restore(dest, manifest, lost, options, work)

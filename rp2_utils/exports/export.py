@@ -70,7 +70,7 @@ def _export(
     reader = reader.as_recorded_in(earlier.settings)
     settings = reader.identity() | {"format": format_name, "similarity": similarity}
     with_comparison_columns(reader, similarity).announce()
-    with share.claim(store) as store, job_loop(options) as loop:
+    with share.lock(store) as store, job_loop(options) as loop:
         shards = ExportShards(Destination(store), reader, settings)
         earlier = EarlierExport.of(store)  # read again, this time under the lock
         earlier.continue_as(shards, can_grow=not compares_shards)

@@ -62,7 +62,7 @@ def download(dest: object, options: Options) -> DownloadReport:
             yield shard, names
 
     count, shards = share.count(selection), wanted()
-    with share.claim(mirror) as mirror:
+    with share.lock(mirror) as mirror:
         DownloadRequest(selection, components).save(mirror)
         if options.name == "sample":  # so that the mirror loads without the Hub
             tags = "".join(f"{shard.tag}\n" for shard in sample_shards(options, source, None))
@@ -98,7 +98,7 @@ def withdraw(target: object, options: Options) -> WithdrawReport:
         expected = index.expected(shard, named) if shard in selection else []
         return {name for name in expected if not store.holds(shard.path(name))}
 
-    with RankShare().claim(store) as mirror:
+    with RankShare().lock(store) as mirror:
         requests = download_requests(mirror)
         without_documents = (
             shard

@@ -67,7 +67,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
             unsound.append((shard, [component]))
     if source and unsound:
         assert isinstance(store, Folder)
-        with RankShare().claim(store) as mirror:
+        with RankShare().lock(store) as mirror:
             merged = _by_shard(unsound)
             repaired = update_mirror(source, mirror, merged, len(merged), options).fetched
     found = {path: cause for path, cause in found.items() if path not in repaired}

@@ -50,7 +50,7 @@ class RankShare:
         return len(range(self.rank, len(selection), self.world_size))
 
     @contextmanager
-    def claim(self, store: S) -> Iterator[S]:
+    def lock(self, store: S) -> Iterator[S]:
         """Lock this rank's part of a folder, and give the rank its own temporary folder there.
 
         A bucket has no locks, and is yielded as it is.
