@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import CONTAMINATED
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
+    from rp2_utils.steps.test_sets import Listing
     from rp2_utils.text.characters import Characters
     from rp2_utils.text.phrases import Phrases
     from rp2_utils.text.words import Hashes
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # numba is imported only when the step is asked for
 # A text of at least RUN words gives each run of that many. A shorter one must match whole.
 RUN, SHORTEST = 13, 8
 _BATCH_CHARACTERS = 1 << 22
+_PATHS_SHOWN = 5
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
 log = logging.getLogger("rp2_utils")
@@ -77,13 +79,15 @@ class Decontaminate(Step):
         )
 
     def as_in_version_1(self) -> Step:
+        from rp2_utils.steps.test_sets import list_test_sets
+
         # That release took no folder or pattern, and a pipe cannot be read again.
         if self.version == 1 or not all(map(os.path.isfile, self.paths)):
             return self
         if not self._earlier:
             try:
                 fields = values.words(self.fields)
-                self._earlier.append(_index_of(self.paths, fields, version=1))
+                self._earlier.append(_index_of(list_test_sets(self.paths), fields, version=1))
             except UsageError:  # it refused these files, so it left no work
                 self._earlier.append(self)
         return self._earlier[0]
@@ -105,40 +109,58 @@ def _table(version: int) -> "Characters":
     return characters() if version == 1 else folded_characters()
 
 
-def _index_of(paths: Sequence[Path], fields: Sequence[str], version: int) -> Decontaminate:
+def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decontaminate:
     from rp2_utils.steps.test_sets import TextFile, Version1TextFile
     from rp2_utils.text.phrases import phrases_from_keys
 
-    keys, files, lengths, found = [], {}, set[int](), set[str]()
-    is_ambiguous = len({path.name for path in paths}) < len(paths)
-    for path in paths:
+    keys, counts, lengths, found = [], {}, set[int](), set[str]()
+    lacks: dict[Path, str] = {}
+    for path in listing.paths:
         file = (Version1TextFile if version == 1 else TextFile)(path, fields)
         own, sizes = _keys_in(file.texts(), _table(version))
         found |= file.fields_found
         if fields and file.has_fields and not file.fields_found:
-            raise UsageError(
-                f"decontaminate: {path} has no field {', '.join(fields)}. Check the names."
+            lacks[path] = f"has no field {', '.join(fields)}. Check the names."
+        elif not len(own):
+            lacks[path] = (
+                f"has no text of {SHORTEST} words or more, so it would drop nothing. Check the "
+                "file and decontaminate_fields."
             )
-        if not len(own):
-            raise UsageError(
-                f"decontaminate: {path} has no text of {SHORTEST} words or more, so it would drop "
-                "nothing. Check the file and decontaminate_fields."
-            )
-        keys.append(own)
-        lengths.update(np.minimum(sizes[sizes >= SHORTEST], RUN).tolist())
-        files[str(path) if is_ambiguous else path.name] = {
-            "texts": int((sizes >= SHORTEST).sum()),
-            "not_used": int((sizes < SHORTEST).sum()),
-        }
+        else:
+            keys.append(own)
+            lengths.update(np.minimum(sizes[sizes >= SHORTEST], RUN).tolist())
+            used = int((sizes >= SHORTEST).sum())
+            counts[path] = {"texts": used, "not_used": len(sizes) - used}
+    _check_each_gives_a_text(listing, lacks)
     if unfound := [name for name in fields if name not in found]:
         raise UsageError(
             f"decontaminate_fields: no file has {', '.join(unfound)}. Check the names."
         )
+    is_ambiguous = len({path.name for path in counts}) < len(counts)
+    files = {str(path) if is_ambiguous else path.name: one for path, one in counts.items()}
     distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
     owners = np.repeat(np.arange(len(keys), dtype=np.uint16), list(map(len, keys)))[firsts]
     digest = hashlib.sha256(distinct.tobytes() + owners.tobytes()).hexdigest()[:16]
     phrases = phrases_from_keys(distinct, lengths)
-    return Decontaminate(phrases, owners, files, digest, version, paths, fields)
+    return Decontaminate(phrases, owners, files, digest, version, list(listing.files), fields)
+
+
+def _check_each_gives_a_text(listing: "Listing", lacks: Mapping[Path, str]) -> None:
+    """Refuse a file, folder or pattern that the user gave in vain, and warn of other unused files.
+
+    `lacks` says, for each file that was read and gave no text, why and what to do.
+    """
+    for given, paths in listing.files.items():
+        if all(path in lacks for path in paths):
+            whole = "" if paths == [given] else f"{given} gives no text. For example, "
+            raise UsageError(f"decontaminate: {whole}{paths[0]} {lacks[paths[0]]}")
+    # The files that were read come first, since one of them may be a test set.
+    if unused := list(dict.fromkeys([*lacks, *listing.passed_over])):
+        log.warning(
+            "decontaminate: %d path(s) are not used, such as %s. Each is of an unknown kind, lacks "
+            "the fields, has no text of %d words, or is an output of rp2.",
+            *(len(unused), ", ".join(map(str, unused[:_PATHS_SHOWN])), SHORTEST),
+        )
 
 
 def _keys_in(texts: Iterator[str], table: "Characters") -> tuple["Hashes", arrays.Ints]:
@@ -201,9 +223,9 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
     if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
     if given:
-        from rp2_utils.steps.test_sets import files_in
+        from rp2_utils.steps.test_sets import list_test_sets
 
-        paths = files_in(given)
-        step = _index_of(paths, _field_names(paths, fields), _VERSION)
+        listing = list_test_sets(given)
+        step = _index_of(listing, _field_names(listing.paths, fields), _VERSION)
         _warn_of_short_texts(step.files)
-        yield replace(step, paths=given, fields=fields)
+        yield replace(step, fields=fields)

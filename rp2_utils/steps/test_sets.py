@@ -4,11 +4,12 @@ import csv
 import glob
 import gzip
 import json
-import logging
 import os
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rp2_utils.errors import UsageError
+from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.manifests import MANIFEST, holds_our_manifest
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_FILES = 1 << 16
@@ -28,42 +31,64 @@ _ROWS_TO_JUDGE_BY = 100
 Row = tuple[int, list[str]]
 
 
-def files_in(paths: Iterable[Path]) -> list[Path]:
+@dataclass(frozen=True)
+class Listing:
+    # For each file, folder or pattern that the user gave, the files to read.
+    files: dict[Path, list[Path]]
+    # Files of other kinds, and our own outputs, that were found in a folder or by a pattern.
+    passed_over: list[Path]
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(chain.from_iterable(self.files.values())))
+
+
+def list_test_sets(given: Iterable[Path]) -> Listing:
     """The files that these files, folders and patterns such as mmlu/*.csv stand for."""
-    files: dict[Path, None] = {}
-    others: list[Path] = []
-    for path in chain.from_iterable(map(_matches, paths)):
-        if not os.path.isdir(path):
-            files[path] = None
-        else:
-            inside = sorted(islice(_files_under(path), MAX_FILES + 1))
-            if len(inside) > MAX_FILES:
-                raise UsageError(
-                    f"decontaminate: {path} has over {MAX_FILES:,} files. Name a smaller folder."
-                )
-            if not (usable := [one for one in inside if _kind_of(one) in _KINDS]):
-                raise UsageError(
-                    f"decontaminate: {path} has no file that ends in one of {', '.join(_KINDS)}. "
-                    "Check the folder."
-                )
-            files |= dict.fromkeys(usable)
-            others += (one for one in inside if _kind_of(one) not in _KINDS)
-        if len(files) > MAX_FILES:
-            raise UsageError(f"decontaminate takes up to {MAX_FILES:,} files. Join some of them.")
-    if others:
-        logging.getLogger("rp2_utils").warning(
-            "decontaminate: %d file(s) that end in none of %s are not used, such as %s.",
-            *(len(others), ", ".join(_KINDS), ", ".join(map(str, others[:3]))),
-        )
-    return list(files)
+    listing = Listing({}, [])
+    for path in given:
+        if os.path.lexists(path) and not os.path.isdir(path):
+            listing.files[path] = [path]
+            continue
+        usable = listing.files[path] = []
+        for found in _found_by(path):
+            is_usable = has_known_suffix(found) and not os.path.isdir(found)
+            (usable if is_usable else listing.passed_over).append(found)
+        if not usable:
+            raise UsageError(
+                f"decontaminate: {path} has no file that ends in one of {', '.join(_KINDS)}, "
+                "outside any export or build. Check the path."
+            )
+    if len(listing.paths) > MAX_FILES:
+        raise UsageError(f"decontaminate takes up to {MAX_FILES:,} files. Join some of them.")
+    return listing
 
 
-def _matches(path: Path) -> list[Path]:
-    if os.path.lexists(path):
-        return [path]
-    if not (matches := glob.glob(str(path), recursive=True)):
+def _found_by(path: Path) -> list[Path]:
+    """The files of a folder or pattern. An output of ours is listed itself, and not entered."""
+    if os.path.isdir(path):
+        found: Iterable[Path] = _files_under(path)
+    elif matches := sorted(map(Path, glob.glob(str(path), recursive=True))):
+        found = _files_of_matches(matches, path)
+    else:
         raise UsageError(f"decontaminate: {path}: no such file or folder. Check the path.")
-    return sorted(map(Path, matches))
+    files: set[Path] = set()
+    for file in found:
+        files.add(file)
+        if len(files) > MAX_FILES:
+            raise UsageError(f"decontaminate: {path} has over {MAX_FILES:,} files. Name fewer.")
+    return sorted(files)
+
+
+def _files_of_matches(matches: list[Path], pattern: Path) -> Iterator[Path]:
+    is_ours = cache(holds_our_work)
+    for match in matches:
+        # A folder that the pattern spells out was named, and is entered whatever it holds.
+        folders = (one for one in (match, *match.parents) if one not in pattern.parents)
+        if output := next(filter(is_ours, folders), None):
+            yield output
+        else:
+            yield from _files_under(match) if os.path.isdir(match) else [match]
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
@@ -76,10 +101,23 @@ def _files_under(folder: Path) -> Iterator[Path]:
     for place, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         if (real := os.path.realpath(place)) in seen:  # links may form a loop
             folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(place, name) for name in names if not name.startswith("."))
+        elif Path(place) != folder and holds_our_work(Path(place)):
+            folders.clear()
+            yield Path(place)
+        else:
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            yield from (Path(place, name) for name in names if not name.startswith("."))
+
+
+def holds_our_work(folder: Path) -> bool:
+    """Whether it is an export, a build or a mirror, finished or not."""
+    has_manifest = os.path.isfile(folder / MANIFEST) and holds_our_manifest(Folder.at(folder))
+    return has_manifest or os.path.isdir(folder / RECORDS)
+
+
+def has_known_suffix(path: Path) -> bool:
+    return _kind_of(path) in _KINDS
 
 
 def _kind_of(path: Path) -> str:

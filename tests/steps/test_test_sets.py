@@ -1,0 +1,67 @@
+"""Test sets as their makers ship them, and as people edit and typeset them."""
+
+import json
+
+import pytest
+
+import rp2_utils
+from rp2_utils import UsageError
+from tests.support import corpora
+from tools import made_up
+
+QUESTION = "which of the nine words here is the odd one"
+OTHER = "this page has nine words and must be kept"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def export(tmp_path, given, fields=None, pages=(QUESTION, OTHER), dest="out"):
+    if not (tmp_path / "corpus").exists():
+        made_up.write_corpus(tmp_path / "corpus", {corpora.PLAIN: list(pages)})
+    options = {"decontaminate": [tmp_path / one for one in given], "decontaminate_fields": fields}
+    return rp2_utils.export(tmp_path / dest, source=tmp_path / "corpus", **options)
+
+
+MMLU = {
+    "mmlu/test/a.csv": f"question\n{QUESTION}",
+    "mmlu/possibly_contaminated_urls.txt": "https://example.org/quiz",
+    "mmlu/dataset_info.json": json.dumps({"name": "mmlu"}),
+    "mmlu/LICENSE": "",
+}
+
+
+@pytest.mark.parametrize("fields", [None, "question"])
+@pytest.mark.parametrize("given", ["mmlu", "mmlu/*", "mmlu/**"])
+def test_found_files_that_give_nothing_share_one_warning(tmp_path, caplog, given, fields):
+    write(tmp_path, MMLU)
+    assert export(tmp_path, [given], fields).contaminated == {"a.csv": 1}
+    (warning,) = (text for text in caplog.messages if "LICENSE" in text)
+    assert "urls.txt" in warning and "dataset_info.json" in warning
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (["mmlu", "mmlu/dataset_info.json"], "dataset_info.json has no text of 8 words"),
+        (["mmlu", "notes"], "notes gives no text"),
+        (["mmlu", "mmlu/*.txt"], r"\*.txt gives no text"),
+        (["mmlu", "cut"], "b.jsonl: line 1 is not JSON"),
+    ],
+)
+def test_what_was_named_must_give_a_text_and_damage_is_never_passed_over(tmp_path, given, message):
+    write(tmp_path, MMLU | {"notes/a.txt": "short", "cut/a.txt": OTHER, "cut/b.jsonl": "{"})
+    with pytest.raises(UsageError, match=message):
+        export(tmp_path, given)
+
+
+@pytest.mark.parametrize("given", ["mmlu", "mmlu/**/*"])
+def test_an_export_or_build_inside_the_folder_is_no_test_set(tmp_path, given):
+    write(tmp_path, {"mmlu/a.txt": QUESTION})
+    export(tmp_path, [given], dest="mmlu/out")
+    rp2_utils.build(tmp_path / "mmlu/set", source=tmp_path / "corpus", format="parquet")
+    again = export(tmp_path, [given], dest="mmlu/out")
+    assert (again.shards_reused, again.rows_written) == (1, 1)
