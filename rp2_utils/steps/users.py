@@ -79,17 +79,29 @@ class _Keep(_RunFunction):
 
 
 def _truth_of(value: Any) -> bool | None:
-    """None for a value that Python takes for true, whatever its maker meant by it."""
+    """The verdict, or None if Python would take the value for true whatever was meant by it."""
     if isinstance(value, pa.Scalar):
         return None if value.as_py() is None else _truth_of(value.as_py())
-    if isinstance(value, str):
-        return None if value.strip().lower() == "false" else bool(value)
-    if isinstance(value, Mapping | tuple | Iterator | Awaitable) or callable(value):
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return _truth_of(value.to_pylist())
+    if isinstance(value, str | bytes):
+        word = value.decode("latin-1") if isinstance(value, bytes) else value
+        return None if word.strip().lower() == "false" else bool(value)
+    if isinstance(value, Mapping | tuple | Iterator | Awaitable | BaseException) or callable(value):
+        return None
+    if isinstance(value, list | set) and any(map(_is_verdict, value)):
         return None
     try:
         return None if value != value else bool(value)  # NaN differs from itself
     except (ValueError, TypeError, RuntimeError):  # an array of several values
         return None
+
+
+def _is_verdict(item: object) -> bool:
+    """Whether a list's item is a classifier's answer, and not a finding as from `re.findall`."""
+    if isinstance(item, list | tuple):
+        return any(map(_is_verdict, item))
+    return isinstance(item, bool | np.bool_ | pa.BooleanScalar | Mapping)
 
 
 class _Edit(_RunFunction):
