@@ -22,7 +22,7 @@ from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
 from rp2_utils.steps.recipe import REASONS, STEP_REASONS, Recipe
-from rp2_utils.steps.user_function import UserFunction
+from rp2_utils.steps.user_function import FAILURES, UserFunction
 
 
 @dataclass(frozen=True)
@@ -134,18 +134,23 @@ class _Annotate(_RunFunction):
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         results, kind = self._results(rows), type_named(self.description["type"])
-        if (column := _as_column(results, kind)) is None:
-            place = next(n for n, one in enumerate(results) if _as_column([one], kind) is None)
-            raise self._refusal(rows, place, results[place], f"of type {self.description['type']}")
+        wanted, fitted = f"of type {self.description['type']}", []
+        for place, value in enumerate(results):
+            try:
+                fitted.append(_fitted(value, kind))
+            except FAILURES as error:  # a generator runs the user's code only here
+                raise self._refusal(rows, place, value, wanted) from error
+        if (column := _as_column(fitted, kind)) is None:
+            place = next(n for n, one in enumerate(fitted) if _as_column([one], kind) is None)
+            raise self._refusal(rows, place, results[place], wanted)
         return rows.with_column(self.function.name, column)
 
 
-def _as_column(results: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
-    """None if a value is not of the type, or would change on its way into it."""
+def _as_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
+    """None if a value is not of the type."""
     try:
-        plain = [_fitted(one, kind) for one in results]
-        return pa.array(plain, kind)
-    except (pa.ArrowException, TypeError, ValueError, ArithmeticError, struct.error):
+        return pa.array(values, kind)
+    except (pa.ArrowException, TypeError, ValueError, ArithmeticError):
         return None
 
 
@@ -157,7 +162,7 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     if value is None:
         return None
     if pa.types.is_list(kind):
-        if not isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, str | bytes | Mapping):
             raise TypeError
         return [_fitted(item, kind.value_type) for item in value]
     if pa.types.is_integer(kind) and value != int(value):

@@ -1,11 +1,13 @@
 """Lists and other containers as the results of users' steps."""
 
+from collections import deque
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import rp2_utils
-from rp2_utils import Keep, StepError
+from rp2_utils import Annotate, Keep, StepError
 
 
 def rows_under(step):
@@ -34,3 +36,23 @@ def test_a_wrapped_verdict_does_not_pass_for_true(step):
 @pytest.mark.parametrize("found", [["a"], ["False"], [("a", "")], [0], b"a"], ids=repr)
 def test_a_list_of_findings_is_true(found):
     assert rows_under(Keep(lambda row: found))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: range(2), {1: 0, 2: 1}.values, lambda: deque([0, 1]), lambda: iter([0, 1])],
+    ids=["range", "values", "deque", "iterator"],
+)
+def test_any_iterable_of_items_fills_a_list_column(make):
+    rows = rows_under(Annotate(lambda row: make(), name="n", type="list:int64"))
+    assert {tuple(row["n"]) for row in rows} == {(0, 1)}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: b"ab", lambda: 3, lambda: iter([1.5]), lambda: iter([2**70]), lambda: map(len, [1])],
+    ids=["bytes", "number", "fraction", "too large", "failing"],
+)
+def test_what_a_list_column_cannot_hold_is_an_error(make):
+    with pytest.raises(StepError, match="not of type list:int64"):
+        rows_under(Annotate(lambda row: make(), name="n", type="list:int64"))
