@@ -25,6 +25,7 @@ from rp2_utils.corpus.signals import (
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.options.values import language as language_named
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.reader import Reader
@@ -122,11 +123,22 @@ def _check(path: Path, entries: list[str], can_match: re.Pattern[str]) -> None:
             f"has no entry that a text can match, such as {entries[-1][:80]!r}. "
             "Give one entry a line, with no quotes or other columns",
         )
-    if _TITLE.fullmatch(entries[0]):
+    if _starts_with_title(entries):
         logging.getLogger("rp2_utils").warning(
             "word_lists: %s starts with %r, which counts as an entry. If it is a title, remove it.",
             *(path, entries[0]),
         )
+
+
+def _starts_with_title(entries: list[str]) -> bool:
+    first, *others = entries
+    if _TITLE.fullmatch(first) or (first[0].isupper() and not any(x[0].isupper() for x in others)):
+        return True
+    try:
+        language_named(first)
+    except ValueError:
+        return False
+    return len(first) > 3  # codes such as "de" and "fra" are stop words too
 
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for

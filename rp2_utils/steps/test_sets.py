@@ -27,6 +27,9 @@ _KINDS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt")
 _UNREADABLE = (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException, RecursionError)
 _DELIMITERS = ",;\t"
 _ROWS_TO_JUDGE_BY = 100
+_ROWS_AFTER_A_TITLE = 5
+# A cell with this many words is a text, and no column's name.
+_WORDS_OF_A_TEXT = 8
 # The number of the line on which it starts, and its cells.
 Row = tuple[int, list[str]]
 
@@ -205,9 +208,7 @@ class TextFile:
         if not self._fields:  # the header too, since there may be none
             yield from (row for _, row in rows)
             return
-        # A title may come before the header.
-        names = ([cell.strip().strip('"').lower() for cell in row] for _, row in rows)
-        header = next((row for row in names if set(row) & set(self._fields)), [])
+        header, rows = self._header_and_rest(rows)
         for line, row in rows:
             if any(map(str.strip, row[len(header) :])):
                 raise self._refusal(
@@ -215,6 +216,23 @@ class TextFile:
                     "fields cannot be told. Put a cell that holds the separator in double quotes"
                 )
             yield [{name: cell} for name, cell in zip(header, row, strict=False)]
+
+    def _header_and_rest(self, rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
+        """The header is the first row that names a field. A title may come before it."""
+        rows = (row for row in rows if any(row[1]))
+        first, header = next((row for row in rows if self._names_a_field(row[1])), (0, []))
+        following = list(islice(rows, _ROWS_AFTER_A_TITLE))
+        for line, row in following:
+            has_text = any(len(cell.split()) >= _WORDS_OF_A_TEXT for cell in row)
+            if self._names_a_field(row) and not has_text and _names(row) != _names(header):
+                raise self._refusal(
+                    f"lines {first} and {line} both look like the header, since both name a field. "
+                    f"If line {first} is a title, remove it. If not, rename the column"
+                )
+        return _names(header), chain(following, rows)
+
+    def _names_a_field(self, row: list[str]) -> bool:
+        return any(name in self._fields for name in _names(row))
 
     def _csv_rows(self) -> Iterator[Row]:
         delimiter, taken, first = self._delimiter(), list[str](), 1
@@ -268,6 +286,10 @@ class TextFile:
         for row in rows:
             yield first, row
             first = rows.line_num + 1
+
+
+def _names(header: list[str]) -> list[str]:
+    return [cell.strip().strip('"').lower() for cell in header]
 
 
 class Version1TextFile(TextFile):
