@@ -51,6 +51,8 @@ NOT_UPPER = 64
 CASED, PASSED_OVER = 128, 256
 # It changes under lower-casing or NFD.
 MAPPED = 512
+# Two in a row count as a SPACE. Only deleted ASCII characters may have this flag.
+SPACE_IF_DOUBLED = 1024
 
 _CODE_POINTS = 0x110000
 # The other planes are unassigned or private, and their characters have no properties.
@@ -58,6 +60,8 @@ _ASSIGNED = (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE0200))
 _MOST_MAPPED = 4
 # Typed for an apostrophe or a hyphen, though Unicode calls them letters or symbols.
 _LIKE_PUNCTUATION = "\u00b4\u02b9\u02bb\u02bc\u2212"
+# The em dash, the horizontal bar and the ellipsis, which are often set with no space around them.
+_WORD_BREAKS = "\u2014\u2015\u2026"
 
 
 class Characters(NamedTuple):
@@ -104,7 +108,8 @@ def characters() -> Characters:
 def folded_characters() -> Characters:
     """A table under which two typesettings of a text have the same words.
 
-    It deletes all punctuation and invisible marks such as soft hyphens. It folds case, where
+    An em dash or an ellipsis ends a word, also when it is typed as "--" or "...". All other
+    punctuation is deleted, as are invisible marks such as soft hyphens. Case is folded, because
     lower-casing would keep "Straße" apart from "STRASSE".
     """
     flags, classes, rows, mappings = characters()
@@ -118,6 +123,8 @@ def folded_characters() -> Characters:
             rows[point] = len(mappings) + len(more)
             mapped = unicodedata.normalize("NFD", char.casefold())
             more.append([*map(ord, mapped.ljust(_MOST_MAPPED, "\0"))])
+    flags[list(map(ord, _WORD_BREAKS))] |= SPACE
+    flags[list(b"-.")] |= SPACE_IF_DOUBLED
     return Characters(flags, classes, rows, np.concatenate([mappings, more]))
 
 

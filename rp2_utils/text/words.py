@@ -17,6 +17,7 @@ from rp2_utils.text.characters import (
     MAPPED,
     PASSED_OVER,
     SPACE,
+    SPACE_IF_DOUBLED,
     Bytes,
     Characters,
     char_at,
@@ -67,7 +68,8 @@ def _normalise(
             point, after = char_at(raw, place)
             flag = flags[np.uint64(point)]
             if flag & (SPACE | DELETED):
-                pass
+                if flag & SPACE_IF_DOUBLED and after < end and raw[after] == point:
+                    flag = flags[_BLANK]
             elif point < 0x80:
                 data[np.uint64(size)] = point | (flag & MAPPED) >> 4  # a capital gains the bit 0x20
                 size, count = size + 1, count + 1

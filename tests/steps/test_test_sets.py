@@ -78,3 +78,14 @@ def test_a_title_that_looks_like_the_header_is_refused(tmp_path, title):
 def test_a_repeated_header_or_a_cell_with_a_fields_name_is_no_title(tmp_path, row):
     write(tmp_path, {"a.csv": f"kind,question\n{row}\nquiz,{QUESTION}"})
     assert export(tmp_path, ["a.csv"], "question").contaminated == {"a.csv": 1}
+
+
+BREAKS = [" - ", " -- ", "--", "---", "\u2014", " \u2013 ", "... ", "...", "\u2026", " . . . "]
+
+
+@pytest.mark.parametrize("mark", [" - ", "\u2014", "..."])
+def test_dashes_and_ellipses_part_words_however_they_are_typeset(tmp_path, mark):
+    write(tmp_path, {"a.txt": QUESTION.replace("words ", f"words{mark}")})
+    pages = [QUESTION.replace("words ", f"words{one}") for one in [*BREAKS, "-", "."]]
+    report = export(tmp_path, ["a.txt"], pages=pages)
+    assert (report.dropped["contaminated"], report.rows_written) == (len(BREAKS), 2)
