@@ -1,9 +1,11 @@
 """From a command and the declared options to argparse, and back to a call of its function."""
 
 import argparse
+import glob
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from rp2_utils.errors import UsageError, without_secrets
@@ -106,7 +108,7 @@ class Command:
                 # In `rp2 export --dedupe DEST`, the flag has swallowed DEST.
                 value, given["dedupe"] = given["dedupe"], True
             if value is None:
-                value = _take_back_argument(several.values())
+                value = _take_back_argument(several, metavar)
             if value is not None:
                 given[keyword] = value
             elif not metavar.startswith("["):
@@ -115,10 +117,43 @@ class Command:
         return self.function(**given)
 
 
-def _take_back_argument(flags: Iterable[list[list[str]]]) -> str | None:
-    """In `rp2 export --decontaminate a.csv DEST`, the flag has swallowed DEST, which is no file."""
-    uses = [use for flag in flags for use in flag if len(use) > 1 and not os.path.isfile(use[-1])]
-    return uses[0].pop() if len(uses) == 1 else None
+def _take_back_argument(flags: dict[str, list[list[str]]], metavar: str) -> str | None:
+    """In `rp2 export --decontaminate a.csv DEST`, the flag has swallowed DEST.
+
+    `flags` has the words of each use of each flag. The word that is returned is removed from them.
+    """
+    uses = [(name, words) for name, all_uses in flags.items() for words in all_uses if words[1:]]
+    if not uses:
+        return None
+    candidates = [words for name, words in uses if not _MAY_BE_VALUE[name](words[-1])]
+    if len(candidates) == 1:
+        return candidates[0].pop()
+    readings = ", and ".join(f"{words[-1]} as a value of {flag_of(name)}" for name, words in uses)
+    raise UsageError(
+        f"{metavar} is missing or ambiguous: the command reads {readings}. "
+        f"Put {metavar} before the flags."
+    )
+
+
+def _may_be_step(word: str) -> bool:
+    file = os.path.expanduser(word.rpartition(":")[0])
+    return file.endswith(".py") or word.endswith(".py") or os.path.isfile(file)
+
+
+def _may_be_test_set(word: str) -> bool:
+    from rp2_utils.steps.test_sets import has_known_suffix, holds_our_work
+
+    path = Path(os.path.expanduser(word))
+    if os.path.isdir(path):
+        return not holds_our_work(path) and any(path.glob("*"))
+    if "," in word and not os.path.lexists(path):
+        return any(map(_may_be_test_set, filter(None, word.split(","))))
+    # A misspelt file must not become a folder, while its texts stay in the output.
+    return os.path.lexists(path) or has_known_suffix(path) or glob.escape(word) != word
+
+
+# For each flag that takes several words, in a command that has a positional argument.
+_MAY_BE_VALUE = {"steps": _may_be_step, "decontaminate": _may_be_test_set}
 
 
 def _is_dedupe_mode(value: object) -> bool:
