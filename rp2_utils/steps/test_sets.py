@@ -5,6 +5,7 @@ import glob
 import gzip
 import json
 import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -211,10 +212,7 @@ class TextFile:
         header, rows = self._header_and_rest(rows)
         for line, row in rows:
             if any(map(str.strip, row[len(header) :])):
-                raise self._refusal(
-                    f"line {line} has {len(row)} cells and the header has {len(header)}, so its "
-                    "fields cannot be told. Put a cell that holds the separator in double quotes"
-                )
+                raise self._refusal(_why_too_wide(line, row, header))
             yield [{name: cell} for name, cell in zip(header, row, strict=False)]
 
     def _header_and_rest(self, rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
@@ -244,14 +242,9 @@ class TextFile:
                 yield line
 
         for row in csv.reader(lines(), delimiter=delimiter):
-            if len(taken) > 1:  # a stray quote within one line swallows no row
-                try:
-                    next(csv.reader(taken, delimiter=delimiter, strict=True))
-                except csv.Error:
-                    raise self._refusal(
-                        f"the row on line {first} opens a quote that is not closed at the end of "
-                        'its cell. Close it, and write a quote inside a cell as ""'
-                    ) from None
+            # A stray quote within one line swallows no row, and is let pass.
+            if len(taken) > 1 and not _is_well_quoted(taken, delimiter):
+                raise self._refusal(_why_badly_quoted(first, taken, delimiter))
             yield first, row
             first += len(taken)
             taken.clear()
@@ -290,6 +283,36 @@ class TextFile:
 
 def _names(header: list[str]) -> list[str]:
     return [cell.strip().strip('"').lower() for cell in header]
+
+
+def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+    try:
+        next(csv.reader(lines, delimiter=delimiter, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _why_badly_quoted(first: int, lines: list[str], delimiter: str) -> str:
+    trimmed = [re.sub(f'" +(?=[{delimiter}\r\n]|$)', '"', line) for line in lines]
+    if _is_well_quoted(trimmed, delimiter):
+        return f"the row on line {first} has a space after a closing quote. Remove the space"
+    return (
+        f"the row on line {first} opens a quote that is not closed at the end of its cell. Close "
+        'it, and write a quote inside a cell as ""'
+    )
+
+
+def _why_too_wide(line: int, row: list[str], header: list[str]) -> str:
+    if any(re.match(' +"[^"]*$', cell) for cell in row):
+        return (
+            f"line {line} has a space before an opening quote, so the quote counts as text and "
+            "its cell is cut at the separator. Remove the space"
+        )
+    return (
+        f"line {line} has {len(row)} cells and the header has {len(header)}, so its fields cannot "
+        "be told apart. Put a cell that holds the separator in double quotes"
+    )
 
 
 class Version1TextFile(TextFile):

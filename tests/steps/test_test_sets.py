@@ -89,3 +89,18 @@ def test_dashes_and_ellipses_part_words_however_they_are_typeset(tmp_path, mark)
     pages = [QUESTION.replace("words ", f"words{one}") for one in [*BREAKS, "-", "."]]
     report = export(tmp_path, ["a.txt"], pages=pages)
     assert (report.dropped["contaminated"], report.rows_written) == (len(BREAKS), 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('q,n\n"line one\nline two" ,1', "line 2 has a space after a closing quote"),
+        ('n,q\n1,"line one\nline two" \n', "line 2 has a space after a closing quote"),
+        ('n,q\n1, "a, b"', "line 2 has a space before an opening quote"),
+        ('n,q\n1,"open\n2,"closed" \n', "line 2 opens a quote"),
+    ],
+)
+def test_a_space_beside_a_quote_is_named_as_the_cause(tmp_path, text, cause):
+    write(tmp_path, {"a.csv": text})
+    with pytest.raises(UsageError, match=cause):
+        export(tmp_path, ["a.csv"], "q")
