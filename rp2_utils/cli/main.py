@@ -106,27 +106,6 @@ COMMANDS = (
 )
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = Parser(
-        prog="rp2",
-        description="Download, dedupe, filter and tokenise RedPajama-Data-V2.",
-        epilog="example: rp2 export out --source demo --dedupe",
-    )
-    parser.add_argument("--version", action="version", version=rp2_utils.__version__)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        command.add_to(commands)
-    return parser
-
-
-def _print_urls(given: dict[str, object]) -> None:
-    """One by one, since the whole corpus has 15 million."""
-    from rp2_utils.statistics.plan import Plan
-
-    sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
-    sys.stdout.flush()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     given = vars(build_parser().parse_args(argv))
     command, as_json = given.pop("command"), given.pop("json")
@@ -160,3 +139,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0 if report.ok else 1
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="rp2",
+        description="Download, dedupe, filter and tokenise RedPajama-Data-V2.",
+        epilog="example: rp2 export out --source demo --dedupe",
+    )
+    parser.add_argument("--version", action="version", version=rp2_utils.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        command.add_to(commands)
+    return parser
+
+
+def _print_urls(given: dict[str, object]) -> None:
+    """One by one, since the whole corpus has 15 million."""
+    from rp2_utils.statistics.plan import Plan
+
+    sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
+    sys.stdout.flush()

@@ -21,41 +21,10 @@ from rp2_utils.reports import (
 )
 
 _MOST_PATHS = 5
+_DOMAINS_SHOWN = 5
+_WIDEST_VALUE = 200
 BYTES = ("B", "kB", "MB", "GB", "TB")
 WORDS = ("", "thousand", "million", "billion", "trillion")
-
-
-def counts(title: str, found: dict[Any, int]) -> Iterator[str]:
-    if found:
-        yield f"{title}: " + ", ".join(f"{name} {count:,}" for name, count in found.items())
-
-
-def failures(title: str, failed: list[Failure]) -> Iterator[str]:
-    if failed:
-        yield f"{title} ({len(failed):,}):"
-        yield from (f"  {line}" for line in lines_by_cause(failed))
-
-
-def paths(title: str, found: list[str]) -> Iterator[str]:
-    if found:
-        yield f"{title} ({len(found):,}):"
-        yield from (f"  {path}" for path in found[:_MOST_PATHS])
-        if len(found) > _MOST_PATHS:
-            yield f"  and {len(found) - _MOST_PATHS:,} more; --json lists them all"
-
-
-def rounded(number: float, units: tuple[str, ...]) -> str:
-    power = min(len(units) - 1, (len(str(int(number))) - 1) // 3)
-    return f"{number / 1000**power:.{1 if power else 0}f} {units[power]}".strip()
-
-
-def what_became_of_rows(report: ReadReport) -> Iterator[str]:
-    yield from counts("Dropped", report.dropped)
-    yield from counts("Contaminated, by file", report.contaminated)
-    yield from counts("Edited", report.edited)
-    yield from counts("Masked", report.masked)
-    yield from counts("Computed", report.computed)
-    yield from counts("Gaps", report.gaps)
 
 
 def of_plan(report: PlanReport) -> Iterator[str]:
@@ -139,43 +108,6 @@ def of_build(report: BuildReport) -> Iterator[str]:
     yield from failures("Skipped, and replaced by the next shards", report.failed)
 
 
-_DOMAINS_SHOWN = 5
-
-
-def _row(name: str, cells: Iterable[str], width: int = 11) -> str:
-    return f"{name:<48}" + "".join(f"{cell:>{width}}" for cell in cells)
-
-
-def _amount(name: str, amount: Amount) -> str:
-    pairs = (
-        (amount.rows, amount.rows_percent),
-        (amount.characters, amount.characters_percent),
-        (amount.tokens, amount.tokens_percent),
-    )
-    return _row(
-        f"  {name}", (f"{n:,} {percent:5.1f}%" for n, percent in pairs if n is not None), 24
-    )
-
-
-def _top(title: str, domains: dict[str, int]) -> Iterator[str]:
-    return counts(title, dict(list(domains.items())[:_DOMAINS_SHOWN]))
-
-
-def _signals(report: StatsReport) -> Iterator[str]:
-    for language, signals in report.signals.items():
-        for place, (name, found) in enumerate(signals.items()):
-            quantiles = found["quantiles"]
-            if not place:
-                yield _row(language, [*(f"{100 * float(share):g}%" for share in quantiles), "null"])
-            cells = ["-" if value is None else f"{value:g}" for value in quantiles.values()]
-            yield _row(f"  {name}", [*cells, f"{found['nulls']:,}"])
-        if len(report.recipes) == 1 and (rules := report.rules.get(language)):
-            yield _row(f"{language}: rules, in order", ["drops", "fails"])
-            for name, rule in rules.items():
-                yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
-        yield ""
-
-
 def of_stats(report: StatsReport) -> Iterator[str]:
     yield from _signals(report)
     units = ["documents", "characters"] + ([] if report.total.tokens is None else ["tokens"])
@@ -197,12 +129,38 @@ def of_stats(report: StatsReport) -> Iterator[str]:
     yield from failures("Skipped", report.failed)
 
 
-_WIDEST_VALUE = 200
+def _signals(report: StatsReport) -> Iterator[str]:
+    for language, signals in report.signals.items():
+        for place, (name, found) in enumerate(signals.items()):
+            quantiles = found["quantiles"]
+            if not place:
+                yield _row(language, [*(f"{100 * float(share):g}%" for share in quantiles), "null"])
+            cells = ["-" if value is None else f"{value:g}" for value in quantiles.values()]
+            yield _row(f"  {name}", [*cells, f"{found['nulls']:,}"])
+        if len(report.recipes) == 1 and (rules := report.rules.get(language)):
+            yield _row(f"{language}: rules, in order", ["drops", "fails"])
+            for name, rule in rules.items():
+                yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
+        yield ""
 
 
-def _value(value: object) -> str:
-    text = "null" if value is None else " ".join(str(value).split())
-    return text if len(text) <= _WIDEST_VALUE else f"{text[:_WIDEST_VALUE]}..."
+def _amount(name: str, amount: Amount) -> str:
+    pairs = (
+        (amount.rows, amount.rows_percent),
+        (amount.characters, amount.characters_percent),
+        (amount.tokens, amount.tokens_percent),
+    )
+    return _row(
+        f"  {name}", (f"{n:,} {percent:5.1f}%" for n, percent in pairs if n is not None), 24
+    )
+
+
+def _top(title: str, domains: dict[str, int]) -> Iterator[str]:
+    return counts(title, dict(list(domains.items())[:_DOMAINS_SHOWN]))
+
+
+def _row(name: str, cells: Iterable[str], width: int = 11) -> str:
+    return f"{name:<48}" + "".join(f"{cell:>{width}}" for cell in cells)
 
 
 def of_show(report: ShowReport) -> Iterator[str]:
@@ -222,6 +180,11 @@ def of_show(report: ShowReport) -> Iterator[str]:
         yield f"  {fail.rule}: {found} (it asks for {fail.asks})"
 
 
+def _value(value: object) -> str:
+    text = "null" if value is None else " ".join(str(value).split())
+    return text if len(text) <= _WIDEST_VALUE else f"{text[:_WIDEST_VALUE]}..."
+
+
 def of_recipes(report: RecipesReport) -> Iterator[str]:
     if report.text is None:
         yield from (f"{name:<14}{description}" for name, description in report.recipes.items())
@@ -236,3 +199,36 @@ def of_index_refresh(report: RefreshReport) -> Iterator[str]:
         f"{report.path}: {report.files:,} missing files from {report.source}; "
         f"{len(report.added):,} added, {len(report.removed):,} removed."
     )
+
+
+def what_became_of_rows(report: ReadReport) -> Iterator[str]:
+    yield from counts("Dropped", report.dropped)
+    yield from counts("Contaminated, by file", report.contaminated)
+    yield from counts("Edited", report.edited)
+    yield from counts("Masked", report.masked)
+    yield from counts("Computed", report.computed)
+    yield from counts("Gaps", report.gaps)
+
+
+def counts(title: str, found: dict[Any, int]) -> Iterator[str]:
+    if found:
+        yield f"{title}: " + ", ".join(f"{name} {count:,}" for name, count in found.items())
+
+
+def failures(title: str, failed: list[Failure]) -> Iterator[str]:
+    if failed:
+        yield f"{title} ({len(failed):,}):"
+        yield from (f"  {line}" for line in lines_by_cause(failed))
+
+
+def paths(title: str, found: list[str]) -> Iterator[str]:
+    if found:
+        yield f"{title} ({len(found):,}):"
+        yield from (f"  {path}" for path in found[:_MOST_PATHS])
+        if len(found) > _MOST_PATHS:
+            yield f"  and {len(found) - _MOST_PATHS:,} more; --json lists them all"
+
+
+def rounded(number: float, units: tuple[str, ...]) -> str:
+    power = min(len(units) - 1, (len(str(int(number))) - 1) // 3)
+    return f"{number / 1000**power:.{1 if power else 0}f} {units[power]}".strip()

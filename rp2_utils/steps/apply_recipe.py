@@ -31,41 +31,16 @@ from rp2_utils.steps.recipe import (
 from rp2_utils.storage.damage import Damage
 
 
-def value_of(rule: Rule, scores: Scores) -> Floats:
-    if rule.aggregate:
-        values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
-    else:
-        values = scores.of_documents(rule.signal)
-    if rule.per:
-        divisors = scores.of_documents(rule.per)
-        values = values / np.where(divisors == 0, np.nan, divisors)
-    return values
-
-
-def passes(rule: Rule, values: Floats) -> Mask:
-    null = np.isnan(values)
-    if rule.null == "require":
-        return null
-    low = -np.inf if rule.min is None else rule.min
-    high = np.inf if rule.max is None else rule.max
-    return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
-
-
-def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:
-    """1 for each line that passes every line rule, and 0 for the others."""
-    signals = [scores.of_lines(rule.signal) for rule in rules]
-    # An empty text has no lines, though one signal gives it a null span.
-    counts = np.min([np.diff(signal.offsets) for signal in signals], axis=0)
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    keep = np.ones(offsets[-1], bool)
-    for rule, signal in zip(rules, signals, strict=True):
-        lengths = np.diff(signal.offsets)
-        if ((lengths != counts) & (counts > 0)).any():
-            raise Damage(
-                "its line signals differ in their number of lines", scores.path, final=True
+def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    spans_are_wrong = reader.origin.has_edited_text and reader.options.compute != "all"
+    for recipe in recipes:
+        if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
+            raise UsageError(
+                f"the text of the export {reader.source.label} was edited, so its line signals no "
+                f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
+                'export\'s own source, or pass compute="all".'
             )
-        keep &= passes(rule, signal.scores[np.repeat(counts > 0, lengths)])
-    return LineScores(keep.astype(float), offsets, counts > 0)
+        yield ApplyRecipe(recipe, reader.all_have_signals)
 
 
 @dataclass(frozen=True)
@@ -147,12 +122,45 @@ class ApplyRecipe(Step):
         return rows.with_text(arrays.strings(without_lines(rows, rules)))
 
 
+def value_of(rule: Rule, scores: Scores) -> Floats:
+    if rule.aggregate:
+        values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
+    else:
+        values = scores.of_documents(rule.signal)
+    if rule.per:
+        divisors = scores.of_documents(rule.per)
+        values = values / np.where(divisors == 0, np.nan, divisors)
+    return values
+
+
+def passes(rule: Rule, values: Floats) -> Mask:
+    null = np.isnan(values)
+    if rule.null == "require":
+        return null
+    low = -np.inf if rule.min is None else rule.min
+    high = np.inf if rule.max is None else rule.max
+    return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
+
+
 def _covered(domains: frozenset[str], rows: Rows) -> Mask:
     return np.array([covers(domains, host) for host in rows.values("source_domain")], bool)
 
 
-def _line_spans(text: str) -> list[tuple[int, int]]:
-    return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]
+def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:
+    """1 for each line that passes every line rule, and 0 for the others."""
+    signals = [scores.of_lines(rule.signal) for rule in rules]
+    # An empty text has no lines, though one signal gives it a null span.
+    counts = np.min([np.diff(signal.offsets) for signal in signals], axis=0)
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    keep = np.ones(offsets[-1], bool)
+    for rule, signal in zip(rules, signals, strict=True):
+        lengths = np.diff(signal.offsets)
+        if ((lengths != counts) & (counts > 0)).any():
+            raise Damage(
+                "its line signals differ in their number of lines", scores.path, final=True
+            )
+        keep &= passes(rule, signal.scores[np.repeat(counts > 0, lengths)])
+    return LineScores(keep.astype(float), offsets, counts > 0)
 
 
 def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
@@ -172,13 +180,5 @@ def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
     return edited
 
 
-def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    spans_are_wrong = reader.origin.has_edited_text and reader.options.compute != "all"
-    for recipe in recipes:
-        if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
-            raise UsageError(
-                f"the text of the export {reader.source.label} was edited, so its line signals no "
-                f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
-                'export\'s own source, or pass compute="all".'
-            )
-        yield ApplyRecipe(recipe, reader.all_have_signals)
+def _line_spans(text: str) -> list[tuple[int, int]]:
+    return [line.span() for line in re.finditer(r"[^\n]*\n|[^\n]+", text)]

@@ -17,8 +17,6 @@ from contextlib import suppress
 from typing import Any
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-
-
 _CACHED = type(functools.cache(len))
 # Their objects are models or tensors. What they pickle differs between processes.
 _MODEL_LIBRARIES = ("torch", "tensorflow", "keras", "jax", "jaxlib", "transformers", "spacy")

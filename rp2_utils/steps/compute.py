@@ -35,9 +35,13 @@ from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import Recipe
 
+if TYPE_CHECKING:  # numba is imported only when the step is asked for
+    from rp2_utils.text.phrases import Phrases
+    from rp2_utils.text.signals import Measurements
+
+# Raise this when a definition changes, so that earlier work is not mixed with new.
+_VERSION = 1
 MAX_BYTES = 16 << 20
-# By signal and language.
-WordLists = dict[str, dict[str, list[str]]]
 # Of several files for one language, the first in this order is read.
 _SUFFIXES = (".txt", ".json", "")
 # The entries that can equal what each list is compared with: a piece, or a run of words.
@@ -46,107 +50,28 @@ _CAN_MATCH = {
     "ldnoobw": re.compile(f"[^\t{re.escape(string.punctuation)}]+"),
 }
 _TITLE = re.compile(r"((stop|bad)[ _-]?)?words?|terms?|tokens?|entry|entries|ldnoobw", re.I)
+# The gap under which a published signature counts if computing it gives another.
+DIFFERENT = "published_minhash_differs"
+# Of each batch.
+_ROWS_COMPARED = 2
+
+# By signal and language.
+WordLists = dict[str, dict[str, list[str]]]
 
 
-def list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
-    """By signal and language. The letter case of file and folder names does not matter."""
-    if folder is None:
-        return {}
-    files = {path.relative_to(folder).as_posix().lower(): path for path in folder.glob("*/*")}
-    found: dict[tuple[str, str], Path] = {}
-    for signal, name in LIST_SIGNALS.items():
-        for language in LANGUAGES:
-            for suffix in _SUFFIXES:
-                if (path := files.get(f"{name}/{language}{suffix}")) and not path.is_dir():
-                    found.setdefault((signal, language), path)
-    if not found:
-        raise UsageError(
-            f"word_lists: {folder} has no list. Give a folder with files such as stopwords/en.json "
-            "(an array) and ldnoobw/en or ldnoobw/en.txt (one entry on each line)."
-        )
-    return found
+def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    options, check = reader.options, partial(refuse_rules_on_null, recipes, reader.languages)
+    if options.word_lists and not options.compute:
+        raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
+    if reader.origin.computed_with is not None and options.compute != "all":
+        check(reader.origin.computed_with)
+    if options.compute:
+        import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
 
-
-def read_word_lists(files: dict[tuple[str, str], Path]) -> WordLists:
-    lists: WordLists = {signal: {} for signal in LIST_SIGNALS}
-    for (signal, language), path in files.items():
-        entries = [entry for entry in map(str.strip, _entries(path)) if entry]
-        _check(path, entries, _CAN_MATCH[LIST_SIGNALS[signal]])
-        lists[signal][language] = sorted(set(entries))
-    return lists
-
-
-def _refusal(path: Path, text: str) -> UsageError:
-    return UsageError(f"word_lists: {path} {text}.")
-
-
-def _entries(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise _refusal(path, f"is over {MAX_BYTES >> 20} MiB. Shorten it")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise _refusal(path, "is not UTF-8 text. Save it as UTF-8") from None
-    except OSError as error:
-        raise UsageError(f"word_lists: {path}: {error.strerror}. Check the file.") from None
-    is_json = path.suffix.lower() == ".json"
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if is_json:
-            raise _refusal(path, f"is not JSON ({error}). Mend it") from None
-        value = None
-    if not is_json:
-        if isinstance(value, list | dict):
-            raise _refusal(path, f"is JSON, not one entry a line. Rename it to {path.stem}.json")
-        return text.split("\n")
-    if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
-        raise _refusal(path, 'is not an array of strings. Write it as ["a", "about"]')
-    if re.search("[\ud800-\udfff]", "".join(value)):
-        raise _refusal(path, "has half of a surrogate pair. Mend that entry")
-    return value
-
-
-def _check(path: Path, entries: list[str], can_match: re.Pattern[str]) -> None:
-    """The signals take entries as they are, so a list in another form would count nothing."""
-    if not entries:
-        raise _refusal(path, "is empty, so it would count nothing. Fill or remove it")
-    # The published lists have some entries with a capital, and those must stay as they are.
-    has_no_lower = not any(map(str.islower, entries)) and any(map(str.isupper, "".join(entries)))
-    if has_no_lower or 2 * sum(map(str.isupper, entries)) > len(entries):
-        raise _refusal(
-            path, "is in capitals, and entries are compared as they are. Write it in lower case"
-        )
-    if not any(map(can_match.fullmatch, entries)):
-        raise _refusal(
-            path,
-            f"has no entry that a text can match, such as {entries[-1][:80]!r}. "
-            "Give one entry a line, with no quotes or other columns",
-        )
-    if _starts_with_title(entries):
-        logging.getLogger("rp2_utils").warning(
-            "word_lists: %s starts with %r, which counts as an entry. If it is a title, remove it.",
-            *(path, entries[0]),
-        )
-
-
-def _starts_with_title(entries: list[str]) -> bool:
-    first, *others = entries
-    if _TITLE.fullmatch(first) or (first[0].isupper() and not any(x[0].isupper() for x in others)):
-        return True
-    try:
-        language_named(first)
-    except ValueError:
-        return False
-    return len(first) > 3  # codes such as "de" and "fra" are stop words too
-
-
-if TYPE_CHECKING:  # numba is imported only when the step is asked for
-    from rp2_utils.text.phrases import Phrases
-    from rp2_utils.text.signals import Measurements
-
-# Raise this when a definition changes, so that earlier work is not mixed with new.
-_VERSION = 1
+        files = list_files(options.word_lists)
+        lists = read_word_lists(files)
+        check(lists)
+        yield ComputeSignals(options.compute, lists, _earlier_lists(check, files, lists))
 
 
 @dataclass(frozen=True)
@@ -274,27 +199,6 @@ def _earlier_lists(
     return earlier if earlier != lists and any(earlier.values()) else None
 
 
-def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    options, check = reader.options, partial(refuse_rules_on_null, recipes, reader.languages)
-    if options.word_lists and not options.compute:
-        raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
-    if reader.origin.computed_with is not None and options.compute != "all":
-        check(reader.origin.computed_with)
-    if options.compute:
-        import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
-
-        files = list_files(options.word_lists)
-        lists = read_word_lists(files)
-        check(lists)
-        yield ComputeSignals(options.compute, lists, _earlier_lists(check, files, lists))
-
-
-# The gap under which a published signature counts if computing it gives another.
-DIFFERENT = "published_minhash_differs"
-# Of each batch.
-_ROWS_COMPARED = 2
-
-
 class ComputeBands(Step):
     """The last step, so that it works only on rows that are kept. It uses their unedited text."""
 
@@ -337,3 +241,96 @@ def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array
 def band_steps(options: Options) -> Iterator[Step]:
     if options.compute:
         yield ComputeBands()
+
+
+def list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
+    """By signal and language. The letter case of file and folder names does not matter."""
+    if folder is None:
+        return {}
+    files = {path.relative_to(folder).as_posix().lower(): path for path in folder.glob("*/*")}
+    found: dict[tuple[str, str], Path] = {}
+    for signal, name in LIST_SIGNALS.items():
+        for language in LANGUAGES:
+            for suffix in _SUFFIXES:
+                if (path := files.get(f"{name}/{language}{suffix}")) and not path.is_dir():
+                    found.setdefault((signal, language), path)
+    if not found:
+        raise UsageError(
+            f"word_lists: {folder} has no list. Give a folder with files such as stopwords/en.json "
+            "(an array) and ldnoobw/en or ldnoobw/en.txt (one entry on each line)."
+        )
+    return found
+
+
+def read_word_lists(files: dict[tuple[str, str], Path]) -> WordLists:
+    lists: WordLists = {signal: {} for signal in LIST_SIGNALS}
+    for (signal, language), path in files.items():
+        entries = [entry for entry in map(str.strip, _entries(path)) if entry]
+        _check(path, entries, _CAN_MATCH[LIST_SIGNALS[signal]])
+        lists[signal][language] = sorted(set(entries))
+    return lists
+
+
+def _entries(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _refusal(path, f"is over {MAX_BYTES >> 20} MiB. Shorten it")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise _refusal(path, "is not UTF-8 text. Save it as UTF-8") from None
+    except OSError as error:
+        raise UsageError(f"word_lists: {path}: {error.strerror}. Check the file.") from None
+    is_json = path.suffix.lower() == ".json"
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if is_json:
+            raise _refusal(path, f"is not JSON ({error}). Mend it") from None
+        value = None
+    if not is_json:
+        if isinstance(value, list | dict):
+            raise _refusal(path, f"is JSON, not one entry a line. Rename it to {path.stem}.json")
+        return text.split("\n")
+    if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
+        raise _refusal(path, 'is not an array of strings. Write it as ["a", "about"]')
+    if re.search("[\ud800-\udfff]", "".join(value)):
+        raise _refusal(path, "has half of a surrogate pair. Mend that entry")
+    return value
+
+
+def _check(path: Path, entries: list[str], can_match: re.Pattern[str]) -> None:
+    """The signals take entries as they are, so a list in another form would count nothing."""
+    if not entries:
+        raise _refusal(path, "is empty, so it would count nothing. Fill or remove it")
+    # The published lists have some entries with a capital, and those must stay as they are.
+    has_no_lower = not any(map(str.islower, entries)) and any(map(str.isupper, "".join(entries)))
+    if has_no_lower or 2 * sum(map(str.isupper, entries)) > len(entries):
+        raise _refusal(
+            path, "is in capitals, and entries are compared as they are. Write it in lower case"
+        )
+    if not any(map(can_match.fullmatch, entries)):
+        raise _refusal(
+            path,
+            f"has no entry that a text can match, such as {entries[-1][:80]!r}. "
+            "Give one entry a line, with no quotes or other columns",
+        )
+    if _starts_with_title(entries):
+        logging.getLogger("rp2_utils").warning(
+            "word_lists: %s starts with %r, which counts as an entry. If it is a title, remove it.",
+            *(path, entries[0]),
+        )
+
+
+def _starts_with_title(entries: list[str]) -> bool:
+    first, *others = entries
+    if _TITLE.fullmatch(first) or (first[0].isupper() and not any(x[0].isupper() for x in others)):
+        return True
+    try:
+        language_named(first)
+    except ValueError:
+        return False
+    return len(first) > 3  # codes such as "de" and "fra" are stop words too
+
+
+def _refusal(path: Path, text: str) -> UsageError:
+    return UsageError(f"word_lists: {path} {text}.")

@@ -27,13 +27,26 @@ if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.text.phrases import Phrases
     from rp2_utils.text.words import Hashes
 
+# Raise this when the comparison changes, so that earlier work is not mixed with new.
+_VERSION = 2
 # A text of at least RUN words gives each run of that many. A shorter one must match whole.
 RUN, SHORTEST = 13, 8
 _BATCH_CHARACTERS = 1 << 22
 _PATHS_SHOWN = 5
-# Raise this when the comparison changes, so that earlier work is not mixed with new.
-_VERSION = 2
 log = logging.getLogger("rp2_utils")
+
+
+def decontamination_steps(options: Options) -> Iterator[Step]:
+    given, fields = options.decontaminate, options.decontaminate_fields
+    if fields and not given:
+        raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
+    if given:
+        from rp2_utils.steps.test_sets import list_test_sets
+
+        listing = list_test_sets(given)
+        step = _index_of(listing, _field_names(listing.paths, fields), _VERSION)
+        _warn_of_short_texts(step.files)
+        yield replace(step, fields=fields)
 
 
 @dataclass(frozen=True)
@@ -216,16 +229,3 @@ def _warn_of_short_texts(files: dict[str, dict[str, int]]) -> None:
         where = next(iter(short)) if len(short) == 1 else f"{len(short):,} decontamination files"
         total = sum(short.values())
         log.warning("%s: %d text(s) under %d words are not used.", where, total, SHORTEST)
-
-
-def decontamination_steps(options: Options) -> Iterator[Step]:
-    given, fields = options.decontaminate, options.decontaminate_fields
-    if fields and not given:
-        raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
-    if given:
-        from rp2_utils.steps.test_sets import list_test_sets
-
-        listing = list_test_sets(given)
-        step = _index_of(listing, _field_names(listing.paths, fields), _VERSION)
-        _warn_of_short_texts(step.files)
-        yield replace(step, fields=fields)

@@ -21,7 +21,6 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import MASK
 
-Spans = Iterator[tuple[int, int]]
 # Raise this when the patterns change, so that earlier work is not mixed with new.
 _VERSION = 1
 _LONGEST_MAILBOX = 64
@@ -33,6 +32,42 @@ _IP = re.compile(
     r"(?<!\w)(?:(?<![0-9]\.)[0-9]{1,3}+(?:\.[0-9]{1,3}+){3}(?!\w|\.[0-9])"
     r"|(?<![0-9a-fA-F:]:)[23][0-9a-fA-F]{3}(?:::?[0-9a-fA-F]{1,4}+){1,7}+(?:::)?(?!\w|:[0-9a-fA-F]))"
 )
+
+Spans = Iterator[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class MaskAddresses(Step):
+    kinds: tuple[str, ...]
+
+    @property
+    def changes_text(self) -> bool:
+        return True
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        return (MASK,)
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return (TEXT,)
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {"mask": [_VERSION, *self.kinds]}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        data, offsets = arrays.bytes_of(rows.column(TEXT))
+        changed: dict[int, str] = {}
+        for name in self.kinds:
+            kind = _KINDS[name]
+            for place in set((offsets.searchsorted(kind.marks(data), "right") - 1).tolist()):
+                text = changed.get(place) or str(
+                    data[offsets[place] : offsets[place + 1]].data, "utf-8"
+                )
+                if edges := [edge for span in kind.find(text) for edge in span]:
+                    between = zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)
+                    changed[place] = kind.placeholder.join(text[a:b] for a, b in between)
+                    tally.details["masked"][name] += len(edges) // 2
+        return tally.edit(MASK, rows, {place: text.encode() for place, text in changed.items()})
 
 
 def _emails(text: str) -> Spans:
@@ -78,37 +113,3 @@ _KINDS = {
     "emails": _Kind("<EMAIL>", _at_signs, _emails),
     "ips": _Kind("<IP>", _ip_marks, _public_ips),
 }
-
-
-@dataclass(frozen=True)
-class MaskAddresses(Step):
-    kinds: tuple[str, ...]
-
-    @property
-    def changes_text(self) -> bool:
-        return True
-
-    @property
-    def reasons(self) -> Sequence[str]:
-        return (MASK,)
-
-    def needs(self, shard: Shard) -> Collection[str]:
-        return (TEXT,)
-
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"mask": [_VERSION, *self.kinds]}
-
-    def apply(self, rows: Rows, tally: Tally) -> Rows:
-        data, offsets = arrays.bytes_of(rows.column(TEXT))
-        changed: dict[int, str] = {}
-        for name in self.kinds:
-            kind = _KINDS[name]
-            for place in set((offsets.searchsorted(kind.marks(data), "right") - 1).tolist()):
-                text = changed.get(place) or str(
-                    data[offsets[place] : offsets[place + 1]].data, "utf-8"
-                )
-                if edges := [edge for span in kind.find(text) for edge in span]:
-                    between = zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)
-                    changed[place] = kind.placeholder.join(text[a:b] for a, b in between)
-                    tally.details["masked"][name] += len(edges) // 2
-        return tally.edit(MASK, rows, {place: text.encode() for place, text in changed.items()})

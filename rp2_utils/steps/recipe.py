@@ -27,6 +27,10 @@ HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 
+_ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
+_LONGEST_LINE = 1 << 20
+_OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -98,9 +102,11 @@ class Recipe:
         }
 
 
-_ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
-_LONGEST_LINE = 1 << 20
-_OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
+def covers(domains: frozenset[str], host: str | None) -> bool:
+    name = (host or "").lower().partition(":")[0].rstrip(".")
+    while name and name not in domains:
+        name = name.partition(".")[2]
+    return bool(name)
 
 
 def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str] | None:
@@ -172,10 +178,3 @@ def _domain(entry: str, place: str) -> str:
     if not (match := _ENTRY.fullmatch(entry.strip().lower())):
         raise ValueError(f"{place}: {entry[:80]!r} is not a domain. Write one like example.org.")
     return match[1]
-
-
-def covers(domains: frozenset[str], host: str | None) -> bool:
-    name = (host or "").lower().partition(":")[0].rstrip(".")
-    while name and name not in domains:
-        name = name.partition(".")[2]
-    return bool(name)

@@ -25,6 +25,73 @@ from rp2_utils.steps.recipe import REASONS, STEP_REASONS, Recipe
 from rp2_utils.steps.user_function import FAILURES, UserFunction
 
 
+def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+    files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
+    for recipe in recipes:
+        taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
+    known = [*ALL_COLUMNS, *reader.origin.stored_columns]
+    declared = (
+        step
+        for one in reader.options.steps
+        for step in (files.steps(one) if isinstance(one, str) else [one])
+    )
+    for place, step in enumerate(declared):
+        is_column = isinstance(step, Annotate)
+        name = _name_of(step, taken | {*known, CLUSTER_SIZE, INPUT_IDS} if is_column else taken)
+        columns = {TEXT: TEXT, "doc_id": "doc_id"}
+        for column in step.columns:
+            columns[column] = (
+                column if column in known else SPELLINGS.get(column.lower(), column.lower())
+            )
+            if columns[column] not in known:
+                raise UsageError(f"step {name}: the column {unknown(column, known)}")
+        kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
+        function = UserFunction(name, step.function, step.batched, gives_lists=is_column)
+        yield kind(function, columns, place, *_descriptions(step, name, sorted(columns)))
+        taken.add(name)
+        if is_column:
+            known.append(name)
+
+
+def _name_of(step: UserStep, taken: Collection[str]) -> str:
+    if step.name in taken:
+        raise UsageError(
+            f"the name {step.name!r} is taken by a rule, step or column. Give another."
+        )
+    own = getattr(step.function, "__name__", type(step.function).__name__)
+    name = stem = step.name or (
+        type(step).__name__.lower() if own in ("<lambda>", "partial") else own
+    )
+    number = 1
+    while name in taken:
+        name = f"{stem}_{(number := number + 1)}"
+    return str(name)
+
+
+def _descriptions(
+    step: UserStep, name: str, columns: list[str]
+) -> tuple[dict[str, Any], dict[str, Any], Unidentified | None]:
+    """The step's identity, that which the last release gave it, and what the first leaves out."""
+
+    def described(code: str, columns: list[str] | None) -> dict[str, Any]:
+        kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
+        return {"kind": kind, "code": code, "columns": columns, **how}
+
+    if step.version is not None:
+        return (versioned := described(f"version {step.version}", None)), versioned, None
+    try:
+        earlier = described(version_1_digest(step.function), columns)
+    except RecursionError:
+        raise UsageError(
+            f"step {name} uses values that are nested too deep. Give it a version."
+        ) from None
+    digest, unknown_type = digest_of_code(step.function)
+    # Recorded as if it had this version, so that the user can vouch for the work later.
+    version = f"auto-{digest_of([digest, columns])}"
+    unidentified = Unidentified(name, unknown_type, version) if unknown_type else None
+    return described(f"version {version}", None), earlier, unidentified
+
+
 @dataclass(frozen=True)
 class _RunFunction(Step):
     function: UserFunction
@@ -170,70 +237,3 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     if kind == pa.float32():
         struct.pack("<f", value)  # raises for a number that would become infinite
     return value
-
-
-def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
-    for recipe in recipes:
-        taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
-    known = [*ALL_COLUMNS, *reader.origin.stored_columns]
-    declared = (
-        step
-        for one in reader.options.steps
-        for step in (files.steps(one) if isinstance(one, str) else [one])
-    )
-    for place, step in enumerate(declared):
-        is_column = isinstance(step, Annotate)
-        name = _name_of(step, taken | {*known, CLUSTER_SIZE, INPUT_IDS} if is_column else taken)
-        columns = {TEXT: TEXT, "doc_id": "doc_id"}
-        for column in step.columns:
-            columns[column] = (
-                column if column in known else SPELLINGS.get(column.lower(), column.lower())
-            )
-            if columns[column] not in known:
-                raise UsageError(f"step {name}: the column {unknown(column, known)}")
-        kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
-        function = UserFunction(name, step.function, step.batched, gives_lists=is_column)
-        yield kind(function, columns, place, *_descriptions(step, name, sorted(columns)))
-        taken.add(name)
-        if is_column:
-            known.append(name)
-
-
-def _name_of(step: UserStep, taken: Collection[str]) -> str:
-    if step.name in taken:
-        raise UsageError(
-            f"the name {step.name!r} is taken by a rule, step or column. Give another."
-        )
-    own = getattr(step.function, "__name__", type(step.function).__name__)
-    name = stem = step.name or (
-        type(step).__name__.lower() if own in ("<lambda>", "partial") else own
-    )
-    number = 1
-    while name in taken:
-        name = f"{stem}_{(number := number + 1)}"
-    return str(name)
-
-
-def _descriptions(
-    step: UserStep, name: str, columns: list[str]
-) -> tuple[dict[str, Any], dict[str, Any], Unidentified | None]:
-    """The step's identity, that which the last release gave it, and what the first leaves out."""
-
-    def described(code: str, columns: list[str] | None) -> dict[str, Any]:
-        kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
-        return {"kind": kind, "code": code, "columns": columns, **how}
-
-    if step.version is not None:
-        return (versioned := described(f"version {step.version}", None)), versioned, None
-    try:
-        earlier = described(version_1_digest(step.function), columns)
-    except RecursionError:
-        raise UsageError(
-            f"step {name} uses values that are nested too deep. Give it a version."
-        ) from None
-    digest, unknown_type = digest_of_code(step.function)
-    # Recorded as if it had this version, so that the user can vouch for the work later.
-    version = f"auto-{digest_of([digest, columns])}"
-    unidentified = Unidentified(name, unknown_type, version) if unknown_type else None
-    return described(f"version {version}", None), earlier, unidentified

@@ -33,6 +33,16 @@ def is_held_out(rows: Rows, share: float) -> Mask:
     return below if share else np.zeros(len(rows), bool)
 
 
+def reading_split(reader: Reader, split: str) -> Reader:
+    """The reader, giving only the rows of this split."""
+    if not reader.options.validation:
+        if split != TRAIN:
+            raise UsageError(f'split="{split}" needs a share to hold out, as in validation="0.1%".')
+        return reader
+    # First, so that no other step works on the rows of the other split.
+    return replace(reader, steps=(KeepSplit(reader.options.validation, split), *reader.steps))
+
+
 @dataclass(frozen=True)
 class KeepSplit(Step):
     """For a job that reads one split."""
@@ -71,13 +81,3 @@ class MarkSplit(Step):
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         return rows.with_column(IS_HELD_OUT, arrays.booleans(is_held_out(rows, self.share)))
-
-
-def reading_split(reader: Reader, split: str) -> Reader:
-    """The reader, giving only the rows of this split."""
-    if not reader.options.validation:
-        if split != TRAIN:
-            raise UsageError(f'split="{split}" needs a share to hold out, as in validation="0.1%".')
-        return reader
-    # First, so that no other step works on the rows of the other split.
-    return replace(reader, steps=(KeepSplit(reader.options.validation, split), *reader.steps))

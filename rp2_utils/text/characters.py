@@ -20,26 +20,6 @@ except ImportError as error:
 
 F = TypeVar("F", bound=Callable[..., Any])
 _HOW = {"nogil": True, "error_model": "numpy"}
-
-
-def kernel(function: F) -> F:
-    try:
-        return cast(F, numba.njit(cache=True, **_HOW)(function))
-    except RuntimeError:  # numba could write neither beside the package nor in the user's cache
-        folder = os.path.join(tempfile.gettempdir(), f"rp2-numba-{os.getuid()}")
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        # The cache holds code, so it must not be in a folder that another user made.
-        is_ours = os.lstat(folder).st_uid == os.getuid()
-        if is_ours:
-            numba.config.CACHE_DIR = folder
-        return cast(F, numba.njit(cache=is_ours, **_HOW)(function))
-
-
-def inlined(function: F) -> F:
-    """For a small function that kernels call in their inner loops."""
-    return cast(F, numba.njit(forceinline=True, **_HOW)(function))
-
-
 Bytes = NDArray[np.uint8]
 
 SPACE, WORD, UPPER, NUMERIC, ASCII_LETTER = 1, 2, 4, 8, 16
@@ -62,6 +42,24 @@ _MOST_MAPPED = 4
 _LIKE_PUNCTUATION = "\u00b4\u02b9\u02bb\u02bc\u2212"
 # The em dash, the horizontal bar and the ellipsis, which are often set with no space around them.
 _WORD_BREAKS = "\u2014\u2015\u2026"
+
+
+def kernel(function: F) -> F:
+    try:
+        return cast(F, numba.njit(cache=True, **_HOW)(function))
+    except RuntimeError:  # numba could write neither beside the package nor in the user's cache
+        folder = os.path.join(tempfile.gettempdir(), f"rp2-numba-{os.getuid()}")
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        # The cache holds code, so it must not be in a folder that another user made.
+        is_ours = os.lstat(folder).st_uid == os.getuid()
+        if is_ours:
+            numba.config.CACHE_DIR = folder
+        return cast(F, numba.njit(cache=is_ours, **_HOW)(function))
+
+
+def inlined(function: F) -> F:
+    """For a small function that kernels call in their inner loops."""
+    return cast(F, numba.njit(forceinline=True, **_HOW)(function))
 
 
 class Characters(NamedTuple):

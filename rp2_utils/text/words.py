@@ -162,12 +162,12 @@ def _sort_run(data: Bytes, start: int, end: int, classes: Bytes) -> None:
         targets[classes[point]] = put_char(data, start + targets[classes[point]], point) - start
 
 
-@inlined
-def mixed(value: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser: every bit of the result depends on every bit of the value."""
-    value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ value >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return value ^ value >> np.uint64(31)
+@kernel
+def word_hashes(data: Bytes, starts: Ints) -> Hashes:
+    hashes = np.empty(len(starts) - 1, np.uint64)
+    for word in range(len(hashes)):
+        hashes[word] = hash_of(data, starts[word], starts[word + 1] - 1)
+    return hashes
 
 
 @inlined
@@ -179,9 +179,9 @@ def hash_of(data: Bytes, start: int, end: int) -> np.uint64:
     return mixed(value)
 
 
-@kernel
-def word_hashes(data: Bytes, starts: Ints) -> Hashes:
-    hashes = np.empty(len(starts) - 1, np.uint64)
-    for word in range(len(hashes)):
-        hashes[word] = hash_of(data, starts[word], starts[word + 1] - 1)
-    return hashes
+@inlined
+def mixed(value: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: every bit of the result depends on every bit of the value."""
+    value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ value >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return value ^ value >> np.uint64(31)
