@@ -44,7 +44,7 @@ class Command:
         if self.argument:
             _, metavar, text = self.argument
             parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
-        add_flags(parser, self.function.__name__)
+        _add_flags(parser, self.function.__name__)
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
     def run(self, given: dict[str, Any]) -> Report:
@@ -74,7 +74,7 @@ def flag_of(option: str) -> str:
     return _FLAGS.get(option, f"--{option.replace('_', '-')}")
 
 
-def add_flags(parser: argparse.ArgumentParser, job: str) -> None:
+def _add_flags(parser: argparse.ArgumentParser, job: str) -> None:
     groups: dict[str, Any] = {}
     for name in ACCEPTED[job]:
         declared = declaration_for(job, name)

@@ -23,23 +23,23 @@ from rp2_utils.reports import (
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
 _WIDEST_VALUE = 200
-BYTES = ("B", "kB", "MB", "GB", "TB")
-WORDS = ("", "thousand", "million", "billion", "trillion")
+_BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
+_NUMBER_WORDS = ("", "thousand", "million", "billion", "trillion")
 
 
 def of_plan(report: PlanReport) -> Iterator[str]:
     yield f"{report.source}: {report.shards:,} shards"
-    yield from counts("Files", report.files)
-    yield from counts("Listed as missing", report.listed)
+    yield from _counts("Files", report.files)
+    yield from _counts("Listed as missing", report.listed)
     yield "Estimates, from the real corpus's averages:"
-    yield f"  about {rounded(report.estimated_bytes, BYTES)} to transfer"
-    yield f"  about {rounded(report.estimated_documents, WORDS)} documents"
-    yield f"  about {rounded(report.estimated_tokens, WORDS)} tokens"
+    yield f"  about {_rounded(report.estimated_bytes, _BYTE_UNITS)} to transfer"
+    yield f"  about {_rounded(report.estimated_documents, _NUMBER_WORDS)} documents"
+    yield f"  about {_rounded(report.estimated_tokens, _NUMBER_WORDS)} tokens"
     if report.estimated_disk_bytes is not None:
         output, peak = report.estimated_build_bytes or 0, report.estimated_disk_bytes
-        yield f"  about {rounded(output, BYTES)} for the build, with 16-bit ids; twice that with 32"
-        yield f"  up to {rounded(peak, BYTES)} of disk while it runs"
-    yield from counts("The selection falls short by", report.estimated_shortfall)
+        yield f"  about {_rounded(output, _BYTE_UNITS)} for the build, with 16-bit ids; twice that with 32"
+        yield f"  up to {_rounded(peak, _BYTE_UNITS)} of disk while it runs"
+    yield from _counts("The selection falls short by", report.estimated_shortfall)
     yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
     yield "newest snapshots keep more than that, and old ones far less."
 
@@ -47,21 +47,21 @@ def of_plan(report: PlanReport) -> Iterator[str]:
 def of_download(report: DownloadReport) -> Iterator[str]:
     yield (
         f"{report.dest}: fetched {report.files_fetched:,} files "
-        f"({rounded(report.bytes_fetched, BYTES)}); {report.files_present:,} were already there, "
+        f"({_rounded(report.bytes_fetched, _BYTE_UNITS)}); {report.files_present:,} were already there, "
         f"and {report.files_listed:,} are listed as missing."
     )
-    yield from failures("Failed, and tried again by the same command", report.failed)
+    yield from _failures("Failed, and tried again by the same command", report.failed)
     if report.files_untried:
         yield f"The source failed, so {report.files_untried:,} files were not tried."
 
 
 def of_verify(report: VerifyReport) -> Iterator[str]:
     yield f"{report.target}: {report.files_intact:,} files are intact."
-    yield from paths("Listed as missing at the host, which is no fault", report.listed)
-    yield from paths("Repaired", report.repaired)
-    yield from paths("Absent", report.absent)
-    yield from paths("Not named as on the host, so not read", report.unread)
-    yield from failures("Damaged", report.damaged)
+    yield from _paths("Listed as missing at the host, which is no fault", report.listed)
+    yield from _paths("Repaired", report.repaired)
+    yield from _paths("Absent", report.absent)
+    yield from _paths("Not named as on the host, so not read", report.unread)
+    yield from _failures("Damaged", report.damaged)
     if report.shards_unfinished:
         yield f"It is not finished: at least {report.shards_unfinished:,} shard(s) are outstanding."
     if not report.ok:
@@ -70,7 +70,7 @@ def of_verify(report: VerifyReport) -> Iterator[str]:
 
 def of_withdraw(report: WithdrawReport) -> Iterator[str]:
     yield f"{report.mirror} no longer expects {len(report.withdrawn):,} absent files."
-    yield from paths("Withdrawn", report.withdrawn)
+    yield from _paths("Withdrawn", report.withdrawn)
 
 
 def of_export(report: ExportReport) -> Iterator[str]:
@@ -79,10 +79,10 @@ def of_export(report: ExportReport) -> Iterator[str]:
         f"{report.dest}: wrote {report.rows_written:,} of {report.rows_read:,} rows, "
         f"from {report.shards:,} shards{reused}."
     )
-    yield from what_became_of_rows(report)
+    yield from _what_became_of_rows(report)
     if report.shards_outstanding:
         yield f"{report.shards_outstanding:,} shards of other ranks are outstanding."
-    yield from failures("Skipped, and tried again by the same command", report.failed)
+    yield from _failures("Skipped, and tried again by the same command", report.failed)
 
 
 def of_near_dedupe(report: ExportReport) -> Iterator[str]:
@@ -92,7 +92,7 @@ def of_near_dedupe(report: ExportReport) -> Iterator[str]:
         top = 1 << (size - 1).bit_length()
         name = f"of {size}:" if size <= 2 else f"of {top // 2 + 1}-{top}:"
         ranges[name] = ranges.get(name, 0) + count
-    yield from counts("Clusters", ranges)
+    yield from _counts("Clusters", ranges)
 
 
 def of_build(report: BuildReport) -> Iterator[str]:
@@ -104,8 +104,8 @@ def of_build(report: BuildReport) -> Iterator[str]:
     if report.eos_token:
         start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
-    yield from what_became_of_rows(report)
-    yield from failures("Skipped, and replaced by the next shards", report.failed)
+    yield from _what_became_of_rows(report)
+    yield from _failures("Skipped, and replaced by the next shards", report.failed)
 
 
 def of_stats(report: StatsReport) -> Iterator[str]:
@@ -123,10 +123,10 @@ def of_stats(report: StatsReport) -> Iterator[str]:
     yield _amount("all that was read", report.total)
     yield from (_amount(name, one.kept) for name, one in report.recipes.items() if one.removed)
     if len(report.recipes) == 1:
-        yield from what_became_of_rows(report)
+        yield from _what_became_of_rows(report)
     else:
-        yield from counts("Gaps", report.gaps)
-    yield from failures("Skipped", report.failed)
+        yield from _counts("Gaps", report.gaps)
+    yield from _failures("Skipped", report.failed)
 
 
 def _signals(report: StatsReport) -> Iterator[str]:
@@ -156,7 +156,7 @@ def _amount(name: str, amount: Amount) -> str:
 
 
 def _top(title: str, domains: dict[str, int]) -> Iterator[str]:
-    return counts(title, dict(list(domains.items())[:_DOMAINS_SHOWN]))
+    return _counts(title, dict(list(domains.items())[:_DOMAINS_SHOWN]))
 
 
 def _row(name: str, cells: Iterable[str], width: int = 11) -> str:
@@ -201,27 +201,27 @@ def of_index_refresh(report: RefreshReport) -> Iterator[str]:
     )
 
 
-def what_became_of_rows(report: ReadReport) -> Iterator[str]:
-    yield from counts("Dropped", report.dropped)
-    yield from counts("Contaminated, by file", report.contaminated)
-    yield from counts("Edited", report.edited)
-    yield from counts("Masked", report.masked)
-    yield from counts("Computed", report.computed)
-    yield from counts("Gaps", report.gaps)
+def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
+    yield from _counts("Dropped", report.dropped)
+    yield from _counts("Contaminated, by file", report.contaminated)
+    yield from _counts("Edited", report.edited)
+    yield from _counts("Masked", report.masked)
+    yield from _counts("Computed", report.computed)
+    yield from _counts("Gaps", report.gaps)
 
 
-def counts(title: str, found: dict[Any, int]) -> Iterator[str]:
+def _counts(title: str, found: dict[Any, int]) -> Iterator[str]:
     if found:
         yield f"{title}: " + ", ".join(f"{name} {count:,}" for name, count in found.items())
 
 
-def failures(title: str, failed: list[Failure]) -> Iterator[str]:
+def _failures(title: str, failed: list[Failure]) -> Iterator[str]:
     if failed:
         yield f"{title} ({len(failed):,}):"
         yield from (f"  {line}" for line in lines_by_cause(failed))
 
 
-def paths(title: str, found: list[str]) -> Iterator[str]:
+def _paths(title: str, found: list[str]) -> Iterator[str]:
     if found:
         yield f"{title} ({len(found):,}):"
         yield from (f"  {path}" for path in found[:_MOST_PATHS])
@@ -229,6 +229,6 @@ def paths(title: str, found: list[str]) -> Iterator[str]:
             yield f"  and {len(found) - _MOST_PATHS:,} more; --json lists them all"
 
 
-def rounded(number: float, units: tuple[str, ...]) -> str:
+def _rounded(number: float, units: tuple[str, ...]) -> str:
     power = min(len(units) - 1, (len(str(int(number))) - 1) // 3)
     return f"{number / 1000**power:.{1 if power else 0}f} {units[power]}".strip()

@@ -132,10 +132,10 @@ class _Version1Describer:
         if self._is_own(kind) or library in (*sys.stdlib_module_names, "numpy", "pyarrow"):
             try:
                 reduce = copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4))
-                recipe = reduce(value)
+                reduced = reduce(value)
             except Exception:  # a lock, an open file and the like
                 return self._all(kind)
-            parts = [recipe] if isinstance(recipe, str) else recipe
+            parts = [reduced] if isinstance(reduced, str) else reduced
             return self._all(
                 kind, *(list(one) if isinstance(one, Iterator) else one for one in parts)
             )
@@ -208,12 +208,12 @@ def _as_pickled(value: Any) -> list[Any] | None:
     try:
         if kind.__module__ == "pyarrow._compute" and hasattr(value, "serialize"):
             return [value.serialize().to_pybytes()]  # the options of a compute function
-        recipe = (copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4)))(value)
+        reduced = (copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4)))(value)
     except RecursionError:
         raise
     except Exception:
         return None
-    parts = [recipe] if isinstance(recipe, str) else recipe
+    parts = [reduced] if isinstance(reduced, str) else reduced
     return [list(one) if isinstance(one, Iterator) else one for one in parts]
 
 

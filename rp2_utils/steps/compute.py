@@ -60,7 +60,7 @@ WordLists = dict[str, dict[str, list[str]]]
 
 
 def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    options, check = reader.options, partial(refuse_rules_on_null, recipes, reader.languages)
+    options, check = reader.options, partial(_refuse_rules_on_null, recipes, reader.languages)
     if options.word_lists and not options.compute:
         raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
     if reader.origin.computed_with is not None and options.compute != "all":
@@ -68,10 +68,10 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     if options.compute:
         import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
 
-        files = list_files(options.word_lists)
-        lists = read_word_lists(files)
+        files = _list_files(options.word_lists)
+        lists = _read_word_lists(files)
         check(lists)
-        yield ComputeSignals(options.compute, lists, _earlier_lists(check, files, lists))
+        yield ComputeSignals(options.compute, lists, _version_1_lists(check, files, lists))
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class ComputeSignals(Step):
     mode: str
     lists: WordLists
     # Those of the lists that the last release would have read, if it would have read fewer.
-    earlier_lists: WordLists | None = None
+    version_1_lists: WordLists | None = None
     lacks_lists: bool = False
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
@@ -111,9 +111,9 @@ class ComputeSignals(Step):
         )
 
     def as_in_version_1(self) -> Step:
-        if self.earlier_lists is None:
+        if self.version_1_lists is None:
             return self
-        return ComputeSignals(self.mode, self.earlier_lists, lacks_lists=True)
+        return ComputeSignals(self.mode, self.version_1_lists, lacks_lists=True)
 
     def setup(self) -> None:
         from rp2_utils.text.phrases import phrases_of
@@ -160,7 +160,7 @@ class ComputeSignals(Step):
         return LineScores(values, offsets, np.ones(len(rows), bool))
 
 
-def refuse_rules_on_null(
+def _refuse_rules_on_null(
     recipes: Sequence[Recipe], languages: Collection[str], lists: Mapping[str, Collection[str]]
 ) -> None:
     """A signal that is null for want of computing would drop every row, or pass for clean."""
@@ -184,7 +184,7 @@ def refuse_rules_on_null(
                     )
 
 
-def _earlier_lists(
+def _version_1_lists(
     check: Callable[[WordLists], None], files: dict[tuple[str, str], Path], lists: WordLists
 ) -> WordLists | None:
     """The last release read only .txt files. None if that changes nothing, or it had refused."""
@@ -243,7 +243,7 @@ def band_steps(options: Options) -> Iterator[Step]:
         yield ComputeBands()
 
 
-def list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
+def _list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
     """By signal and language. The letter case of file and folder names does not matter."""
     if folder is None:
         return {}
@@ -262,7 +262,7 @@ def list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
     return found
 
 
-def read_word_lists(files: dict[tuple[str, str], Path]) -> WordLists:
+def _read_word_lists(files: dict[tuple[str, str], Path]) -> WordLists:
     lists: WordLists = {signal: {} for signal in LIST_SIGNALS}
     for (signal, language), path in files.items():
         entries = [entry for entry in map(str.strip, _entries(path)) if entry]

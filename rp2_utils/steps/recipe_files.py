@@ -36,14 +36,14 @@ def load_recipes(options: Options) -> list[Recipe]:
 
 
 def load_recipe(name: str) -> Recipe:
-    path = find_recipe(name)
+    path = _find_recipe(name)
     merged = _merged(path, ())
     try:
         recipe = Recipe(
             path.stem,
             merged["description"],
-            rules_by_language(merged["rules"], "rules"),
-            rules_by_language(merged["lines"], "lines"),
+            _rules_by_language(merged["rules"], "rules"),
+            _rules_by_language(merged["lines"], "lines"),
             merged["allow"],
             merged["block"],
         )
@@ -54,7 +54,7 @@ def load_recipe(name: str) -> Recipe:
     return recipe
 
 
-def find_recipe(name: str, folder: Path = Path()) -> Path:
+def _find_recipe(name: str, folder: Path = Path()) -> Path:
     """A shipped recipe by its name, or else a file relative to `folder`."""
     if shipped := SHIPPED.get(name.strip().lower().replace("_", "-")):
         return shipped
@@ -74,7 +74,7 @@ def signals_judged_by(recipes: Sequence[Recipe], options: Options) -> frozenset[
 def recipes(name: object) -> RecipesReport:
     names = list(SHIPPED) if name is None else [parse_value("recipe", name, values.name_or_path)]
     descriptions = {recipe.name: recipe.description for recipe in map(load_recipe, names)}
-    text = None if name is None else find_recipe(names[0]).read_text(encoding="utf-8-sig")
+    text = None if name is None else _find_recipe(names[0]).read_text(encoding="utf-8-sig")
     return RecipesReport(descriptions, text)
 
 
@@ -88,14 +88,14 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
             raise ValueError(f"this release reads format_version {FORMAT_VERSION}. Upgrade it.")
         base: dict[str, Any] = {"rules": {}, "lines": {}, "allow": None, "block": frozenset()}
         if "extends" in own:
-            parent = find_recipe(values.text(own["extends"]), path.parent)
+            parent = _find_recipe(values.text(own["extends"]), path.parent)
             base = _merged(parent, (*children, path.resolve()))
         domains = _known(own.get("domains", {}), _DOMAIN_KEYS, "[domains]")
         allow, block = (domain_list(domains, kind, path.parent) for kind in ("allow", "block"))
         return {
             "description": str(own.get("description", "")),
-            "rules": merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
-            "lines": merge_rule_tables(base["lines"], own.get("lines", {}), "lines"),
+            "rules": _merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
+            "lines": _merge_rule_tables(base["lines"], own.get("lines", {}), "lines"),
             "allow": base["allow"] if allow is None else allow,
             "block": base["block"] | (block or frozenset()),
         }
@@ -119,14 +119,14 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _known(value: object, keys: Collection[str], place: str) -> dict[str, Any]:
-    table = table_of(value, place)
+    table = _table_of(value, place)
     for key in table:
         if key not in keys:
             raise ValueError(f"in {place}, the key {values.unknown(key, keys)}")
     return table
 
 
-def table_of(value: object, place: str) -> dict[str, Any]:
+def _table_of(value: object, place: str) -> dict[str, Any]:
     """The table with its keys in lower case."""
     if not isinstance(value, dict):
         raise ValueError(f"{place} must be a table. `rp2 recipes gopher-basic` shows the form.")
@@ -136,19 +136,19 @@ def table_of(value: object, place: str) -> dict[str, Any]:
     return table
 
 
-def merge_rule_tables(base: Tables, written: object, section: str) -> Tables:
+def _merge_rule_tables(base: Tables, written: object, section: str) -> Tables:
     """Lay a file's tables over inherited ones. A rule keeps its place when it is changed."""
     merged, seen = dict(base), set()
-    for key, value in table_of(written, f"[{section}]").items():
+    for key, value in _table_of(written, f"[{section}]").items():
         name = short_name(SPELLINGS.get(key, key))
         if name in seen or name in REASONS:
             raise ValueError(f"the name of [{section}.{key}] is taken. Give it another.")
         seen.add(name)
-        table = table_of(value, f"[{section}.{key}]")
+        table = _table_of(value, f"[{section}.{key}]")
         try:
             general = _settings({k: v for k, v in table.items() if not isinstance(v, dict)})
             overrides = {
-                values.language(k): _settings(table_of(v, k))
+                values.language(k): _settings(_table_of(v, k))
                 for k, v in table.items()
                 if isinstance(v, dict)
             }
@@ -185,7 +185,7 @@ def _settings(table: dict[str, Any]) -> dict[str, Any]:
     return {key: _SETTINGS[key](value) for key, value in table.items()}
 
 
-def rules_by_language(tables: Tables, section: str) -> dict[str, tuple[Rule, ...]]:
+def _rules_by_language(tables: Tables, section: str) -> dict[str, tuple[Rule, ...]]:
     rules: dict[str, tuple[Rule, ...]] = dict.fromkeys(LANGUAGES, ())
     for name, by_language in tables.items():
         try:

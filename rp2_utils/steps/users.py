@@ -100,7 +100,7 @@ class _RunFunction(Step):
     place: int
     description: dict[str, Any]
     # The last release had a digest of the code that covered less.
-    earlier_description: dict[str, Any]
+    version_1_description: dict[str, Any]
     unknown: Unidentified | None
 
     @property
@@ -118,9 +118,9 @@ class _RunFunction(Step):
         return self.unknown
 
     def as_in_version_1(self) -> Step:
-        if self.description == self.earlier_description:
+        if self.description == self.version_1_description:
             return self
-        return replace(self, description=self.earlier_description, unknown=None)
+        return replace(self, description=self.version_1_description, unknown=None)
 
     def setup(self) -> None:
         self.function.setup()
