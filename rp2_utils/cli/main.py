@@ -111,13 +111,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json = given.pop("command"), given.pop("json")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("rp2: %(message)s"))
-    if not as_json:  # the summary says it
+    if not as_json:  # leave out the warnings that the summary repeats
         handler.addFilter(lambda record: not hasattr(record, IN_REPORT))
     logging.getLogger("rp2_utils").addHandler(handler)
     # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
     for name in ("distributed.client", "tornado.application"):
         logging.getLogger(name).addFilter(lambda record: not record.exc_info)
-    # numpy would start a thread a core, for linear algebra that we never do.
+    # numpy would start a thread for each core, for linear algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         if given.get("urls") and not as_json:
@@ -155,7 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _print_urls(given: dict[str, object]) -> None:
-    """One by one, since the whole corpus has 15 million."""
+    """`rp2 plan --urls` prints each URL as it is made, since the whole corpus has 15 million."""
     from rp2_utils.statistics.plan import Plan
 
     sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())

@@ -1,4 +1,4 @@
-"""From a command and the declared options to argparse, and back to a call of its function."""
+"""Making argparse's flags from the declared options, and a function call from what was typed."""
 
 import argparse
 import glob
@@ -13,18 +13,20 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import ACCEPTED, declaration_for
 from rp2_utils.reports import Report
 
+# The options whose flag is not their name with hyphens.
 _FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step"}
 
 
 @dataclass(frozen=True)
 class Command:
-    """`argument` is the positional one as (keyword, metavar, help); brackets make it optional."""
+    """A subcommand of `rp2`, and the public function that it calls."""
 
     name: str
     function: Callable[..., Report]
     help: str
     example: str
     summary: Callable[[Any], Iterable[str]]
+    # The positional argument's keyword, metavar and help. A metavar in brackets makes it optional.
     argument: tuple[str, str, str] | None = None
 
     def add_to(self, commands: Any) -> None:
@@ -85,13 +87,14 @@ def _add_flags(parser: argparse.ArgumentParser, job: str) -> None:
 
 
 def _how_to_take(name: str, metavar: str, text: str) -> dict[str, Any]:
+    """The keywords for `add_argument`."""
     if name == "progress":
         return {"action": "store_false", "help": "Show no progress. Warnings still appear."}
     if not metavar:
         return {"action": "store_true", "help": text}
     how = {"metavar": metavar, "help": text, "action": _Join if metavar == "LIST" else _Once}
     if metavar.endswith("..."):
-        # A list for each use of the flag, since the shell makes many words of `mmlu/*.csv`.
+        # Each use of the flag takes several words, since the shell expands `mmlu/*.csv`.
         return how | {"metavar": metavar.removesuffix("..."), "action": "append", "nargs": "+"}
     return how | {"nargs": "?", "const": True} if name == "dedupe" else how
 
@@ -160,5 +163,5 @@ def _may_be_test_set(word: str) -> bool:
     return os.path.lexists(path) or has_known_suffix(path) or glob.escape(word) != word
 
 
-# For each flag that takes several words, in a command that has a positional argument.
+# Whether a word may be a flag's own value, for each flag that can swallow a positional argument.
 _MAY_BE_VALUE = {"steps": _may_be_step, "decontaminate": _may_be_test_set}

@@ -23,8 +23,8 @@ from rp2_utils.reports import (
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
 _WIDEST_VALUE = 200
-_BYTE_UNITS = ("B", "kB", "MB", "GB", "TB")
-_NUMBER_WORDS = ("", "thousand", "million", "billion", "trillion")
+_BYTES = ("B", "kB", "MB", "GB", "TB")
+_WORDS = ("", "thousand", "million", "billion", "trillion")
 
 
 def of_plan(report: PlanReport) -> Iterator[str]:
@@ -32,13 +32,14 @@ def of_plan(report: PlanReport) -> Iterator[str]:
     yield from _counts("Files", report.files)
     yield from _counts("Listed as missing", report.listed)
     yield "Estimates, from the real corpus's averages:"
-    yield f"  about {_rounded(report.estimated_bytes, _BYTE_UNITS)} to transfer"
-    yield f"  about {_rounded(report.estimated_documents, _NUMBER_WORDS)} documents"
-    yield f"  about {_rounded(report.estimated_tokens, _NUMBER_WORDS)} tokens"
+    yield f"  about {_rounded(report.estimated_bytes, _BYTES)} to transfer"
+    yield f"  about {_rounded(report.estimated_documents, _WORDS)} documents"
+    yield f"  about {_rounded(report.estimated_tokens, _WORDS)} tokens"
     if report.estimated_disk_bytes is not None:
         output, peak = report.estimated_build_bytes or 0, report.estimated_disk_bytes
-        yield f"  about {_rounded(output, _BYTE_UNITS)} for the build, with 16-bit ids; twice that with 32"
-        yield f"  up to {_rounded(peak, _BYTE_UNITS)} of disk while it runs"
+        size = _rounded(output, _BYTES)
+        yield f"  about {size} for the build, with 16-bit ids; twice that with 32"
+        yield f"  up to {_rounded(peak, _BYTES)} of disk while it runs"
     yield from _counts("The selection falls short by", report.estimated_shortfall)
     yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
     yield "newest snapshots keep more than that, and old ones far less."
@@ -47,7 +48,7 @@ def of_plan(report: PlanReport) -> Iterator[str]:
 def of_download(report: DownloadReport) -> Iterator[str]:
     yield (
         f"{report.dest}: fetched {report.files_fetched:,} files "
-        f"({_rounded(report.bytes_fetched, _BYTE_UNITS)}); {report.files_present:,} were already there, "
+        f"({_rounded(report.bytes_fetched, _BYTES)}); {report.files_present:,} were already there, "
         f"and {report.files_listed:,} are listed as missing."
     )
     yield from _failures("Failed, and tried again by the same command", report.failed)

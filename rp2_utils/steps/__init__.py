@@ -1,1 +1,1 @@
-"""What drops or changes rows: recipes, dedupe marks, masking, decontamination and users' code."""
+"""What drops or changes rows: recipes, computed signals, users' code, masking and more."""

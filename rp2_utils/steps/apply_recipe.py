@@ -48,7 +48,7 @@ class ApplyRecipe(Step):
     """A dropped row is counted under the first rule that it fails."""
 
     recipe: Recipe
-    # Whether even the shards that the host has no signals for get them, by computing.
+    # True if signals are computed for the shards that the host has none for.
     all_have_signals: bool
 
     @property
@@ -68,7 +68,10 @@ class ApplyRecipe(Step):
         return [reason for reason, does in applies.items() if does]
 
     def _uses_fields(self, shard: Shard) -> bool:
-        """A recipe is allowed on such shards only if its signals are the document's own fields."""
+        """Whether the shard has no signals, so that the rules judge the documents' own fields.
+
+        A recipe that needs any other signal has been refused for such a shard.
+        """
         return not (shard.has(SIGNALS) or self.all_have_signals)
 
     def needs(self, shard: Shard) -> Collection[str]:
@@ -99,7 +102,7 @@ class ApplyRecipe(Step):
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         kept = self._without_documents(self.with_its_signals(rows), tally)
-        if self._uses_fields(rows.shard):  # as columns, its signals stay null
+        if self._uses_fields(rows.shard):  # the scores made from fields must not become columns
             return rows.where(np.isin(rows.numbers, kept.numbers))
         if line_rules := self.recipe.line_rules[rows.shard.language]:
             has_lines = kept_lines(line_rules, kept.scores).aggregate("sum") > 0
@@ -123,6 +126,7 @@ class ApplyRecipe(Step):
 
 
 def value_of(rule: Rule, scores: Scores) -> Floats:
+    """For each row, the number that the rule bounds. NaN stands for null."""
     if rule.aggregate:
         values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
     else:
@@ -164,11 +168,12 @@ def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:
 
 
 def without_lines(rows: Rows, rules: Sequence[Rule]) -> list[str]:
+    """Each row's text, without the lines that fail a line rule."""
     kept, edited = kept_lines(rules, rows.scores), []
     texts, counts = rows.values(TEXT), np.diff(kept.offsets).tolist()
     if isinstance(rows.scores, JsonScores):
         all_spans = rows.scores.line_spans(rules[0].signal)
-    else:  # numbers do not say where their lines are
+    else:  # scores that are stored as plain numbers have no spans
         all_spans = list(map(_line_spans, texts))
     for n, (text, spans) in enumerate(zip(texts, all_spans, strict=True)):
         if len(spans) != counts[n] or spans[-1][1] != len(text):

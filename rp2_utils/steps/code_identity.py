@@ -18,7 +18,7 @@ from typing import Any
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _CACHED = type(functools.cache(len))
-# Their objects are models or tensors. What they pickle differs between processes.
+# These libraries' models and tensors pickle differently in each process, so cannot be compared.
 _MODEL_LIBRARIES = ("torch", "tensorflow", "keras", "jax", "jaxlib", "transformers", "spacy")
 
 
@@ -32,7 +32,7 @@ def digest_of_code(function: object) -> tuple[str, str | None]:
 
 
 def version_1_digest(function: object) -> str:
-    """The digest that the last release stored. It must never change."""
+    """The digest under which work in format version 1 is recorded. It must never change."""
     return _shortened(_Version1Describer(function).describe(function))
 
 
@@ -41,6 +41,8 @@ def _shortened(description: str) -> str:
 
 
 class _Version1Describer:
+    """Turns a value, and all that it refers to, into a string that no process's state affects."""
+
     def __init__(self, function: Any) -> None:
         while isinstance(function, functools.partial):
             function = function.func
@@ -152,7 +154,7 @@ class _Version1Describer:
 
 
 class _Describer(_Version1Describer):
-    """Adds what the first digest missed, and notes what cannot be described."""
+    """Adds what format version 1 leaves out, and notes the first value that cannot be described."""
 
     unidentified: str | None = None
 

@@ -1,4 +1,7 @@
-"""`compute`: signals and minhash from the document itself, where the host has none or for all."""
+"""`compute`: signals and minhash from the document itself, and the word lists that two signals use.
+
+They are computed for the rows that the host has none for, or for every row.
+"""
 
 import json
 import logging
@@ -44,18 +47,19 @@ _VERSION = 1
 MAX_BYTES = 16 << 20
 # Of several files for one language, the first in this order is read.
 _SUFFIXES = (".txt", ".json", "")
-# The entries that can equal what each list is compared with: a piece, or a run of words.
+# The form that an entry needs in order to match anything. Stop words are compared with runs of
+# word characters or of symbols, and bad words with text whose punctuation has been deleted.
 _CAN_MATCH = {
     "stopwords": re.compile(r"\w+|[^\w\s]+"),
     "ldnoobw": re.compile(f"[^\t{re.escape(string.punctuation)}]+"),
 }
 _TITLE = re.compile(r"((stop|bad)[ _-]?)?words?|terms?|tokens?|entry|entries|ldnoobw", re.I)
-# The gap under which a published signature counts if computing it gives another.
+# The report's name for the count of published minhash signatures that differ from our own.
 DIFFERENT = "published_minhash_differs"
-# Of each batch.
+# How many published signatures of each batch are computed again, as a check.
 _ROWS_COMPARED = 2
 
-# By signal and language.
+# The entries of each list, by signal and then by language.
 WordLists = dict[str, dict[str, list[str]]]
 
 
@@ -78,8 +82,9 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
 class ComputeSignals(Step):
     mode: str
     lists: WordLists
-    # Those of the lists that the last release would have read, if it would have read fewer.
+    # Work in format version 1 used only the .txt files. These are their lists, if there are others.
     version_1_lists: WordLists | None = None
+    # Whether this step continues such work, and so leaves some of the user's lists unused.
     lacks_lists: bool = False
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
@@ -153,7 +158,7 @@ class ComputeSignals(Step):
         if name not in LINE_SIGNALS:
             return values
         offsets = measured.lines.of_documents
-        if name == "rps_lines_start_with_bulletpoint":  # it gives an empty text one null span
+        if name == "rps_lines_start_with_bulletpoint":  # an empty text has one null span
             is_empty = np.diff(offsets) == 0
             values = np.insert(values, offsets[:-1][is_empty], np.nan)
             offsets = offsets + np.append(0, np.cumsum(is_empty))
@@ -163,7 +168,7 @@ class ComputeSignals(Step):
 def _refuse_rules_on_null(
     recipes: Sequence[Recipe], languages: Collection[str], lists: Mapping[str, Collection[str]]
 ) -> None:
-    """A signal that is null for want of computing would drop every row, or pass for clean."""
+    """A signal that cannot be computed is null, so its rule would drop every row, or none."""
     for recipe in recipes:
         for language in languages:
             for rule in recipe.rules[language]:
@@ -187,7 +192,10 @@ def _refuse_rules_on_null(
 def _version_1_lists(
     check: Callable[[WordLists], None], files: dict[tuple[str, str], Path], lists: WordLists
 ) -> WordLists | None:
-    """The last release read only .txt files. None if that changes nothing, or it had refused."""
+    """The lists from .txt files, which are all that work in format version 1 used.
+
+    None if they are all the lists, or if no such work can exist because they do not suffice.
+    """
     earlier: WordLists = {signal: {} for signal in lists}
     for (signal, language), path in files.items():
         if path.suffix.lower() == ".txt":
@@ -200,13 +208,13 @@ def _version_1_lists(
 
 
 class ComputeBands(Step):
-    """The last step, so that it works only on rows that are kept. It uses their unedited text."""
+    """Computes minhash bands from the unedited text. It runs last, to spare the dropped rows."""
 
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {}  # the step that computes signals gives the option's
+        return {}  # the identity of ComputeSignals covers the `compute` option
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         for similarity in BANDS:
@@ -216,6 +224,7 @@ class ComputeBands(Step):
 
 
 def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array:
+    """The column of bands: the published ones, and computed ones for the rows that have none."""
     from rp2_utils.text.minhash import bands_of, signatures_of
     from rp2_utils.text.words import words_of
 
@@ -244,7 +253,7 @@ def band_steps(options: Options) -> Iterator[Step]:
 
 
 def _list_files(folder: Path | None) -> dict[tuple[str, str], Path]:
-    """By signal and language. The letter case of file and folder names does not matter."""
+    """The files, by signal and language. The letter case of their names does not matter."""
     if folder is None:
         return {}
     files = {path.relative_to(folder).as_posix().lower(): path for path in folder.glob("*/*")}

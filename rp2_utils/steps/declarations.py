@@ -151,7 +151,7 @@ class StepFiles:
 def _run(path: Path) -> types.ModuleType:
     module = types.ModuleType(f"rp2_steps_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    # Its code then travels to the workers, which may not see the file.
+    # Workers may not see the file, so its code is pickled and sent to them.
     cloudpickle.register_pickle_by_value(module)
     if str(path.parent) not in sys.path:  # so that it can import its neighbours, as a script can
         sys.path.append(str(path.parent))

@@ -29,7 +29,8 @@ if TYPE_CHECKING:  # numba is imported only when the step is asked for
 
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
-# A text of at least RUN words gives each run of that many. A shorter one must match whole.
+# A document is dropped if it shares RUN words in a row with a text. A shorter text must match
+# whole, and one of fewer than SHORTEST words is not used.
 RUN, SHORTEST = 13, 8
 _BATCH_CHARACTERS = 1 << 22
 _PATHS_SHOWN = 5
@@ -52,16 +53,17 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
 @dataclass(frozen=True)
 class Decontaminate(Step):
     phrases: "Phrases"
-    # For each phrase, the first of the files that has it.
+    # For each phrase, the position in `files` of the first file that has it.
     owners: NDArray[np.uint16]
     # For each file, how many of its texts are used, and how many are too short.
     files: dict[str, dict[str, int]]
     digest: str
-    # Version 1, the last release's, compares words as the signals do.
+    # Version 1 compares words as the signals do. It is used only to continue work begun with it.
     version: int
     # The options as they were given, from which version 1 is made when it is asked for.
     paths: Sequence[Path]
     fields: Sequence[str]
+    # Holds the version 1 step once it has been made.
     _earlier: list[Step] = field(default_factory=list, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,14 +96,14 @@ class Decontaminate(Step):
     def as_in_version_1(self) -> Step:
         from rp2_utils.steps.test_sets import list_test_sets
 
-        # That release took no folder or pattern, and a pipe cannot be read again.
+        # Version 1 takes no folder or pattern, and a pipe cannot be read a second time.
         if self.version == 1 or not all(map(os.path.isfile, self.paths)):
             return self
         if not self._earlier:
             try:
                 fields = values.words(self.fields)
                 self._earlier.append(_index_of(list_test_sets(self.paths), fields, version=1))
-            except UsageError:  # it refused these files, so it left no work
+            except UsageError:  # version 1 refuses these files, so no such work exists
                 self._earlier.append(self)
         return self._earlier[0]
 
@@ -213,7 +215,7 @@ def _field_names(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
 
 
 def _absent(paths: Sequence[Path], names: set[str]) -> set[str]:
-    """Those that no file has as a field. Reading stops when all are found."""
+    """The names that no file has as a field. Reading stops when all are found."""
     from rp2_utils.steps.test_sets import TextFile
 
     for path in paths:

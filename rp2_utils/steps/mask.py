@@ -93,7 +93,7 @@ def _at_signs(data: NDArray[np.uint8]) -> Ints:
 
 
 def _ip_marks(data: NDArray[np.uint8]) -> Ints:
-    """Three dots between digits in close succession, and colons that follow 2xxx or 3xxx."""
+    """Where three dots between digits come close together, or a colon follows 2xxx or 3xxx."""
     dots = np.flatnonzero(data[1:-1] == ord("."))
     dots = dots[(data[dots] - np.uint8(ord("0")) < 10) & (data[dots + 2] - np.uint8(ord("0")) < 10)]
     colons = np.flatnonzero(data[4:] == ord(":"))
@@ -104,7 +104,7 @@ def _ip_marks(data: NDArray[np.uint8]) -> Ints:
 @dataclass(frozen=True)
 class _Kind:
     placeholder: str
-    # Places in the bytes. A document with none of them holds nothing to mask.
+    # A quick scan for bytes that may belong to an address. `find` reads only documents with one.
     marks: Callable[[NDArray[np.uint8]], Ints]
     find: Callable[[str], Spans]
 

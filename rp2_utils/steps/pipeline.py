@@ -29,7 +29,10 @@ from rp2_utils.storage.source import Store
 def open_reader(
     options: Options, demands: Demands | None = None, optional_columns: Sequence[str] = ()
 ) -> Reader:
-    """Nothing large is transferred. `optional_columns` are there only if the user names them."""
+    """A reader with its source, selection and steps. Opening it transfers nothing large.
+
+    `optional_columns` are columns that the job can add, and does only if the user names them.
+    """
     recipes = load_recipes(options)
     demands = replace(demands or Demands(), signals=signals_judged_by(recipes, options))
     source = source_of(options, demands.token)
@@ -80,6 +83,7 @@ class PublishedDedupe(Step):
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         marks = rows.column("is_duplicate")
-        if marks.null_count and rows.shard.has(DUPLICATES):  # as in an export of such an export
+        # The source may be an export that was made without the duplicates files.
+        if marks.null_count and rows.shard.has(DUPLICATES):
             raise unknown_duplicates(f"the source's shard {rows.shard.tag}")
         return tally.keep(DUPLICATE, rows, ~as_mask(marks))

@@ -1,4 +1,4 @@
-"""A recipe: the rules and domain lists that decide which documents and lines are kept."""
+"""A recipe's rules and domain lists, and the names under which dropped rows are counted."""
 
 import gzip
 import ipaddress
@@ -22,13 +22,14 @@ DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
 NO_SIGNALS, NO_LINES_LEFT = "no_signals", "no_lines_left"
 NOT_ALLOWED, BLOCKED = "domain_not_allowed", "domain_blocked"
 REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BLOCKED)
-# These came later, so a recipe's rule may have one of their names. A user's step may not.
+# A user's step may not take one of these names. A recipe's rule may, as format version 1 allows it.
 HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 
 _ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
 _LONGEST_LINE = 1 << 20
+# Names with a dot by which a hosts file means the machine itself.
 _OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
 
 
@@ -103,6 +104,7 @@ class Recipe:
 
 
 def covers(domains: frozenset[str], host: str | None) -> bool:
+    """Whether the host is one of the domains, or a subdomain of one."""
     name = (host or "").lower().partition(":")[0].rstrip(".")
     while name and name not in domains:
         name = name.partition(".")[2]
@@ -134,15 +136,16 @@ def _domains_in(path: Path) -> Iterator[str]:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 if len(line) == _LONGEST_LINE:
-                    raise ValueError(f"{path}, line {number} is over 1 MiB. Put a domain a line.")
+                    raise ValueError(f"{path}, line {number} is over 1 MiB. Give one per line.")
                 for entry in _entries(line.partition("#")[0].strip()):
                     yield _domain(entry, f"{path}, line {number}")
-                    if is_first and "." not in entry:  # Website and Name are top-level domains
+                    # A title such as Website or Name is also a top-level domain.
+                    if is_first and "." not in entry:
                         _warn_of_title(path, entry)
                     is_first = False
     except UnicodeDecodeError:
         raise ValueError(
-            f"{path} is not UTF-8. Save it so or, if it is gzipped, end its name in .gz."
+            f"{path} is not UTF-8. Save it as UTF-8 or, if it is gzipped, end its name in .gz."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}. Fetch it again.") from None

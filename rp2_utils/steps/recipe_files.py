@@ -23,12 +23,12 @@ SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes"
 _KEYS = ("format_version", "description", "extends", "rules", "lines", "domains")
 _DOMAIN_KEYS = ("allow", "block", "allow_file", "block_file")
 
-# Rule name, then language, to the settings that the files gave it.
+# The settings that the files gave each rule, by the rule's name and then by language.
 Tables = dict[str, dict[str, dict[str, Any]]]
 
 
 def load_recipes(options: Options) -> list[Recipe]:
-    """Only stats can have several."""
+    """The recipes that `filter` names. Only `stats` takes more than one."""
     recipes = list(map(load_recipe, options.filters))
     for recipe in recipes:
         recipe.check_applies(options.languages)
@@ -65,13 +65,14 @@ def _find_recipe(name: str, folder: Path = Path()) -> Path:
 
 
 def signals_judged_by(recipes: Sequence[Recipe], options: Options) -> frozenset[str] | None:
-    """None if there is no recipe."""
+    """The signals that the rules use in the selected languages. None if there is no recipe."""
     languages = options.languages or LANGUAGES
     found = (name for one in recipes for language in languages for name in one.signals(language))
     return frozenset(found) if recipes else None
 
 
 def recipes(name: object) -> RecipesReport:
+    """`rp2 recipes`: describe the shipped recipes, or check one and give its text."""
     names = list(SHIPPED) if name is None else [parse_value("recipe", name, values.name_or_path)]
     descriptions = {recipe.name: recipe.description for recipe in map(load_recipe, names)}
     text = None if name is None else _find_recipe(names[0]).read_text(encoding="utf-8-sig")
@@ -104,7 +105,7 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"recipe {path}: {error}. Check the path.") from None
     except UnicodeDecodeError:
-        raise UsageError(f"recipe {path} is not UTF-8. Save it so.") from None
+        raise UsageError(f"recipe {path} is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
         raise UsageError(f"recipe {path}: {error}") from None
 
@@ -119,6 +120,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _known(value: object, keys: Collection[str], place: str) -> dict[str, Any]:
+    """The table, which may have no other keys than these."""
     table = _table_of(value, place)
     for key in table:
         if key not in keys:

@@ -1,4 +1,4 @@
-"""The texts in the files that a user decontaminates against."""
+"""Finding the files that a user decontaminates against, and reading their texts."""
 
 import csv
 import glob
@@ -31,7 +31,7 @@ _ROWS_TO_JUDGE_BY = 100
 _ROWS_AFTER_A_TITLE = 5
 # A cell with this many words is a text, and no column's name.
 _WORDS_OF_A_TEXT = 8
-# The number of the line on which it starts, and its cells.
+# A table's row: the number of the line on which it starts, and its cells.
 Row = tuple[int, list[str]]
 
 
@@ -129,7 +129,10 @@ def _kind_of(path: Path) -> str:
 
 
 class TextFile:
-    """With `fields`, only the strings at or under a key of that name or dotted path count."""
+    """One file of a test set, of any kind.
+
+    With `fields`, only the strings at or under a key of that name or dotted path count.
+    """
 
     def __init__(self, path: Path, fields: Collection[str]) -> None:
         self.path, self._fields = path, fields
@@ -199,14 +202,14 @@ class TextFile:
                 break
         else:
             return
-        try:  # one value over many lines
+        try:  # it is not JSON lines, so it may be one value over many lines
             yield json.loads("".join(self._lines()))
         except ValueError as error:
             raise self._refusal(f"it is not JSON ({error}). Mend it") from None
 
     def _table_records(self) -> Iterator[Any]:
         rows = self._tsv_rows() if self._kind == ".tsv" else self._csv_rows()
-        if not self._fields:  # the header too, since there may be none
+        if not self._fields:  # the first row counts too, since it may not be a header
             yield from (row for _, row in rows)
             return
         header, rows = self._header_and_rest(rows)
@@ -236,7 +239,7 @@ class TextFile:
         delimiter, taken, first = self._delimiter(), list[str](), 1
 
         def lines() -> Iterator[str]:
-            # With one more line, a quote that is open at the end spans lines like any other.
+            # The extra line makes a quote left open on the last line span two, so it is checked.
             for line in chain(self._lines(), ["\n"]):
                 taken.append(line)
                 yield line
@@ -250,7 +253,10 @@ class TextFile:
             taken.clear()
 
     def _delimiter(self) -> str:
-        """The one that cuts most rows alike. A few semicolons in one column's text are none."""
+        """The delimiter that cuts the most rows into the same number of cells.
+
+        Any but the comma must cut at least half of the rows, since a text may have semicolons.
+        """
         scores = {}
         for delimiter in _DELIMITERS:
             rows = filter(None, csv.reader(self._lines(), delimiter=delimiter))
@@ -261,7 +267,10 @@ class TextFile:
         return max(scores, key=scores.__getitem__)
 
     def _tsv_rows(self) -> Iterator[Row]:
-        """Spreadsheets quote a cell that has a tab or a line break. Others leave quotes bare."""
+        """Spreadsheets quote a cell with a tab or a line break, but other writers quote nothing.
+
+        So quotes are plain text, unless the table has one column or is more even with quoting.
+        """
 
         def reader(is_quoted: bool) -> Any:
             quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
@@ -316,7 +325,7 @@ def _why_too_wide(line: int, row: list[str], header: list[str]) -> str:
 
 
 class Version1TextFile(TextFile):
-    """Reads tables as the last release did, faults included, so that its work can continue."""
+    """Reads tables as version 1 did, faults included, so that work begun with it can continue."""
 
     def _table_records(self) -> Iterator[Any]:
         delimiter = "\t" if self._kind == ".tsv" else max(_DELIMITERS, key=self._regularity)

@@ -26,7 +26,8 @@ class Tokenize(Step):
     eos_id: int
     bos_token: str | None
     bos_id: int | None
-    # Sorted ids that a text should not give, by the gap under which such a document is counted.
+    # Sorted ids that ordinary text should not produce, such as the end token's. A document that has
+    # one is counted in the report's gaps, under the key.
     counted_ids: Mapping[str, list[int]]
 
     @classmethod
@@ -82,7 +83,7 @@ class Tokenize(Step):
         )
         for gap, counted in self.counted_ids.items():
             if counted:
-                # The range spares nearly every id the slower look-up.
+                # Comparing with the range first is cheap, and leaves few ids for np.isin.
                 near = np.flatnonzero((ids >= counted[0]) & (ids <= counted[-1]))
                 holders = offsets.searchsorted(near[np.isin(ids[near], counted)], "right")
                 tally.gaps[gap] += len(set(holders.tolist()))

@@ -1,4 +1,4 @@
-"""Calling a user's function on a batch, in whichever process, and blaming the right document."""
+"""Sending a user's function to workers, calling it, and finding the document on which it fails."""
 
 import asyncio
 import copy
@@ -17,9 +17,10 @@ from rp2_utils.errors import StepError, UsageError
 
 # A step that calls sys.exit() has failed like any other. Only Ctrl-C passes through.
 FAILURES = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError)
-# The functions that this process has unpickled, so that a second copy shares the first's setup().
+# The functions that this process has unpickled, so that setup() runs once if one arrives twice.
 _ARRIVED: "weakref.WeakValueDictionary[str, UserFunction]" = weakref.WeakValueDictionary()
-_SETUP_LOCKS: dict[int, threading.Lock] = {}  # by process: another thread may hold one at a fork
+# One for each process id, because a forked child inherits a lock that another thread may hold.
+_SETUP_LOCKS: dict[int, threading.Lock] = {}
 
 
 class UserFunction:
@@ -29,6 +30,7 @@ class UserFunction:
         """With `gives_lists`, a batch's result may have a second dimension."""
         self.name, self._function = name, function
         self._batched, self._gives_lists = batched, gives_lists
+        # The function after its setup(), and the id of the process in which that ran.
         self._ready, self._ready_in = function, 0
         self._key = uuid.uuid4().hex
         # A stream reads several shards on threads, and a model may not allow that.

@@ -1,4 +1,4 @@
-"""`steps`: the user's own functions, as steps."""
+"""`steps`: running a user's `Keep`, `Edit` and `Annotate`, and checking what they return."""
 
 import struct
 from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
@@ -54,6 +54,7 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
 
 
 def _name_of(step: UserStep, taken: Collection[str]) -> str:
+    """The name that the user gave, or else the function's, with a number if that is taken."""
     if step.name in taken:
         raise UsageError(
             f"the name {step.name!r} is taken by a rule, step or column. Give another."
@@ -71,7 +72,7 @@ def _name_of(step: UserStep, taken: Collection[str]) -> str:
 def _descriptions(
     step: UserStep, name: str, columns: list[str]
 ) -> tuple[dict[str, Any], dict[str, Any], Unidentified | None]:
-    """The step's identity, that which the last release gave it, and what the first leaves out."""
+    """The step's description, its description in format version 1, and any value left uncovered."""
 
     def described(code: str, columns: list[str] | None) -> dict[str, Any]:
         kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
@@ -86,7 +87,7 @@ def _descriptions(
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
     digest, unknown_type = digest_of_code(step.function)
-    # Recorded as if it had this version, so that the user can vouch for the work later.
+    # The digest is recorded as a version, so that a user can pass it as `version=` to reuse work.
     version = f"auto-{digest_of([digest, columns])}"
     unidentified = Unidentified(name, unknown_type, version) if unknown_type else None
     return described(f"version {version}", None), earlier, unidentified
@@ -97,9 +98,10 @@ class _RunFunction(Step):
     function: UserFunction
     # Each column that the function gets, by the name that the user gave it.
     columns: Mapping[str, str]
+    # Its position among the user's steps.
     place: int
     description: dict[str, Any]
-    # The last release had a digest of the code that covered less.
+    # Work in format version 1 is recorded under a digest that covers less of the code.
     version_1_description: dict[str, Any]
     unknown: Unidentified | None
 

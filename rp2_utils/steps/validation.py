@@ -1,7 +1,7 @@
 """`validation`: which documents are held out.
 
-That depends on the digest alone. So copies never straddle the splits, and a document is on the
-same side for any seed, selection or budget. Stored data depends on every bit of this.
+That depends on the document's digest alone, so its copies are all in one split, and it stays there
+for any seed, selection or budget. Stored builds rely on this, so the hashing must never change.
 """
 
 import hashlib
@@ -45,7 +45,7 @@ def reading_split(reader: Reader, split: str) -> Reader:
 
 @dataclass(frozen=True)
 class KeepSplit(Step):
-    """For a job that reads one split."""
+    """Drops the rows of the other split, for a job that reads one."""
 
     share: float
     split: str
@@ -65,7 +65,7 @@ class KeepSplit(Step):
 
 @dataclass(frozen=True)
 class MarkSplit(Step):
-    """For a job that writes both splits."""
+    """Adds a column that says which rows are held out, for a job that writes both splits."""
 
     share: float
 

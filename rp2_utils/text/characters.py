@@ -22,14 +22,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 _HOW = {"nogil": True, "error_model": "numpy"}
 Bytes = NDArray[np.uint8]
 
+# The bits of `Characters.flags`. WORD is a regular expression's \w.
 SPACE, WORD, UPPER, NUMERIC, ASCII_LETTER = 1, 2, 4, 8, 16
-# Normalising leaves it out. For the signals, that is ASCII punctuation alone.
+# Normalising deletes the character. In the signals' table, only ASCII punctuation has this flag.
 DELETED = 32
 # Lower or title case: one of these makes `isupper()` false for a whole string.
 NOT_UPPER = 64
 # Whether a capital sigma is final depends on the cased letters around it, passing over others.
 CASED, PASSED_OVER = 128, 256
-# It changes under lower-casing or NFD.
+# The character changes under lower-casing or NFD.
 MAPPED = 512
 # Two in a row count as a SPACE. Only deleted ASCII characters may have this flag.
 SPACE_IF_DOUBLED = 1024
@@ -37,14 +38,16 @@ SPACE_IF_DOUBLED = 1024
 _CODE_POINTS = 0x110000
 # The other planes are unassigned or private, and their characters have no properties.
 _ASSIGNED = (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE0200))
+# The most code points that one character can become.
 _MOST_MAPPED = 4
-# Typed for an apostrophe or a hyphen, though Unicode calls them letters or symbols.
+# People type these for an apostrophe or a hyphen, though Unicode calls them letters or symbols.
 _LIKE_PUNCTUATION = "\u00b4\u02b9\u02bb\u02bc\u2212"
 # The em dash, the horizontal bar and the ellipsis, which are often set with no space around them.
 _WORD_BREAKS = "\u2014\u2015\u2026"
 
 
 def kernel(function: F) -> F:
+    """Compile the function on its first call, and keep the machine code on disk."""
     try:
         return cast(F, numba.njit(cache=True, **_HOW)(function))
     except RuntimeError:  # numba could write neither beside the package nor in the user's cache
@@ -63,6 +66,8 @@ def inlined(function: F) -> F:
 
 
 class Characters(NamedTuple):
+    """What the kernels need to know of Unicode. The first three are indexed by code point."""
+
     flags: NDArray[np.uint16]
     combining_class: Bytes
     # For a MAPPED character, its row in `mappings`. A row is code points, and then zeros.
@@ -72,6 +77,7 @@ class Characters(NamedTuple):
 
 @cache
 def characters() -> Characters:
+    """The table for the signals, which follows the producer's definition of a word."""
     flags = np.zeros(_CODE_POINTS, np.uint16)
     points = np.array(_ASSIGNED, np.uint32)
     text = points.view("U1")
@@ -127,7 +133,7 @@ def folded_characters() -> Characters:
 
 
 def _sigma_flags(char: str) -> int:
-    """Python does not expose these two properties, but its own lower() shows them."""
+    """CASED, PASSED_OVER or neither. Python does not expose them, but lower() reveals them."""
     sigma, final_sigma = "\u03a3", "\u03c2"
     if (char + sigma).lower().endswith(final_sigma):
         return CASED

@@ -29,20 +29,21 @@ from rp2_utils.text.characters import (
 
 Hashes = NDArray[np.uint64]
 _CAPITAL_SIGMA, _FINAL_SIGMA, _NEWLINE, _BLANK = 0x3A3, 0x3C2, 0x0A, 0x20
-# NFD makes a Hangul syllable three times as long, and nothing longer.
+# Normalising makes no character more than three times as long, as NFD does a Hangul syllable.
 _MOST_GROWTH = 3
 # So that a kernel may read a few bytes past the last word.
 _PADDING = 8
 
 
 class Words(NamedTuple):
-    """Those of a batch of documents. Each word in `data` is followed by one space."""
+    """The words of a batch of documents. Each word in `data` is followed by one space."""
 
     data: Bytes
-    # For each word, and one more: where it starts, and how many characters the earlier ones have.
+    # For each word: where it starts, and how many characters the earlier words have. These arrays
+    # and the next two have one more entry, for the end.
     starts: Ints
     letters: Ints
-    # For each document and for each of the raw texts' lines, and one more: its first word.
+    # The number of the first word of each document, and of each line of the raw texts.
     of_documents: Ints
     of_lines: Ints
 
@@ -115,7 +116,7 @@ def _put_normalised(data: Bytes, size: int, point: int, table: Characters) -> tu
 
 @kernel
 def _is_final(raw: Bytes, start: int, sigma: int, end: int, flags: NDArray[np.uint16]) -> bool:
-    """A sigma is final if a cased letter comes before it and none after. Punctuation is gone."""
+    """Whether a cased letter comes before the sigma and none after, ignoring deleted characters."""
     before = following = 0
     for place in range(sigma - 1, start - 1, -1):
         if raw[place] & 0xC0 != 0x80:
