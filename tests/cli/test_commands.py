@@ -21,7 +21,7 @@ def test_every_help_has_an_example(words):
 
 
 def test_the_public_surface_is_documented_and_has_a_function_for_each_command():
-    assert {one.function for one in COMMANDS} < set(rp2_utils.__all__)
+    assert {one.function.__name__ for one in COMMANDS} < set(rp2_utils.__all__)
     assert all(getattr(rp2_utils, name).__doc__ for name in rp2_utils.__all__)
 
 

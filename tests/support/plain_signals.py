@@ -124,6 +124,7 @@ def bands(text):
 
 def folded_words_of(text):
     """The words that decontamination compares."""
+    text = re.sub(r"--|\.\.|[\u2014\u2015\u2026]", " ", text)
     ignored = {
         ord(char): None
         for char in set(text)
