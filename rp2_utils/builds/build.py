@@ -19,9 +19,9 @@ from rp2_utils.builds.split_files import paths_of, write_splits
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
-from rp2_utils.run.describing import with_recorded_partition
 from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
 from rp2_utils.run.loop import job_loop
+from rp2_utils.run.provenance import with_recorded_partition
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.work_folder import remove_work, work_folder, working_in
 from rp2_utils.steps.validation import TRAIN, VALIDATION

@@ -37,9 +37,9 @@ from rp2_utils.read.origin import FROM_THE_SOURCE
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
-from rp2_utils.run.describing import differing_options, selectors_of, source_name, step_advice
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import job_loop
+from rp2_utils.run.provenance import differing_options, selectors_of, source_name, step_advice
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse

@@ -13,15 +13,15 @@ from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError, storage_errors
 from rp2_utils.read.rows import Tally
 from rp2_utils.reports import BuildReport, Failure
-from rp2_utils.run.describing import (
+from rp2_utils.run.cards import (
     data_header,
     options_table,
     plain_text,
-    provenance_of,
     table,
     tokenizer_table,
 )
 from rp2_utils.run.destination import Destination
+from rp2_utils.run.provenance import provenance_of
 from rp2_utils.run.records import FileEntry, Totals
 from rp2_utils.run.writers import Writer
 from rp2_utils.steps.recipe import OVER_BUDGET

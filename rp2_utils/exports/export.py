@@ -18,9 +18,9 @@ from rp2_utils.read.reader import Batches, Reader, ShardReader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import ExportReport
-from rp2_utils.run.describing import with_recorded_partition
 from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
 from rp2_utils.run.loop import JobLoop, job_loop
+from rp2_utils.run.provenance import with_recorded_partition
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in

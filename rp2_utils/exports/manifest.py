@@ -18,8 +18,9 @@ from rp2_utils.errors import MissingFileError, storage_errors
 from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.rows import Tally
-from rp2_utils.run.describing import data_header, options_table, plain_text, provenance_of, table
+from rp2_utils.run.cards import data_header, options_table, plain_text, table
 from rp2_utils.run.destination import not_seen
+from rp2_utils.run.provenance import provenance_of
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.reuse import StoredFiles
 from rp2_utils.storage.damage import with_file

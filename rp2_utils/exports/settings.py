@@ -12,8 +12,8 @@ from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
-from rp2_utils.run.describing import differing_options, selectors_of, step_advice
 from rp2_utils.run.destination import Destination
+from rp2_utils.run.provenance import differing_options, selectors_of, step_advice
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.manifests import (

@@ -13,7 +13,7 @@ from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import Work, deal
 from rp2_utils.loading.world import Slot
-from rp2_utils.run.describing import differing_options, step_advice
+from rp2_utils.run.provenance import differing_options, step_advice
 
 FORMAT_VERSION = 1
 KIND = "rp2_utils.TrainingStream"
