@@ -29,7 +29,14 @@ from rp2_utils.exports.graph import (
     rows_in,
     to_nodes,
 )
-from rp2_utils.exports.sorted_runs import Run, SortedRuns, Table, Workspace, rows_within, write_run
+from rp2_utils.exports.sorted_runs import (
+    RunFile,
+    SortedRuns,
+    Table,
+    Workspace,
+    rows_within,
+    write_run,
+)
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, as_numpy, bytes_of, schema_of
 from rp2_utils.read.reader import Batches, Reader
@@ -179,7 +186,7 @@ def _limit_in(work: Folder, most: int) -> int:
     return max((limit for limit in limits if most // 4 <= limit <= most), default=most)
 
 
-def _without_copies(copies: SortedRuns, staged: tuple[Shard, Run]) -> list[Table]:
+def _without_copies(copies: SortedRuns, staged: tuple[Shard, RunFile]) -> list[Table]:
     """A shard's band records, without those of the rows that were dropped as exact copies."""
     records = SortedRuns((staged[1],), 3).read()
     return [records[:, ~np.isin(records[2], to_nodes(copies.read(part_of(staged[0]))[0]))]]

@@ -38,7 +38,7 @@ _MOST_ROWS = 4_000_000
 _LOOKUP_DEPTH = 2
 
 
-class Run(NamedTuple):
+class RunFile(NamedTuple):
     """One sorted file, whose keys lie within the part from `low` to `high`."""
 
     path: str
@@ -47,7 +47,7 @@ class Run(NamedTuple):
     high: int
 
     @classmethod
-    def of(cls, folder: Folder, entry: FileEntry, width: int) -> "Run":
+    def of(cls, folder: Folder, entry: FileEntry, width: int) -> "RunFile":
         path, rows = str(folder.root / entry.path), entry.bytes // (8 * width)
         return cls(path, rows, *(entry.part or EVERYTHING))
 
@@ -60,7 +60,7 @@ class Run(NamedTuple):
 class SortedRuns:
     """A table of `width` columns, held in runs whose ranges of keys may overlap."""
 
-    files: tuple[Run, ...]
+    files: tuple[RunFile, ...]
     width: int
 
     def rows(self) -> int:
@@ -127,7 +127,7 @@ class Workspace:
         return replace(self, stages=self.stages.within(name))
 
     def runs_of(self, files: Iterable[FileEntry], width: int) -> SortedRuns:
-        return SortedRuns(tuple(Run.of(self.stages.folder, one, width) for one in files), width)
+        return SortedRuns(tuple(RunFile.of(self.stages.folder, one, width) for one in files), width)
 
     def step(
         self, name: str, task: Callable[[Item], Iterable[Table]], items: Iterable[Item], width: int
@@ -161,7 +161,7 @@ class Workspace:
 
         A group ends once it has both the rows to fill a part and as many files as a task may open.
         """
-        group: list[Run] = []
+        group: list[RunFile] = []
         rows, depth = 0, 0.0
         for run in runs.files:
             rows, depth = rows + run.rows, depth + run.share_of_keys

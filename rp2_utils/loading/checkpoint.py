@@ -18,10 +18,14 @@ from rp2_utils.run.provenance import differing_options, step_advice
 FORMAT_VERSION = 1
 KIND = "rp2_utils.TrainingStream"
 _MAX_DEPTH = 8
+_MOST_WORKERS = 4096
 
 
 class Checkpoint(msgspec.Struct):
-    """`deal` is a digest of the checkpoints that the run started from. All its workers share it."""
+    """Where one worker stands.
+
+    `deal` is a digest of the checkpoints that the run started from. All its workers share it.
+    """
 
     identity: dict[str, Any]
     deal: str
@@ -100,13 +104,11 @@ def starting_point(
     return Checkpoint(identity, digest_of([one.to_json() for one in earlier]), slot, 0, work)
 
 
-_MOST_WORKERS = 4096
-
-
 class LoadedState:
-    """A DataLoader gives each pass's workers new copies of this, so its marks are in shared memory.
+    """Checkpoints that only the first pass after loading may use.
 
-    Worker n leaves the number of workers in mark n when it starts.
+    A DataLoader gives each pass's workers new copies of this, so the marks of use are in shared
+    memory. Worker n leaves the number of workers in mark n when it starts.
     """
 
     def __init__(self, checkpoints: list[Checkpoint], marks: Any = None) -> None:

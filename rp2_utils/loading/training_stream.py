@@ -108,7 +108,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         return found
 
     def _warn_of_accelerate(self) -> None:
-        """Of what only its user can put right. The first rank speaks for all."""
+        """Warn of Accelerate's settings that give wrong rows. Only the first rank does so."""
         if not (loader := prepared_loader()):
             return
         rank, world_size = process_group() or launcher()
@@ -135,7 +135,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         return starting_point(earlier, slot, self._identity, sizes)
 
     def __iter__(self) -> Iterator[Row]:
-        """Starts from the state just loaded, or else from the beginning."""
+        """Start from the state just loaded, or else from the beginning."""
         self._checkpoint = at = self._start()
         if at.slot.worker == 0:
             self._warn_of_accelerate()
@@ -170,9 +170,9 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._in_workers[0] = loader_worker() is not None
 
     def _continue_version_1(self, recorded: dict[str, Any]) -> None:
-        """If a checkpoint is of this stream as an earlier release defined it, read it that way."""
+        """If the checkpoint has this stream's identity of format version 1, adopt that."""
         reader, options = self._reader.as_in_version_1(), self._reader.options
-        # With a filter, that release left an export's tail out by default.
+        # In that version, a filter leaves an export's tail out by default.
         is_narrower = recorded.get("shards") != self._identity["shards"]
         if is_narrower and options.filter and options.partition is None:
             runs = (run for run in reader.selection.runs if not Shard.at(run[0]).is_tail)

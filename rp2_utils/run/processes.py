@@ -29,7 +29,7 @@ _MOST_DEATHS = 2
 
 
 def lost_worker(item: object, cause: str) -> Rp2Error:
-    """For an item on which workers keep dying, so that running it again is no cure by itself."""
+    """The error for an item on which workers keep dying."""
     if not isinstance(item, Shard):
         return Rp2Error(
             f"a worker died ({cause}). If it ran out of memory, use fewer workers or lower "
@@ -67,7 +67,7 @@ class _Worker:
         self._watch = in_thread(self._end_children_after_it)
 
     def _end_children_after_it(self) -> None:
-        """A child that a step forked holds the worker's socket open, and so hides its death."""
+        """End what a dead worker forked: it would hold the socket open, and so hide the death."""
         with suppress(OSError):
             os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
             os.killpg(self.process.pid, signal.SIGKILL)
