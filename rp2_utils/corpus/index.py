@@ -39,7 +39,8 @@ class Index:
 
     @classmethod
     def read(cls, paths: Iterable[Path]) -> Self:
-        parts = [load_versioned(path.read_bytes(), FORMAT_VERSION, path) for path in paths]
+        fields = ("files", "source", "date")
+        parts = [load_versioned(path.read_bytes(), FORMAT_VERSION, path, *fields) for path in paths]
         files = frozenset(file for part in parts for file in part["files"])
         return cls(files, parts[0]["source"], parts[0]["date"])
 

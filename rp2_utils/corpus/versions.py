@@ -22,12 +22,16 @@ def check_version(stored: Any, version: int, name: object) -> dict[str, Any]:
     return dict(stored)
 
 
-def load_versioned(data: bytes, version: int, name: object) -> dict[str, Any]:
+def load_versioned(data: bytes, version: int, name: object, *fields: str) -> dict[str, Any]:
+    """The record in a JSON file, which must have these fields."""
     try:
         stored = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is damaged ({error}). Delete it and run again.") from None
-    return check_version(stored, version, name)
+    record = check_version(stored, version, name)
+    if absent := [field for field in fields if field not in record]:
+        raise UsageError(f"{name} is damaged (it has no {absent[0]}). Delete it and run again.")
+    return record
 
 
 def digest_of(value: object) -> str:

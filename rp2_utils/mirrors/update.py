@@ -267,10 +267,10 @@ class PartialFiles:
         """The version that the partial file holds, or None if it cannot be resumed."""
         try:
             note = json.loads(partial.with_suffix(".json").read_bytes())
-        except (FileNotFoundError, ValueError):
+            same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
+            version = Version(*note["version"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
-        version = Version(*note["version"])
         # An encoded file may have been decoded since, and then its bytes are not the server's.
         is_decoded = version.encoding and partial.stat().st_size > (version.size or 0)
         return version if same and not is_decoded else None

@@ -93,7 +93,8 @@ class Ledger:
         block = _Block()
         for path in self._store.walk(name):
             data = fetch_bytes(self._store, path)
-            entries = load_versioned(data, self._version, f"{self._store.label}/{path}")["shards"]
+            label = f"{self._store.label}/{path}"
+            entries = load_versioned(data, self._version, label, "shards")["shards"]
             if path == f"{name}/{self._own}":
                 block.own = entries
             for number, entry in entries.items():

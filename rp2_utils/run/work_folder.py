@@ -48,7 +48,7 @@ def _work_roots(dest: Store, work: Folder) -> list[Path]:
     """This run's work folder, and any that earlier runs on this DEST used."""
     roots = [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
     for path in dest.walk(_NOTES):
-        note = load_versioned(fetch_bytes(dest, path), 1, f"{dest.label}/{path}")
+        note = load_versioned(fetch_bytes(dest, path), 1, f"{dest.label}/{path}", "dest", "folder")
         # A copy of DEST has the notes of the original, whose folders it must not remove.
         if note["dest"] == dest.label and Path(note["folder"]).name.startswith(f"{WORK}-"):
             roots.append(Path(note["folder"]))

@@ -42,7 +42,9 @@ def download_requests(mirror: Store) -> dict[str, DownloadRequest]:
     for path in mirror.walk(FOLDER):
         if path.endswith(".json"):
             data = fetch_bytes(mirror, path)
-            record = load_versioned(data, FORMAT_VERSION, f"{mirror.label}/{path}")
+            record = load_versioned(
+                data, FORMAT_VERSION, f"{mirror.label}/{path}", "runs", "components"
+            )
             selection = Selection(map(tuple, record["runs"]))
             found[path] = DownloadRequest(selection, tuple(record["components"]))
     return found
@@ -59,7 +61,7 @@ def withdrawn_shards(mirror: Store) -> Selection:
     if not mirror.holds(_WITHDRAWN):
         return Selection(())
     name = f"{mirror.label}/{_WITHDRAWN}"
-    record = load_versioned(fetch_bytes(mirror, _WITHDRAWN), FORMAT_VERSION, name)
+    record = load_versioned(fetch_bytes(mirror, _WITHDRAWN), FORMAT_VERSION, name, "runs")
     asked = [one for one in download_requests(mirror).values() if DOCUMENTS in one.components]
     return Selection.of(
         shard

@@ -162,3 +162,14 @@ def test_verify_expects_the_components_that_were_asked_for(corpus, dest):
     rp2_utils.download(dest, source=corpus, components="documents")
     assert rp2_utils.verify(dest, workers=1).ok
     assert len(rp2_utils.verify(dest, workers=1, components="documents,duplicates").absent) == 8
+
+
+@pytest.mark.parametrize("field", ["runs", "components"])
+def test_a_record_that_lacks_a_field_is_named(host, dest, tmp_path, field):
+    rp2_utils.download(dest, source=host.url, **ONLY_PLAIN)
+    (path,) = dest.glob(".rp2/asked/*.json")
+    record = json.loads(path.read_text())
+    del record[field]
+    path.write_text(json.dumps(record))
+    with pytest.raises(rp2_utils.UsageError, match=rf"{path.name} is damaged \(it has no {field}"):
+        rp2_utils.export(tmp_path / "out", source=dest)
