@@ -34,6 +34,8 @@ from rp2_utils.storage.folder import Folder
 _KEY = "_key"
 # The most files that a task writes at once, and about how many bytes it reads.
 _FAN_OUT, _TASK_BYTES = 128, 1 << 29
+# Larger writes to a bucket's file are no faster, and their rows fall out of the processor's cache.
+_WRITE_BYTES = 1 << 18
 
 
 class _Input(NamedTuple):
@@ -114,7 +116,7 @@ class Shuffle:
         edges = [start + (stop - start) * n // ways for n in range(ways + 1)]
         spans, files, writers = list(pairwise(edges)), {}, {}
         with ExitStack() as stack:
-            for batch in self._blocks(inputs):
+            for batch in self._blocks(inputs, min(self.bucket_bytes // 2, ways * _WRITE_BYTES)):
                 keys = arrays.as_numpy(batch.column(_KEY), np.uint64)
                 buckets = (keys >> np.uint64(32)) * np.uint64(self.buckets) >> np.uint64(32)
                 targets = np.searchsorted(edges, buckets.astype(np.int64), "right") - 1
@@ -133,15 +135,15 @@ class Shuffle:
             for way in sorted(files)
         ]
 
-    def _blocks(self, inputs: list[_Input]) -> Iterator[pa.RecordBatch]:
-        """The inputs' rows with their keys, about half a bucket's size at a time."""
+    def _blocks(self, inputs: list[_Input], block_bytes: int) -> Iterator[pa.RecordBatch]:
+        """The inputs' rows with their keys, about `block_bytes` at a time."""
         held, size = [], 0
         for one in inputs:
             for batch in batches_in(self.folder, one.path):
                 held.append(
                     self._with_keys(batch, one.shard, one.highest_draw) if one.shard else batch
                 )
-                if (size := size + held[-1].nbytes) >= self.bucket_bytes // 2:
+                if (size := size + held[-1].nbytes) >= block_bytes:
                     yield arrays.joined(held)
                     held, size = [], 0
         if held:
