@@ -179,6 +179,9 @@ def _mirror_cure(source: Source, path: str) -> str:
 
 def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
     """The inflated bytes of a gzip file, in blocks of whole lines."""
+    # Until glibc has seen a large buffer freed, it gives each freed block back to the kernel, which
+    # then has to clear new pages for the next. This one is never touched, so it takes no memory.
+    bytes(8 * _BLOCK)
     pending: list[bytes | memoryview] = []
     for block in inflate(file, path):
         if sum(map(len, pending)) + (block.find(b"\n") + 1 or len(block)) > MAX_LINE_BYTES:
