@@ -12,7 +12,13 @@ ON_THE_REST += tests/steps/test_own_steps.py tests/steps/test_decontaminate.py
 # requests, urllib3, filelock and the clouds' clients
 ON_THE_REST += tests/mirrors/test_download.py tests/storage/test_buckets.py
 
-.PHONY: demo test test-services lint bench
+# These run on the plain reader too.
+OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/steps/test_filter.py
+# An editable install compiles this file, so every environment depends on it.
+SCAN = rp2_utils/read/_scan.c
+FUZZ_SECONDS ?= 1200
+
+.PHONY: demo test test-services fuzz lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
@@ -26,6 +32,7 @@ demo: .venv-demo/ready
 # Two versions of numba that share a cache discard each other's compiled code.
 test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST)
+	RP2_PLAIN_READER=1 .venv/bin/python $(PYTEST) $(OF_THE_READER)
 	.venv-datasets3/bin/python $(PYTEST) $(ON_DATASETS_AND_TOKENIZERS)
 	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/python $(PYTEST) \
 		-m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
@@ -37,6 +44,15 @@ test-services: .venv/ready .services/bin/weed
 .services/bin/weed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.services" \
 		--override-channels --channel conda-forge seaweedfs
+
+# Compares the two readers under AddressSanitizer. Needs clang.
+fuzz: .venv-fuzz/ready
+	clang -O1 -g -shared -fPIC -fsanitize=address,fuzzer-no-link -o .venv-fuzz/_scan.so $(SCAN) \
+		-I"$$(.venv-fuzz/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	LD_PRELOAD="$$(.venv-fuzz/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
+	.venv-fuzz/bin/python -m tests.read.fuzz .venv-fuzz/_scan.so .venv-fuzz/inputs \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -artifact_prefix=.venv-fuzz/
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -50,6 +66,7 @@ bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready
 
 .venv/ready: INSTALL = -e '.[dev]'
 .venv-demo/ready: INSTALL = -e .
+.venv-fuzz/ready: INSTALL = -e . atheris
 # datatrove needs tokenizers 0.2x, so builds on version 1 have an environment of their own.
 .venv-bench/ready: INSTALL = -e '.[bench]' 'tokenizers<1'
 .venv-tokenizers1/ready: INSTALL = -e . 'tokenizers>=1'
@@ -63,7 +80,7 @@ bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready
 	.venv/bin/python -m tools.fetch_models
 	touch $@
 
-%/ready: setup.cfg
-	$(PYTHON) -m venv --clear $*
+%/ready: setup.cfg $(SCAN)
+	$(PYTHON) -m venv $(if $(filter setup.cfg,$?),--clear) $*
 	$*/bin/pip install --quiet $(INSTALL)
 	touch $@

@@ -147,7 +147,13 @@ def build_parser() -> argparse.ArgumentParser:
         description="Download, dedupe, filter and tokenise RedPajama-Data-V2.",
         epilog="example: rp2 export out --source demo --dedupe",
     )
-    parser.add_argument("--version", action="version", version=rp2_utils.__version__)
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="print the version, and which reader is in use",
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.add_to(commands)
@@ -160,3 +166,13 @@ def _print_urls(given: dict[str, object]) -> None:
 
     sys.stdout.writelines(f"{url}\n" for url in Plan(Options.parse(given, ACCEPTED["plan"])).urls())
     sys.stdout.flush()
+
+
+class _Version(argparse.Action):
+    """Imports the reader only when the version is asked for, so that `--help` stays quick."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from rp2_utils.read import compiled
+
+        print(f"{rp2_utils.__version__} ({'compiled' if compiled.is_in_use() else 'plain'} reader)")
+        parser.exit()

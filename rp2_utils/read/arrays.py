@@ -37,7 +37,7 @@ def _present(items: Sequence[Any]) -> Mask | None:
     return np.array([item is not None for item in items], bool) if None in items else None
 
 
-def utf8(data: bytes | bytearray, offsets: Ints, valid: Mask | None = None) -> pa.Array:
+def utf8(data: bytes | NDArray[np.uint8], offsets: Ints, valid: Mask | None = None) -> pa.Array:
     buffers = [_validity(valid), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 

@@ -1,87 +1,42 @@
 """A shard's documents file, and the ids by which its other files name the documents."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from itertools import compress
+from operator import attrgetter
 from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
-from rp2_utils.read.arrays import Ints
+from rp2_utils.read import arrays, compiled
+from rp2_utils.read.arrays import Ints, type_of
 from rp2_utils.read.json_lines import (
     INVALID,
-    LIST_OR_NULL,
+    JsonValues,
     check_line_count,
+    decode_line,
     decode_lines,
     lines_of,
     read_leniently,
 )
 from rp2_utils.storage.damage import Damage, line_blocks
 
-_NUMBER = r"(?:0|[1-9][0-9]{0,8})"
-
-
-@lru_cache(maxsize=16)
-def _pattern(prefix: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:{re.escape(prefix)}{_NUMBER}\n)*+")
-
-
-@cache
-def _numerals() -> list[str]:
-    return [f"{row}\n" for row in range(40_000)]
-
-
-def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
-    """The row numbers in the ids, which must all be this shard's."""
-    prefix = shard.id_prefix
-    text = "\n".join([*ids, ""])
-    # Nearly always the rows simply follow one another.
-    if (last := text[-12:-1].rpartition("/")[2]).isdecimal():
-        start, stop = int(last) + 1 - len(ids), int(last) + 1
-        numerals = _numerals()[max(start, 0) : stop]
-        if len(numerals) == len(ids) and text == prefix + prefix.join(numerals):
-            return np.arange(start, stop)
-    if text.count("\n") != len(ids) or not _pattern(prefix).fullmatch(text):
-        wrong = next(
-            one for one in ids if "\n" in one or not _pattern(prefix).fullmatch(f"{one}\n")
-        )
-        raise Damage(f"holds an id of another shard ({wrong[:80]!r})", path)
-    return np.fromstring(text.replace(prefix, ""), np.int64, sep="\n")
-
-
-def disagreement(shard: Shard, component: str, cause: str, final: bool = False) -> Damage:
-    """Either of the two files may be the wrong one."""
-    documents = shard.path(DOCUMENTS)
-    return Damage(
-        f"does not match {documents}: {cause}", shard.path(component), documents, final=final
-    )
-
-
-def check_within(last_row: int, lines: int | None, shard: Shard, component: str) -> None:
-    """`lines` is the length of the documents file, or None if that was not read."""
-    if lines is not None and last_row >= lines:
-        cause = f"the id of row {last_row} is past the last document, row {lines - 1}"
-        raise disagreement(shard, component, cause)
-
-
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_QUOTE = ord('"')
 
 
 class Document(msgspec.Struct, gc=False):
     """The first three fields, as strings, make a line a document.
 
-    Every job checks every field, so that all agree on what is damaged. The text stays escaped
-    until its row is known to be kept.
+    Every job checks every field, so that all agree on what is damaged.
     """
 
-    raw_content: msgspec.Raw
+    raw_content: str
     url: str
     digest: str
     title: str | None = None
@@ -100,10 +55,62 @@ class Document(msgspec.Struct, gc=False):
     line_ids: msgspec.Raw = msgspec.Raw(b"null")
 
 
+_FIELDS = Document.__struct_fields__
+# Their types, as the compiled path is told them.
+_KINDS = "SSS" + "s" * 6 + "i" * 4 + "f" * 2 + "l"
 _DECODER = msgspec.json.Decoder(Document)
-_decode_line_ids: Callable[[Any], list[int] | None] = msgspec.json.Decoder(
-    list[_Int64] | None
-).decode
+_LINE_IDS = msgspec.json.Decoder(list[_Int64] | None)
+_BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
+    pa.string(): arrays.strings,
+    pa.int64(): arrays.integers,
+    pa.float64(): arrays.floats,
+}
+
+
+class Documents(ABC):
+    """Some lines of the file that are known to be documents."""
+
+    @abstractmethod
+    def take(self, places: Ints) -> "Documents": ...
+
+    @abstractmethod
+    def column(self, field: str) -> pa.Array: ...
+
+
+@dataclass(frozen=True)
+class _Decoded(Documents):
+    """From the plain path."""
+
+    documents: list[Document]
+
+    def take(self, places: Ints) -> Documents:
+        return _Decoded([self.documents[place] for place in places.tolist()])
+
+    def column(self, field: str) -> pa.Array:
+        values = list(map(attrgetter(field), self.documents))
+        return _line_ids(values) if field == "line_ids" else _BUILDERS[type_of(field)](values)
+
+
+@dataclass(frozen=True)
+class _Scanned(Documents):
+    """From the compiled path. A value is converted only if its column is asked for."""
+
+    values: JsonValues
+
+    def take(self, places: Ints) -> Documents:
+        return _Scanned(self.values[places])
+
+    def column(self, field: str) -> pa.Array:
+        values, spans, kind = self.values, self.values.spans_of(field), type_of(field)
+        if field == "line_ids":
+            return _line_ids(values.raw(field))
+        if kind == pa.string():
+            return arrays.utf8(*compiled.texts(values.block, spans), values.is_there(field))
+        if (numbers := compiled.numbers(values.block, spans)) is None:
+            return _BUILDERS[kind](list(map(msgspec.json.decode, values.raw(field))))
+        if kind == pa.int64():
+            return arrays.numbers(np.nan_to_num(numbers).astype(np.int64), values.is_there(field))
+        return arrays.floats(numbers)
 
 
 @dataclass(frozen=True)
@@ -112,27 +119,45 @@ class DocumentBlock:
 
     stop: int
     rows: Ints
-    documents: list[Document]
+    documents: Documents
 
 
 def read_documents(file: IO[bytes], shard: Shard, gaps: Counter[str]) -> Iterator[DocumentBlock]:
     path, start, valid = shard.path(DOCUMENTS), 0, 0
-    for block in line_blocks(file, path):
-        found: list[Any] = list(decode_lines(_DECODER, block))
-        check_line_count(stop := start + len(found), path)
-        rows = np.arange(start, stop)
-        good = _have_right_kinds(found)
-        if not all(good):
-            for place, line in enumerate(lines_of(block)):
-                if not good[place] and b"{" in line:
-                    found[place] = _unusual_document(line, start + place, path, gaps)
-                    good[place] = found[place] is not None
-            gaps["bad_document_lines"] += good.count(False)
-            rows, found = rows[good], list(compress(found, good))
-        yield DocumentBlock(stop, rows, found)
-        start, valid = stop, valid + len(found)
+    for lines in line_blocks(file, path):
+        if scanned := compiled.scan_documents(lines, _FIELDS, _KINDS):
+            stop = start + len(scanned)
+            block = DocumentBlock(stop, np.arange(start, stop), _Scanned(scanned))
+        else:
+            block = _read_plainly(lines, start, path, gaps)
+        check_line_count(block.stop, path)
+        yield block
+        start, valid = block.stop, valid + len(block.rows)
     if not valid:
         raise Damage("not one line is a document", path)
+
+
+def _read_plainly(block: bytes, start: int, path: str, gaps: Counter[str]) -> DocumentBlock:
+    if (documents := decode_lines(_DECODER, block)) and all(map(_has_list_of_lines, documents)):
+        stop = start + len(documents)
+        return DocumentBlock(stop, np.arange(start, stop), _Decoded(documents))
+    lines, found = lines_of(block), {}
+    for row, line in enumerate(lines, start):
+        if b"{" not in line:
+            continue
+        document = decode_line(_DECODER, line)
+        if document is None or not _has_list_of_lines(document):
+            document = _unusual_document(line, row, path, gaps)
+        if document is not None:
+            found[row] = document
+    gaps["bad_document_lines"] += len(lines) - len(found)
+    rows = np.fromiter(found, np.int64, len(found))
+    return DocumentBlock(start + len(lines), rows, _Decoded(list(found.values())))
+
+
+def _has_list_of_lines(document: Document) -> bool:
+    """Or null. The decoder leaves that field as it is written."""
+    return memoryview(document.line_ids)[0] in b"[n"
 
 
 def _unusual_document(line: bytes, row: int, path: str, gaps: Counter[str]) -> Document | None:
@@ -147,28 +172,23 @@ def _unusual_document(line: bytes, row: int, path: str, gaps: Counter[str]) -> D
         document = _DECODER.decode(msgspec.json.encode(fields))
     except (*INVALID, OverflowError) as error:
         raise Damage(f"row {row} has a wrong field ({error})", path) from None
-    if not all(_have_right_kinds([document])):
+    if not _has_list_of_lines(document):
         raise Damage(f"row {row} has a wrong field (line_ids is not a list)", path)
     return document
 
 
-def _have_right_kinds(found: list[Document | None]) -> list[bool]:
-    """Whether each has a string and a list in the two fields that the decoder leaves raw."""
-    return [
-        one is not None
-        and memoryview(one.raw_content)[0] == _QUOTE
-        and memoryview(one.line_ids)[0] in LIST_OR_NULL
-        for one in found
-    ]
+def _line_ids(values: Sequence[Any]) -> pa.Array:
+    """From their JSON. A list that holds anything but whole numbers is null."""
 
+    def decoded(value: Any) -> Any:
+        with suppress(*INVALID):
+            return _LINE_IDS.decode(value)
+        with suppress(*INVALID):
+            items = _whole_numbers(read_leniently(bytes(value))[0])
+            return _LINE_IDS.decode(msgspec.json.encode(items))
+        return None
 
-def line_ids_of(document: Document) -> list[int] | None:
-    with suppress(*INVALID):
-        return _decode_line_ids(document.line_ids)
-    with suppress(*INVALID):
-        items = _whole_numbers(read_leniently(bytes(document.line_ids))[0])
-        return _decode_line_ids(msgspec.json.encode(items))
-    return None
+    return arrays.integer_lists(list(map(decoded, values)))
 
 
 def _whole_numbers(value: object) -> object:
@@ -176,3 +196,28 @@ def _whole_numbers(value: object) -> object:
         return int(item) if isinstance(item, float) and item.is_integer() else item
 
     return list(map(whole, value)) if isinstance(value, list) else whole(value)
+
+
+def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
+    """The row numbers in the ids, which must all be this shard's."""
+    is_ours = re.compile(re.escape(shard.id_prefix) + "(?:0|[1-9][0-9]{0,8})").fullmatch
+    if not all(map(is_ours, ids)):
+        wrong = next(one for one in ids if not is_ours(one))
+        raise Damage(f"holds an id of another shard ({wrong[:80]!r})", path)
+    start = len(shard.id_prefix)
+    return np.array([int(one[start:]) for one in ids], np.int64)
+
+
+def disagreement(shard: Shard, component: str, cause: str, final: bool = False) -> Damage:
+    """Either of the two files may be the wrong one."""
+    documents = shard.path(DOCUMENTS)
+    return Damage(
+        f"does not match {documents}: {cause}", shard.path(component), documents, final=final
+    )
+
+
+def check_within(last_row: int, lines: int | None, shard: Shard, component: str) -> None:
+    """`lines` is the length of the documents file, or None if that was not read."""
+    if lines is not None and last_row >= lines:
+        cause = f"the id of row {last_row} is past the last document, row {lines - 1}"
+        raise disagreement(shard, component, cause)

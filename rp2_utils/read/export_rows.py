@@ -16,9 +16,10 @@ from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.documents import rows_of
 from rp2_utils.read.joins import signal_fields
+from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import MARKS, Rows
 from rp2_utils.read.scores import JsonScores, NumberScores, Scores
-from rp2_utils.read.signals import WHOLE, cells_of, pick
+from rp2_utils.read.signals import WHOLE, picked
 
 # A shard's name gives these.
 FROM_SHARD = ("language", "bucket")
@@ -143,8 +144,8 @@ def rows_from_batch(
         also = FIELD_SIGNALS if offered.compute else {}
         names = tuple(name for name in ALL_SIGNALS if name in wanted or name in also)
         present = np.array([one != b"{}" for one in maps])
-        cells = cells_of([maps, *pick(maps, names)], count)
-        scores = JsonScores(present, path, cells, (WHOLE, *names))
+        columns = {WHOLE: maps} | (picked(maps, names, path) if names else {})
+        scores = JsonScores(present, path, JsonValues.of(columns, count))
     else:
         present = np.full(count, shard.has(SIGNALS) or "computed_signals" in offered.head)
         if witness := next((name for name in NEVER_NULL_SIGNALS if name in typed), None):

@@ -23,9 +23,10 @@ from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.documents import check_within, disagreement, rows_of
+from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.signals import DOMAIN, WHOLE, Cells, SignalLines, cells_of
+from rp2_utils.read.signals import METADATA, WHOLE, SignalLines, domain_in
 from rp2_utils.storage.damage import Damage, wrong_start
 from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS, scratch_errors, temporary_file
 
@@ -118,15 +119,15 @@ class SignalsFile(ComponentFile):
     def open(self) -> None:
         self._fields = signal_fields(self.columns)
         self._lines = self.file and SignalLines(self.file, self.shard, self._fields)
-        self._blocks: Iterator[tuple[Ints, Cells]] = iter(())
+        self._blocks: Iterator[tuple[Ints, JsonValues]] = iter(())
         if self._lines:
             self._blocks = _sorted(self._lines) if self.sort else iter(self._lines)
         self._rows: Ints = np.empty(0, np.int64)
-        self._cells: Cells = np.empty((0, len(self._fields)), object)
+        self._values = JsonValues.nulls(self._fields, 0)
         self._reached = -1
         self._unreadable: set[str] = set()
 
-    def _advance(self) -> tuple[Ints, Cells] | None:
+    def _advance(self) -> tuple[Ints, JsonValues] | None:
         if block := next(self._blocks, None):
             rows = block[0]
             if rows[0] <= self._reached or (rows[1:] <= rows[:-1]).any():
@@ -135,21 +136,24 @@ class SignalsFile(ComponentFile):
         return block
 
     def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
-        blocks = [(self._rows, self._cells)]
+        blocks = [(self._rows, self._values)]
         while self._reached < stop - 1 and (block := self._advance()):
             blocks.append(block)
-        held, cells = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+        held, values = self._rows, self._values
+        if len(blocks) > 1:
+            held = np.concatenate([numbers for numbers, _ in blocks])
+            values = JsonValues.joined([part for _, part in blocks])
         places, end = held.searchsorted(rows.numbers), held.searchsorted(stop)
-        self._rows, self._cells = held[end:], cells[end:]
-        present, path = np.append(held, -1)[places] == rows.numbers, self.shard.path(SIGNALS)
-        if present.all():
-            scores = JsonScores(present, path, cells[places], self._fields)
-        else:
-            scores = replace(JsonScores.absent(len(rows), self._fields, path), present=present)
-            scores.cells[present] = cells[places[present]]
+        self._rows, self._values = held[end:], values[end:]
+        present = np.append(held, -1)[places] == rows.numbers
+        spans = JsonValues.nulls(self._fields, len(rows)).spans
+        spans[present] = values.spans[places[present]]
+        scores = JsonScores(
+            present, self.shard.path(SIGNALS), replace(values, spans=spans), self._unreadable
+        )
         if self.shard.has(SIGNALS) and not self.is_computed:
             tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
-        return replace(rows, scores=replace(scores, unreadable=self._unreadable))
+        return replace(rows, scores=scores)
 
     def finish(self, document_lines: int | None, tally: Tally) -> None:
         if not self._lines:
@@ -169,27 +173,26 @@ def rows_from_signals(
     file: IO[bytes], shard: Shard, columns: Collection[str], tally: Tally
 ) -> Iterator[Rows]:
     """The rows that have signals, without their documents, in the file's order."""
-    fields = signal_fields(columns) + ((DOMAIN,) if DOMAIN in columns else ())
+    fields = signal_fields(columns) + ((METADATA,) if "source_domain" in columns else ())
     lines, unreadable = SignalLines(file, shard, fields), set[str]()
-    for numbers, cells in lines:
-        scores = JsonScores(np.ones(len(numbers), bool), lines.path, cells, fields, unreadable)
+    for numbers, values in lines:
+        scores = JsonScores(np.ones(len(numbers), bool), lines.path, values, unreadable)
         rows = Rows(shard, numbers, None, scores)
-        if DOMAIN in fields:
-            found = msgspec.json.decode(b"[%b]" % b",".join(scores.raw(DOMAIN)))
-            domains = [one if isinstance(one, str) else None for one in found]
-            rows = rows.with_column(DOMAIN, arrays.strings(domains))
+        if METADATA in fields:
+            domains = list(map(domain_in, values.raw(METADATA)))
+            rows = rows.with_column("source_domain", arrays.strings(domains))
         yield rows
     tally.gaps["bad_signal_lines"] += lines.bad_lines
     tally.gaps["unreadable_signals"] += len(unreadable)
 
 
-def _sorted(lines: SignalLines) -> Iterator[tuple[Ints, Cells]]:
+def _sorted(lines: SignalLines) -> Iterator[tuple[Ints, JsonValues]]:
     """The same blocks in row order, by way of a temporary file."""
     with temporary_file() as spill, scratch_errors():
         places = []
-        for rows, cells in lines:
-            for row, values in zip(rows.tolist(), cells.tolist(), strict=True):
-                record = msgspec.msgpack.encode(list(map(bytes, values)))
+        for rows, values in lines:
+            for row, *cells in zip(rows.tolist(), *map(values.raw, lines.fields), strict=True):
+                record = msgspec.msgpack.encode(cells)
                 places.append((row, spill.tell(), spill.write(record)))
         places.sort()
         for start in range(0, len(places), _SORTED_BLOCK):
@@ -197,8 +200,8 @@ def _sorted(lines: SignalLines) -> Iterator[tuple[Ints, Cells]]:
             for _, offset, length in block:
                 spill.seek(offset)
                 records.append(msgspec.msgpack.decode(spill.read(length)))
-            columns = list(zip(*records, strict=True))
-            yield np.array([place[0] for place in block]), cells_of(columns, len(block))
+            columns = dict(zip(lines.fields, zip(*records, strict=True), strict=True))
+            yield np.array([place[0] for place in block]), JsonValues.of(columns, len(block))
 
 
 class DuplicatesFile(ComponentFile):
@@ -224,9 +227,9 @@ class DuplicatesFile(ComponentFile):
             return rows.with_column("is_duplicate", pa.nulls(len(rows), pa.bool_()))
         numbers = rows.numbers.tolist()
         marks = np.fromiter(map(self.digests.__contains__, numbers), bool, len(rows))
-        if (documents := rows.documents) is not None:
-            listed = np.flatnonzero(marks).tolist()
-            self._compare((numbers[place], documents[place].digest) for place in listed)
+        if rows.documents is not None and marks.any():
+            digests = rows.documents.take(np.flatnonzero(marks)).column("digest").to_pylist()
+            self._compare(zip(rows.numbers[marks].tolist(), digests, strict=True))
         return rows.with_column("is_duplicate", arrays.booleans(marks))
 
     def finish(self, document_lines: int | None, tally: Tally) -> None:
@@ -241,7 +244,8 @@ class DuplicatesFile(ComponentFile):
     def _compare(self, documents: Iterable[tuple[int, str]]) -> None:
         """Parquet has no checksum, so the digest is what exposes an altered id."""
         for row, digest in documents:
-            if self.digests[row].removeprefix("sha1:") != digest.removeprefix("sha1:"):
+            listed = self.digests[row]
+            if listed != digest and listed.removeprefix("sha1:") != digest.removeprefix("sha1:"):
                 raise disagreement(self.shard, DUPLICATES, f"row {row} has another digest")
 
 

@@ -1,25 +1,91 @@
-"""Lines of JSON to records. msgspec is fast but strict, so `json.loads` has the last word."""
+"""Lines of JSON to records, by the plain path: msgspec, and `json.loads` for what that refuses."""
 
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from rp2_utils.read.arrays import utf8
+from rp2_utils.read.arrays import Ints, Mask, offsets_of, utf8
 from rp2_utils.storage.damage import past_limit
 from rp2_utils.storage.source import MAX_ROWS
 
 T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-# The first byte of a JSON value that is a list or null.
-LIST_OR_NULL = frozenset(b"[n")
+# A start and a stop for each row and field.
+Spans = NDArray[np.int32]
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class AnyList(msgspec.Struct, array_like=True, gc=False):
+    """Decodes any JSON list, and keeps none of its items."""
+
+
+@dataclass(frozen=True)
+class JsonValues:
+    """A table of JSON values that are not decoded yet, as spans of a block. Null's is empty."""
+
+    block: bytes
+    spans: Spans
+    fields: tuple[str, ...]
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Sequence[Any]], count: int) -> Self:
+        """From the JSON of each field's values, as bytes or `msgspec.Raw`."""
+        values = [value for row in zip(*columns.values(), strict=True) for value in row]
+        return cls.end_to_end(b"".join(values), offsets_of(values), tuple(columns), count)
+
+    @classmethod
+    def end_to_end(cls, block: bytes, offsets: Ints, fields: tuple[str, ...], count: int) -> Self:
+        """For a block that holds nothing but the values, row by row."""
+        spans = np.stack([offsets[:-1], offsets[1:]], axis=1).astype(np.int32)
+        is_there = spans[:, 1] > spans[:, 0]
+        is_there[is_there] = np.frombuffer(block, np.uint8)[spans[is_there, 0]] != ord("n")
+        return cls(block, (spans * is_there[:, None]).reshape(count, len(fields), 2), fields)
+
+    @classmethod
+    def nulls(cls, fields: tuple[str, ...], count: int) -> Self:
+        return cls(b"", np.zeros((count, len(fields), 2), np.int32), fields)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all parts, in one block that has only the bytes around their values."""
+        pieces, tables, size = [], [], 0
+        for part in parts:
+            is_there = part.spans[..., 1:] > 0
+            stop = int(part.spans.max(initial=0))
+            start = int(part.spans.min(initial=stop, where=is_there))
+            pieces.append(memoryview(part.block)[start:stop])
+            tables.append((part.spans + (size - start)) * is_there)
+            size += stop - start
+        return cls(b"".join(pieces), np.concatenate(tables), parts[0].fields)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, spans=self.spans[rows])
+
+    def only(self, fields: tuple[str, ...]) -> Self:
+        places = list(map(self.fields.index, fields))
+        return replace(self, spans=self.spans[:, places], fields=fields)
+
+    def spans_of(self, field: str) -> Spans:
+        return self.spans[:, self.fields.index(field)]
+
+    def is_there(self, field: str) -> Mask:
+        """False where the value is null."""
+        return self.spans_of(field)[:, 1] > 0
+
+    def raw(self, field: str) -> list[bytes]:
+        return [self.block[start:stop] or b"null" for start, stop in self.spans_of(field).tolist()]
 
 
 def lines_of(block: bytes) -> list[bytes]:
@@ -32,43 +98,19 @@ def check_line_count(count: int, path: str) -> None:
         raise past_limit(f"{MAX_ROWS:,} lines", path)
 
 
-def is_utf8(block: bytes) -> bool:
+def decode_lines(decoder: "msgspec.json.Decoder[T]", block: bytes) -> list[T] | None:
+    """A record for each line. None if the strict decoder refuses any."""
+    with suppress(*INVALID, pa.ArrowInvalid):
+        utf8(block, np.array([0, len(block)])).validate(full=True)
+        return list(map(decoder.decode, io.BytesIO(block)))
+    return None
+
+
+def decode_line(decoder: "msgspec.json.Decoder[T]", line: bytes) -> T | None:
+    """None if the strict decoder refuses the line."""
     try:
-        if not block.isascii():
-            utf8(block, np.array([0, len(block)])).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def decode_lines(decoder: "msgspec.json.Decoder[T]", block: bytes) -> Sequence[T | None]:
-    """A record for each line, or None where the strict decoder refuses the line."""
-    # msgspec does not check the UTF-8 of what it skips or leaves raw.
-    if is_utf8(block):
-        with suppress(*INVALID):
-            if count := _count_of_whole_lines(block):
-                # That saves a copy of each line. A line with two records would show in the count.
-                if len(records := decoder.decode_lines(block)) == count:
-                    return records
-            else:
-                return list(map(decoder.decode, lines_of(block)))
-    return [_decode_one(decoder.decode, line) if b"{" in line else None for line in lines_of(block)]
-
-
-def _count_of_whole_lines(block: bytes) -> int:
-    """The number of lines, if each starts and ends with a brace, so that no record spans two."""
-    view = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(view == ord("\n"))
-    if not (block.startswith(b"{") and block.endswith(b"}\n")):
-        return 0
-    is_braced = (view[ends - 1] == ord("}")).all() and (view[ends[:-1] + 1] == ord("{")).all()
-    return len(ends) if is_braced else 0
-
-
-def _decode_one(decode: Callable[[bytes], T], line: bytes) -> T | None:
-    try:
-        line.decode()
-        return decode(line)
+        line.decode()  # msgspec does not check the UTF-8 of what it skips or leaves raw
+        return decoder.decode(line)
     except INVALID:
         return None
 

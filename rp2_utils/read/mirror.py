@@ -234,6 +234,6 @@ class ShardCheck:
         self.document_lines, self._digests = None, {}
         digests: dict[int, str] = {}
         for block in read_documents(file, self.shard, Counter()):
-            found = (document.digest for document in block.documents)
+            found = block.documents.column("digest").to_pylist()
             digests.update(zip(block.rows.tolist(), found, strict=True))
         self.document_lines, self._digests = block.stop, digests

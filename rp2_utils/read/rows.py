@@ -2,9 +2,9 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from itertools import repeat
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -17,27 +17,31 @@ from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, FIELD_SIGNALS, LINE_SIGNA
 from rp2_utils.errors import FileError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask, type_of
-from rp2_utils.read.documents import Document, line_ids_of
+from rp2_utils.read.documents import Documents
 from rp2_utils.read.scores import Scores
-from rp2_utils.read.shortcuts import json_strings
 from rp2_utils.storage.source import Fingerprint
 
-_BUILDERS: dict[pa.DataType, Callable[[Any], pa.Array]] = {
-    pa.string(): arrays.strings,
-    pa.int64(): arrays.integers,
-    pa.float64(): arrays.floats,
-}
 _ORIGINAL = "_original_text"
-_DECODED_FIELDS = set(Document.__struct_fields__) - {TEXT, "line_ids"}
 # How the `quality_signals` column ends.
 MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
+
+
+class _Meta(msgspec.Struct, gc=False):
+    """The `meta` column, in the order of its keys."""
+
+    url: str | None
+    partition: str
+    language: str | None
+    source_domain: str | None
+    date_download: str | None
+    digest: str | None
 
 
 @dataclass(frozen=True)
 class Rows:
     shard: Shard
     numbers: Ints  # each row's number in its shard
-    documents: list[Document] | None  # None if the documents file is not read
+    documents: Documents | None  # None if the documents file is not read
     scores: Scores
     built: dict[str, pa.Array] = field(default_factory=dict)
     # For a column that was built before some rows were dropped, the places of those that are left.
@@ -52,7 +56,7 @@ class Rows:
         if keep.all():
             return self
         places = np.flatnonzero(keep)
-        documents = self.documents and list(map(self.documents.__getitem__, places.tolist()))
+        documents = self.documents and self.documents.take(places)
         left = {
             name: self.places[name][places] if name in self.places else places
             for name in self.built
@@ -86,8 +90,6 @@ class Rows:
 
     def values(self, name: str) -> list[Any]:
         """A column as Python values."""
-        if name not in self.built and name in _DECODED_FIELDS:
-            return list(map(attrgetter(name), self.documents or ()))
         values: list[Any] = self.column(name).to_pylist()
         return values
 
@@ -95,13 +97,9 @@ class Rows:
         return pa.RecordBatch.from_arrays(list(map(self.column, schema.names)), schema=schema)
 
     def _build(self, name: str) -> pa.Array:
-        if name == TEXT:
-            return json_strings([document.raw_content for document in self.documents or ()])
         if name == "doc_id":
             template = self.shard.id_prefix.encode() + b"%d"
             return arrays.encoded([template % row for row in self.numbers.tolist()])
-        if name == "line_ids":
-            return arrays.integer_lists(list(map(line_ids_of, self.documents or ())))
         if name == "meta":
             return self._meta()
         if name == "quality_signals":
@@ -113,23 +111,14 @@ class Rows:
         if name in LINE_SIGNALS:
             lines = self.scores.of_lines(name)
             return arrays.lists(arrays.floats(lines.scores), lines.offsets, lines.present)
-        return _BUILDERS[type_of(name)](list(map(attrgetter(name), self.documents or ())))
+        if self.documents is None:
+            return pa.nulls(len(self), type_of(name))
+        return self.documents.column(name)
 
     def _meta(self) -> pa.Array:
         partition = "tail" if self.shard.is_tail else "head_middle"
-        metas = (
-            {
-                "url": url,
-                "partition": partition,
-                "language": language,
-                "source_domain": domain,
-                "date_download": date,
-                "digest": digest,
-            }
-            for url, language, domain, date, digest in zip(
-                *map(self.values, META_FIELDS), strict=True
-            )
-        )
+        urls, *others = map(self.values, META_FIELDS)
+        metas = map(_Meta, urls, repeat(partition), *others)
         return arrays.encoded(list(map(msgspec.json.encode, metas)))
 
     def _signals_with_mark(self) -> pa.Array:
@@ -137,16 +126,11 @@ class Rows:
         parts: list[bytes | memoryview] = []
         maps, present = self.scores.json_maps(), self.scores.present.tolist()
         for raw, found, mark in zip(maps, present, self.values("is_duplicate"), strict=True):
-            if not found or _is_empty_map(raw):
-                parts += (b"{", MARKS[mark][1:])
-            else:
+            if found and (raw.startswith(b'{"') or raw[1:-1].strip()):
                 parts += (memoryview(raw)[:-1], MARKS[mark])
+            else:  # the mark is the only key, so it needs no comma
+                parts += (b"{", MARKS[mark][1:])
         return arrays.utf8(b"".join(parts), arrays.offsets_of(parts)[::2])
-
-
-def _is_empty_map(raw: Any) -> bool:
-    view = memoryview(raw)
-    return view[1] != ord('"') and not bytes(view[1:-1]).strip()
 
 
 def field_signal(rows: Rows, signal: str) -> Floats:

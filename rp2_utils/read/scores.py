@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,20 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.signals import LINE_SIGNALS
-from rp2_utils.read import arrays
+from rp2_utils.read import arrays, compiled
 from rp2_utils.read.arrays import Floats, Ints, Mask, offsets_of
-from rp2_utils.read.json_lines import INVALID, read_leniently
-from rp2_utils.read.signals import WHOLE, Cells
+from rp2_utils.read.json_lines import INVALID, JsonValues, read_leniently
+from rp2_utils.read.signals import WHOLE
 
 
-class Span(msgspec.Struct, array_like=True, gc=False):
+class _Span(msgspec.Struct, array_like=True, gc=False):
     start: float
     end: float
     score: float | None
 
 
-_decode_spans = msgspec.json.Decoder(list[list[Span] | None]).decode
-_ZERO, _ONE = (int.from_bytes(ending, "little") for ending in (b",0.0", b",1.0"))
+_SPANS = msgspec.json.Decoder(list[_Span] | None)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Scores(ABC):
     def of_lines(self, name: str) -> LineScores: ...
 
     @abstractmethod
-    def json_maps(self) -> list[Any]:
+    def json_maps(self) -> list[bytes]:
         """Each row's map of all signals, as the producer writes it."""
 
 
@@ -80,79 +80,64 @@ class Scores(ABC):
 class JsonScores(Scores):
     """Signals as the producer's JSON. Only those that are asked for are decoded."""
 
-    cells: Cells
-    fields: tuple[str, ...]
+    values: JsonValues
     # The names of signals in which some value was not a list of spans.
     unreadable: set[str] = field(default_factory=set)
 
     @classmethod
     def absent(cls, count: int, fields: tuple[str, ...], path: str) -> "JsonScores":
-        cells = np.empty((count, len(fields)), object)
-        cells.fill(b"null")
-        return cls(np.zeros(count, bool), path, cells, fields)
+        return cls(np.zeros(count, bool), path, JsonValues.nulls(fields, count))
 
     def of(self, chosen: Ints | Mask) -> "Scores":
-        return replace(self, cells=self.cells[chosen], present=self.present[chosen])
+        return replace(self, values=self.values[chosen], present=self.present[chosen])
 
     def has(self, name: str) -> bool:
-        return name in self.fields
+        return name in self.values.fields
 
-    def raw(self, name: str) -> list[Any]:
-        values: list[Any] = self.cells[:, self.fields.index(name)].tolist()
-        return values
+    def json_maps(self) -> list[bytes]:
+        return self.values.raw(WHOLE)
 
-    def spans(self, name: str) -> list[list[Span] | None]:
-        values = self.raw(name)
-        with suppress(*INVALID):
-            if len(found := _decode_spans(b"[%b]" % b",".join(values))) == len(values):
-                return found
-        return [self._unusual_spans(name, value) for value in values]
+    def of_documents(self, name: str, part: str = "score") -> Floats:
+        """That part of each row's first span."""
+        lines = self.of_lines(name, part)
+        firsts = lines.offsets[:-1]
+        return np.where(lines.offsets[1:] > firsts, np.append(lines.scores, 0)[firsts], np.nan)
 
-    def _unusual_spans(self, name: str, value: Any) -> list[Span] | None:
+    def of_lines(self, name: str, part: str = "score") -> LineScores:
+        if found := compiled.scores(self.values.block, self.values.spans_of(name)):
+            numbers = found[0][:, _Span.__struct_fields__.index(part)].copy()
+            return LineScores(numbers, found[1], self.values.is_there(name))
+        values = self.values.raw(name)
         try:
-            parsed = read_leniently(bytes(value))[0]
-            if parsed is not None or bytes(value) == b"null":
-                return _decode_spans(msgspec.json.encode([parsed]))[0]
+            lists = list(map(_SPANS.decode, values))
         except INVALID:
-            pass
-        self.unreadable.add(name)
-        return None
+            lists = [self._spans_in(value, name) for value in values]
+        filled = [spans or () for spans in lists]
+        numbers = np.array(list(map(attrgetter(part), chain.from_iterable(filled))), float)
+        present = np.array([spans is not None for spans in lists], bool)
+        return LineScores(numbers, offsets_of(filled), present)
 
-    def json_maps(self) -> list[Any]:
-        return self.raw(WHOLE)
+    def text_lengths(self) -> Ints:
+        """The span of a document's signal covers its whole text."""
+        return np.nan_to_num(self.of_documents("ccnet_length", "end")).astype(np.int64)
 
     def line_spans(self, name: str) -> list[list[tuple[int, int]]]:
         """Where each row's lines start and end in its text."""
-        return [[(int(s.start), int(s.end)) for s in spans or ()] for spans in self.spans(name)]
+        starts, ends = self.of_lines(name, "start"), self.of_lines(name, "end")
+        edges = (map(int, one.scores.tolist()) for one in (starts, ends))
+        spans = list(zip(*edges, strict=True))
+        return [spans[first:stop] for first, stop in pairwise(starts.offsets.tolist())]
 
-    def of_documents(self, name: str) -> Floats:
-        found = self.spans(name)
-        return np.array([spans[0].score if spans else None for spans in found], float)
-
-    def of_lines(self, name: str) -> LineScores:
-        if flags := _flags(self.raw(name)):
-            return flags
-        found = self.spans(name)
-        filled = [spans or () for spans in found]
-        scores = np.array([span.score for spans in filled for span in spans], float)
-        present = np.array([spans is not None for spans in found], bool)
-        return LineScores(scores, offsets_of(filled), present)
-
-
-def _flags(values: list[Any]) -> LineScores | None:
-    """Reads a signal whose scores are all 0.0 or 1.0 off the ends of its spans, with no parse."""
-    data, offsets = b"".join(values), offsets_of(values)
-    if len(data) < 4:
+    def _spans_in(self, value: bytes, name: str) -> Any:
+        try:
+            return _SPANS.decode(value)
+        except INVALID:
+            parsed = read_leniently(value)[0]  # it may hold NaN, which then becomes null
+        with suppress(*INVALID):
+            if parsed is not None:
+                return _SPANS.decode(msgspec.json.encode(parsed))
+        self.unreadable.add(name)
         return None
-    closers = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("]"))
-    endings = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[np.maximum(closers - 4, 0)]
-    ones = endings == _ONE
-    is_span = ones | (endings == _ZERO)
-    # Any other bracket must be the one that ends a value.
-    if not np.array_equal(closers[~is_span], offsets[1:] - 1):
-        return None
-    starts = closers.searchsorted(offsets) - np.arange(len(offsets))
-    return LineScores(ones[is_span].astype(float), starts, np.ones(len(values), bool))
 
 
 @dataclass(frozen=True)
@@ -163,7 +148,7 @@ class NumberScores(Scores):
     # Where these rows are in the columns.
     places: Ints
     # Writes `json_maps`. Only computed signals are ever asked for them.
-    write_json: Callable[["NumberScores"], list[Any]] | None = None
+    write_json: Callable[["NumberScores"], list[bytes]] | None = None
 
     @classmethod
     def of_every_row(
@@ -200,7 +185,7 @@ class NumberScores(Scores):
         lines = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
         return LineScores(column.scores[lines], offsets, column.present[self.places])
 
-    def json_maps(self) -> list[Any]:
+    def json_maps(self) -> list[bytes]:
         assert self.write_json
         return self.write_json(self)
 
@@ -227,7 +212,7 @@ class TextLayout:
     line_starts: Ints
     line_ends: Ints
 
-    def write_json(self, scores: NumberScores) -> list[Any]:
+    def write_json(self, scores: NumberScores) -> list[bytes]:
         lengths = self.lengths[scores.places].tolist()
 
         def spans_of(name: str) -> list[Any]:
@@ -274,7 +259,7 @@ def filled_in(stored: Scores, computed: NumberScores) -> NumberScores:
     places = np.argsort(np.argsort(~stored.present, kind="stable"))
     maps = (*present.json_maps(), *computed.json_maps()) if computed.write_json else ()
 
-    def write_json(scores: NumberScores) -> list[Any]:
+    def write_json(scores: NumberScores) -> list[bytes]:
         return [maps[place] for place in scores.places.tolist()]
 
     return NumberScores(np.ones(len(places), bool), stored.path, columns, places, write_json)

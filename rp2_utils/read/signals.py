@@ -8,80 +8,68 @@ Every job comes to the same verdict on a line, whichever signals it needs:
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from operator import attrgetter
 from typing import IO, Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw
-from numpy.typing import NDArray
 
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.read import compiled
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.documents import rows_of
 from rp2_utils.read.json_lines import (
-    LIST_OR_NULL,
+    INVALID,
+    AnyList,
+    JsonValues,
     check_line_count,
+    decode_line,
     decode_lines,
     lines_of,
     read_leniently,
 )
-from rp2_utils.read.shortcuts import MAP_KEY, scan_signals
 from rp2_utils.storage.damage import Damage, line_blocks
 
-# A row for each line and a column for each field; a cell is JSON, as bytes or Raw.
-Cells = NDArray[np.object_]
-# Beside the names of signals, a field may be the whole map, or the document's domain.
-WHOLE, DOMAIN = "quality_signals", "source_domain"
-NULL = Raw(b"null")
-_BRACE = ord("{")
+# Beside the names of signals, a field may be the whole map of them, or the line's metadata.
+WHOLE, METADATA = "quality_signals", "metadata"
+_NULL = Raw(b"null")
+_MAP_START = b'"quality_signals":{'
 _MEMBER = re.compile(rb'"([^"]*)":(\[[^"]*\])(?:,|\Z)')
 
 
 class _Line(msgspec.Struct, gc=False):
     id: str
     quality_signals: Raw
-    metadata: Raw = NULL
+    metadata: Raw = _NULL
 
 
 _LINE_DECODER = msgspec.json.Decoder(_Line)
-_decode_known = msgspec.json.Decoder(
-    msgspec.defstruct("Known", [(name, Raw, NULL) for name in ALL_SIGNALS], gc=False)
-).decode
-
-
-def cells_of(columns: Sequence[Sequence[Any]], count: int) -> Cells:
-    cells = np.empty((count, len(columns)), object)
-    for place, column in enumerate(columns):
-        cells[:, place] = np.fromiter(column, object, count)
-    return cells
-
-
-def pick(maps: Sequence[Any], names: Sequence[str]) -> list[list[Raw]]:
-    """For each name, its value in each of the JSON maps."""
-    records = list(map(_decode_known, maps)) if names else []
-    return [list(map(attrgetter(name), records)) for name in names]
+_METADATA_DECODER, _TEXT_DECODER = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(str)
 
 
 class SignalLines:
-    """Iterates over blocks of (rows, cells) in the file's order, and checks it as it goes."""
+    """Iterates over blocks of (rows, values) in the file's order, and checks it as it goes."""
 
     def __init__(self, file: IO[bytes], shard: Shard, fields: tuple[str, ...]) -> None:
         self.file, self.shard, self.fields = file, shard, fields
         self.path = shard.path(SIGNALS)
         self.bad_lines, self.last_row = 0, -1
-        self._names = tuple(name for name in fields if name not in (WHOLE, DOMAIN))
+        self._names = tuple(name for name in fields if name not in (WHOLE, METADATA))
 
-    def __iter__(self) -> Iterator[tuple[Ints, Cells]]:
+    def __iter__(self) -> Iterator[tuple[Ints, JsonValues]]:
         seen, count = [], 0
         for block in line_blocks(self.file, self.path):
-            ids, columns = self._parse(block)
-            check_line_count((count := count + len(ids)) + self.bad_lines, self.path)
-            if ids:
-                seen.append(rows_of(ids, self.shard, self.path))
-                yield seen[-1], cells_of([columns[name] for name in self.fields], len(ids))
+            scanned = compiled.scan_signals(block, self.fields, self.shard.id_prefix)
+            rows, values = scanned or self._read_plainly(block)
+            check_line_count((count := count + len(rows)) + self.bad_lines, self.path)
+            if len(rows):
+                seen.append(rows)
+                yield rows, values
         if not seen:
             raise Damage("not one line holds quality signals", self.path)
         rows = np.sort(np.concatenate(seen))
@@ -89,58 +77,95 @@ class SignalLines:
             raise Damage(f"has two lines for row {repeated[0]}", self.path)
         self.last_row = int(rows[-1])
 
-    def _parse(self, block: bytes) -> tuple[list[str], dict[str, Sequence[Any]]]:
-        columns: dict[str, Sequence[Any]] = {}
-        lines: Sequence[Any]
-        if scanned := scan_signals(block, self._names):
-            lines = scanned[0]
-            columns.update(zip(self._names, scanned[1], strict=True))
-        # A map that is passed on whole must be known to be valid JSON, which the scan cannot say.
-        if not scanned or WHOLE in self.fields:
-            lines = self._parse_in_full(block)
-            columns[WHOLE] = [line.quality_signals for line in lines]
-        if not scanned:
-            columns.update(zip(ALL_SIGNALS, pick(columns[WHOLE], ALL_SIGNALS), strict=True))
-            self._check_lists(columns)
-        if DOMAIN in self.fields:
-            columns[DOMAIN] = [_domain_in(line.metadata) for line in lines]
-        return [line.id for line in lines], columns
+    def _read_plainly(self, block: bytes) -> tuple[Ints, JsonValues]:
+        lines: Sequence[Any] | None = None
+        if WHOLE not in self.fields:
+            lines = decode_lines(_line_decoder(self._names), block)
+        columns = (
+            None
+            if lines is None
+            else _lists_in([one.quality_signals for one in lines], self._names)
+        )
+        if lines is None or columns is None:
+            lines, columns = self._line_by_line(block)
+        for name in {WHOLE, METADATA}.intersection(self.fields):
+            columns[name] = list(map(attrgetter(name), lines))
+        rows = rows_of([line.id for line in lines], self.shard, self.path)
+        return rows, JsonValues.of({name: columns[name] for name in self.fields}, len(lines))
 
-    def _parse_in_full(self, block: bytes) -> list[_Line]:
-        decoded = decode_lines(_LINE_DECODER, block)
-        if not all(decoded):
-            pairs = zip(decoded, lines_of(block), strict=True)
-            decoded = [line or _unusual_line(data) for line, data in pairs]
-        lines = [one for one in decoded if one and _is_map(one.quality_signals)]
-        self.bad_lines += len(decoded) - len(lines)
-        return lines
+    def _line_by_line(self, block: bytes) -> tuple[list[_Line], dict[str, list[Any]]]:
+        """The lines that hold signals, and the JSON of each named signal in each."""
+        lines: list[_Line] = []
+        # By line and signal: the lists that are not JSON, as they are written.
+        broken: dict[int, Mapping[str, bytes]] = {}
+        for data in lines_of(block):
+            line = decode_line(_LINE_DECODER, data) if b"{" in data else None
+            if line is None and b"{" in data:
+                line, broken[len(lines)] = _unusual_line(data)
+            if line and memoryview(line.quality_signals)[0] == ord("{"):
+                lines.append(line)
+            else:
+                self.bad_lines += 1
+                broken.pop(len(lines), None)
+        columns = picked([line.quality_signals for line in lines], self._names, self.path)
+        for place, lists in broken.items():
+            for name in lists.keys() & columns.keys():
+                columns[name][place] = lists[name]
+        return lines, columns
 
-    def _check_lists(self, columns: dict[str, Sequence[Any]]) -> None:
-        for name in ALL_SIGNALS:
-            if not {memoryview(value)[0] for value in columns[name]} <= LIST_OR_NULL:
-                raise Damage(f"{name} is not a list of [start, end, score]", self.path)
+
+def picked(maps: Sequence[Any], names: tuple[str, ...], path: str) -> dict[str, list[Any]]:
+    """The JSON of each named signal in each of the maps. All known signals are checked."""
+    with suppress(*INVALID):
+        records = list(map(msgspec.json.Decoder(_signals_type(names)).decode, maps))
+        if (columns := _lists_in(records, names)) is not None:
+            return columns
+    records = [msgspec.json.decode(one, type=_signals_type(ALL_SIGNALS)) for one in maps]
+    for name in ALL_SIGNALS:
+        if _lists_in(records, [name]) is None:
+            raise Damage(f"{name} is not a list of [start, end, score]", path)
+    # The decoder had refused a signal which its map has twice. Only the second counts.
+    return _lists_in(records, names) or {}
 
 
-def _unusual_line(data: bytes) -> _Line | None:
-    """A line with NaN, a lone surrogate, or a signal's list that is not JSON."""
-    if b"{" not in data:
-        return None
-    record = read_leniently(data)[0]
-    head, found, rest = data.partition(MAP_KEY + b"{")
-    if record is None and found and rest.endswith(b"]}}\n") and MAP_KEY not in rest:
-        record = read_leniently(head + MAP_KEY + b"null}")[0]
+def _lists_in(records: Sequence[Any], names: Sequence[str]) -> dict[str, list[Any]] | None:
+    """None if one of these signals is neither a list nor null."""
+    columns = {name: list(map(attrgetter(name), records)) for name in names}
+    first_bytes = {memoryview(value)[0] for column in columns.values() for value in column}
+    return columns if first_bytes <= set(b"[n") else None
+
+
+@cache
+def _signals_type(names: tuple[str, ...]) -> Any:
+    """It keeps the JSON of the named signals, and only checks that the others are lists or null."""
+    fields: list[Any] = [
+        (name, Raw, _NULL) if name in names else (name, AnyList | None, None)
+        for name in ALL_SIGNALS
+    ]
+    return msgspec.defstruct("Signals", fields, gc=False)
+
+
+@cache
+def _line_decoder(names: tuple[str, ...]) -> "msgspec.json.Decoder[Any]":
+    """Like that of `_Line`, but it reads the map in the same pass."""
+    fields: list[Any] = [("id", str), (WHOLE, _signals_type(names)), (METADATA, Raw, _NULL)]
+    return msgspec.json.Decoder(msgspec.defstruct("Line", fields, gc=False))
+
+
+def _unusual_line(data: bytes) -> tuple[_Line | None, dict[str, bytes]]:
+    """A line with NaN, a lone surrogate, or lists that are not JSON. Those are returned too."""
+    record, broken = read_leniently(data)[0], {}
+    head, found, rest = data.removesuffix(b"\n").rpartition(_MAP_START)
+    if record is None and found and rest.endswith(b"]}}"):
+        record = read_leniently(head + b'"quality_signals":null}')[0]
         if isinstance(record, dict):
-            record[WHOLE] = {
-                name.decode(errors="replace"): read_leniently(value)[0]
-                for name, value in _MEMBER.findall(rest.removesuffix(b"}}\n"))
-            }
-    return decode_lines(_LINE_DECODER, msgspec.json.encode(record))[0]
+            members = _MEMBER.findall(rest.removesuffix(b"}}"))
+            lists = {name.decode(errors="replace"): value for name, value in members}
+            record[WHOLE] = {name: read_leniently(value)[0] for name, value in lists.items()}
+            broken = {name: value for name, value in lists.items() if record[WHOLE][name] is None}
+    return decode_line(_LINE_DECODER, msgspec.json.encode(record)), broken
 
 
-def _domain_in(metadata: Raw) -> bytes:
-    fields = msgspec.json.decode(metadata, type=dict[str, Raw]) if _is_map(metadata) else {}
-    return bytes(fields.get(DOMAIN, NULL))
-
-
-def _is_map(value: Raw) -> bool:
-    return memoryview(value)[0] == _BRACE
+def domain_in(metadata: bytes) -> str | None:
+    fields = decode_line(_METADATA_DECODER, metadata) or {}
+    return decode_line(_TEXT_DECODER, bytes(fields.get("source_domain", _NULL)))

@@ -269,11 +269,11 @@ def measured(rows: Rows, tokenizer: Tokenizer | None) -> Rows:
     if rows.has_text:
         sizes = _text_sizes(rows.column(TEXT), tokenizer, rows.shard, rows.numbers)
         return _with_sizes(rows, *sizes)
-    if isinstance(rows.scores, JsonScores):  # a document's span covers its whole text
-        lengths = [spans[0].end if spans else 0 for spans in rows.scores.spans("ccnet_length")]
+    if isinstance(rows.scores, JsonScores):
+        lengths = rows.scores.text_lengths()
     else:
-        lengths = [length or 0 for length in rows.values("length")]
-    return _with_sizes(rows, np.array(lengths, np.int64), np.zeros(len(rows), np.int64))
+        lengths = np.array([length or 0 for length in rows.values("length")], np.int64)
+    return _with_sizes(rows, lengths, np.zeros(len(rows), np.int64))
 
 
 def size_of(rows: Rows) -> Size:

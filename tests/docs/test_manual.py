@@ -27,7 +27,7 @@ def run(words, folder, env=None):
 def installed(tmp_path_factory):
     """The environment of a user who has installed a wheel, itself built from the sdist."""
     work = tmp_path_factory.mktemp("wheel")
-    unwanted = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "__pycache__")
+    unwanted = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "__pycache__", "*.so")
     shutil.copytree(ROOT, work / "source", symlinks=True, ignore=unwanted)
     run([sys.executable, "-m", "build", "--no-isolation", "--outdir", work, "source"], work)
     shutil.rmtree(work / "source")
@@ -58,7 +58,7 @@ def environment(site):
     }
 
 
-def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_path):
+def test_the_wheel_carries_the_index_the_reader_the_types_and_a_small_demo(installed, tmp_path):
     where = run(
         [sys.executable, "-c", "import rp2_utils; print(rp2_utils.__file__)"],
         tmp_path,
@@ -69,6 +69,7 @@ def test_the_wheel_carries_the_index_the_types_and_a_small_demo(installed, tmp_p
     index = (package / "corpus/missing_duplicates.json").read_bytes()
     assert index == (ROOT / "missing_duplicates.json").read_bytes()
     assert (package / "py.typed").exists()
+    assert "compiled reader" in run(["rp2", "--version"], tmp_path, environment(installed))
     assert 0 < sum(path.stat().st_size for path in package.glob("corpus/demo/*/*/*/*")) < 300_000
 
 
