@@ -50,8 +50,15 @@ def upstream_rows(mirror: Path) -> Iterator[dict[str, str]]:
 
 
 def floor(mirror: Path, out: Path) -> None:
+    """Inflates every file, and writes as parquet the rows that lie beside the mirror as Arrow."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
     from isal import igzip_lib
 
+    for path in mirror.with_name("kept-rows").glob("*.arrow"):
+        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        how = {"use_dictionary": False, "write_statistics": ["doc_id", "url"]}
+        pq.write_table(table, out / f"{path.stem}.parquet", 5000, compression="zstd", **how)
     for path in mirror.glob("*/*/*/*.json.gz"):
         member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
         with path.open("rb") as file:

@@ -3,6 +3,10 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from pyarrow import feather
 
 from benchmarks import generate
 from benchmarks.bench import FILTERED, MOST_SHARDS, TYPED, Bench
@@ -15,18 +19,21 @@ def export(bench: Bench) -> None:
         totals = {name: sum(f.stat().st_size for f in found) for name, found in files.items()}
         return {"Output MB": {name: f"{size / 1e6:.1f}" for name, size in totals.items() if size}}
 
-    mirror = bench.mirror(4)
+    mirror = bench.mirror(8)
     commands = {"rp2": bench.exporting(mirror, *FILTERED)}
+    commands["rp2, plain reader"] = ["env", "RP2_PLAIN_READER=1", *commands["rp2"]]
+    _save_kept_rows(bench, mirror)
     if bench.against:
         earlier = bench.work / "earlier"
         subprocess.run(["git", "clone", "--quiet", "--no-checkout", ".", earlier], check=True)
         subprocess.run(["git", "-C", earlier, "checkout", "--quiet", bench.against], check=True)
         commands[f"rp2 at {bench.against}"] = ["env", f"PYTHONPATH={earlier}", *commands["rp2"]]
     peers = {"DuckDB": "duckdb", "polars": "polars", "Row at a time": "plain"}
+    peers["The floor: inflating, and writing the same parquet"] = "floor"
     commands |= {name: script("peers", peer, mirror, "OUT") for name, peer in peers.items()}
-    results = bench.compare(commands | {"Inflating only": script("peers", "floor", mirror, "OUT")})
+    results = bench.compare(commands)
     agree("exports", {name: bench.checksum(name) for name in commands})
-    table("Dedupe, filter and write parquet, 4 shards", results, **sizes(results))
+    table("Dedupe, filter and write parquet, 8 shards", results, **sizes(results))
 
     datatrove = script("peers", "datatrove", bench.mirror(2), "OUT")
     results = bench.compare(
@@ -34,6 +41,16 @@ def export(bench: Bench) -> None:
     )
     agree("exports", {name: bench.checksum(name, ("raw_content", "url")) for name in results})
     table("Documents alone to parquet, 2 shards", results, **sizes(results))
+
+
+def _save_kept_rows(bench: Bench, mirror: Path) -> None:
+    """For the floor, which is to write the same rows without finding them."""
+    exported, kept = bench.work / "exported", mirror.with_name("kept-rows")
+    once([RP2, "export", exported, "--source", mirror, *FILTERED])
+    kept.mkdir(exist_ok=True)
+    for number, path in enumerate(exported.glob("data/*/*/*.parquet")):
+        feather.write_feather(pq.read_table(path), kept / f"{number}.arrow", "uncompressed")
+    shutil.rmtree(exported)
 
 
 def load(bench: Bench) -> None:
