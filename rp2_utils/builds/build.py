@@ -30,7 +30,8 @@ from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.manifests import BUILD
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
 
-# The names of a build's files in an earlier release, which made no claims. Do not add formats.
+# The files that an unfinished build owns if its DEST has no claims. A new format always has claims,
+# so it does not belong here.
 _NUMBERED_FILE = re.compile(
     r"(train|validation)/\d{5,}\.(bin|idx|ds|ds\.index|ds\.metadata|parquet|jsonl\.gz)"
     r"|ids/(train|validation)/\d{5,}\.parquet"

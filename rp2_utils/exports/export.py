@@ -60,7 +60,7 @@ def _export(
     format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
     if compares_shards:
-        spare_bytes(options)  # refuses too little memory
+        spare_bytes(options)  # raises if --memory is too low
         if share.world_size > 1:
             raise UsageError(
                 "ranks work apart, so they cannot compare rows across shards. "

@@ -80,8 +80,8 @@ class ShardStream(ExamplesIterable):
             reader = reader.as_in_version_1()
             if state["rows"] != digest_of(reader.identity()):
                 raise UsageError(
-                    "this state is of a stream with other options. Use the same ones. If an "
-                    'earlier release saved it, of a filtered export, add partition="head_middle".'
+                    "this state was saved with other options. Use the same ones. If the source is "
+                    'an export and you pass a filter, try partition="head_middle".'
                 )
             reader.warn_of_outdated_steps()
         if reader.unidentified_steps and state != self._start():

@@ -181,7 +181,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             return
         reader.warn_of_outdated_steps()
         if is_narrower:
-            log.warning("The checkpoint's stream left its source's tail out, and so does this one.")
+            log.warning("The checkpoint was made without tail shards, so this stream has none.")
         self._reader, self._identity = reader, recorded
         self._orders = [replace(one, selection=self._shards_of(one.name)) for one in self._orders]
 

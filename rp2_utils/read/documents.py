@@ -56,7 +56,8 @@ class Document(msgspec.Struct, gc=False):
 
 
 _FIELDS = Document.__struct_fields__
-# Their types, as the compiled path is told them.
+# Their types, for the compiled path: S is a required string, s an optional one, i an integer, f any
+# number and l a list.
 _KINDS = "SSS" + "s" * 6 + "i" * 4 + "f" * 2 + "l"
 _DECODER = msgspec.json.Decoder(Document)
 _LINE_IDS = msgspec.json.Decoder(list[_Int64] | None)

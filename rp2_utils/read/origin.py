@@ -60,7 +60,7 @@ class Origin(ABC):
 
     @property
     def has_edited_text(self) -> bool:
-        """If so, the line signals no longer fit the text."""
+        """Whether the text was edited, so that its line signals do not match it."""
         return False
 
     @property

@@ -77,7 +77,7 @@ class Reader:
     _state: _ProcessState = field(default_factory=_ProcessState, init=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain pickle cannot carry a user's lambda. `steps` has a copy that it can.
+        # `options.steps` may hold lambdas, which pickle refuses. `self.steps` has copies that work.
         return vars(self) | {"options": replace(self.options, steps=())}
 
     @property

@@ -45,7 +45,7 @@ class Step(ABC):
 
     @property
     def changes_text(self) -> bool:
-        """If so, the line signals no longer fit the text after it."""
+        """Whether the step edits the text, so that its line signals do not match it afterwards."""
         return False
 
     @property

@@ -22,7 +22,8 @@ DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
 NO_SIGNALS, NO_LINES_LEFT = "no_signals", "no_lines_left"
 NOT_ALLOWED, BLOCKED = "domain_not_allowed", "domain_blocked"
 REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BLOCKED)
-# A user's step may not take one of these names. A recipe's rule may, as format version 1 allows it.
+# A user's step may not be named like one of STEP_REASONS. A recipe's rule may, since format
+# version 1 allows it.
 HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
