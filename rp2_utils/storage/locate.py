@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -18,6 +19,13 @@ from rp2_utils.storage.source import Bucket, Source, Store
 
 DEMO = Path(corpus.__file__).with_name("demo")
 log = logging.getLogger("rp2_utils")
+
+# For each scheme: the module, the class and the extra. A module needs its cloud's own library, so
+# it is imported only when it is used.
+_BUCKETS = {
+    "s3": ("rp2_utils.storage.s3", "S3Bucket", "s3"),
+    "gs": ("rp2_utils.storage.gcs", "GcsBucket", "gcs"),
+}
 
 
 def source_of(options: Options, token: str | bool | None = None) -> Source:
@@ -55,10 +63,11 @@ def locate(place: str, options: Options) -> Source:
     if scheme in ("", "file"):
         return _folder(unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place)
     label = label_of(place)
-    if scheme in ("s3", "gs"):
+    if scheme in _BUCKETS:
         return _bucket(label, options)
     if scheme not in ("http", "https"):
-        raise UsageError(f"{label}: use a folder, or an http(s)://, s3:// or gs:// address.")
+        buckets = " or ".join(f"{one}://" for one in _BUCKETS)
+        raise UsageError(f"{label}: use a folder, or an http(s)://, {buckets} address.")
     try:
         valid = bool(urlsplit(place).hostname) and urlsplit(place).port != 0
     except ValueError:
@@ -72,7 +81,9 @@ def locate(place: str, options: Options) -> Source:
 
 def _folder(path: str) -> Folder:
     root = parse_value("folder", path, values.path)
-    mistyped = without_secrets(path) != path or re.match(r"(?i)(https?|s3|gs):", path)
+    mistyped = without_secrets(path) != path or re.match(
+        f"(?i)(https?|{'|'.join(_BUCKETS)}):", path
+    )
     if mistyped and not os.path.exists(root):
         raise UsageError(f"{path} is neither a folder nor a URL. A URL starts like https://HOST.")
     return Folder.at(root)
@@ -83,18 +94,11 @@ def _bucket(label: str, options: Options) -> Source:
     bucket, _, prefix = rest.partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket):
         raise UsageError(f"{label} names no bucket. Write {scheme}://BUCKET/PREFIX.")
-    kind: type[Bucket]
-    try:  # imported here, since each needs its own SDK
-        if scheme == "s3":
-            from rp2_utils.storage.s3 import S3Bucket
-
-            kind = S3Bucket
-        else:
-            from rp2_utils.storage.gcs import GcsBucket
-
-            kind = GcsBucket
+    module, name, extra = _BUCKETS[scheme]
+    try:
+        kind: type[Bucket] = getattr(import_module(module), name)
     except ImportError as error:
-        raise missing_extra(label, "s3" if scheme == "s3" else "gcs", error) from None
+        raise missing_extra(label, extra, error) from None
     return kind(
         label,
         bucket=bucket,
