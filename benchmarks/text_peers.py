@@ -70,10 +70,10 @@ def datatrove_gopher(mirror: Path, out: Path) -> None:
 
 
 def our_signals(mirror: Path, out: Path) -> None:
+    from rp2_utils.kernels.minhash import BANDS, bands_of, signatures_of
+    from rp2_utils.kernels.phrases import phrases_of
+    from rp2_utils.kernels.signals import DEFINITIONS, Measurements
     from rp2_utils.read import arrays
-    from rp2_utils.text.minhash import BANDS, bands_of, signatures_of
-    from rp2_utils.text.phrases import phrases_of
-    from rp2_utils.text.signals import DEFINITIONS, Measurements
 
     lists = phrases_of(["the", "of"]), phrases_of(["bad", "very bad"])
     for batch in texts_in(mirror):

@@ -276,6 +276,6 @@ def build(
             more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
-    from rp2_utils.builds.build import build as run
+    from rp2_utils.token_builds.build import build as run
 
     return run(dest, Options.of("build", locals()))

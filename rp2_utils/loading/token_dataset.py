@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.builds.formats import HEADER
 from rp2_utils.corpus.versions import load_versioned
 from rp2_utils.errors import CorruptFileError, UsageError, storage_errors
 from rp2_utils.options import values
@@ -20,6 +19,7 @@ from rp2_utils.options.values import suggests_keywords
 from rp2_utils.read.arrays import Ints
 from rp2_utils.storage.manifests import BUILD, FORMAT_VERSION, MANIFEST
 from rp2_utils.storage.source import sha256_of
+from rp2_utils.token_builds.formats import HEADER
 
 # For each format, the suffixes of its tokens and of its index.
 _SUFFIXES = {"megatron": (".bin", ".idx"), "nanotron": (".ds", ".ds.index")}

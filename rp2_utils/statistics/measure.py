@@ -11,6 +11,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, LINE_SIGNALS
+from rp2_utils.kernels.tokenizer import Tokenizer
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask
 from rp2_utils.read.reader import Reader
@@ -20,7 +21,6 @@ from rp2_utils.read.step import Step
 from rp2_utils.statistics.sketches import Sketch, TopDomains
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of, without_lines
 from rp2_utils.steps.recipe import Rule
-from rp2_utils.text.tokenizer import Tokenizer
 
 # An array of three counts: rows, characters and tokens.
 Size = Ints

@@ -10,6 +10,7 @@ from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError, storage_errors
+from rp2_utils.kernels.tokenizer import open_tokenizer
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
@@ -24,7 +25,6 @@ from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
-from rp2_utils.text.tokenizer import open_tokenizer
 
 NO_FILTER = "no filter"
 

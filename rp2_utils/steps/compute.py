@@ -39,8 +39,8 @@ from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import Recipe
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
-    from rp2_utils.text.phrases import Phrases
-    from rp2_utils.text.signals import Measurements
+    from rp2_utils.kernels.phrases import Phrases
+    from rp2_utils.kernels.signals import Measurements
 
 # Raise this when a definition changes, so that earlier work is not mixed with new.
 _VERSION = 1
@@ -70,7 +70,7 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     if reader.origin.computed_with is not None and options.compute != "all":
         check(reader.origin.computed_with)
     if options.compute:
-        import rp2_utils.text.characters  # noqa: F401  (it refuses if numba is absent)
+        import rp2_utils.kernels.characters  # noqa: F401  (it refuses if numba is absent)
 
         files = _list_files(options.word_lists)
         lists = _read_word_lists(files)
@@ -121,14 +121,14 @@ class ComputeSignals(Step):
         return ComputeSignals(self.mode, self.version_1_lists, lacks_lists=True)
 
     def setup(self) -> None:
-        from rp2_utils.text.phrases import phrases_of
+        from rp2_utils.kernels.phrases import phrases_of
 
         for signal, by_language in self.lists.items():
             for language, entries in by_language.items():
                 self._phrases[signal, language] = phrases_of(entries)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        from rp2_utils.text.signals import Measurements
+        from rp2_utils.kernels.signals import Measurements
 
         names = [name for name in ALL_SIGNALS if name in rows.needed or WHOLE in rows.needed]
         if not names or rows.scores.present.all():
@@ -148,7 +148,7 @@ class ComputeSignals(Step):
         return replace(rows, scores=scores if lacking is rows else filled_in(rows.scores, scores))
 
     def _signal(self, name: str, rows: Rows, measured: "Measurements") -> Floats | LineScores:
-        from rp2_utils.text.signals import DEFINITIONS
+        from rp2_utils.kernels.signals import DEFINITIONS
 
         if name in FIELD_SIGNALS:
             return field_signal(rows, name)
@@ -225,8 +225,8 @@ class ComputeBands(Step):
 
 def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array:
     """The column of bands: the published ones, and computed ones for the rows that have none."""
-    from rp2_utils.text.minhash import bands_of, signatures_of
-    from rp2_utils.text.words import words_of
+    from rp2_utils.kernels.minhash import bands_of, signatures_of
+    from rp2_utils.kernels.words import words_of
 
     def computed(places: arrays.Ints) -> pa.Array:
         texts = rows.original_text().take(arrays.numbers(places))

@@ -22,10 +22,10 @@ from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import CONTAMINATED
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
+    from rp2_utils.kernels.characters import Characters
+    from rp2_utils.kernels.phrases import Phrases
+    from rp2_utils.kernels.words import Hashes
     from rp2_utils.steps.test_sets import Listing
-    from rp2_utils.text.characters import Characters
-    from rp2_utils.text.phrases import Phrases
-    from rp2_utils.text.words import Hashes
 
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
@@ -108,8 +108,8 @@ class Decontaminate(Step):
         return self._earlier[0]
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        from rp2_utils.text.phrases import find_phrases
-        from rp2_utils.text.words import word_hashes, words_of
+        from rp2_utils.kernels.phrases import find_phrases
+        from rp2_utils.kernels.words import word_hashes, words_of
 
         words, names = words_of(rows.column(TEXT), _table(self.version)), list(self.files)
         hashes = word_hashes(words.data, words.starts)
@@ -119,14 +119,14 @@ class Decontaminate(Step):
 
 
 def _table(version: int) -> "Characters":
-    from rp2_utils.text.characters import characters, folded_characters
+    from rp2_utils.kernels.characters import characters, folded_characters
 
     return characters() if version == 1 else folded_characters()
 
 
 def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decontaminate:
+    from rp2_utils.kernels.phrases import phrases_from_keys
     from rp2_utils.steps.test_sets import TextFile, Version1TextFile
-    from rp2_utils.text.phrases import phrases_from_keys
 
     keys, counts, lengths, found = [], {}, set[int](), set[str]()
     lacks: dict[Path, str] = {}
@@ -180,8 +180,8 @@ def _check_each_gives_a_text(listing: "Listing", lacks: Mapping[Path, str]) -> N
 
 def _keys_in(texts: Iterator[str], table: "Characters") -> tuple["Hashes", arrays.Ints]:
     """The keys of the texts' runs of words, and each text's number of words."""
-    from rp2_utils.text.phrases import keys_of
-    from rp2_utils.text.words import word_hashes, words_of
+    from rp2_utils.kernels.phrases import keys_of
+    from rp2_utils.kernels.words import word_hashes, words_of
 
     keys, sizes = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
     for batch in _batches(texts):

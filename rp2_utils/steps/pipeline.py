@@ -20,7 +20,7 @@ from rp2_utils.steps.decontaminate import decontamination_steps
 from rp2_utils.steps.mask import MaskAddresses
 from rp2_utils.steps.recipe import DUPLICATE, Recipe
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
-from rp2_utils.steps.users import user_steps
+from rp2_utils.steps.user_steps import user_steps
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Store

@@ -11,10 +11,10 @@ import numpy as np
 
 from rp2_utils.corpus.columns import INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.kernels.tokenizer import Tokenizer, TokenizerFiles
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.text.tokenizer import Tokenizer, TokenizerFiles
 
 log = logging.getLogger("rp2_utils")
 

@@ -188,7 +188,7 @@ def test_a_checkpoint_that_left_out_an_exports_tail_continues_so(corpus, pool, t
     second = rp2_utils.TrainingStream(source=pool, filter=recipe)
     second.load_state_dict(first.state_dict())
     assert list(second) == list(rows)
-    assert "left its source's tail out" in caplog.text
+    assert "made without tail shards" in caplog.text
 
 
 def test_near_dedupe_needs_no_ids_of_a_chain_of_exports_that_dropped_nothing(pool, tmp_path):

@@ -11,8 +11,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.builds.budget import Quota
-from rp2_utils.builds.setup import BuildSetup
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
@@ -26,6 +24,8 @@ from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.staging import Notes, Stager, Staging, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
+from rp2_utils.token_builds.budget import Quota
+from rp2_utils.token_builds.setup import BuildSetup
 
 # The size of some documents: their "rows", their "tokens", and their "bytes" in memory.
 Size = dict[str, int]

@@ -4,18 +4,6 @@ import logging
 import re
 from collections.abc import Iterator
 
-from rp2_utils.builds.drawing import Drawn, draw_shards
-from rp2_utils.builds.finished import FILES_RECORD, record_for, run_again
-from rp2_utils.builds.manifest import (
-    Manifest,
-    earlier_manifest,
-    finished_manifest,
-    report_of,
-    unfinished_manifest,
-    write_manifest,
-)
-from rp2_utils.builds.setup import BuildSetup
-from rp2_utils.builds.split_files import paths_of, write_splits
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
@@ -29,6 +17,18 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.manifests import BUILD
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
+from rp2_utils.token_builds.drawing import Drawn, draw_shards
+from rp2_utils.token_builds.finished import FILES_RECORD, record_for, run_again
+from rp2_utils.token_builds.manifest import (
+    Manifest,
+    earlier_manifest,
+    finished_manifest,
+    report_of,
+    unfinished_manifest,
+    write_manifest,
+)
+from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.token_builds.split_files import paths_of, write_splits
 
 # The files that an unfinished build owns if its DEST has no claims. A new format always has claims,
 # so it does not belong here.

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.read.arrays import Ints, bytes_of
-from rp2_utils.text.characters import (
+from rp2_utils.kernels.characters import (
     CASED,
     DELETED,
     MAPPED,
@@ -26,6 +25,7 @@ from rp2_utils.text.characters import (
     kernel,
     put_char,
 )
+from rp2_utils.read.arrays import Ints, bytes_of
 
 Hashes = NDArray[np.uint64]
 _CAPITAL_SIGMA, _FINAL_SIGMA, _NEWLINE, _BLANK = 0x3A3, 0x3C2, 0x0A, 0x20

@@ -7,10 +7,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rp2_utils.corpus.shard import BANDS
+from rp2_utils.kernels.characters import Bytes, inlined, kernel
+from rp2_utils.kernels.words import Hashes, Words
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.text.characters import Bytes, inlined, kernel
-from rp2_utils.text.words import Hashes, Words
 
 SHINGLE_WORDS, HASHES = 13, 128
 # How many hashes a band has at each similarity.

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from rp2_utils.kernels.characters import folded_characters
+from rp2_utils.kernels.minhash import bands_of, sha1_starts, signatures_of
+from rp2_utils.kernels.phrases import phrases_of
+from rp2_utils.kernels.signals import DEFINITIONS, Measurements
+from rp2_utils.kernels.words import words_of
 from rp2_utils.read import arrays
-from rp2_utils.text.characters import folded_characters
-from rp2_utils.text.minhash import bands_of, sha1_starts, signatures_of
-from rp2_utils.text.phrases import phrases_of
-from rp2_utils.text.signals import DEFINITIONS, Measurements
-from rp2_utils.text.words import words_of
 from tests.support import plain_signals
 
 STOP_WORDS, BAD_WORDS = {"a", "B", "é", "..."}, {"b", "a b", "a  b", "lorem ipsum a"}

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.read.arrays import Ints
-from rp2_utils.text.characters import (
+from rp2_utils.kernels.characters import (
     ASCII_LETTER,
     NOT_UPPER,
     NUMERIC,
@@ -18,8 +17,9 @@ from rp2_utils.text.characters import (
     inlined,
     kernel,
 )
-from rp2_utils.text.phrases import Phrases, key_of, place_of
-from rp2_utils.text.words import hash_of
+from rp2_utils.kernels.phrases import Phrases, key_of, place_of
+from rp2_utils.kernels.words import hash_of
+from rp2_utils.read.arrays import Ints
 
 Flags = NDArray[np.uint16]
 _DOT, _BANG, _QUESTION, _HASH, _OPEN, _CLOSE, _NEWLINE = b".!?#{}\n"

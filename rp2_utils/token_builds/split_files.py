@@ -9,9 +9,6 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.builds.drawing import Drawn, added
-from rp2_utils.builds.setup import BuildSetup
-from rp2_utils.builds.shuffle import Shuffle
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
@@ -23,6 +20,9 @@ from rp2_utils.run.staging import Stages, digest_of_files
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer
 from rp2_utils.storage.folder import Folder
+from rp2_utils.token_builds.drawing import Drawn, added
+from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.token_builds.shuffle import Shuffle
 
 # Sorting and writing a bucket takes several times its size in memory. Buckets larger than the
 # maximum are no faster.

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.read.arrays import Floats, Ints, bytes_of
-from rp2_utils.text import repetition
-from rp2_utils.text.characters import Bytes, characters
-from rp2_utils.text.counts import (
+from rp2_utils.kernels import repetition
+from rp2_utils.kernels.characters import Bytes, characters
+from rp2_utils.kernels.counts import (
     THREE_DOTS,
     Lines,
     Marks,
@@ -24,8 +23,9 @@ from rp2_utils.text.counts import (
     count_word,
     find_lines,
 )
-from rp2_utils.text.phrases import Phrases, find_phrases, phrases_of
-from rp2_utils.text.words import Hashes, Words, word_hashes, words_of
+from rp2_utils.kernels.phrases import Phrases, find_phrases, phrases_of
+from rp2_utils.kernels.words import Hashes, Words, word_hashes, words_of
+from rp2_utils.read.arrays import Floats, Ints, bytes_of
 
 _DECIMALS = 8
 _ELLIPSES = [THREE_DOTS, 0x2026]

@@ -18,7 +18,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.builds.drawing import Drawn, in_split, row_draws
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
@@ -30,6 +29,7 @@ from rp2_utils.run.staging import Stages, batch_writer, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
+from rp2_utils.token_builds.drawing import Drawn, in_split, row_draws
 
 _KEY = "_key"
 # The most files that a task writes at once, and about how many bytes it reads.

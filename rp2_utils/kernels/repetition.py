@@ -10,9 +10,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from rp2_utils.kernels.characters import Bytes, inlined, kernel
+from rp2_utils.kernels.words import Hashes, mixed
 from rp2_utils.read.arrays import Floats, Ints
-from rp2_utils.text.characters import Bytes, inlined, kernel
-from rp2_utils.text.words import Hashes, mixed
 
 Places = NDArray[np.int32]
 LONGEST_TOP, LONGEST = 4, 10

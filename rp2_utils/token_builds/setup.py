@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from rp2_utils.builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
-from rp2_utils.builds.formats import BUILD_FORMATS
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.errors import UsageError
+from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -19,7 +18,8 @@ from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes
 from rp2_utils.steps.tokenize import Tokenize
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
-from rp2_utils.text.tokenizer import TokenizerFiles, open_tokenizer
+from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.token_builds.formats import BUILD_FORMATS
 
 # The options that decide a build's files, beside those that decide its rows.
 OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")

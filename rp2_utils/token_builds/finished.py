@@ -15,11 +15,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from rp2_utils.builds.budget import with_mixed_languages
-from rp2_utils.builds.drawing import Drawn, draw_shards
-from rp2_utils.builds.manifest import Manifest, card_of, report_of
-from rp2_utils.builds.setup import BuildSetup
-from rp2_utils.builds.split_files import write_splits
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import (
@@ -47,6 +42,11 @@ from rp2_utils.run.work_folder import has_work, remove_work, work_folder, workin
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import Fingerprint, Source, Store
+from rp2_utils.token_builds.budget import with_mixed_languages
+from rp2_utils.token_builds.drawing import Drawn, draw_shards
+from rp2_utils.token_builds.manifest import Manifest, card_of, report_of
+from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.token_builds.split_files import write_splits
 
 # A Record of the source's files that were used, and of the time or ETag of each of the build's
 # files, so that a rerun need not read those that are unchanged.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rp2_utils.kernels.characters import inlined, kernel
+from rp2_utils.kernels.words import Hashes, mixed, word_hashes
 from rp2_utils.read.arrays import Ints, offsets_of
-from rp2_utils.text.characters import inlined, kernel
-from rp2_utils.text.words import Hashes, mixed, word_hashes
 
 _BASE = 0x9E3779B97F4A7C15
 # Bits of the filter for each phrase. At most about one in this many lookups of other keys gets past

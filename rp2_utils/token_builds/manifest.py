@@ -6,8 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from rp2_utils.builds.drawing import Drawn
-from rp2_utils.builds.setup import OWN_SETTINGS, BuildSetup
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError, storage_errors
@@ -34,6 +32,8 @@ from rp2_utils.storage.manifests import (
     MANIFEST,
 )
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
+from rp2_utils.token_builds.drawing import Drawn
+from rp2_utils.token_builds.setup import OWN_SETTINGS, BuildSetup
 
 Manifest = dict[str, Any]
 

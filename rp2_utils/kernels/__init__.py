@@ -1,0 +1,1 @@
+"""The fast loops over text: tokenizers, and the numba code of the `text` extra."""

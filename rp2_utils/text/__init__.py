@@ -1,1 +1,0 @@
-"""Work on the text itself: tokenizers, and the compiled kernels of the `text` extra."""
