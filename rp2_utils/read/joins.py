@@ -27,7 +27,7 @@ from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.signals import METADATA, WHOLE, SignalLines, domain_in
-from rp2_utils.storage.damage import Damage, wrong_start
+from rp2_utils.storage.damage import Damage, past_limit, wrong_start
 from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS, scratch_errors, temporary_file
 
 
@@ -106,7 +106,8 @@ def text_column(batch: pa.RecordBatch, name: str, path: str) -> list[str]:
     return values
 
 
-_SORTED_BLOCK = 64
+# Spans are 32 bits wide. These keep a block of signals below 2 GiB, even with the longest lines.
+_SORTED_BLOCK, _MOST_HELD_BYTES = 8, 1 << 30
 
 
 def signal_fields(columns: Collection[str]) -> tuple[str, ...]:
@@ -125,7 +126,7 @@ class SignalsFile(ComponentFile):
         self._rows: Ints = np.empty(0, np.int64)
         self._values = JsonValues.nulls(self._fields, 0)
         self._reached = -1
-        self._unreadable: set[str] = set()
+        self._unreadable = self._lines.unreadable if self._lines else set()
 
     def _advance(self) -> tuple[Ints, JsonValues] | None:
         if block := next(self._blocks, None):
@@ -136,9 +137,12 @@ class SignalsFile(ComponentFile):
         return block
 
     def join(self, rows: Rows, stop: int, tally: Tally) -> Rows:
-        blocks = [(self._rows, self._values)]
+        blocks, size = [(self._rows, self._values)], 0
         while self._reached < stop - 1 and (block := self._advance()):
             blocks.append(block)
+            if (size := size + len(block[1].block)) > _MOST_HELD_BYTES:
+                limit = f"{_MOST_HELD_BYTES >> 30} GiB of signals for 2 MB of documents"
+                raise past_limit(limit, self.shard.path(SIGNALS))
         held, values = self._rows, self._values
         if len(blocks) > 1:
             held = np.concatenate([numbers for numbers, _ in blocks])
@@ -174,16 +178,16 @@ def rows_from_signals(
 ) -> Iterator[Rows]:
     """The rows that have signals, without their documents, in the file's order."""
     fields = signal_fields(columns) + ((METADATA,) if "source_domain" in columns else ())
-    lines, unreadable = SignalLines(file, shard, fields), set[str]()
+    lines = SignalLines(file, shard, fields)
     for numbers, values in lines:
-        scores = JsonScores(np.ones(len(numbers), bool), lines.path, values, unreadable)
+        scores = JsonScores(np.ones(len(numbers), bool), lines.path, values, lines.unreadable)
         rows = Rows(shard, numbers, None, scores)
         if METADATA in fields:
             domains = list(map(domain_in, values.raw(METADATA)))
             rows = rows.with_column("source_domain", arrays.strings(domains))
         yield rows
     tally.gaps["bad_signal_lines"] += lines.bad_lines
-    tally.gaps["unreadable_signals"] += len(unreadable)
+    tally.gaps["unreadable_signals"] += len(lines.unreadable)
 
 
 def _sorted(lines: SignalLines) -> Iterator[tuple[Ints, JsonValues]]:

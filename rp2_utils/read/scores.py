@@ -17,6 +17,7 @@ from rp2_utils.read import arrays, compiled
 from rp2_utils.read.arrays import Floats, Ints, Mask, offsets_of
 from rp2_utils.read.json_lines import INVALID, JsonValues, read_leniently
 from rp2_utils.read.signals import WHOLE
+from rp2_utils.storage.source import MAX_LINE_BYTES
 
 
 class _Span(msgspec.Struct, array_like=True, gc=False):
@@ -119,7 +120,10 @@ class JsonScores(Scores):
 
     def text_lengths(self) -> Ints:
         """The span of a document's signal covers its whole text."""
-        return np.nan_to_num(self.of_documents("ccnet_length", "end")).astype(np.int64)
+        ends = self.of_documents("ccnet_length", "end")
+        if (is_impossible := (ends < 0) | (ends > MAX_LINE_BYTES)).any():
+            self.unreadable.add("ccnet_length")
+        return np.where(is_impossible | np.isnan(ends), 0, ends).astype(np.int64)
 
     def line_spans(self, name: str) -> list[list[tuple[int, int]]]:
         """Where each row's lines start and end in its text."""

@@ -39,7 +39,7 @@ from rp2_utils.storage.damage import Damage, line_blocks
 WHOLE, METADATA = "quality_signals", "metadata"
 _NULL = Raw(b"null")
 _MAP_START = b'"quality_signals":{'
-_MEMBER = re.compile(rb'"([^"]*)":(\[[^"]*\])(?:,|\Z)')
+_MEMBER = re.compile(rb'"([^"\\]*)":(\[[^"]*\])(?:,|\Z)')
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -59,6 +59,8 @@ class SignalLines:
         self.file, self.shard, self.fields = file, shard, fields
         self.path = shard.path(SIGNALS)
         self.bad_lines, self.last_row = 0, -1
+        # The signals in which some value was read as null, because it is not a list of spans.
+        self.unreadable: set[str] = set()
         self._names = tuple(name for name in fields if name not in (WHOLE, METADATA))
 
     def __iter__(self) -> Iterator[tuple[Ints, JsonValues]]:
@@ -109,6 +111,8 @@ class SignalLines:
                 broken.pop(len(lines), None)
         columns = picked([line.quality_signals for line in lines], self._names, self.path)
         for place, lists in broken.items():
+            if WHOLE in self.fields:
+                self.unreadable.update(lists)
             for name in lists.keys() & columns.keys():
                 columns[name][place] = lists[name]
         return lines, columns
@@ -156,13 +160,14 @@ def _unusual_line(data: bytes) -> tuple[_Line | None, dict[str, bytes]]:
     """A line with NaN, a lone surrogate, or lists that are not JSON. Those are returned too."""
     record, broken = read_leniently(data)[0], {}
     head, found, rest = data.removesuffix(b"\n").rpartition(_MAP_START)
-    if record is None and found and rest.endswith(b"]}}"):
-        record = read_leniently(head + b'"quality_signals":null}')[0]
-        if isinstance(record, dict):
-            members = _MEMBER.findall(rest.removesuffix(b"}}"))
-            lists = {name.decode(errors="replace"): value for name, value in members}
-            record[WHOLE] = {name: read_leniently(value)[0] for name, value in lists.items()}
-            broken = {name: value for name, value in lists.items() if record[WHOLE][name] is None}
+    members = rest.removesuffix(b"}}")
+    if record is None and found and rest.endswith(b"]}}") and not _MEMBER.sub(b"", members):
+        others = read_leniently(head + b'"":null}')[0]
+        if isinstance(others, dict) and WHOLE not in others:
+            lists = {name.decode(errors="replace"): one for name, one in _MEMBER.findall(members)}
+            signals = {name: read_leniently(value)[0] for name, value in lists.items()}
+            broken = {name: value for name, value in lists.items() if signals[name] is None}
+            record = others | {WHOLE: signals}
     return decode_line(_LINE_DECODER, msgspec.json.encode(record)), broken
 
 

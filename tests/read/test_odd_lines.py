@@ -101,3 +101,36 @@ def test_a_signals_line_whose_start_is_not_json_is_skipped_by_every_job(tmp_path
     signals[3] = line.replace('"id_int":7', '"id_int":oops').encode()
     write_lines(tmp_path / "in", SHARD, "quality_signals", signals)
     assert verdicts(tmp_path / "in", tmp_path) == ALL_IDS[:3] + ALL_IDS[4:]
+
+
+def test_a_broken_list_is_counted_where_the_whole_map_is_written(tmp_path):
+    with_odd_signal(tmp_path / "in", 2, "rps_doc_word_count", "[[0,835,1x]]")
+    report = rp2_utils.export(tmp_path / "out", source=tmp_path / "in")
+    assert report.gaps == {"unreadable_signals": 1}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[[0,1,1x]],"rps_doc_curly_bracket":3,"other":[]',
+        '[[0,1,1x]],"rps\\u005fdoc_curly_bracket":[]',
+        '[]},"quality_signals":{"ccnet_length":[[0,1,1x]]',
+    ],
+    ids=["a number for a list", "an escaped name", "a second map"],
+)
+def test_a_line_is_not_read_around_a_broken_list_if_that_loses_more(tmp_path, written):
+    with_odd_signal(tmp_path / "in", 2, "rps_doc_word_count", written)
+    assert verdicts(tmp_path / "in", tmp_path) == [*ALL_IDS[:2], *ALL_IDS[3:]]
+    report = rp2_utils.export(tmp_path / "out", source=tmp_path / "in")
+    assert report.gaps == {"bad_signal_lines": 1, "rows_without_signals": 1}
+
+
+@pytest.mark.parametrize("end", ["1e30", "-5"])
+def test_stats_takes_no_impossible_length_from_the_signals(tmp_path, end):
+    def stats(name, end):
+        with_odd_signal(tmp_path / name, 2, "ccnet_length", f"[[0,{end},1]]")
+        return rp2_utils.stats(source=tmp_path / name, filter="c4", workers=1)
+
+    odd, empty = stats("odd", end), stats("empty", "0")
+    assert odd.gaps == {"unreadable_signals": 1}
+    assert odd.recipes == empty.recipes
