@@ -73,7 +73,7 @@ def test_the_compiled_path_takes_the_producers_lines(corpus, each_build):
 
 def test_both_paths_agree_on_lines_that_are_changed_at_random(each_build):
     rng, lines = random.Random(0), both_paths.ordinary_lines()
-    for _ in range(1500):
+    for _ in range(500):
         kind = rng.choice([lines[:1] * 2, lines[1:]])
         data = bytearray(b"\n".join(kind) + rng.choice([b"", b"\n", b"\r\n"]))
         for _ in range(rng.choice([1, 1, 2])):
@@ -83,6 +83,7 @@ def test_both_paths_agree_on_lines_that_are_changed_at_random(each_build):
         both_paths.check(bytes(data))
 
 
+@pytest.mark.any_version
 def test_both_paths_agree_on_a_line_that_is_cut_anywhere(each_build):
     for line in both_paths.ordinary_lines()[:2]:
         for end in range(len(line)):

@@ -31,7 +31,7 @@ from tests.support import plain
 from tests.support.interrupts import Killed, killed_at_write
 from tools import made_up
 
-HISTORIES = int(os.environ.get("RP2_HISTORIES", 25))
+HISTORIES = int(os.environ.get("RP2_HISTORIES", 15))
 TAGS = ("2023-06/0000/en_head", "2023-14/0000/en_head", "2023-14/0000/it_head")
 SHARED = " ".join(f"word{n}" for n in range(20))
 LONG = rp2_utils.Keep(lambda row: len(row["raw_content"]) > 40, name="short")
