@@ -6,6 +6,7 @@ first writes there, or when one of its records names the path. A claim is an emp
 """
 
 import os
+import stat
 import time
 import zlib
 from collections.abc import Iterable
@@ -120,13 +121,16 @@ class Destination:
             return
         root = self.store.root
         for part in (*reversed(Path(path).parents[:-1]), Path(path)):
-            if os.path.islink(root / part):
+            try:  # one look, since another worker may be making the same folder
+                mode = os.lstat(root / part).st_mode
+            except OSError:
+                return
+            if stat.S_ISLNK(mode):
                 raise UsageError(
                     f"{root / part} is a link, and this job does not write or delete {path} "
                     "through one. Put what it points to in its place, or remove the link."
                 )
-            is_wrong_kind = os.path.isdir(root / part) == (part == Path(path))
-            if is_wrong_kind and os.path.lexists(root / part):
+            if stat.S_ISDIR(mode) == (part == Path(path)):
                 raise self.in_the_way(str(part))
 
     def in_the_way(self, path: str) -> UsageError:
