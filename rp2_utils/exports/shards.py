@@ -87,8 +87,7 @@ class ExportShards:
 
     def owns(self, shard: Shard, path: str) -> bool:
         """Whether the export has claimed or recorded this path."""
-        recorded = (entry.path for entry in self._record_of(shard).files or ())
-        return self.dest.is_claimed(path) or path in recorded
+        return self.dest.is_claimed(path) or path in self._paths_in_record(shard)
 
     def survey(self) -> Survey:
         """Find which of this rank's shards are finished, and correct their records.
@@ -147,8 +146,7 @@ class ExportShards:
                 if shard in self.reader.selection and self.is_own(shard) and shard not in finished:
                     path = f"{folder}/{shard.tag}{self._suffixes[folder]}"
                     self.dest.check_no_link(path)
-                    recorded = [entry.path for entry in self._record_of(shard).files or ()]
-                    if path not in claims and path not in recorded:
+                    if path not in claims and path not in self._paths_in_record(shard):
                         unknown.add(path)
         # In a copy of DEST that was made without `.rp2`, only the manifest names the files.
         if unknown:
@@ -161,8 +159,8 @@ class ExportShards:
         """This rank's shards that are left. Their earlier files are claimed, to be replaced."""
         for shard in self.share.shards(self.reader.selection):
             if shard not in survey.finished:
-                for entry in self._record_of(shard).files or ():
-                    self.dest.claim(entry.path)
+                for path in self._paths_in_record(shard):
+                    self.dest.claim(path)
                 yield shard
 
     def record(self, shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
@@ -181,6 +179,9 @@ class ExportShards:
 
     def _record_of(self, shard: Shard) -> Record:
         return Record.from_json(self._ledger.get(shard))
+
+    def _paths_in_record(self, shard: Shard) -> list[str]:
+        return [entry.path for entry in self._record_of(shard).files or ()]
 
     def _put(self, shard: Shard, record: Record) -> None:
         if self._ledger.put(shard, record.to_json()):
