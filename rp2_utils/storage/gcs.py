@@ -94,7 +94,9 @@ class GcsBucket(Bucket):
         return gcs, session
 
     @contextmanager
-    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+    def open(
+        self, path: str, offset: int, version: Version | None, stop: int | None = None
+    ) -> Iterator[Body]:
         # The client's own downloader hides the HTTP reply, which we need in order to resume a
         # transfer and to notice a stall.
         with self._calling(path, _TO_READ) as (gcs, session):
@@ -102,7 +104,9 @@ class GcsBucket(Bucket):
             url = f"{gcs.api_endpoint}/download/storage/v1/b/{self.bucket}/o/{name}?alt=media"
             # Without this, GCS inflates an object that was stored with Content-Encoding: gzip.
             headers = {"Accept-Encoding": "gzip"} if path.endswith(".gz") else {}
-            with get(session, url, headers, path, offset, version, self.timeout, _TO_READ) as body:
+            with get(
+                session, url, headers, path, offset, version, self.timeout, _TO_READ, stop
+            ) as body:
                 yield body
 
     def _page(self, prefix: str, token: str | None) -> Page:

@@ -64,11 +64,12 @@ def get(
     version: Version | None,
     timeout: float,
     needs: str = "",
+    stop: int | None = None,
 ) -> Iterator[Body]:
     """Send one GET for the file from `offset`, and turn every failure into one of our errors."""
     headers = {"Accept-Encoding": "identity", **headers}
-    if offset:
-        headers["Range"] = f"bytes={offset}-"
+    if offset or stop:
+        headers["Range"] = byte_range(offset, stop)
         if version and version.is_strong:
             headers["If-Match"] = version.etag
     try:
@@ -80,6 +81,10 @@ def get(
             yield body_of(reply.status_code, reply.headers, reply.raw, timeout)
     except CONNECTION_ERRORS as error:
         raise broken(path, error) from None
+
+
+def byte_range(offset: int, stop: int | None) -> str:
+    return f"bytes={offset}-{stop - 1 if stop else ''}"
 
 
 def _send(

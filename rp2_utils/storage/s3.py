@@ -17,7 +17,7 @@ from botocore.parsers import ResponseParserError
 
 from rp2_utils.errors import AccessError, Rp2Error, StorageError, UsageError, without_secrets
 from rp2_utils.storage import clients
-from rp2_utils.storage.http import body_of, broken, refusal
+from rp2_utils.storage.http import body_of, broken, byte_range, refusal
 from rp2_utils.storage.retry import Transient
 from rp2_utils.storage.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
@@ -170,10 +170,12 @@ class S3Bucket(Bucket):
         return refusal(what, status, reason, meta.get("HTTPHeaders", {}), needs)
 
     @contextmanager
-    def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:
+    def open(
+        self, path: str, offset: int, version: Version | None, stop: int | None = None
+    ) -> Iterator[Body]:
         request = {"Bucket": self.bucket, "Key": self.prefix + path}
-        if offset:
-            request["Range"] = f"bytes={offset}-"
+        if offset or stop:
+            request["Range"] = byte_range(offset, stop)
             if version and version.is_strong:
                 request["IfMatch"] = version.etag
         with self._calling(path) as s3:

@@ -29,6 +29,8 @@ MAX_ROWS = 2_000_000
 # MAX_FILE_BYTES does not apply in these folders: a build's files are as large as its user asks, and
 # are fetched only to be hashed.
 BUILD_FOLDERS = ("train", "validation", "ids")
+# Where a token build keeps its tokenizer's files.
+TOKENIZER_FOLDER = "tokenizer"
 # A larger file goes to a bucket in parts. S3 wants 5 MiB or more, and GCS a multiple of 256 KiB.
 PART_BYTES = 16 << 20
 # How many of a file's last bytes a fingerprint covers. A gzip file ends in the CRC of all its
@@ -175,6 +177,12 @@ class Bucket(Store):
     bucket: str
     prefix: str  # empty, or ends in a slash
     anonymous: bool
+
+    @abstractmethod
+    def open(
+        self, path: str, offset: int, version: Version | None, stop: int | None = None
+    ) -> AbstractContextManager[Body]:
+        """As `Source.open`, but a bucket can also be asked to stop before the byte `stop`."""
 
     @abstractmethod
     def _page(self, prefix: str, token: str | None) -> Page:

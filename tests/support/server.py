@@ -163,9 +163,10 @@ def ranged(data, asked):
     headers = {"etag": f'"{hashlib.md5(data).hexdigest()}"'}
     if asked.get("if-match", headers["etag"]) != headers["etag"]:
         return Reply(412, {}, b"")
-    if not (span := re.fullmatch(r"bytes=(\d+)-", asked.get("range", ""))):
+    if not (span := re.fullmatch(r"bytes=(\d+)-(\d*)", asked.get("range", ""))):
         return Reply(200, headers, data)
     if (start := int(span[1])) >= len(data):
         return Reply(416, {}, b"")
-    headers["content-range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-    return Reply(206, headers, data[start:])
+    last = min(int(span[2] or len(data)), len(data) - 1)
+    headers["content-range"] = f"bytes {start}-{last}/{len(data)}"
+    return Reply(206, headers, data[start : last + 1])
