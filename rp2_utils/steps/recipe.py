@@ -1,21 +1,19 @@
 """A recipe's rules and domain lists, and the names under which dropped rows are counted."""
 
-import gzip
-import ipaddress
 import logging
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rp2_utils.corpus.shard import LANGUAGES
-from rp2_utils.corpus.signals import exists_in
+from rp2_utils.corpus.signals import ALL_SIGNALS, exists_in
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
+from rp2_utils.steps.list_files import entries_on, numbered_lines
 
 # The reasons for a drop that are not the name of a rule.
 DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
@@ -27,16 +25,18 @@ REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BL
 HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
+# A step may have one of these names, except in a job that has the option which drops rows so.
+EXCLUDED, TOO_FEW_TOKENS, TOO_MANY_TOKENS = "excluded", "too_few_tokens", "too_many_tokens"
 
 _ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
-_LONGEST_LINE = 1 << 20
-# Names with a dot by which a hosts file means the machine itself.
-_OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Inclusive bounds on a signal, or on an aggregate of a line signal, divided by `per`."""
+    """Inclusive bounds on a signal, or on an aggregate of a line signal, divided by `per`.
+
+    In place of a signal, it may name a numeric column of an export.
+    """
 
     name: str
     signal: str
@@ -48,7 +48,11 @@ class Rule:
 
     @property
     def signals(self) -> tuple[str, ...]:
-        return (self.signal, self.per) if self.per else (self.signal,)
+        return tuple(name for name in (self.signal, self.per) if name and name in ALL_SIGNALS)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.signal, self.per) if name and name not in ALL_SIGNALS)
 
     @property
     def bounds(self) -> dict[str, float]:
@@ -131,25 +135,14 @@ def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str
 
 
 def _domains_in(path: Path) -> Iterator[str]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     is_first = True
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                if len(line) == _LONGEST_LINE:
-                    raise ValueError(f"{path}, line {number} is over 1 MiB. Give one per line.")
-                for entry in _entries(line.partition("#")[0].strip()):
-                    yield _domain(entry, f"{path}, line {number}")
-                    # A title such as Website or Name is also a top-level domain.
-                    if is_first and "." not in entry:
-                        _warn_of_title(path, entry)
-                    is_first = False
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{path} is not UTF-8. Save it as UTF-8 or, if it is gzipped, end its name in .gz."
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}. Fetch it again.") from None
+    for number, line in numbered_lines(path):
+        for entry in entries_on(line.partition("#")[0].strip()):
+            yield _domain(entry, f"{path}, line {number}")
+            # A title such as Website or Name is also a top-level domain.
+            if is_first and "." not in entry:
+                _warn_of_title(path, entry)
+            is_first = False
 
 
 def _warn_of_title(path: Path, entry: str) -> None:
@@ -158,24 +151,6 @@ def _warn_of_title(path: Path, entry: str) -> None:
         "before it. If it is meant, put a dot before it.",
         *(path, entry, entry.lower()),
     )
-
-
-def _entries(line: str) -> list[str]:
-    """A line is one domain or, as in a hosts file, an address and then names."""
-    words = line.split()
-    if len(words) > 1 and _is_address(words[0]):
-        # A hosts file also names the machine itself: localhost, broadcasthost, local.
-        return [name for name in words[1:] if "." in name and name.lower() not in _OWN_NAMES]
-    return [line] if line else []
-
-
-@lru_cache(maxsize=16)  # a list repeats one address on each of a million lines
-def _is_address(word: str) -> bool:
-    try:
-        ipaddress.ip_address(word)
-    except ValueError:
-        return False
-    return True
 
 
 def _domain(entry: str, place: str) -> str:
