@@ -94,7 +94,8 @@ class ReadReport(Report):
     """What became of the rows of some shards. `dropped` and `gaps` are counts by reason.
 
     `contaminated` counts rows by file, `edited` rows by step, `masked` addresses by kind, and
-    `computed` the rows whose signals or minhash were computed.
+    `computed` the rows whose signals or minhash were computed. `excluded` counts rows by the entry
+    of an exclusion list that names them, and `entries_without_hits` the entries that named none.
     """
 
     shards: int
@@ -107,6 +108,8 @@ class ReadReport(Report):
     edited: dict[str, int]
     masked: dict[str, int]
     computed: dict[str, int]
+    excluded: dict[str, int] = field(default_factory=dict)
+    entries_without_hits: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +128,7 @@ class BuildReport(ReadReport):
     """What `build` wrote. `rows` and `tokens` are by split, and then by language.
 
     `bos_token` starts each document and `eos_token` ends it, unless they are None.
+    `shards_used_up` were not fetched, since an excluded build holds all that they would give.
     """
 
     dest: str
@@ -133,6 +137,7 @@ class BuildReport(ReadReport):
     files: int
     bos_token: str | None = None
     eos_token: str | None = None
+    shards_used_up: int = 0
 
 
 @dataclass(frozen=True)
@@ -194,6 +199,32 @@ class StatsReport(ReadReport):
     recipes: dict[str, RecipeStats]
     signals: dict[str, dict[str, dict[str, Any]]]
     rules: dict[str, dict[str, dict[str, int]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectReport(Report):
+    """A blend of `tokens` tokens. `length` is its number of items, if seq_len was given.
+
+    `parts` has each part's `tokens`, `tokens_given`, `share` and `epochs`. `tokenizer` is as in a
+    build's manifest. Of the rest, only what was asked for is filled:
+
+    - `languages`, `snapshots` and `lengths` are shares of the tokens. If `is_sampled`, the last two
+      are from each part's first documents.
+    - `items` has the documents in each item, as `TokenDataset.documents` does, with their `text`.
+    - `arguments` is the text for the trainer.
+    """
+
+    split: str
+    tokens: int
+    length: int | None
+    tokenizer: dict[str, Any] | None
+    parts: dict[str, dict[str, Any]]
+    languages: dict[str, float] = field(default_factory=dict)
+    snapshots: dict[str, float] = field(default_factory=dict)
+    lengths: dict[str, float] = field(default_factory=dict)
+    is_sampled: bool = False
+    items: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    arguments: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class LoadOptions(TypedDict, total=False):
     filter: StrPath | None
     compute: str | None
     word_lists: StrPath | None
+    exclude: StrPath | Iterable[StrPath] | None
     steps: StepLike | Iterable[StepLike] | None
     decontaminate: StrPath | Iterable[StrPath] | None
     decontaminate_fields: Words | None
@@ -105,6 +106,7 @@ def load_dataset(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
     decontaminate_fields: Words | None = None,
@@ -163,6 +165,8 @@ def load_dataset(
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        exclude: Leave out the documents of a finished build, or those that a text file names by
+            domain, URL or id.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.

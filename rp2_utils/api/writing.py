@@ -30,6 +30,7 @@ def export(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
     decontaminate_fields: Words | None = None,
@@ -69,6 +70,8 @@ def export(
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        exclude: Leave out the documents of a finished build, or those that a text file names by
+            domain, URL or id.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
@@ -114,6 +117,7 @@ def near_dedupe(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
     decontaminate_fields: Words | None = None,
@@ -155,6 +159,8 @@ def near_dedupe(
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        exclude: Leave out the documents of a finished build, or those that a text file names by
+            domain, URL or id.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
@@ -199,6 +205,7 @@ def build(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
     decontaminate_fields: Words | None = None,
@@ -210,12 +217,14 @@ def build(
     tokenizer: StrPath | None = None,
     eos_token: str | None = None,
     bos_token: str | None = None,
+    doc_tokens: str | tuple[int | None, int | None] | None = None,
     tokens: int | float | str | None = None,
     rows: int | float | str | None = None,
     mix: str | Mapping[str, float] | None = None,
     spread: bool = False,
     validation: float | str = 0.0,
     seed: int = 0,
+    split: str = "train",
     file_size: int | str = 1000000000,
     format: str | None = None,
     workers: int | None = None,
@@ -247,6 +256,8 @@ def build(
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        exclude: Leave out the documents of a finished build, or those that a text file names by
+            domain, URL or id.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
@@ -260,12 +271,16 @@ def build(
             ids and an end token).
         eos_token: Ends each document. By default the one that the tokenizer's files name.
         bos_token: Starts each document. By default none.
+        doc_tokens: Keep documents of this many tokens, start and end included, such as 8192:131072
+            or :2048.
         tokens: The size of the train split, such as 100B or 2e9. By default all.
         rows: The size of the train split, in documents.
         mix: Each language's share of that size, such as en=50,de=30,it=20. By default as they come.
         spread: Draw from all selected snapshots. By default the newest come first.
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
+        split: The split that the size and mix apply to: train (default), or validation, which is
+            then the only one written.
         file_size: About how large each file is. By default 1GB.
         format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
             and nanotron.

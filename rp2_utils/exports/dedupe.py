@@ -8,7 +8,7 @@ the numbers that stand for documents.
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
@@ -53,7 +53,8 @@ from rp2_utils.run.staging import (
     rows_path,
 )
 from rp2_utils.steps.compute import DIFFERENT
-from rp2_utils.steps.recipe import DUPLICATE, NEAR_DUPLICATE
+from rp2_utils.steps.exclude import Exclude, exclusion_in
+from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 
@@ -79,6 +80,8 @@ class Survivors:
     inputs_digest: str
     copies: SortedRuns  # (a dropped document's key, a better copy's key)
     clusters: Clusters | None
+    # Applied after the comparison, so that leaving a document out does not bring in its copy.
+    exclusion: Exclude | None
 
     def read(
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
@@ -91,13 +94,16 @@ class Survivors:
         part, clusters = part_of(shard), self.clusters or Clusters(NO_PAIRS, NO_PAIRS)
         copies, members = (rows_in(runs.read(part)[0]) for runs in (self.copies, clusters.members))
         tally.dropped.update({DUPLICATE: len(copies), NEAR_DUPLICATE: len(members)})
-        beaten = {*copies.tolist(), *members.tolist()}
+        beaten = np.concatenate([copies, members])
         keys, counts = clusters.sizes.read(part)
         size_of = dict(zip(rows_in(keys).tolist(), counts.tolist(), strict=True))
-        for staged in batches_in(self.stager.folder, rows_path(shard)):
-            rows = arrays.as_numpy(staged.column(ROW), np.int64).tolist()
-            batch = staged.filter(arrays.booleans(np.array([row not in beaten for row in rows])))
-            sizes = [size_of.get(row, 1) for row in rows if row not in beaten]
+        for batch in batches_in(self.stager.folder, rows_path(shard)):
+            batch = batch.filter(arrays.booleans(~np.isin(_numbers(batch), beaten)))
+            if self.exclusion:
+                is_excluded = self.exclusion.find(shard, _numbers(batch), batch.column, tally)
+                tally.dropped[EXCLUDED] += int(is_excluded.sum())
+                batch = batch.filter(arrays.booleans(~is_excluded))
+            sizes = [size_of.get(row, 1) for row in _numbers(batch).tolist()]
             if self.clusters:
                 tally.cluster_sizes.update(sizes)
             if sizes:
@@ -113,6 +119,10 @@ class Survivors:
         pairs = to_nodes(self.clusters.members.read(part_of(shard)))
         columns = [arrays.strings(ids_of(nodes)) for nodes in pairs[:, np.argsort(pairs[0])]]
         return pa.RecordBatch.from_arrays(columns, schema=schema_of(("doc_id", "survivor_id")))
+
+
+def _numbers(staged: pa.RecordBatch) -> Ints:
+    return as_numpy(staged.column(ROW), np.int64)
 
 
 def find_survivors(
@@ -160,7 +170,7 @@ def find_survivors(
             bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
         clusters = cluster(bands, near)
     digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, reader.schema, *digests, copies, clusters)
+    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion_in(reader.steps))
 
 
 def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
@@ -193,12 +203,17 @@ def _without_copies(copies: SortedRuns, staged: tuple[Shard, RunFile]) -> list[T
 
 
 def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
-    """The reader, with the columns added by which rows are compared."""
+    """The reader of the first pass. It has the columns by which rows are compared or excluded."""
     columns = [name for name in reader.columns if name != CLUSTER_SIZE] + [ROW]
     if reader.options.dedupe == "selection":
         columns.append("digest")
     if similarity:
         columns.append(bands_column(similarity))
+    if (similarity or reader.options.dedupe == "selection") and (
+        exclusion := exclusion_in(reader.steps)
+    ):
+        columns += exclusion.needs(reader.selection[0])
+        reader = replace(reader, steps=tuple(one for one in reader.steps if one is not exclusion))
     return reader.with_steps([], columns)
 
 

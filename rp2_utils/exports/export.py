@@ -25,6 +25,7 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
+from rp2_utils.steps.exclude import entry_count
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
@@ -141,7 +142,7 @@ def _write_shards(
         shards_outstanding=manifest.finish(),
         rows_written=totals.tally.rows_kept,
         cluster_sizes=dict(sorted(totals.tally.cluster_sizes.items())),
-        **totals.finish(),
+        **totals.finish(entry_count(shards.reader)),
     )
 
 

@@ -166,7 +166,7 @@ class Manifest:
                 "skipped": counts["skipped"],
                 "outstanding": len(selection) - len(settled),
             },
-            **total.to_json(),
+            **total.to_manifest(),
         }
         if len(settled) < len(selection):
             size = self.shards.share.world_size

@@ -28,7 +28,7 @@ from rp2_utils.read.arrays import Ints
 
 BYTES = "bytes"
 _BYTES_END = "<|end|>"
-_DEFINITION = "tokenizer.json"
+_DEFINITION, _CONFIGS = "tokenizer.json", ("tokenizer_config.json", "config.json")
 # Some tokenizers cache without bound, so one is loaded afresh after this many bytes of text.
 _RELOAD_AFTER = 1 << 29
 # The library aborts its process when memory runs out, so a text of more bytes than this is encoded
@@ -141,6 +141,20 @@ class TokenizerFiles:
     # Whether `home` would load this tokenizer, which it does only if the file is tokenizer.json.
     is_found_at_home: bool = False
     outline: _Outline = field(default_factory=_Outline)
+    # Finds a file beside the tokenizer, by name.
+    find: Callable[[str], Path | None] = lambda _: None
+
+    def contents(self) -> dict[str, bytes]:
+        """The files from which `AutoTokenizer` loads it, by name. `bytes` has none."""
+        if self.tokenizer.definition is None:
+            return {}
+        contents = {_DEFINITION: self.tokenizer.definition.encode()}
+        for name in _CONFIGS:
+            try:
+                contents |= {name: path.read_bytes()} if (path := self.find(name)) else {}
+            except (UsageError, OSError) as error:
+                log.warning("The build keeps no copy of the tokenizer's %s: %s", name, error)
+        return contents
 
     @property
     def unknown_id(self) -> int | None:
@@ -196,6 +210,7 @@ def open_tokenizer(name: str) -> TokenizerFiles:
         raise missing_extra("tokenizer", "tokens", error) from None
     local = Path(os.path.expanduser(name))
 
+    @cache
     def find(file: str) -> Path | None:
         if not local.exists():
             return _from_hub(name, file)
@@ -238,7 +253,20 @@ def open_tokenizer(name: str) -> TokenizerFiles:
     tokenizer.use(loaded)
     home = os.path.abspath(path.parent) if local.exists() else name.partition("@")[0]
     read = cache(lambda file: _read_config(find(file)))
-    return TokenizerFiles(tokenizer, vocabulary, read, home, path.name == _DEFINITION, outline)
+    is_found_at_home = path.name == _DEFINITION
+    return TokenizerFiles(tokenizer, vocabulary, read, home, is_found_at_home, outline, find)
+
+
+def decoder_of(definition: str | None) -> Callable[[list[int]], str]:
+    """A function from ids to text, in which special tokens are spelled out. None is for `bytes`."""
+    if definition is None:
+        spellings = [*(bytes([number]) for number in range(256)), _BYTES_END.encode()]
+        return lambda ids: b"".join(spellings[one] for one in ids).decode(errors="replace")
+    try:
+        loaded = load(definition)
+    except ImportError as error:
+        raise missing_extra("decoding", "tokens", error) from None
+    return lambda ids: str(loaded.decode(ids, skip_special_tokens=False))
 
 
 def _read_config(path: Path | None) -> dict[str, Any]:

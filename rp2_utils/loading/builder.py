@@ -61,7 +61,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.reader = reader = open_reader(options, Demands(token=arguments.get("token")))
         self._splits = wanted if options.validation else [TRAIN]
         reading_split(reader, self._splits[0]).announce()
-        self.journals = {split: Journal.temporary() for split in self._splits}
+        self.journals = {split: Journal.temporary(reader) for split in self._splits}
         self.reports: dict[str, ReadReport] = {}
         arguments["config_name"] = options.name
         # A cache of format version 1 that was built with a user's step is under another key. Use it

@@ -17,6 +17,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read.reader import Batches, Reader, ShardReader
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, ReadReport
+from rp2_utils.steps.exclude import entry_count
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
 
@@ -27,16 +28,16 @@ PAGE_ROWS = 256
 class Journal:
     """A file to which any process on this machine adds a line for each shard that it has read."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, entry_count: int) -> None:
+        self.path, self._entry_count = path, entry_count
 
     @classmethod
-    def temporary(cls) -> Self:
+    def temporary(cls, reader: Reader) -> Self:
         """A journal whose file is deleted with this object, even if copies of it remain."""
         with scratch_errors():
             descriptor, path = tempfile.mkstemp(prefix="rp2-journal-")
         os.close(descriptor)
-        weakref.finalize(journal := cls(path), _remove, path, os.getpid())
+        weakref.finalize(journal := cls(path, entry_count(reader)), _remove, path, os.getpid())
         return journal
 
     def __deepcopy__(self, _: object) -> Self:
@@ -62,7 +63,7 @@ class Journal:
         for counts, _ in latest.values():
             total.add(Tally.from_json(counts))
         failed = sorted(Failure(*error) for _, error in latest.values() if error)
-        return ReadReport(shards=len(latest), failed=failed, **total.to_report())
+        return ReadReport(shards=len(latest), failed=failed, **total.to_report(self._entry_count))
 
 
 def _remove(path: str, owner: int) -> None:

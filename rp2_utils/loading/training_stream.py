@@ -86,7 +86,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         )
         # Set in the copy for a spawned worker, which has no process group or stack to look at.
         self._parents_ranks: tuple[int, int] | None = None
-        self._journal = Journal.temporary()
+        self._journal = Journal.temporary(reader)
         self._loaded: LoadedState | None = None
         self._checkpoint: Checkpoint | None = None
         # Shared with forked workers, which set it.

@@ -1,7 +1,7 @@
 """Every option, declared once. The commands, signatures and reference page come from this."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ PARTITIONS = {"all": BUCKETS, "head_middle": BUCKETS[:2], **{name: (name,) for n
 StrPath = str | os.PathLike[str]
 # A string with commas, or the items one by one.
 Words = str | Iterable[str]
+# The parts of a blend: one, several, or each with its weight.
+Parts = StrPath | Iterable[StrPath] | Mapping[Any, float | None]
 
 
 class UserStep:
@@ -105,6 +107,7 @@ def under(heading: str) -> Callable[[object, Kind, str], Any]:
 _shards, _rows, _network = under("Which shards"), under("Which rows"), under("Network")
 _running, _mirror, _output = under("Running"), under("Mirror"), under("Output")
 _build, _stats, _training = under("Training set"), under("Statistics"), under("Training")
+_blend = under("Blend")
 
 
 @dataclass(frozen=True, repr=False)
@@ -165,6 +168,12 @@ class Declared:
         (),
         STEPS,
         "Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.",
+    )
+    exclude: tuple[str, ...] = _rows(
+        (),
+        Kind(values.places, "StrPath | Iterable[StrPath]", "PATH..."),
+        "Leave out the documents of a finished build, or those that a text file names by domain, "
+        "URL or id.",
     )
     decontaminate: tuple[Path, ...] = _rows(
         (),
@@ -256,6 +265,11 @@ class Declared:
         None, TOKEN, "Ends each document. By default the one that the tokenizer's files name."
     )
     bos_token: str | None = _build(None, TOKEN, "Starts each document. By default none.")
+    doc_tokens: tuple[int | None, int | None] | None = _build(
+        None,
+        Kind(values.amount_range, "str | tuple[int | None, int | None]", "MIN:MAX"),
+        "Keep documents of this many tokens, start and end included, such as 8192:131072 or :2048.",
+    )
     tokens: int | None = _build(
         None, AMOUNT, "The size of the train split, such as 100B or 2e9. By default all."
     )
@@ -303,6 +317,23 @@ class Declared:
         (),
         LANGUAGE_SHARES,
         "Each language's share of the rows, such as en=3,it=1. Needs epochs=None.",
+    )
+
+    max_epochs: float = _blend(
+        1.0,
+        Kind(values.epochs, "float", "N"),
+        "How often a part may be read at most. By default 1.",
+    )
+    seq_len: int | None = _blend(None, count(1), "The number of tokens in an item.")
+    items: tuple[int, ...] = _blend(
+        (),
+        Kind(values.item_numbers, "int | str | Iterable[int]", "LIST"),
+        "Show the documents in these items of TokenDataset, such as 7,98311 or 8-15.",
+    )
+    trainer: str | None = _blend(
+        None,
+        one_of("megatron", "nanotron"),
+        "Give the blend as the arguments of megatron or nanotron.",
     )
 
 

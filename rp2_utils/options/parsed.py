@@ -12,16 +12,20 @@ from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, RECIPES, D
 from rp2_utils.options.values import unknown
 
 SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
-_TRANSFER = ("source", "retry_for", "timeout", "anonymous")
+_NETWORK = ("retry_for", "timeout", "anonymous")
+_TRANSFER = ("source", *_NETWORK)
 _COMPUTE = ("compute", "word_lists")
-_STEPS = ("dedupe", "filter", *_COMPUTE, "steps", "decontaminate", "decontaminate_fields", "mask")
+_DECONTAMINATE = ("decontaminate", "decontaminate_fields")
+_STEPS = ("dedupe", "filter", *_COMPUTE, "exclude", "steps", *_DECONTAMINATE, "mask")
 _FETCHING = (*SELECTORS, *_TRANSFER, "connections")
 _READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
 _CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
 _EXPORT = (*_READING, "all", "format", *_CLUSTER, *_RANKS, "memory", "work_dir")
 _BUDGET = ("tokens", "rows", "mix", "spread", "validation", "seed")
-_BUILD = ("tokenizer", "eos_token", "bos_token", *_BUDGET, "file_size", "format")
+_TOKENS = ("tokenizer", "eos_token", "bos_token", "doc_tokens")
+_BUILD = (*_TOKENS, *_BUDGET, "split", "file_size", "format")
 _STATS = ("quantiles", "bounds", "write_recipe", "html", "samples")
+_BLEND = ("split", "tokens", "max_epochs", "seed")
 # The options of each public function or class, by its name.
 ACCEPTED = {
     "plan": (*SELECTORS, *_TRANSFER, "components", "dedupe", "filter", "compute", "urls", *_BUDGET),
@@ -33,9 +37,11 @@ ACCEPTED = {
     "build": (*_READING, "all", *_BUILD, *_CLUSTER, "memory", "work_dir"),
     "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, "tokenizer", *_STATS),
     "show": (*_TRANSFER, "filter", *_COMPUTE),
+    "inspect": (*_BLEND, "seq_len", "items", "trainer", *_NETWORK),
     "index_refresh": _TRANSFER,
     "recipes": (),
     "load_dataset": (*_READING, "validation", "progress"),
+    "TokenDataset": (*_BLEND, *_NETWORK),
     "TrainingStream": (
         *_READING,
         "validation",
@@ -60,6 +66,19 @@ _EXCEPTIONS = {
         DECLARED["tokenizer"],
         heading="Statistics",
         help="Count tokens too. This reads the documents.",
+    ),
+    ("build", "split"): replace(
+        DECLARED["split"],
+        heading="Training set",
+        help="The split that the size and mix apply to: train (default), or validation, which is "
+        "then the only one written.",
+    ),
+    ("inspect", "split"): replace(DECLARED["split"], heading="Blend"),
+    ("inspect", "seed"): replace(DECLARED["seed"], heading="Blend"),
+    ("inspect", "tokens"): replace(
+        DECLARED["tokens"],
+        heading="Blend",
+        help="The blend's size, such as 120B. By default the most that max_epochs allows.",
     ),
     ("index_refresh", "source"): replace(
         DECLARED["source"], help="A folder or URL with the producer's lists. By default the Hub."

@@ -29,6 +29,7 @@ _LANGUAGE_NAMES = {
     "it": ("italian", "italiano", "ita"),
 }
 _LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names}
+_MOST_ITEMS = 100_000
 _SNAPSHOT = r"(?:cc-main-)?(\d{4})(?:[-_](\d\d?))?"
 
 
@@ -143,6 +144,18 @@ def amount(value: object) -> int:
     return int(count)
 
 
+def amount_range(value: object) -> tuple[int | None, int | None]:
+    """Inclusive bounds, of which one may be open: "8192:131072", ":2048" or (8192, None)."""
+    written = ":".join("" if end is None else str(end) for end in several(value))
+    ends = [end.strip() for end in re.split(r":|\.\.|(?<=[\dkK]) ?- ?(?=\d)", written)]
+    if len(ends) != 2 or not any(ends):
+        raise ValueError(f"{value!r} is not a range. Write 8192:131072, or :2048, or 64:.")
+    low, high = (amount(end) if end.strip("0") else None for end in ends)
+    if ends[1] and (high or 0) < (low or 1):
+        raise ValueError(f"nothing lies in the range {value!r}. Put the lower bound first.")
+    return low, high
+
+
 def small_share(value: object) -> float:
     with suppress(ValueError):
         if (part := round(share(value), 15)) < 1:
@@ -178,10 +191,55 @@ def path(value: object) -> Path:
 
 
 def files(value: object) -> tuple[Path, ...]:
-    """Paths. A value is split at its commas, unless a file has that very name."""
+    return tuple(map(path, places(value)))
+
+
+def places(value: object) -> tuple[str, ...]:
+    """Paths and URLs. A value is split at its commas, unless a file has that very name."""
     written = map(text, several(value))
     parts = (part for one in written for part in ([one] if os.path.exists(one) else one.split(",")))
-    return tuple(dict.fromkeys(map(path, parts)))
+    return tuple(dict.fromkeys(map(url_or_path, parts)))
+
+
+def weighted_places(value: object) -> tuple[tuple[str, Fraction | None], ...]:
+    """The parts of a blend: one, several, or a mapping of each to its weight or to None."""
+    pairs = value.items() if isinstance(value, Mapping) else ((one, None) for one in several(value))
+    if not (found := tuple((text(place), _weight(place, weight)) for place, weight in pairs)):
+        raise ValueError("none is given. Give the DEST of `rp2 build`.")
+    return found
+
+
+def _weight(place: object, weight: object) -> Fraction | None:
+    if weight is None:
+        return None
+    written = str(weight).strip().removesuffix("%")
+    if not 0 < number(written) < math.inf:
+        raise ValueError(
+            f"the weight of {place} is {weight!r}, and not a number above 0. To drop a part, leave "
+            "it out."
+        )
+    return Fraction(str(float(written)))
+
+
+def epochs(value: object) -> float:
+    if not 0 < number(value) < math.inf:
+        raise ValueError(f"{value!r} is not a number above 0.")
+    return number(value)
+
+
+def item_numbers(value: object) -> tuple[int, ...]:
+    """Numbers and inclusive ranges, such as 7,98311 or 4096-5119."""
+    found: list[int] = []
+    for word in words(value[: _MOST_ITEMS + 1] if isinstance(value, range) else value):
+        match = re.fullmatch(r"(\d{1,18})(?:(?:-|\.\.)(\d{1,18}))?", word)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError(f"{word!r} is not a number from 0, or a rising range such as 8-15.")
+        found += range(int(match[1]), int(match[2] or match[1]) + 1)[: _MOST_ITEMS + 1]
+        if len(found) > _MOST_ITEMS:
+            raise ValueError(f"that is over {_MOST_ITEMS:,}. Ask for fewer at a time.")
+    if not found:
+        raise ValueError("no number is given. Write 7,98311 or 8-15.")
+    return tuple(dict.fromkeys(found))
 
 
 def recipes(value: object) -> tuple[str, ...]:
@@ -280,17 +338,27 @@ def masks(value: object) -> tuple[str, ...]:
     return tuple(sorted(set(map(parse, words(value)))))
 
 
-def signal_named(word: str) -> str:
-    """The signal's full name. The `rps_doc_`, `rps_lines_` and `ccnet_` prefixes are optional."""
+def signal_named(word: str, columns: Collection[str] = ()) -> str:
+    """The signal's full name, or else that of one of these columns, whatever its letter case.
+
+    The `rps_doc_`, `rps_lines_` and `ccnet_` prefixes are optional.
+    """
+    spellings = {name.lower(): name for name in columns} | SPELLINGS
     if f"ccnet_{(word := word.strip().lower())}" in FIELD_SIGNALS:
         return f"ccnet_{word}"
-    if word not in SPELLINGS:
-        raise unknown(word, SPELLINGS)
-    return SPELLINGS[word]
+    if word not in spellings:
+        others = (
+            "" if columns else " A column such as a score is known if its export is the source."
+        )
+        raise ValueError(f"{unknown(word, spellings)}{others}")
+    return spellings[word]
 
 
 def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | None], ...]:
-    """Parse "signal=low:high" items, or a mapping of signals to pairs. An end may be left open."""
+    """Parse "signal=low:high" items, or a mapping of signals to pairs. An end may be left open.
+
+    The names are checked once the source is open, since they may be those of its columns.
+    """
     if isinstance(value, Mapping):
         value = [
             f"{name}={':'.join('' if end is None else str(end) for end in ends)}"
@@ -304,7 +372,7 @@ def quantile_bounds(value: object) -> tuple[tuple[str, float | None, float | Non
         low, high = (share(end) if end else None for end in match.group(2, 3))
         if low is not None and high is not None and low > high:
             raise ValueError(f"the bounds of {match[1]} run backwards. Put the lower one first.")
-        bounds[signal_named(match[1])] = (low, high)
+        bounds[match[1]] = (low, high)
     return tuple((signal, *ends) for signal, ends in bounds.items())
 
 

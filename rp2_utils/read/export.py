@@ -95,7 +95,7 @@ class ExportOrigin(Origin):
             "gaps": {},
             "dropped": {},
         }
-        head["column_types"] = child.get("column_types", {})
+        head["column_types"] = child["parent"].get("column_types") or child.get("column_types", {})
         return cls(store, Index.in_force(), options.compute, head, array("I"), b"")
 
     @property
@@ -154,6 +154,7 @@ class ExportOrigin(Origin):
                 "source": self.source.label,
                 "settings": self.settings,
                 "has_every_row": not self._lacks_rows,
+                **({"column_types": self.column_types} if self.column_types else {}),
             },
             "computed_signals": self.head.get("computed_signals"),
         }
@@ -203,11 +204,11 @@ class ExportOrigin(Origin):
         return columns
 
     def for_measuring(
-        self, selection: Selection, needs_text: bool, has_line_rules: bool
+        self, selection: Selection, needed: Collection[str], has_line_rules: bool
     ) -> tuple[Origin, list[str]]:
         held, has_tail = self.stored_columns, "tail" in selection.count_by("bucket")
         lacks_signals = has_tail or self.head["gaps"].get("rows_without_signals")
-        if needs_text or self.has_edited_text or (TEXT in held and lacks_signals):
+        if TEXT in needed or self.has_edited_text or (TEXT in held and lacks_signals):
             return self, [TEXT]
         if WHOLE in held and not has_tail:
             return self, [WHOLE]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 
+from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
@@ -90,11 +91,11 @@ class MirrorOrigin(Origin):
         return choose_columns(options.layout, options.columns, added, optional)
 
     def for_measuring(
-        self, selection: Selection, needs_text: bool, has_line_rules: bool
+        self, selection: Selection, needed: Collection[str], has_line_rules: bool
     ) -> tuple[Origin, list[str]]:
         """A document's signals say how long it is, so the documents need not be fetched."""
         has_tail = not all(shard.has(SIGNALS) for shard in selection.examples())
-        return replace(self, with_documents=needs_text or has_tail), []
+        return replace(self, with_documents=TEXT in needed or "url" in needed or has_tail), []
 
     def refuse_lacking(self, reader: "Reader") -> None:
         """A mirror with no file at all of a needed component would lose every shard."""

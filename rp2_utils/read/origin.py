@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.corpus.signals import FIELD_SIGNALS, SPELLINGS
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands
 from rp2_utils.storage.damage import Files
@@ -59,6 +63,17 @@ class Origin(ABC):
         return {}
 
     @property
+    def numeric_columns(self) -> list[str]:
+        """The stored columns of numbers, which a rule can name unless a signal has that name."""
+        schema = schema_of(self.stored_columns, self.column_types)
+        return [
+            field.name
+            for field in schema
+            if (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
+            and field.name.lower() not in (*SPELLINGS, *FIELD_SIGNALS.values())
+        ]
+
+    @property
     def has_edited_text(self) -> bool:
         """Whether the text was edited, so that its line signals do not match it."""
         return False
@@ -93,7 +108,7 @@ class Origin(ABC):
 
     @abstractmethod
     def for_measuring(
-        self, selection: Selection, needs_text: bool, has_line_rules: bool
+        self, selection: Selection, needed: Collection[str], has_line_rules: bool
     ) -> tuple["Origin", list[str]]:
         """The cheapest way to learn each text's length: an origin, and the columns to ask for."""
 

@@ -142,7 +142,7 @@ def field_signal(rows: Rows, signal: str) -> Floats:
 
 log = logging.getLogger("rp2_utils")
 # The groups of counts in `Tally.details`. Each is a field of the reports.
-DETAILS = ("contaminated", "edited", "masked", "computed")
+DETAILS = ("contaminated", "edited", "masked", "computed", "excluded")
 
 # Gaps that only reading can find, each with its file and what became of the rows.
 _FOUND = {
@@ -191,7 +191,7 @@ class Tally:
         self.gaps += other.gaps
         self.cluster_sizes += other.cluster_sizes
         for group, counts in other.details.items():
-            self.details[group] += counts
+            self.details[group].update(counts)  # += would go through all earlier counts too
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -206,11 +206,23 @@ class Tally:
     def _details(self) -> dict[str, dict[str, int]]:
         return {group: dict(sorted((+self.details[group]).items())) for group in DETAILS}
 
-    def to_report(self) -> dict[str, Any]:
-        """The fields that the reports of all reading jobs share."""
+    def to_manifest(self) -> dict[str, Any]:
+        """`to_json` without the entries of exclusion lists, since a manifest gets published."""
         stored = self.to_json()
-        return {"rows_kept": self.rows_kept, **self._details()} | {
-            name: stored[name] for name in ("rows_read", "dropped", "gaps")
+        hits = stored.pop("excluded", None)
+        return stored | ({"entries_with_hits": len(hits)} if hits else {})
+
+    def to_report(self, entry_count: int = 0) -> dict[str, Any]:
+        """The fields that the reports of all reading jobs share.
+
+        `entry_count` is the number of entries in the job's exclusion lists.
+        """
+        stored, details = self.to_json(), self._details()
+        return {
+            "rows_kept": self.rows_kept,
+            "entries_without_hits": entry_count - len(details["excluded"]),
+            **details,
+            **{name: stored[name] for name in ("rows_read", "dropped", "gaps")},
         }
 
     @classmethod

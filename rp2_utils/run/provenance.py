@@ -79,12 +79,13 @@ def differing_options(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]
         filters = [earlier.get("filter"), now.get("filter")]
         # A recipe is described for the selected languages. A checkpoint has only its digest.
         is_digest = all(isinstance(one, str) for one in filters)
-        if is_digest or (all(filters) and _same_where_both_apply(*filters)):
+        if is_digest or (all(filters) and same_where_both_apply(*filters)):
             changed.remove("filter")
     return changed
 
 
-def _same_where_both_apply(one: Any, other: Any) -> bool:
+def same_where_both_apply(one: Any, other: Any) -> bool:
+    """Whether two described recipes agree in the languages that both are described for."""
     shared = one["rules"].keys() & other["rules"].keys()
     same_rules = all(
         one[key][name] == other[key][name] for key in ("rules", "lines") for name in shared

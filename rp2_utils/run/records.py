@@ -143,11 +143,11 @@ class Totals:
         skipped = f", {len(self.failed):,} shards skipped" if self.failed else ""
         return f"{self.tally.rows_kept:,} rows{skipped}"
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, entry_count: int = 0) -> dict[str, Any]:
         """Warn of the skipped shards, and return the fields of a ReadReport."""
         self.tally.warn_of_tokens()
         warn_of_failures("Skipped a shard.", failed := sorted(self.failed))
-        return {"shards": self.shards, "failed": failed, **self.tally.to_report()}
+        return {"shards": self.shards, "failed": failed, **self.tally.to_report(entry_count)}
 
 
 def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:

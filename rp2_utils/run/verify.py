@@ -18,7 +18,7 @@ from rp2_utils.storage.manifests import (
     manifest_head,
     manifest_items,
 )
-from rp2_utils.storage.source import BUILD_FOLDERS, Store, sha256_of
+from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
 
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."
@@ -57,7 +57,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
         for name in _LISTS:
             for entry in manifest_items(manifest, f"{name}.item"):
                 folder, *rest = entry["path"].split("/")
-                if folder not in _FOLDERS or ".." in rest:
+                if folder not in (*_FOLDERS, TOKENIZER_FOLDER) or ".." in rest:
                     raise KeyError(f"{entry['path']} is outside the data folders")
                 named.add(hash(entry["path"]))
                 yield entry

@@ -18,8 +18,15 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.step import Step
-from rp2_utils.statistics.sketches import Sketch, TopDomains
-from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of, without_lines
+from rp2_utils.statistics.sketches import COLUMN_DIGITS, DIGITS, Sketch, TopDomains
+from rp2_utils.steps.apply_recipe import (
+    ApplyRecipe,
+    kept_lines,
+    numbers_in,
+    passes,
+    value_of,
+    without_lines,
+)
 from rp2_utils.steps.recipe import Rule
 
 # An array of three counts: rows, characters and tokens.
@@ -182,6 +189,7 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
         found, shared = Measures(), SizeTally()
         tallies = {name: SizeTally(tokenizer=comparison.tokenizer) for name in comparison.recipes}
         signals, bounded = _Columns(), {name: _Columns() for name in comparison.recipes}
+        columns, numeric = _Columns(), reader.origin.numeric_columns
         for rows in blocks:
             rows = measured(rows, comparison.tokenizer)
             found.total += size_of(rows)
@@ -189,17 +197,20 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
             if not (rows := through(comparison.before, rows, shared)):
                 continue
             signals.add_signals(rows, reader.columns)
+            for name in numeric:
+                columns[name].append(numbers_in(rows, name))
             for name, step in comparison.recipes.items():
                 if step:
                     judged = step.with_its_signals(rows)
-                    scores = judged.scores.of(judged.scores.present)
+                    if step.recipe.signals(shard.language):
+                        judged = judged.where(judged.scores.present)
                     for rule in step.recipe.rules[shard.language]:
-                        bounded[name][rule.name].append(values := value_of(rule, scores))
+                        bounded[name][rule.name].append(values := value_of(rule, judged))
                         found.recipes[name].failing[rule.name] += int((~passes(rule, values)).sum())
                 kept = through([step, *comparison.after], rows, tallies[name])
                 found.recipes[name].domains.add(domains_of(kept))
 
-        found.signals = signals.sketches()
+        found.signals = signals.sketches() | columns.sketches(COLUMN_DIGITS)
         for name, own in tallies.items():
             recipe = found.recipes[name]
             recipe.tally.add(shared)
@@ -233,9 +244,9 @@ class _Columns(defaultdict[str, list[Floats]]):
             elif name in DOCUMENT_SIGNALS:
                 self[name].append(scores.of_documents(name))
 
-    def sketches(self) -> Sketches:
+    def sketches(self, digits: int = DIGITS) -> Sketches:
         return defaultdict(
-            Sketch, {name: Sketch.of(np.concatenate(parts)) for name, parts in self.items()}
+            Sketch, {name: Sketch.of(np.concatenate(parts), digits) for name, parts in self.items()}
         )
 
 

@@ -134,7 +134,7 @@ class _SamplingTally(SizeTally):
 def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, count: int) -> None:
     """Add the documents that lie nearest to each bound of each rule, on either side of it."""
     for rule in step.recipe.rules[rows.shard.language]:
-        values = value_of(rule, rows.scores)
+        values = value_of(rule, rows)
         for end, bound in rule.bounds.items():
             margins = values - bound if end == "min" else bound - values
             for side, chosen in (("inside", margins >= 0), ("outside", margins < 0)):

@@ -66,7 +66,7 @@ def _failed_rules(step: ApplyRecipe, row: Rows) -> Iterator[FailedRule]:
         yield FailedRule(NO_SIGNALS, None, "signals")
         return
     for rule in recipe.rules[language]:
-        if not passes(rule, values := value_of(rule, row.scores))[0]:
+        if not passes(rule, values := value_of(rule, row))[0]:
             yield FailedRule(
                 rule.name, None if math.isnan(values[0]) else float(values[0]), _asks(rule)
             )

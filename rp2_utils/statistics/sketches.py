@@ -8,8 +8,9 @@ import numpy as np
 
 from rp2_utils.read.arrays import Floats, Ints
 
-# A Sketch rounds values to this many significant digits.
-DIGITS = 4
+# A Sketch rounds values to this many significant digits. A user's column gets more, since a
+# classifier's best scores often crowd just under 1.
+DIGITS, COLUMN_DIGITS = 4, 6
 
 # TopDomains is exact for up to twice this many domains. Beyond that, each count is too low by at
 # most the number of rows divided by this.
@@ -32,9 +33,9 @@ class Sketch:
     nulls: int = 0
 
     @classmethod
-    def of(cls, column: Floats) -> "Sketch":
+    def of(cls, column: Floats, digits: int = DIGITS) -> "Sketch":
         present = column[np.isfinite(column)]
-        magnitude = np.floor(np.log10(np.maximum(np.abs(present), 1e-12))) - (DIGITS - 1)
+        magnitude = np.floor(np.log10(np.maximum(np.abs(present), 1e-12))) - (digits - 1)
         # Whole powers of ten are exact, so that 0.83 stays 0.83.
         up, down = 10 ** np.maximum(-magnitude, 0), 10 ** np.maximum(magnitude, 0)
         rounded = np.round(present * up / down) * down / up + 0.0
@@ -73,6 +74,12 @@ class Sketch:
     def quantile(self, share: float) -> float | None:
         """The smallest value that at least this share of the values do not exceed."""
         return float(self.values[self._place_of(share)]) if self.count else None
+
+    def share_within(self, low: float | None, high: float | None) -> float:
+        """The share of the values that the bounds at these quantiles keep."""
+        first = 0 if low is None else self._place_of(low)
+        last = len(self.counts) if high is None else self._place_of(high)
+        return int(self.counts[first : last + 1].sum()) / self.count
 
     def bound(self, end: str, share: float) -> float:
         """The quantile as a rule's "min" or "max".

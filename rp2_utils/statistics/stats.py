@@ -11,7 +11,8 @@ from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError, storage_errors
 from rp2_utils.kernels.tokenizer import open_tokenizer
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.options.values import signal_named
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -23,6 +24,7 @@ from rp2_utils.statistics.page import COLUMNS, Samples, find_samples, page_of
 from rp2_utils.statistics.summary import recipe_text, summarise
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
+from rp2_utils.steps.exclude import entry_count
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
 
@@ -33,6 +35,8 @@ def stats(options: Options) -> StatsReport:
     _check(options)
     reader = open_reader(options, Demands("stats", SIGNALS))
     reader.refuse_selection_dedupe("stats")
+    options = replace(options, bounds=_with_full_names(options, reader.origin.numeric_columns))
+    reader = replace(reader, options=replace(reader.options, bounds=options.bounds))
     comparison = comparison_for(reader)
     reading = reading_for(reader, comparison)
     reading.announce()
@@ -49,8 +53,10 @@ def stats(options: Options) -> StatsReport:
     with job_loop(options) as loop, loop.progress("stats", len(reader.selection)) as progress:
         task = partial(measure, reading, comparison)
         loop.run(task, reader.selection, record, progress, prefetcher=reading)
-    fields = summarise(measured, comparison, reading.columns, options.quantiles)
-    report = StatsReport(**fields, **totals.finish())
+    names = [name for name in ALL_SIGNALS if name in reading.columns]
+    names += reader.origin.numeric_columns
+    fields = summarise(measured, comparison, names, options.quantiles)
+    report = StatsReport(**fields, **totals.finish(entry_count(reader)))
     if options.write_recipe:
         _write(options.write_recipe, recipe_text(options, measured))
     if options.html:
@@ -65,12 +71,23 @@ def _check(options: Options) -> None:
             "bounds and write_recipe go together, as in: "
             "--bounds word_count=0.05:0.95 --write-recipe mine.toml"
         )
-    drops_rows = options.filter or options.bounds or options.steps or options.decontaminate
+    drops_rows = any(
+        (options.filter, options.bounds, options.exclude, options.steps, options.decontaminate)
+    )
     if options.samples and not (options.html and drops_rows):
         raise UsageError("samples are shown beside rules. Add --html, and --filter or --bounds.")
     for path in filter(None, (options.html, options.write_recipe)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give the name of a file to write.")
+
+
+def _with_full_names(
+    options: Options, columns: Sequence[str]
+) -> tuple[tuple[str, float | None, float | None], ...]:
+    """The `bounds`, each under the name of a signal or of one of these columns."""
+    named = partial(signal_named, columns=columns)
+    ends = {parse_value("bounds", word, named): (low, high) for word, low, high in options.bounds}
+    return tuple((name, *ends[name]) for name in ends)
 
 
 def comparison_for(reader: Reader) -> Comparison:
@@ -92,14 +109,11 @@ def comparison_for(reader: Reader) -> Comparison:
 
 def reading_for(reader: Reader, comparison: Comparison, more: Sequence[str] = ()) -> Reader:
     """The reader with the comparison as its step. It reads the text only if something needs it."""
-    needs_text = (
-        TEXT in more
-        or comparison.tokenizer is not None
-        or any(TEXT in comparison.needs(shard) for shard in reader.selection.examples())
-    )
+    needed = {*more, *([TEXT] if comparison.tokenizer else [])}
+    needed.update(*map(comparison.needs, reader.selection.examples()))
     has_line_rules = any(step.changes_text for step in comparison.recipes.values() if step)
-    origin, for_sizes = reader.origin.for_measuring(reader.selection, needs_text, has_line_rules)
-    columns = [*filter(origin.offers, [*ALL_SIGNALS, DOMAIN]), *for_sizes]
+    origin, for_sizes = reader.origin.for_measuring(reader.selection, needed, has_line_rules)
+    columns = [*filter(origin.offers, [*ALL_SIGNALS, DOMAIN]), *origin.numeric_columns, *for_sizes]
     for signal, *_ in reader.options.bounds:
         if signal not in columns:
             raise UsageError(f"bounds: the export does not hold {signal}. Use its own source.")
@@ -112,7 +126,7 @@ def _page(
     """The HTML page. Finding its samples reads a few shards again, this time with their text."""
     options = reader.options
     if options.write_recipe and not options.filter:  # show where the new bounds lie
-        written = load_recipe(str(options.write_recipe))
+        written = load_recipe(str(options.write_recipe), reader.origin.numeric_columns)
         step = ItemisedRecipe(written, reader.all_have_signals)
         comparison = replace(comparison, recipes={written.name: step})
     found: Samples = defaultdict(list)

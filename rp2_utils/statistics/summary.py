@@ -1,9 +1,10 @@
 """From the measures of all shards to the report's figures, and to a recipe with bounds."""
 
+import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rp2_utils.corpus.signals import ALL_SIGNALS, LINE_SIGNALS, short_name
+from rp2_utils.corpus.signals import LINE_SIGNALS, short_name
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Amount, RecipeStats
@@ -14,7 +15,7 @@ from rp2_utils.statistics.sketches import Sketch
 def summarise(
     measured: Mapping[str, Measures],
     comparison: Comparison,
-    columns: Collection[str],
+    measured_names: Collection[str],
     shares: tuple[float, ...],
 ) -> dict[str, Any]:
     """The fields of a StatsReport. `measured` is by language, and `shares` are the quantiles."""
@@ -49,9 +50,7 @@ def summarise(
         "recipes": {name: recipe_stats(name) for name in comparison.recipes},
         "signals": {
             language: {
-                signal: _quantiles(found.signals[signal], shares)
-                for signal in ALL_SIGNALS
-                if signal in columns
+                signal: _quantiles(found.signals[signal], shares) for signal in measured_names
             }
             for language, found in measured.items()
         },
@@ -95,4 +94,17 @@ def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
                     for end, share in zip(("min", "max"), shares, strict=True)
                     if share is not None
                 ]
+                _warn_of_ties(signal, language, sketch, *shares)
     return "\n".join(lines) + "\n"
+
+
+def _warn_of_ties(
+    name: str, language: str, sketch: Sketch, low: float | None, high: float | None
+) -> None:
+    asked, kept = (1.0 if high is None else high) - (low or 0.0), sketch.share_within(low, high)
+    # Each bound keeps the document that lies on it, which is no tie.
+    if kept - asked > 0.01 + 2 / sketch.count:
+        logging.getLogger("rp2_utils").warning(
+            "The bounds on %s keep %.0f%% of %s, and not %.0f%%: many documents tie on one.",
+            *(name, 100 * kept, language, 100 * asked),
+        )

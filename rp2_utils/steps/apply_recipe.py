@@ -10,7 +10,7 @@ import numpy as np
 
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
-from rp2_utils.corpus.signals import FIELD_SIGNALS
+from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Mask
@@ -78,6 +78,7 @@ class ApplyRecipe(Step):
         needed = list(self.recipe.signals(shard.language))
         if self._uses_fields(shard):
             needed = [FIELD_SIGNALS[name] for name in needed]
+        needed += [name for rule in self.recipe.rules[shard.language] for name in rule.columns]
         if self.recipe.uses_domains:
             needed.append("source_domain")
         if self.recipe.line_rules[shard.language]:
@@ -118,23 +119,30 @@ class ApplyRecipe(Step):
         if recipe.block:
             rows = tally.keep(BLOCKED, rows, ~_covered(recipe.block, rows))
         for rule in recipe.rules[language]:
-            rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows.scores)))
+            rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows)))
         return rows
 
     def remove_lines(self, rows: Rows, rules: Sequence[Rule], tally: Tally) -> Rows:
         return rows.with_text(arrays.strings(without_lines(rows, rules)))
 
 
-def value_of(rule: Rule, scores: Scores) -> Floats:
+def value_of(rule: Rule, rows: Rows) -> Floats:
     """For each row, the number that the rule bounds. NaN stands for null."""
     if rule.aggregate:
-        values = scores.of_lines(rule.signal).aggregate(rule.aggregate)
+        values = rows.scores.of_lines(rule.signal).aggregate(rule.aggregate)
     else:
-        values = scores.of_documents(rule.signal)
+        values = numbers_in(rows, rule.signal)
     if rule.per:
-        divisors = scores.of_documents(rule.per)
+        divisors = numbers_in(rows, rule.per)
         values = values / np.where(divisors == 0, np.nan, divisors)
     return values
+
+
+def numbers_in(rows: Rows, name: str) -> Floats:
+    """The values of a document-level signal, or of a numeric column."""
+    if name in ALL_SIGNALS:
+        return rows.scores.of_documents(name)
+    return np.array(rows.values(name), np.float64)
 
 
 def passes(rule: Rule, values: Floats) -> Mask:

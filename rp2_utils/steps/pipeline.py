@@ -17,6 +17,7 @@ from rp2_utils.read.step import Step
 from rp2_utils.steps.apply_recipe import recipe_steps
 from rp2_utils.steps.compute import band_steps, signal_steps
 from rp2_utils.steps.decontaminate import decontamination_steps
+from rp2_utils.steps.exclude import exclusion_steps
 from rp2_utils.steps.mask import MaskAddresses
 from rp2_utils.steps.recipe import DUPLICATE, Recipe
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
@@ -33,14 +34,15 @@ def open_reader(
 
     `optional_columns` are columns that the job can add, and does only if the user names them.
     """
-    recipes = load_recipes(options)
-    demands = replace(demands or Demands(), signals=signals_judged_by(recipes, options))
+    demands = demands or Demands()
     source = source_of(options, demands.token)
     origin: Origin
     if isinstance(source, Store) and has_manifest(source):
         origin = ExportOrigin.open(source, options)
     else:
         origin = MirrorOrigin.open(source, options)
+    recipes = load_recipes(options, origin.numeric_columns)
+    demands = replace(demands, signals=signals_judged_by(recipes, options))
     options, selection = origin.select(options, demands)
     return with_steps_and_columns(Reader(options, origin, selection), recipes, optional_columns)
 
@@ -61,6 +63,7 @@ def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         yield PublishedDedupe()
     yield from signal_steps(bare, recipes)
     yield from recipe_steps(bare, recipes)
+    yield from exclusion_steps(bare)
     yield from user_steps(bare, recipes)
     yield from decontamination_steps(options)
     if options.mask:

@@ -27,23 +27,26 @@ _DOMAIN_KEYS = ("allow", "block", "allow_file", "block_file")
 Tables = dict[str, dict[str, dict[str, Any]]]
 
 
-def load_recipes(options: Options) -> list[Recipe]:
-    """The recipes that `filter` names. Only `stats` takes more than one."""
-    recipes = list(map(load_recipe, options.filters))
+def load_recipes(options: Options, columns: Collection[str] = ()) -> list[Recipe]:
+    """The recipes that `filter` names. Only `stats` takes more than one.
+
+    Their rules may name these `columns` as well as signals.
+    """
+    recipes = [load_recipe(name, columns) for name in options.filters]
     for recipe in recipes:
         recipe.check_applies(options.languages)
     return recipes
 
 
-def load_recipe(name: str) -> Recipe:
+def load_recipe(name: str, columns: Collection[str] = ()) -> Recipe:
     path = _find_recipe(name)
     merged = _merged(path, ())
     try:
         recipe = Recipe(
             path.stem,
             merged["description"],
-            _rules_by_language(merged["rules"], "rules"),
-            _rules_by_language(merged["lines"], "lines"),
+            _rules_by_language(merged["rules"], "rules", columns),
+            _rules_by_language(merged["lines"], "lines", columns),
             merged["allow"],
             merged["block"],
         )
@@ -170,11 +173,11 @@ def _bound(value: object) -> float:
 
 
 _SETTINGS: dict[str, Callable[[object], object]] = {
-    "signal": lambda value: signal_named(str(value)),
+    "signal": str,
     "min": _bound,
     "max": _bound,
     "aggregate": values.choice("sum", "mean", "min", "max"),
-    "per": lambda value: signal_named(str(value)),
+    "per": str,
     "null": values.choice("drop", "keep", "require"),
     "enabled": values.flag,
 }
@@ -187,11 +190,16 @@ def _settings(table: dict[str, Any]) -> dict[str, Any]:
     return {key: _SETTINGS[key](value) for key, value in table.items()}
 
 
-def _rules_by_language(tables: Tables, section: str) -> dict[str, tuple[Rule, ...]]:
+def _rules_by_language(
+    tables: Tables, section: str, columns: Collection[str]
+) -> dict[str, tuple[Rule, ...]]:
     rules: dict[str, tuple[Rule, ...]] = dict.fromkeys(LANGUAGES, ())
     for name, by_language in tables.items():
         try:
-            found = {key: _rule(name, settings, section) for key, settings in by_language.items()}
+            found = {
+                key: _rule(name, settings, section, columns)
+                for key, settings in by_language.items()
+            }
             if not any(found.values()) and all("enabled" not in s for s in by_language.values()):
                 raise ValueError('nothing is asked. Give min, max or null = "require".')
         except ValueError as error:
@@ -201,12 +209,17 @@ def _rules_by_language(tables: Tables, section: str) -> dict[str, tuple[Rule, ..
     return rules
 
 
-def _rule(name: str, written: dict[str, Any], section: str) -> Rule | None:
+def _rule(
+    name: str, written: dict[str, Any], section: str, columns: Collection[str]
+) -> Rule | None:
     """The rule for one language, or None if it asks nothing there."""
     settings = {key: value for key, value in written.items() if key != "enabled"}
     if not settings and written.get("enabled", True):
         return None
-    rule = Rule(name, **{**settings, "signal": settings.get("signal") or signal_named(name)})
+    settings["signal"] = signal_named(settings.get("signal", name), columns)
+    if "per" in settings:
+        settings["per"] = signal_named(settings["per"], columns)
+    rule = Rule(name, **settings)
     bounded = rule.min is not None or rule.max is not None
     if not written.get("enabled", True) or not (bounded or "null" in settings):
         return None

@@ -1,4 +1,4 @@
-"""A build's last step: the column `input_ids`, with each document's end token."""
+"""A build's last steps: the column `input_ids`, and bounds on a document's number of tokens."""
 
 import logging
 import shlex
@@ -15,6 +15,7 @@ from rp2_utils.kernels.tokenizer import Tokenizer, TokenizerFiles
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
+from rp2_utils.steps.recipe import TOO_FEW_TOKENS, TOO_MANY_TOKENS
 
 log = logging.getLogger("rp2_utils")
 
@@ -93,3 +94,23 @@ class Tokenize(Step):
         ids = np.concatenate([part for document in documents for part in (start, document, end)])
         offsets = offsets + np.arange(len(offsets)) * (len(start) + len(end))
         return rows.with_column(INPUT_IDS, arrays.lists(arrays.numbers(ids), offsets, None))
+
+
+@dataclass(frozen=True)
+class BoundTokens(Step):
+    """`doc_tokens`: inclusive bounds on a document's tokens, the start and end tokens included."""
+
+    fewest: int | None
+    most: int | None
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return ()
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {"doc_tokens": [self.fewest, self.most]}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        lengths = np.diff(arrays.as_numpy(rows.column(INPUT_IDS).offsets, np.int32))
+        has_enough = lengths >= (self.fewest or 0)
+        rows = tally.keep(TOO_FEW_TOKENS, rows, has_enough)
+        return tally.keep(TOO_MANY_TOKENS, rows, lengths[has_enough] <= (self.most or np.inf))

@@ -21,12 +21,23 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
-from rp2_utils.steps.recipe import REASONS, STEP_REASONS, Recipe
+from rp2_utils.steps.recipe import (
+    EXCLUDED,
+    REASONS,
+    STEP_REASONS,
+    TOO_FEW_TOKENS,
+    TOO_MANY_TOKENS,
+    Recipe,
+)
 from rp2_utils.steps.user_function import FAILURES, UserFunction
 
 
 def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
+    if reader.options.exclude:
+        taken.add(EXCLUDED)
+    if reader.options.doc_tokens:
+        taken.update((TOO_FEW_TOKENS, TOO_MANY_TOKENS))
     for recipe in recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
     known = [*ALL_COLUMNS, *reader.origin.stored_columns]

@@ -37,7 +37,10 @@ def reading_split(reader: Reader, split: str) -> Reader:
     """The reader, giving only the rows of this split."""
     if not reader.options.validation:
         if split != TRAIN:
-            raise UsageError(f'split="{split}" needs a share to hold out, as in validation="0.1%".')
+            raise UsageError(
+                f'split="{split}" needs a share to hold out, as in validation="0.1%" '
+                "(--validation 0.1%)."
+            )
         return reader
     # First, so that no other step works on the rows of the other split.
     return replace(reader, steps=(KeepSplit(reader.options.validation, split), *reader.steps))

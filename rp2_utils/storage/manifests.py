@@ -1,14 +1,17 @@
 """Reading the manifest of an export or a build as a stream: it can list millions of files."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 import ijson
+import msgspec
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
+from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Source, Store
 
@@ -48,6 +51,26 @@ def holds_our_manifest(store: Store) -> bool:
     with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
         return {"format_version", "settings"} <= manifest_head(manifest).keys()
     return store.holds(EXPORT_SETTINGS)
+
+
+def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any] | None:
+    """The manifest of the build in the store, or None if it holds none. It must be finished.
+
+    The fields named in `without` are not decoded, which saves the time and memory of long lists.
+    """
+    name = f"{store.label}/{MANIFEST}"
+    try:
+        fields = msgspec.json.decode(fetch_bytes(store, MANIFEST), type=dict[str, msgspec.Raw])
+    except (MissingFileError, msgspec.ValidationError):  # the second is JSON, but no object
+        return None
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{name} is damaged ({error}). Restore it from a copy.") from None
+    manifest = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key not in without}
+    if manifest.get("kind") != BUILD:
+        return None
+    if not check_version(manifest, FORMAT_VERSION, name)["complete"]:
+        raise UsageError(f"the build in {store.label} is not finished. Run the same build again.")
+    return manifest
 
 
 def manifest_head(manifest: IO[bytes]) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import filterfalse
 
 from rp2_utils.corpus.estimates import Counts, documents_and_tokens
 from rp2_utils.corpus.permutation import key_of, permuted
@@ -28,6 +29,13 @@ class Quota:
     options: Options
     # The shards to take in place of the seeded order, when a finished build is made again.
     only: tuple[Shard, ...] | None = None
+    # Whether an excluded build holds all that a shard would give, so that it is not drawn.
+    is_used_up: Callable[[Shard], bool] = lambda _: False
+
+    @property
+    def split(self) -> str:
+        """The split whose size it is."""
+        return self.options.split
 
     def drawing_only(self, shards: Iterable[Shard]) -> "Quota":
         """The quota, set to draw only those of these shards that are in its language."""
@@ -51,16 +59,35 @@ class Quota:
 
         The order does not depend on the budget, so a larger build holds all of a smaller one.
         """
-        if self.only is not None:
-            yield from self.only
-            return
+        return (
+            iter(self.only)
+            if self.only is not None
+            else filterfalse(self.is_used_up, self._order())
+        )
+
+    def _order(self) -> Iterator[Shard]:
         for name, group in self.groups():
             yield from self.shuffled(name, group)
 
+    def count_used_up(self, drawn: Collection[Shard]) -> int:
+        """How many used-up shards the draw passed over before it had met the quota with these."""
+        count = 0
+        passed_since_last_drawn = 0
+        for shard in self._order():
+            if shard in drawn:
+                count, passed_since_last_drawn = count + passed_since_last_drawn, 0
+            elif self.is_used_up(shard):
+                passed_since_last_drawn += 1
+            else:
+                break
+        return count + (passed_since_last_drawn if self.target == math.inf else 0)
+
     def estimate(self, counts: Counts) -> float:
-        """The rows or tokens that these shards give to the train split, by corpus averages."""
+        """The rows or tokens that these shards give to its split, by corpus averages."""
         rows, tokens = documents_and_tokens(counts, bool(self.options.dedupe))
-        return (tokens if self.unit == "tokens" else rows) * (1 - self.options.validation)
+        held_out = self.options.validation
+        share = 1 - held_out if self.split == "train" else held_out
+        return (tokens if self.unit == "tokens" else rows) * share
 
 
 def quotas_of(options: Options, selection: Selection) -> list[Quota]:

@@ -12,23 +12,25 @@ from rp2_utils.run.loop import job_loop
 from rp2_utils.run.provenance import with_recorded_partition
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.work_folder import remove_work, work_folder, working_in
-from rp2_utils.steps.validation import TRAIN, VALIDATION
+from rp2_utils.steps.validation import VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.manifests import BUILD
-from rp2_utils.storage.source import BUILD_FOLDERS, Store
+from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
-from rp2_utils.token_builds.finished import FILES_RECORD, record_for, run_again
+from rp2_utils.token_builds.earlier_builds import FILES_RECORD
+from rp2_utils.token_builds.finished import record_for, run_again
 from rp2_utils.token_builds.manifest import (
     Manifest,
     earlier_manifest,
     finished_manifest,
     report_of,
+    totals_of,
     unfinished_manifest,
     write_manifest,
 )
 from rp2_utils.token_builds.setup import BuildSetup
-from rp2_utils.token_builds.split_files import paths_of, write_splits
+from rp2_utils.token_builds.split_files import paths_of, write_copies, write_splits
 
 # The files that an unfinished build owns if its DEST has no claims. A new format always has claims,
 # so it does not belong here.
@@ -47,7 +49,7 @@ def build(dest: object, options: Options) -> BuildReport:
     options = with_recorded_partition(options, earlier)
     if earlier.get("complete"):
         return run_again(store, earlier, options)
-    setup = BuildSetup.of(options, earlier.get("settings", {}))
+    setup = BuildSetup.of(options, earlier).without_used_up_shards()
     setup.reader.announce()
     setup.warn_of_shortfalls()
     # The work folder does not depend on the budget or mix, so a run with new ones reuses its
@@ -56,19 +58,20 @@ def build(dest: object, options: Options) -> BuildReport:
     with RankShare().lock(store) as held, working_in(held, work) as work:
         # Another run may have finished before we had the lock.
         if not (earlier := earlier_manifest(held)).get("complete"):
-            manifest = _run(setup, Destination(held), work, earlier)
+            report = _run(setup, Destination(held), work, earlier)
             remove_work(held, work)
-            return report_of(held, manifest)
+            return report
     return run_again(store, earlier, options)
 
 
-def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) -> Manifest:
-    """Make the build, while holding the locks on DEST and the work folder. Returns its manifest."""
+def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) -> BuildReport:
+    """Make the build, while holding the locks on DEST and the work folder."""
     store, options = dest.store, setup.reader.options
     dest.check_manifest_and_card()
     dest.start_claims(_numbered_files(store) if earlier else ())
-    for path in paths_of(setup.writer, TRAIN, 0):
+    for path in paths_of(setup.writer, options.split, 0):
         dest.check_free(path)
+    copies = _tokenizer_copies(setup, dest)
     if not earlier:
         write_manifest(dest, setup, unfinished_manifest(setup))
     with job_loop(options) as loop:
@@ -86,16 +89,35 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
             write_manifest(dest, setup, unfinished_manifest(setup))
 
         files = write_splits(setup, drawn, work, loop, dest, before_writing)
+    files += write_copies(copies, dest)
     written = {entry.path for entry in files}
     for path in set(dest.claims()) - written:  # from an unfinished run with other options
         dest.remove(path)
         dest.remove_empty_folders(path)
     check_seen(files, store)
-    record_for(drawn, files, setup.reader.source).save(store, FILES_RECORD)
-    write_manifest(dest, setup, manifest := finished_manifest(setup, drawn, files))
+    totals = totals_of(drawn)
+    record = record_for(drawn, files, setup.reader.source, totals.tally)
+    record.save(store, FILES_RECORD)
+    write_manifest(dest, setup, manifest := finished_manifest(setup, drawn, totals, files))
     for path in written:
         dest.release(path)
-    return manifest
+    return report_of(store, manifest, record)
+
+
+def _tokenizer_copies(setup: BuildSetup, dest: Destination) -> dict[str, bytes]:
+    """The tokenizer's files to write, unless DEST has something of the user's in their place."""
+    copies = setup.tokenizer_copies()
+    try:
+        for path in copies:
+            dest.check_free(path)
+    except UsageError:
+        log.warning(
+            "%s/%s is not this build's, so it is left alone, and the build keeps no copy of its "
+            "tokenizer.",
+            *(dest.store.label, TOKENIZER_FOLDER),
+        )
+        return {}
+    return copies
 
 
 def _numbered_files(store: Store) -> Iterator[str]:
@@ -104,11 +126,12 @@ def _numbered_files(store: Store) -> Iterator[str]:
 
 
 def _check_rows(drawn: list[Drawn], options: Options) -> None:
-    """Refuse an empty train split, and warn of an empty validation split."""
-    if not any(one.sizes[TRAIN]["rows"] for one in drawn):
+    """Refuse if the split with the budget is empty, and warn of an empty validation split."""
+    if not any(one.sizes[options.split]["rows"] for one in drawn):
         raise UsageError(
-            "no row is left for the train split: every document was dropped, skipped or held "
-            "out. Loosen the filter or select more shards; `rp2 stats` shows what each rule drops."
+            f"no row is left for the {options.split} split: every document was dropped, excluded, "
+            "skipped or in the other split. Loosen the filter or select more shards; `rp2 stats` "
+            "shows what each rule drops."
         )
     if options.validation and not any(one.sizes[VALIDATION]["rows"] for one in drawn):
         log.warning("No document was held out, so there is no validation split. Raise validation.")

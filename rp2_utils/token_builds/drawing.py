@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.corpus.columns import INPUT_IDS, ROW
+from rp2_utils.corpus.columns import INPUT_IDS, LISTED_URL, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, UsageError
@@ -39,8 +39,8 @@ class Drawn:
     shard: Shard
     record: Record
     sizes: dict[str, Size]
-    # Set for the shard that fills a quota: only train rows whose `row_draws` are at most this are
-    # used.
+    # Set for the shard that fills a quota: of the quota's split, only the rows whose `row_draws`
+    # are at most this are used.
     highest_draw: int | None = None
 
 
@@ -97,22 +97,23 @@ class _Drawing:
         if isinstance(result, Rp2Error):
             return
         if progress.total is None:
-            progress.advance(_sizes_in(result)[TRAIN][unit])
+            progress.advance(_sizes_in(result)[filling.quota.split][unit])
         else:
             reached = sum(min(one.amount, one.quota.target) for one in self._fillings)
             progress.advance(int(reached) - progress.done)
 
     def _used(self, filling: "_Filling") -> list[Drawn]:
         """The quota's first shards that reach its target, with the last one cut to fit."""
-        used, left = [], filling.quota.target
+        quota = filling.quota
+        used, left = [], quota.target
         for shard, result in filling.results.items():
             if left <= 0:
                 break
             assert isinstance(result, Record)
             used.append(Drawn(shard, result, _sizes_in(result)))
-            if used[-1].sizes[TRAIN][filling.quota.unit] > left:
-                used[-1] = _cut(used[-1], self._work, filling.quota, int(left))
-            left -= used[-1].sizes[TRAIN][filling.quota.unit]
+            if used[-1].sizes[quota.split][quota.unit] > left:
+                used[-1] = _cut(used[-1], self._work, quota, int(left))
+            left -= used[-1].sizes[quota.split][quota.unit]
         return used
 
     def _refuse_shortfalls(self, skips: list[Failure]) -> None:
@@ -129,8 +130,9 @@ class _Drawing:
             causes = " ".join(lines_by_cause(skips))
             cure = f"{len(skips):,} shard(s) were skipped. {causes} Fix that, or {cure.lower()}"
         raise UsageError(
-            f"the selection cannot supply the train split: {'; '.join(lacking)}. Nothing is "
-            f"repeated. {cure}: a rerun reuses the shards that were read."
+            f"the selection cannot supply the {self._fillings[0].quota.split} split: "
+            f"{'; '.join(lacking)}. Nothing is repeated. {cure}: a rerun reuses the shards that "
+            "were read."
         )
 
 
@@ -160,7 +162,10 @@ class _Filling:
         if isinstance(result, Rp2Error):
             self.is_stopped = self._has_error = True
         else:
-            self.amount += _sizes_in(result)[TRAIN][self.quota.unit]
+            self.amount += self._amount_in(result)
+
+    def _amount_in(self, record: Record) -> int:
+        return _sizes_in(record)[self.quota.split][self.quota.unit]
 
     def raise_if_needed_shard_failed(self) -> None:
         """Raise a shard's error once the shards before it have finished and left the quota unmet.
@@ -173,22 +178,22 @@ class _Filling:
                 return
             if isinstance(result, Rp2Error):
                 raise result
-            left -= _sizes_in(result)[TRAIN][self.quota.unit] if result else 0
+            left -= self._amount_in(result) if result else 0
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
-    """The shard with just enough of its train rows to reach `wanted`."""
+    """The shard with just enough rows of the quota's split to reach `wanted`."""
     draws, parts = [], []
     for batch in batches_in(folder, rows_path(drawn.shard)):
-        is_train = in_split(batch, TRAIN)
-        rows = as_numpy(batch.column(ROW), np.int64)[is_train]
+        is_ours = in_split(batch, quota.split)
+        rows = as_numpy(batch.column(ROW), np.int64)[is_ours]
         draws.append(row_draws(quota.options.seed, drawn.shard, rows))
-        parts.append({unit: sizes[is_train] for unit, sizes in sizes_of(batch).items()})
+        parts.append({unit: sizes[is_ours] for unit, sizes in sizes_of(batch).items()})
     numbers = np.concatenate(draws)
     sizes = {unit: np.concatenate([part[unit] for part in parts]) for unit in parts[0]}
     order = np.argsort(numbers)
     highest = numbers[order[np.cumsum(sizes[quota.unit][order]).searchsorted(wanted)]]
-    splits = drawn.sizes | {TRAIN: total_of(sizes, numbers <= highest)}
+    splits = drawn.sizes | {quota.split: total_of(sizes, numbers <= highest)}
     return Drawn(drawn.shard, drawn.record, splits, int(highest))
 
 
@@ -220,6 +225,8 @@ def _sizes_in(record: Record) -> dict[str, Size]:
 
 def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
     """Each row's size in each unit. A size depends on the row alone, and not on its batch."""
+    if LISTED_URL in batch.schema.names:  # it must not move the cuts between files
+        batch = batch.drop_columns([LISTED_URL])
     ones = np.ones(len(batch), np.int64)
     sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):

@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import shutil
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
@@ -30,6 +29,7 @@ from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.mirror import MirrorOrigin
 from rp2_utils.read.origin import FROM_THE_SOURCE
 from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Tally
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.destination import Destination
@@ -39,18 +39,15 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
-from rp2_utils.storage.folder import RECORDS, Folder
+from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
-from rp2_utils.storage.source import Fingerprint, Source, Store
+from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
 from rp2_utils.token_builds.budget import with_mixed_languages
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
+from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
 from rp2_utils.token_builds.manifest import Manifest, card_of, report_of
 from rp2_utils.token_builds.setup import BuildSetup
-from rp2_utils.token_builds.split_files import write_splits
-
-# A Record of the source's files that were used, and of the time or ETag of each of the build's
-# files, so that a rerun need not read those that are unchanged.
-FILES_RECORD = f"{RECORDS}/build.json"
+from rp2_utils.token_builds.split_files import write_copies, write_splits
 
 log = logging.getLogger("rp2_utils")
 
@@ -71,7 +68,7 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
         with RankShare().lock(store) as held, working_in(held, work) as work:
             dest = Destination(held)
             if lost:
-                restored = _restore(dest, manifest, lost, options, work)
+                restored = _restore(dest, manifest, lost, setup, options, work)
                 files = [restored.get(entry.path, entry) for entry in record.files or ()]
                 structs.replace(record, files=files).save(held, FILES_RECORD)
             if not dest.has(CARD):
@@ -88,13 +85,13 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
             "The shards that this build skipped stay out, even if they can be read again. "
             "To include them, build to another DEST."
         )
-    return report_of(store, manifest)
+    return report_of(store, manifest, record)
 
 
-def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source) -> Record:
+def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source, tally: Tally) -> Record:
     """What a build that has just finished saves as FILES_RECORD."""
     inputs = {path: found for one in drawn for path, found in (one.record.inputs or {}).items()}
-    return Record(files, source=source.label, inputs=inputs)
+    return Record(files, source=source.label, inputs=inputs, tally=tally.to_json())
 
 
 def _record_of(store: Store, manifest: Manifest) -> Record:
@@ -119,12 +116,8 @@ def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reade
             "%s was built from %s, which cannot be compared with %s.", store.label, first, label
         )
         return
-    inputs: defaultdict[Shard | None, dict[str, Fingerprint]] = defaultdict(dict)
-    for path, found in record.inputs.items():
-        inputs[Shard.named(path) or Shard.named(path.rpartition(".")[0])][path] = found
     bases = ShardBases(reader)
-    for shard in filter(None, inputs):
-        made_from = Record([], source=record.source, inputs=inputs[shard])
+    for shard, made_from in inputs_by_shard(record).items():
         if not can_reuse(made_from, bases.of(shard), None):
             raise UsageError(
                 f"{store.label} holds a finished build from {first}, and {label} does not have the "
@@ -138,7 +131,7 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
     The source is opened only if the options name another source or other shards.
     """
     recorded, stand_in = manifest["settings"], _stand_in(manifest, with_mixed_languages(options))
-    setup = BuildSetup.of(options, recorded, stand_in).as_finished(manifest)
+    setup = BuildSetup.of(options, manifest, stand_in).as_finished(manifest)
     changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
     if changed := [name for name in changed if not (stand_in and name in FROM_THE_SOURCE)]:
         raise UsageError(
@@ -174,7 +167,12 @@ def _stand_in(manifest: Manifest, options: Options) -> Reader | None:
 
 
 def _restore(
-    dest: Destination, manifest: Manifest, lost: list[FileEntry], options: Options, work: Folder
+    dest: Destination,
+    manifest: Manifest,
+    lost: list[FileEntry],
+    setup: BuildSetup,
+    options: Options,
+    work: Folder,
 ) -> dict[str, FileEntry]:
     """Make the files again in the work folder, and move them to DEST only if all are right."""
     for entry in lost:
@@ -182,14 +180,22 @@ def _restore(
     made = replace(work, label=str(work.root / "restored"), root=work.root / "restored")
     shutil.rmtree(made.root, ignore_errors=True)
     try:
-        checksums = _made_again(manifest, lost, options, work, Destination(made))
+        paths, into = {entry.path for entry in lost}, Destination(made)
+        copies = {path: data for path, data in setup.tokenizer_copies().items() if path in paths}
+        entries = write_copies(copies, into)
+        if any(not path.startswith(f"{TOKENIZER_FOLDER}/") for path in paths):
+            entries += _made_again(manifest, paths, options, work, into)
     except (FileError, UsageError) as error:
         cause = f"{error.path}: {error.cause}" if isinstance(error, FileError) else error
         raise _cannot_restore(dest.store, lost[0], f"Reading the source failed: {cause}") from None
+    checksums = {entry.path: entry.sha256 for entry in entries}
     for entry in lost:
         if checksums.get(entry.path) != entry.sha256:
             remove_work(dest.store, work)
-            cause = "The source, the index of missing files or a library has changed since."
+            cause = (
+                "The source, the index of missing files, the tokenizer's files or a library has "
+                "changed since."
+            )
             raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")
     files = {}
     for entry in lost:
@@ -205,18 +211,17 @@ def _restore(
 
 
 def _made_again(
-    manifest: Manifest, lost: list[FileEntry], options: Options, work: Folder, into: Destination
-) -> dict[str, str | None]:
-    """The SHA-256 of each file, when it is made from the shards that the build used."""
-    setup = BuildSetup.of(replace(options, on_error="raise"), manifest["settings"])
+    manifest: Manifest, paths: set[str], options: Options, work: Folder, into: Destination
+) -> list[FileEntry]:
+    """Make these files of the splits again, from the shards that the build used."""
+    setup = BuildSetup.of(replace(options, on_error="raise"), manifest)
     setup.reader.origin.refuse_lacking(setup.reader)
     used = list(filter(None, map(Shard.named, manifest["used_shards"])))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
     setup = replace(setup.as_finished(manifest), quotas=quotas)
     with job_loop(options) as loop:
         drawn = draw_shards(setup, work, loop)
-        files = write_splits(setup, drawn, work, loop, into, only={one.path for one in lost})
-    return {entry.path: entry.sha256 for entry in files}
+        return write_splits(setup, drawn, work, loop, into, only=paths)
 
 
 def _cannot_restore(store: Store, entry: FileEntry, cause: str) -> CorruptFileError:

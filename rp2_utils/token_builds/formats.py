@@ -15,7 +15,7 @@ from rp2_utils.run.writers import GzippedJsonLines, ParquetByBatch, Writer
 # The header of Megatron's index: the magic, the version, the type of the ids, and the lengths of
 # its arrays.
 HEADER = struct.Struct("<9sQBQQ")
-_MAGIC, _VERSION = b"MMIDIDX\0\0", 1
+MAGIC, VERSION = b"MMIDIDX\0\0", 1
 _TYPE_CODES = {2: 8, 4: 4}  # Megatron's codes for uint16 and int32, by bytes per token
 
 
@@ -31,7 +31,7 @@ class Megatron(Writer):
         tokens, index = files
         lengths, width = write_tokens(batches, schema, tokens), token_bytes(schema)
         count = len(lengths)
-        index.write(HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[width], count, count + 1))
+        index.write(HEADER.pack(MAGIC, VERSION, _TYPE_CODES[width], count, count + 1))
         index.write(lengths.astype("<i4").data)
         index.write(((np.cumsum(lengths) - lengths) * width).astype("<i8").data)
         index.write(np.arange(count + 1, dtype="<i8").data)

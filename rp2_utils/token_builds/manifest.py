@@ -1,6 +1,7 @@
 """A build's manifest and card: reading an earlier manifest, and writing those of this run."""
 
 import json
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -20,9 +21,9 @@ from rp2_utils.run.cards import (
 )
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.provenance import provenance_of
-from rp2_utils.run.records import FileEntry, Totals
+from rp2_utils.run.records import FileEntry, Record, Totals
 from rp2_utils.run.writers import Writer
-from rp2_utils.steps.recipe import OVER_BUDGET
+from rp2_utils.steps.recipe import EXCLUDED, OVER_BUDGET
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.manifests import (
     BUILD,
@@ -33,6 +34,7 @@ from rp2_utils.storage.manifests import (
 )
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
 from rp2_utils.token_builds.drawing import Drawn
+from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.setup import OWN_SETTINGS, BuildSetup
 
 Manifest = dict[str, Any]
@@ -69,18 +71,20 @@ def write_manifest(dest: Destination, setup: BuildSetup, manifest: Manifest) -> 
 
 
 def unfinished_manifest(setup: BuildSetup) -> Manifest:
+    added = [name for name in ("split", "doc_tokens") if name in setup.settings]
     head: Manifest = {
         "format_version": FORMAT_VERSION,
         "kind": BUILD,
         "complete": False,
         "tokenizer": None,
-        **provenance_of(setup.reader, setup.settings, ("validation", *OWN_SETTINGS)),
+        **provenance_of(setup.reader, setup.settings, ("validation", *OWN_SETTINGS, *added)),
     }
     head["options"]["mix"] = [f"{name}={share:g}" for name, share in setup.settings["mix"]]
-    return head
+    # The field is absent for as long as a build is of the kind that has no URLs.
+    return head | ({} if setup.id_columns == ["doc_id"] else {"id_columns": setup.id_columns})
 
 
-def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEntry]) -> Manifest:
+def totals_of(drawn: list[Drawn]) -> Totals:
     totals = Totals()
     for one in drawn:
         outcome = one.record.outcome()
@@ -88,6 +92,12 @@ def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEnt
         outcome.tally.dropped[OVER_BUDGET] += outcome.tally.rows_kept - used
         totals.add(one.shard, outcome)
     totals.finish()
+    return totals
+
+
+def finished_manifest(
+    setup: BuildSetup, drawn: list[Drawn], totals: Totals, files: list[FileEntry]
+) -> Manifest:
     languages = [name for name in LANGUAGES if any(one.shard.language == name for one in drawn)]
 
     def by_split_and_language(unit: str) -> dict[str, dict[str, int]]:
@@ -100,12 +110,16 @@ def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEnt
         }
 
     errors = {one.shard.tag: one.record.error for one in drawn}
+    shards = {"used": len(drawn) - len(totals.failed), "skipped": len(totals.failed)}
+    if "exclude" in setup.settings:
+        taken = {one.shard for one in drawn}
+        shards["used_up"] = sum(quota.count_used_up(taken) for quota in setup.quotas)
     return unfinished_manifest(setup) | {
         "complete": True,
-        "shards": {"used": len(drawn) - len(totals.failed), "skipped": len(totals.failed)},
+        "shards": shards,
         "rows": by_split_and_language("rows"),
         "tokens": by_split_and_language("tokens") if setup.tokenize else {},
-        **totals.tally.to_json(),
+        **totals.tally.to_manifest(),
         "used_shards": [tag for tag, error in errors.items() if not error],
         "skipped": [
             {"shard": tag, "path": error.path, "error": error.error}
@@ -116,8 +130,15 @@ def finished_manifest(setup: BuildSetup, drawn: list[Drawn], files: list[FileEnt
     }
 
 
-def report_of(store: Store, manifest: Manifest) -> BuildReport:
-    tokenizer = manifest["tokenizer"] or {}
+def report_of(store: Store, manifest: Manifest, record: Record) -> BuildReport:
+    """`record` is the build's FILES_RECORD, which alone has the hits of its exclusion lists."""
+    tokenizer, tally = manifest["tokenizer"] or {}, Tally.from_json(manifest)
+    tally.details[EXCLUDED].update((record.tally or {}).get(EXCLUDED))
+    with_hits = manifest.get("entries_with_hits", 0)
+    if with_hits and not tally.details[EXCLUDED]:
+        logging.getLogger("rp2_utils").warning(
+            "%d entries had hits, but which is not known: %s is gone.", with_hits, FILES_RECORD
+        )
     return BuildReport(
         dest=store.label,
         shards=manifest["shards"]["used"] + manifest["shards"]["skipped"],
@@ -127,7 +148,8 @@ def report_of(store: Store, manifest: Manifest) -> BuildReport:
         bos_token=tokenizer.get("bos_token"),
         eos_token=tokenizer.get("eos_token"),
         failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),
-        **Tally.from_json(manifest).to_report(),
+        shards_used_up=manifest["shards"].get("used_up", 0),
+        **tally.to_report() | {"entries_without_hits": manifest.get("list_entries", 0) - with_hits},
     )
 
 

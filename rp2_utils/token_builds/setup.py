@@ -1,24 +1,31 @@
 """From a build's options to its reader, format and quotas. Unusable options are refused here."""
 
 import logging
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import INPUT_IDS, ROW
+from rp2_utils.corpus.columns import INPUT_IDS, LISTED_URL, ROW
+from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.arrays import strings
 from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
+from rp2_utils.read.step import Step
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer, format_named
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes
-from rp2_utils.steps.tokenize import Tokenize
-from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
+from rp2_utils.steps.tokenize import BoundTokens, Tokenize
+from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit, reading_split
+from rp2_utils.storage.source import TOKENIZER_FOLDER
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
 from rp2_utils.token_builds.formats import BUILD_FORMATS
 
 # The options that decide a build's files, beside those that decide its rows.
@@ -36,10 +43,14 @@ class BuildSetup:
     schema: pa.Schema  # of the files
     quotas: list[Quota]
     settings: dict[str, Any]
+    # The columns of `ids/`, for a format that has one.
+    id_columns: list[str]
+    # Set if the build keeps a copy of them.
+    tokenizer_files: TokenizerFiles | None
 
     @classmethod
     def of(cls, options: Options, earlier: dict[str, Any], stand_in: Reader | None = None) -> Self:
-        """Set a build up. `earlier` are the settings in DEST's manifest, if it has one.
+        """Set a build up. `earlier` is DEST's manifest, if it has one.
 
         With a `stand_in`, that reader is used and the source is not opened.
         """
@@ -48,7 +59,7 @@ class BuildSetup:
         name = format_named(options.format or default_format, BUILD_FORMATS)
         writer, options = BUILD_FORMATS[name], replace(options, format=name)
         _check(options, writer)
-        tokenize, named = None, {}
+        files, tokenize, named = None, None, {}
         if options.tokenizer:
             files = open_tokenizer(options.tokenizer)
             tokenize = Tokenize.of(files, options.eos_token, options.bos_token)
@@ -58,14 +69,19 @@ class BuildSetup:
         if stand_in:
             partition = stand_in.options.partition
             bare = replace(stand_in, options=replace(options, partition=partition))
-            reader = with_steps_and_columns(bare, load_recipes(options))
+            reader = with_steps_and_columns(
+                bare, load_recipes(options, bare.origin.numeric_columns)
+            )
         else:
             reader = open_reader(options, Demands(default_partition="head_middle"))
-        reader = reader.as_recorded_in(earlier)
+        reader = reader.as_recorded_in(earlier.get("settings", {}))
         reader.refuse_selection_dedupe("a build")
+        if options.split == VALIDATION:
+            reader = reading_split(reader, VALIDATION)
 
         columns = [name for name in reader.columns if not tokenize or name != INPUT_IDS]
         steps = [MarkSplit(options.validation), *([tokenize] if tokenize else [])]
+        steps += [BoundTokens(*options.doc_tokens)] if options.doc_tokens else []
         staged = reader.with_steps(steps, (*columns, *(tokenize.adds if tokenize else ())))
         schema = staged.schema
         if tokenize and writer.holds_tokens_alone:
@@ -74,8 +90,22 @@ class BuildSetup:
             schema = schema.set(len(schema) - 1, pa.field(INPUT_IDS, pa.list_(pa.int32())))
         settings = staged.identity() | {key: getattr(options, key) for key in OWN_SETTINGS}
         staged = staged.with_steps([], (*staged.columns, ROW, IS_HELD_OUT))
+        # A build that an earlier release began is finished, and restored, as that one would have:
+        # with no URLs, and no copy of its tokenizer.
+        id_columns = ["doc_id", "url"] if writer.holds_tokens_alone else []
+        if earlier and "id_columns" not in earlier:
+            id_columns = id_columns[:1]
+        if "url" in id_columns:
+            listing = _ListUrl(reader.origin.offers("url"))
+            staged = staged.with_steps([listing], (*staged.columns, LISTED_URL))
+        else:
+            files = None
         quotas = quotas_of(reader.options, reader.selection)
-        return cls(staged, tokenize, writer, schema, quotas, settings | named)
+        return cls(staged, tokenize, writer, schema, quotas, settings | named, id_columns, files)
+
+    def without_used_up_shards(self) -> Self:
+        is_used_up = used_up_by_excluded(self.reader, self.settings)
+        return replace(self, quotas=[replace(one, is_used_up=is_used_up) for one in self.quotas])
 
     def as_finished(self, manifest: dict[str, Any]) -> Self:
         """The setup with the tokenizer's name that a finished nanotron build has in its files.
@@ -91,7 +121,14 @@ class BuildSetup:
 
     @property
     def splits(self) -> list[str]:
-        return [TRAIN, VALIDATION] if self.reader.options.validation else [TRAIN]
+        options = self.reader.options
+        has_both = options.validation and options.split == TRAIN
+        return [TRAIN, VALIDATION] if has_both else [options.split]
+
+    def tokenizer_copies(self) -> dict[str, bytes]:
+        """The content of each file in the build's copy of its tokenizer, by its path."""
+        contents = self.tokenizer_files.contents() if self.tokenizer_files else {}
+        return {f"{TOKENIZER_FOLDER}/{name}": data for name, data in contents.items()}
 
     @property
     def work_compression(self) -> str | None:
@@ -107,6 +144,27 @@ class BuildSetup:
                     "asked for. If it falls short, the build fails once every shard has been read.",
                     *(quota.name, f"{estimate:,.0f}", quota.unit, f"{quota.target:,}"),
                 )
+
+
+@dataclass(frozen=True)
+class _ListUrl(Step):
+    """Adds the URL for `ids/`. It decides no row, and so is no part of the build's settings."""
+
+    source_has_urls: bool
+
+    @property
+    def adds(self) -> Mapping[str, str]:
+        return {LISTED_URL: "string"}
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return ("url",) if self.source_has_urls else ()
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        urls = rows.column("url") if self.source_has_urls else strings([None] * len(rows))
+        return rows.with_column(LISTED_URL, urls)
 
 
 def _name_for_nanotron(files: TokenizerFiles) -> str:
@@ -132,6 +190,7 @@ def _check(options: Options, writer: Writer) -> None:
         f"format {options.format}": writer.holds_tokens_alone,
         "eos_token": options.eos_token,
         "bos_token": options.bos_token,
+        "doc_tokens": options.doc_tokens,
     }
     for what, is_given in needs_tokenizer.items():
         if is_given and not options.tokenizer:

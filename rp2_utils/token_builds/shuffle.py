@@ -26,7 +26,7 @@ from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.staging import Stages, batch_writer, batches_in, rows_path
-from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN
+from rp2_utils.steps.validation import IS_HELD_OUT
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.drawing import Drawn, in_split, row_draws
@@ -154,7 +154,7 @@ class Shuffle:
     ) -> pa.RecordBatch:
         """The rows of a staged batch that this split uses, each with its key."""
         rows, chosen = arrays.as_numpy(batch.column(ROW), np.int64), in_split(batch, self.split)
-        if highest_draw is not None and self.split == TRAIN:
+        if highest_draw is not None:
             chosen &= row_draws(self.seed, shard, rows) <= np.uint64(highest_draw)
         keys = draw(key_of(self.seed, "place", shard.tag), rows.astype(np.uint64))
         batch = batch.drop_columns([ROW, IS_HELD_OUT]).append_column(_KEY, arrays.numbers(keys))

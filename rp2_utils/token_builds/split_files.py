@@ -1,14 +1,15 @@
 """Writing the splits of a build: shuffle each, and cut it into files."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rp2_utils.corpus.columns import LISTED_URL
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
@@ -30,7 +31,6 @@ _COPIES_IN_MEMORY, _MOST_BUCKET_BYTES = 6, 32 << 20
 _BATCH_BYTES = 4 << 20
 # The rough size of compressed text, as a share of its size in memory.
 _COMPRESSED_SHARE = 0.4
-_IDS = schema_of(["doc_id"])
 
 # A file's number, and the work files of each of its buckets.
 _Contents = tuple[int, list[list[str]]]
@@ -67,6 +67,16 @@ def write_splits(
     return files
 
 
+def write_copies(contents: Mapping[str, bytes], dest: Destination) -> list[FileEntry]:
+    """Write small files, such as the tokenizer's. `contents` are by path."""
+    entries = []
+    for path, data in contents.items():
+        with dest.store.scratch() as file, storage_errors(f"{dest.store.label}/{path}"):
+            file.write(data)
+            entries.append(dest.write(path, file))
+    return entries
+
+
 def paths_of(writer: Writer, split: str, number: int) -> list[str]:
     """The files that hold one numbered part of a split."""
     stem = f"{split}/{number:05d}"
@@ -94,11 +104,15 @@ def _shuffled(
         setup.work_compression,
         setup.tokenize.tokenizer.dtype if setup.tokenize else None,
     )
+    if split != options.split:  # the budget does not cut the other split
+        drawn = [replace(one, highest_draw=None) for one in drawn]
     bucket_count, buckets = shuffle.run(drawn, stages)
     files = groupby(buckets, lambda bucket: bucket // (bucket_count // count))
     contents = [[buckets[bucket] for bucket in of_file] for _, of_file in files]
     batch_rows = max(1, _BATCH_BYTES * size["rows"] // size["bytes"])
-    task = _FileWriter(dest, setup.writer, setup.schema, shuffle, batch_rows)
+    task = _FileWriter(
+        dest, setup.writer, setup.schema, schema_of(setup.id_columns), shuffle, batch_rows
+    )
     return task, list(enumerate(contents))
 
 
@@ -109,6 +123,7 @@ class _FileWriter:
     dest: Destination
     writer: Writer
     schema: pa.Schema
+    ids_schema: pa.Schema
     shuffle: Shuffle
     batch_rows: int
 
@@ -121,7 +136,9 @@ class _FileWriter:
             files = [stack.enter_context(store.scratch()) for _ in paths]
             own_files, ids = files[: len(self.writer.suffixes)], None
             if self.writer.holds_tokens_alone:
-                ids = stack.enter_context(pq.ParquetWriter(files[-1], _IDS, compression="zstd"))
+                ids = stack.enter_context(
+                    pq.ParquetWriter(files[-1], self.ids_schema, compression="zstd")
+                )
 
             def batches() -> Iterator[pa.RecordBatch]:
                 nonlocal rows
@@ -130,7 +147,10 @@ class _FileWriter:
                 ):
                     rows += len(batch)
                     if ids:
-                        ids.write_batch(batch.select(_IDS.names))
+                        staged = ["doc_id", LISTED_URL][: len(self.ids_schema)]
+                        ids.write_batch(
+                            pa.record_batch(batch.select(staged).columns, schema=self.ids_schema)
+                        )
                     yield batch.select(self.schema.names).cast(self.schema)
 
             self.writer.write(batches(), self.schema, own_files)

@@ -1,0 +1,179 @@
+"""The domains, URLs and ids in the lists that `exclude` names, and the documents that they match.
+
+An entry has a name, under which its hits are reported, and a key. A document has a key for its id,
+one for its URL, and one for each domain that covers its host. It is hit where two keys are equal.
+"""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
+from rp2_utils.read import arrays
+from rp2_utils.steps.list_files import entries_on, numbered_lines
+
+DOMAIN, URL, ID = "domain", "URL", "id"
+# The most text that all lists together may hold. Each worker keeps it in memory.
+MOST_BYTES = 1 << 30
+_ENTRIES_AT_ONCE = 1 << 16
+
+_COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
+_ID = re.compile(r"([^/]+/[^/]+/[^/]+\.json\.gz)/(\d{1,9})")
+_DOMAIN = re.compile(r"(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?")
+_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d+)?")
+# The scheme, the host with its port, the path and the query. Every text matches.
+_URL = re.compile(r"((?:[a-zA-Z][\w+.-]*:)?//|)(?:[^/?#@]*@)?([^/?#]*)([^?#]*)([^#]*)")
+_ESCAPE_OR_WIDE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]+")
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Distinct entries, packed: a million take little more memory than their text."""
+
+    names: pa.Array
+    # The CRC-32 of each entry's key, in rising order. A match is confirmed by the key itself.
+    checksums: NDArray[np.uint32]
+    kinds: frozenset[str]
+
+    @classmethod
+    def in_file(cls, path: Path) -> Self:
+        entries, pieces, size = _entries_in(path), [], 0
+        while some := list(islice(entries, _ENTRIES_AT_ONCE)):
+            kinds, names, keys = zip(*some, strict=True)
+            pieces.append(cls(arrays.strings(names), _checksums(keys), frozenset(kinds)))
+            _check_size(size := size + pieces[-1].names.nbytes)
+        if not pieces:
+            raise UsageError(f"exclude: {path} names nothing. Fill it, or leave it out.")
+        return cls.joined(pieces)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        """The entries of all pieces, each once, in an order that depends on the entries alone."""
+        import pyarrow.compute as pc
+
+        _check_size(sum(piece.names.nbytes for piece in pieces))
+        names = pa.concat_arrays([piece.names for piece in pieces])
+        checksums = np.concatenate([piece.checksums for piece in pieces])
+        table = pa.table({"checksum": arrays.numbers(checksums), "name": names})
+        order = pc.sort_indices(table, [("checksum", "ascending"), ("name", "ascending")])
+        names, checksums = names.take(order), checksums[arrays.as_numpy(order, np.uint64)]
+        is_new = np.append(True, arrays.as_mask(pc.not_equal(names[1:], names[:-1])))
+        if not is_new.all():
+            names, checksums = names.filter(arrays.booleans(is_new)), checksums[is_new]
+        return cls(names, checksums, frozenset().union(*(piece.kinds for piece in pieces)))
+
+    def __len__(self) -> int:
+        return len(self.checksums)
+
+    def digest(self) -> str:
+        """It does not change with the order of the lines, or with comments and repeats."""
+        data, offsets = arrays.bytes_of(self.names)
+        digest = hashlib.sha256(data.data)
+        digest.update(offsets.astype("<i8").data)
+        return digest.hexdigest()[:16]
+
+    def hits(self, ids: Sequence[str], places: Sequence[str | None]) -> list[tuple[int, str]]:
+        """Each hit, as the document's position and the entry's name.
+
+        `places` are the documents' URLs. Their hosts will do if no entry is a URL.
+        """
+        found = list(self._matches(ids))
+        parts = [_URL.match(place or "").group(2, 3, 4) for place in places]  # type: ignore[union-attr]
+        hosts = [_plain_host(host) for host, _, _ in parts]
+        if URL in self.kinds:
+            keys = [_url_key(host, *part[1:]) for host, part in zip(hosts, parts, strict=True)]
+            found += self._matches(keys)
+        domains = [host.partition(":")[0] for host in hosts] if DOMAIN in self.kinds else []
+        while any(domains):  # a.example.org, then example.org, then org
+            found += self._matches(domains)
+            domains = [domain.partition(".")[2] for domain in domains]
+        return found
+
+    def _matches(self, keys: Sequence[str]) -> Iterator[tuple[int, str]]:
+        wanted = _checksums(keys)
+        firsts = self.checksums.searchsorted(wanted).clip(max=len(self) - 1)
+        for position in np.flatnonzero(self.checksums[firsts] == wanted).tolist():
+            stop = self.checksums.searchsorted(wanted[position], "right")
+            for name in self.names[firsts[position] : stop].to_pylist():
+                if _entry(name)[2] == keys[position]:
+                    yield position, name
+
+
+def _checksums(keys: Sequence[str]) -> NDArray[np.uint32]:
+    return np.fromiter(map(zlib.crc32, map(str.encode, keys)), np.uint32, len(keys))
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise UsageError(
+            f"exclude: the lists hold over {MOST_BYTES >> 30} GiB. List domains in place of their "
+            "URLs, or exclude in several exports, one from another."
+        )
+
+
+def _entries_in(path: Path) -> Iterator[tuple[str, str, str]]:
+    try:
+        for number, line in numbered_lines(path):
+            line = _COMMENT.sub("", line) if "#" in line else line
+            # A spreadsheet quotes a cell, and ends the line with its empty cells.
+            line = line.strip().rstrip(",;").rstrip()
+            for written in entries_on(line[1:-1] if line[:1] == line[-1:] == '"' else line):
+                try:
+                    yield _entry(written)
+                except ValueError as error:
+                    raise ValueError(f"{path}, line {number}: {error}") from None
+    except ValueError as error:
+        raise UsageError(f"exclude: {error}") from None
+    except OSError as error:
+        raise UsageError(f"exclude: {path}: {error.strerror}. Check the path.") from None
+
+
+def _entry(written: str) -> tuple[str, str, str]:
+    """An entry's kind, name and key. Its name, written as an entry, gives the same three."""
+    lowered = written.lower()
+    if "/" not in written:
+        if (match := _DOMAIN.fullmatch(lowered)) and (match[1] or "." in match[2]):
+            return DOMAIN, match[2] if "." in match[2] else f".{match[2]}", _plain_host(match[2])
+    elif (match := _ID.fullmatch(lowered)) and (shard := Shard.named(match[1])):
+        return ID, (doc_id := f"{shard.id_prefix}{int(match[2])}"), doc_id
+    elif written.isprintable() and " " not in written and (match := _URL.match(written)):
+        scheme, host, path, query = match.groups()
+        if _HOST.fullmatch(plain := _plain_host(host)) and (scheme or "." in plain):
+            name = scheme.lower() + host.lower() + written[match.end(2) :]
+            return URL, name if "/" in name else f"{name}/", _url_key(plain, path, query)
+    raise ValueError(
+        f"{written[:80]!r} is no domain, URL or id. Give one on each line, such as example.org, "
+        "https://example.org/page or 2023-06/0000/en_head.json.gz/7. Put # before a title or a "
+        "comment, and a dot before a top-level domain."
+    )
+
+
+def _plain_host(host: str) -> str:
+    """In lower case and ASCII, without a last dot or the port that a scheme implies."""
+    host = host.lower()
+    if ":" in host:
+        host = host.removesuffix(":80").removesuffix(":443")
+    if not host.isascii():
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode()
+    return host.rstrip(".")
+
+
+def _url_key(host: str, path: str, query: str) -> str:
+    rest = (path.rstrip("/") + query).rstrip("/,;") if query else path.rstrip("/,;")
+    # A browser shows and copies letters that the corpus has in percent form.
+    if "%" in rest or " " in rest or not rest.isascii():
+        rest = _ESCAPE_OR_WIDE.sub(lambda found: quote(found[0], "%").upper(), rest)
+    return f"//{host}{rest}"

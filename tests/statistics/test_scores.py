@@ -1,0 +1,67 @@
+"""A numeric column of an export, in rules, in stats and in bounds."""
+
+import zlib
+
+import pytest
+
+import rp2_utils
+from rp2_utils import UsageError
+from tests.support import plain
+from tests.support.running import export_rows, rp2
+
+
+def score(row):
+    """Crowded just under 1, as a classifier's often are."""
+    return 1 - zlib.crc32(row["doc_id"].encode()) / 2**32 / 100
+
+
+@pytest.fixture(scope="module")
+def scored(corpus, tmp_path_factory):
+    dest = tmp_path_factory.mktemp("scored")
+    steps = [
+        rp2_utils.Annotate(score, name="Score", type="float32"),
+        rp2_utils.Annotate(lambda row: len(row["raw_content"]) % 3 or None, name="n", type="int64"),
+    ]
+    rp2_utils.export(dest, source=corpus, columns="doc_id,raw_content,score,n", steps=steps)
+    return dest
+
+
+@pytest.mark.parametrize("top", [30, 10])
+def test_the_top_share_of_each_language_takes_no_code(scored, tmp_path, out, top):
+    recipe, page = tmp_path / "top.toml", tmp_path / "page.html"
+    words = ["--bounds", f"score={100 - top}%:", "--write-recipe", recipe, "--html", page]
+    done = rp2("stats", "--source", scored, *words)
+    assert (done.returncode, "Score" in done.stdout, "Score" in page.read_text()) == (0, True, True)
+    kept = export_rows(out, source=scored, filter=recipe)
+    for language in ("en", "de", "es", "it"):
+        rows = [row for row in plain.exported(scored) if f"/{language}_" in row["doc_id"]]
+        ranked = sorted(rows, key=lambda row: -row["Score"])
+        expected = ranked[: len(rows) * top // 100 + 1]
+        assert sorted(plain.ids(row for row in kept if row in rows)) == sorted(plain.ids(expected))
+    assert rp2_utils.stats(source=scored, filter=recipe).rows_kept == len(kept)
+
+
+@pytest.mark.parametrize(("null", "values"), [("drop", {2}), ("keep", {2, None})])
+def test_a_rule_on_a_column_treats_null_as_one_on_a_signal_does(
+    scored, tmp_path, out, null, values
+):
+    (recipe := tmp_path / "r.toml").write_text(f'[rules.n]\nmin = 2\nnull = "{null}"')
+    expected = [row for row in plain.exported(scored) if row["n"] in values]
+    assert export_rows(out, source=scored, filter=recipe) == expected
+    options = {"source": scored, "filter": recipe, "tokenizer": "bytes"}
+    report = rp2_utils.build(tmp_path / "built", **options)
+    assert report.rows_kept == len(expected)
+    assert rp2_utils.build(tmp_path / "built", **options) == report
+    failing = next(row for row in plain.exported(scored) if row["n"] == 1)
+    [fail] = rp2_utils.show(failing["doc_id"], source=scored, filter=recipe).fails
+    assert (fail.rule, fail.value) == ("n", 1)
+
+
+def test_ties_are_warned_of_and_an_unknown_name_is_refused(scored, corpus, tmp_path, out, caplog):
+    recipe = tmp_path / "r.toml"
+    rp2_utils.stats(source=scored, bounds="n=90%:", write_recipe=recipe)
+    assert "and not 10%: many documents tie" in caplog.text
+    with pytest.raises(UsageError, match="known if its export is the source"):
+        rp2_utils.export(out, source=corpus, filter=recipe)
+    with pytest.raises(UsageError, match=r"bounds: 'scroe' is not known\. Did you mean 'score'"):
+        rp2_utils.stats(source=scored, bounds="scroe=90%:", write_recipe=recipe)
