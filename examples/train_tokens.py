@@ -1,14 +1,15 @@
-"""Train a tiny GPT-2 on a build with Hugging Face's Trainer. Run it again, and it carries on.
+"""Train a tiny GPT-2 on builds with Hugging Face's Trainer. Run it again, and it carries on.
 
     rp2 build built --source demo --tokenizer bytes
     python examples/train_tokens.py built run --stop-after 10
     python examples/train_tokens.py built run
 
-It runs unchanged under torchrun. Needs transformers and accelerate.
+For a blend, give PART=WEIGHT for each part. It takes the items in order, so on one device step s
+trains on items 8 * (s - 1) to 8 * s - 1. It runs unchanged under torchrun. Needs transformers 5 and
+accelerate.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 from transformers import (
@@ -38,21 +39,29 @@ class StopAfter(TrainerCallback):
 
 def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the DEST of rp2 build")
+    parser.add_argument("parts", nargs="+", metavar="PART[=WEIGHT]", help="a DEST of rp2 build")
     parser.add_argument("folder", type=Path, help="for the checkpoints")
     parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--max-epochs", type=float, default=1)
     parser.add_argument("--stop-after", type=int)
     args = parser.parse_args(words)
 
-    tokenizer = json.loads((args.build / "manifest.json").read_text())["tokenizer"]
+    parts = {part: weight or None for part, _, weight in (one.partition("=") for one in args.parts)}
+    tokenizer = rp2_utils.inspect(parts, seq_len=CONTEXT).tokenizer
     ends = dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer["eos_token_id"])
     size = {"n_positions": CONTEXT, "n_embd": 32, "n_layer": 1, "n_head": 2}
     set_seed(0)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=tokenizer["vocabulary_size"], **size, **ends))
     trainer = Trainer(
         model,
-        TrainingArguments(args.folder, max_steps=args.steps, learning_rate=0.01, logging_steps=1),
-        train_dataset=rp2_utils.TokenDataset(args.build, seq_len=CONTEXT),
+        TrainingArguments(
+            args.folder,
+            max_steps=args.steps,
+            learning_rate=0.01,
+            logging_steps=1,
+            train_sampling_strategy="sequential",  # a build is shuffled already
+        ),
+        train_dataset=rp2_utils.TokenDataset(parts, seq_len=CONTEXT, max_epochs=args.max_epochs),
         callbacks=[StopAfter(args.stop_after)],
     )
     trainer.train(resume_from_checkpoint=any(args.folder.glob("checkpoint-*")))

@@ -5,7 +5,7 @@
 
 from typing import TYPE_CHECKING
 
-from rp2_utils.api.describing import plan, recipes, show, stats
+from rp2_utils.api.describing import inspect, plan, recipes, show, stats
 from rp2_utils.api.mirroring import download, index_refresh, verify, withdraw
 from rp2_utils.api.writing import build, export, near_dedupe
 from rp2_utils.errors import (
@@ -26,6 +26,7 @@ from rp2_utils.reports import (
     ExportReport,
     FailedRule,
     Failure,
+    InspectReport,
     PlanReport,
     ReadReport,
     RecipesReport,
@@ -57,6 +58,7 @@ __all__ = [
     "FailedRule",
     "Failure",
     "FileError",
+    "InspectReport",
     "Keep",
     "MissingFileError",
     "PlanReport",
@@ -80,6 +82,7 @@ __all__ = [
     "download",
     "export",
     "index_refresh",
+    "inspect",
     "load_dataset",
     "near_dedupe",
     "plan",

@@ -78,7 +78,7 @@ def _page() -> str:
         lines += [f"## {heading}\n", "| Option | Flag | Meaning | Taken by |", "|---|---|---|---|"]
         for name in (name for name, one in DECLARED.items() if one.heading == heading):
             jobs = [job for job, names in ACCEPTED.items() if name in names]
-            is_on_command_line = set(jobs) - {"load_dataset", "TrainingStream"}
+            is_on_command_line = set(jobs) - {"load_dataset", "TokenDataset", "TrainingStream"}
             flag = f"`{flag_of(name)}`" if is_on_command_line else ""
             lines.append(f"| `{name}` | {flag} | {DECLARED[name].help} | {', '.join(jobs)} |")
         lines.append("")

@@ -5,10 +5,10 @@ Each imports its job when it is called, so that `import rp2_utils` stays quick.
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from rp2_utils.options.declared import StepLike, StrPath, Words
+from rp2_utils.options.declared import Parts, StepLike, StrPath, Words
 from rp2_utils.options.parsed import Options
 from rp2_utils.options.values import suggests_keywords
-from rp2_utils.reports import PlanReport, RecipesReport, ShowReport, StatsReport
+from rp2_utils.reports import InspectReport, PlanReport, RecipesReport, ShowReport, StatsReport
 
 
 @suggests_keywords
@@ -89,6 +89,7 @@ def stats(
     filter: StrPath | Iterable[StrPath] | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
     decontaminate_fields: Words | None = None,
@@ -127,6 +128,8 @@ def stats(
         filter: A recipe's name or file, or several to compare.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        exclude: Leave out the documents of a finished build, or those that a text file names by
+            domain, URL or id.
         steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
@@ -176,6 +179,43 @@ def show(
     from rp2_utils.statistics.show import show as run
 
     return run(doc_id, Options.of("show", locals()))
+
+
+@suggests_keywords
+def inspect(
+    parts: Parts,
+    *,
+    split: str = "train",
+    tokens: int | float | str | None = None,
+    max_epochs: float = 1.0,
+    seed: int = 0,
+    seq_len: int | None = None,
+    items: int | str | Iterable[int] | None = None,
+    trainer: str | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+) -> InspectReport:
+    """Look inside a build or a blend. `parts` are as `TokenDataset` takes them.
+
+    It gives the blend's make-up, or the documents in some items, or a trainer's arguments. It reads
+    no source.
+
+    Options:
+        split: train (default), or validation.
+        tokens: The blend's size, such as 120B. By default the most that max_epochs allows.
+        max_epochs: How often a part may be read at most. By default 1.
+        seed: Decides every random choice. By default 0.
+        seq_len: The number of tokens in an item.
+        items: Show the documents in these items of TokenDataset, such as 7,98311 or 8-15.
+        trainer: Give the blend as the arguments of megatron or nanotron.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+    """
+    from rp2_utils.statistics.inspect import inspect as run
+
+    return run(parts, Options.of("inspect", locals()))
 
 
 @suggests_keywords

@@ -73,6 +73,14 @@ COMMANDS = (
         _DEST,
     ),
     Command(
+        "inspect",
+        rp2_utils.inspect,
+        "show a blend's make-up, the documents in its items, or a trainer's arguments",
+        "rp2 inspect main=85 italian=15 --max-epochs 3 --for megatron",
+        summaries.of_inspect,
+        ("parts", "PART[=WEIGHT]...", "a token build, a Megatron prefix, or a folder of .ds files"),
+    ),
+    Command(
         "stats",
         rp2_utils.stats,
         "compare what recipes keep, and show the quantiles of each signal",

@@ -14,7 +14,7 @@ from rp2_utils.options.parsed import ACCEPTED, declaration_for
 from rp2_utils.reports import Report
 
 # The options whose flag is not their name with hyphens.
-_FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step"}
+_FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step", "trainer": "--for"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Command:
     help: str
     example: str
     summary: Callable[[Any], Iterable[str]]
-    # The positional argument's keyword, metavar and help. A metavar in brackets makes it optional.
+    # The positional argument's keyword, metavar and help. A metavar in brackets makes it optional,
+    # and one that ends in "..." takes the parts of a blend.
     argument: tuple[str, str, str] | None = None
 
     def add_to(self, commands: Any) -> None:
@@ -45,11 +46,16 @@ class Command:
         parser.set_defaults(command=self)
         if self.argument:
             _, metavar, text = self.argument
-            parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
+            if metavar.endswith("..."):
+                parser.add_argument("argument", nargs="+", metavar=metavar[:-3], help=text)
+            else:
+                parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
         _add_flags(parser, self.function.__name__)
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
     def run(self, given: dict[str, Any]) -> Report:
+        if isinstance(given.get("argument"), list):
+            given["argument"] = _with_weights(given["argument"])
         several = {name: uses for name, uses in given.items() if isinstance(uses, list)}
         if self.argument:
             keyword, metavar, _ = self.argument
@@ -120,6 +126,19 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+def _with_weights(words: list[str]) -> dict[str, str | None]:
+    """From PART=WEIGHT to a dict. A path may have an = of its own, as in lang=it/tokens."""
+    parts: dict[str, str | None] = {}
+    for word in words:
+        part, sign, weight = word.rpartition("=")
+        if not sign or "/" in weight or os.path.exists(word):
+            part, weight = word, ""
+        if part in parts:
+            raise UsageError(f"{part} is named twice. Keep one.")
+        parts[part] = weight if part != word else None
+    return parts
+
+
 def _is_dedupe_mode(value: object) -> bool:
     try:
         values.dedupe(value or False)
@@ -163,5 +182,9 @@ def _may_be_test_set(word: str) -> bool:
     return os.path.lexists(path) or has_known_suffix(path) or glob.escape(word) != word
 
 
+def _may_be_list(word: str) -> bool:
+    return os.path.isfile(os.path.expanduser(word)) or word.lower().endswith((".txt", ".gz"))
+
+
 # Whether a word may be a flag's own value, for each flag that can swallow a positional argument.
-_MAY_BE_VALUE = {"steps": _may_be_step, "decontaminate": _may_be_test_set}
+_MAY_BE_VALUE = {"steps": _may_be_step, "decontaminate": _may_be_test_set, "exclude": _may_be_list}

@@ -9,6 +9,7 @@ from rp2_utils.reports import (
     DownloadReport,
     ExportReport,
     Failure,
+    InspectReport,
     PlanReport,
     ReadReport,
     RecipesReport,
@@ -22,6 +23,7 @@ from rp2_utils.reports import (
 
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
+_ENTRIES_SHOWN = 10
 _WIDEST_VALUE = 200
 _BYTES = ("B", "kB", "MB", "GB", "TB")
 _WORDS = ("", "thousand", "million", "billion", "trillion")
@@ -102,6 +104,8 @@ def of_build(report: BuildReport) -> Iterator[str]:
         for language, count in rows.items():
             tokens = f", {report.tokens[split][language]:,} tokens" if report.tokens else ""
             yield f"  {split}, {language}: {count:,} documents{tokens}"
+    if report.shards_used_up:
+        yield f"Used up by an excluded build, and not fetched: {report.shards_used_up:,} shards."
     if report.eos_token:
         start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
@@ -186,6 +190,42 @@ def _value(value: object) -> str:
     return text if len(text) <= _WIDEST_VALUE else f"{text[:_WIDEST_VALUE]}..."
 
 
+def of_inspect(report: InspectReport) -> Iterator[str]:
+    if report.arguments:
+        yield report.arguments
+    elif report.items:
+        yield from _documents_in_items(report)
+    else:
+        items = f", in {report.length:,} items" if report.length else ""
+        yield f"The {report.split} split has {report.tokens:,} tokens{items}."
+        yield ""
+        yield _row("Part", ["has tokens", "gives", "share", "epochs"], 19)
+        for name, part in report.parts.items():
+            counts = [f"{part['tokens']:,}", f"{part['tokens_given']:,}"]
+            yield _row(f"  {name}", [*counts, f"{part['share']:.1%}", f"{part['epochs']:.2f}"], 19)
+        yield ""
+        yield "Shares of the tokens"
+        make_up = {"language": report.languages, "snapshot": report.snapshots}
+        for title, shares in (make_up | {"document length": report.lengths}).items():
+            yield f"  by {title}: " + ", ".join(f"{key}: {one:.1%}" for key, one in shares.items())
+        if report.is_sampled:
+            yield "The last two are estimates, from each part's first documents."
+
+
+def _documents_in_items(report: InspectReport) -> Iterator[str]:
+    """A document's text is marked line by line, so that it cannot pass for a line of ours."""
+    yield "These are TokenDataset's items. Megatron and nanotron cut and number their own."
+    for number, documents in report.items.items():
+        yield ""
+        yield f"Item {number}, from {documents[0]['part']}"
+        for one in documents:
+            url = " ".join((one["url"] or "no URL").split())
+            yield f"  tokens {one['start']}:{one['stop']}  {one['doc_id'] or 'no id'}  {url}"
+            if one["text"] is None:
+                yield "    No part names its tokenizer, so the text is not known."
+            yield from (f"    | {line}" for line in (one["text"] or "").splitlines())
+
+
 def of_recipes(report: RecipesReport) -> Iterator[str]:
     if report.text is None:
         yield from (f"{name:<14}{description}" for name, description in report.recipes.items())
@@ -204,6 +244,12 @@ def of_index_refresh(report: RefreshReport) -> Iterator[str]:
 
 def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
     yield from _counts("Dropped", report.dropped)
+    if report.excluded or report.entries_without_hits:
+        most = sorted(report.excluded.items(), key=lambda pair: -pair[1])[:_ENTRIES_SHOWN]
+        yield from _counts("Excluded, by entry", dict(most))
+        if len(report.excluded) > len(most):
+            yield f"  and {len(report.excluded) - len(most):,} more; --json lists them all"
+        yield f"Entries with no hit: {report.entries_without_hits:,}"
     yield from _counts("Contaminated, by file", report.contaminated)
     yield from _counts("Edited", report.edited)
     yield from _counts("Masked", report.masked)

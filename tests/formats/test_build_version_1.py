@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
-from tests.support import builds
+from tests.support import builds, plain
 
 STORED = Path(__file__).with_name("build_v1")
 
@@ -16,6 +16,13 @@ def test_a_stored_build_verifies_reads_and_is_made_again_the_same(tmp_path, kind
     options = {"source": "demo", "languages": "it", "tokenizer": "bytes", "tokens": 2000}
     rp2_utils.build(tmp_path, format=kind, **options)
     documents = builds.rows(tmp_path)
-    assert builds.rows(STORED / kind) == documents
+    stored = builds.rows(STORED / kind)
+    assert [
+        row | {"url": new["url"]} for row, new in zip(stored, documents, strict=True)
+    ] == documents
+    assert plain.files(STORED / kind, "train") == plain.files(tmp_path, "train")
     tokens = [token for document in documents for token in document["input_ids"]]
     assert rp2_utils.TokenDataset(STORED / kind, len(tokens))[0]["input_ids"].tolist() == tokens
+    [[first, *_]] = rp2_utils.inspect(STORED / kind, seq_len=20, items=0).items.values()
+    assert (first["doc_id"], first["url"]) == (stored[0]["doc_id"], None)
+    assert first["text"] == bytes(tokens[:20]).decode()

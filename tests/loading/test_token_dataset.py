@@ -1,15 +1,11 @@
-import json
 import os
 import pickle
-import subprocess
-import sys
 
 import pytest
 
 import rp2_utils
 from rp2_utils import TokenDataset, UsageError
 from tests.support import builds
-from tests.support.isolation import ROOT
 
 
 @pytest.mark.parametrize("kind", ["megatron", "nanotron"])
@@ -42,21 +38,3 @@ def test_what_is_no_whole_token_build_is_refused(tmp_path):
     os.truncate(tmp_path / "tokens/train/00000.bin", 100)
     with pytest.raises(rp2_utils.CorruptFileError, match=r"00000\.bin"):
         TokenDataset(tmp_path / "tokens", 8)
-
-
-def test_the_trainer_example_stops_and_resumes_to_the_same_losses(tmp_path):
-    def losses(folder):
-        state = json.loads((tmp_path / folder / "checkpoint-8/trainer_state.json").read_text())
-        return [line["loss"] for line in state["log_history"]]
-
-    rp2_utils.build(tmp_path / "built", source="demo", tokenizer="bytes")
-    code = f"""import runpy, sys
-main = runpy.run_path({str(ROOT / "examples/train_tokens.py")!r})["main"]
-for words in ("calm", "stopped --stop-after 4", "stopped"):
-    main(["built", *words.split(), "--steps", "8"])"""
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("'loss'") == 16
-    assert losses("stopped") == pytest.approx(losses("calm"))

@@ -1,0 +1,1 @@
+"""Reading token builds and other tools' token files, alone or blended."""

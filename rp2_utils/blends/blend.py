@@ -1,0 +1,179 @@
+"""A blend: which parts give to a split, how many items each, and where each item lies."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
+from typing import Any, Self
+
+from rp2_utils.blends.order import Order
+from rp2_utils.blends.parts import Part, open_part
+from rp2_utils.blends.split import Split
+from rp2_utils.blends.tokenizers import check_builds_agree, check_other_tools_files
+from rp2_utils.corpus.permutation import key_of, permuted
+from rp2_utils.errors import UsageError
+from rp2_utils.options import values
+from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.steps.validation import TRAIN, VALIDATION
+
+# Each part, with its weight if the user gave one.
+Weighted = Sequence[tuple[Part, Fraction | None]]
+
+
+def open_parts(given: object, options: Options) -> Weighted:
+    parts = [
+        (open_part(written, options), weight)
+        for written, weight in parse_value("parts", given, values.weighted_places)
+    ]
+    first_with: dict[str, Part] = {}
+    for part, weight in parts:
+        if (first := first_with.setdefault(part.identity, part)) is not part:
+            raise UsageError(
+                f"{first.name} and {part.name} hold the same tokens. Give the part once, with a "
+                "larger weight and max_epochs."
+            )
+        if weight and TRAIN not in part.splits:
+            raise UsageError(
+                f"{part.name} has only a validation split, so it takes no weight. Give it None "
+                "or, on the command line, its name alone."
+            )
+    training = [(part, weight) for part, weight in parts if TRAIN in part.splits]
+    bare = [part.name for part, weight in training if not weight]
+    if 0 < len(bare) < len(training):
+        raise UsageError(f"{bare[0]} has no weight. Give each part one or, to go by size, none.")
+    check_builds_agree([part for part, _ in parts])
+    return parts
+
+
+@dataclass(frozen=True)
+class Member:
+    """A part in a blend."""
+
+    part: Part
+    split: Split
+    # How many items the split has, and how many of the blend's are from it.
+    items: int
+    given: int
+    share: Fraction
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: list[Member]
+    order: Order
+    seq_len: int
+    seed: int
+    length: int
+
+    @classmethod
+    def of(cls, parts: Weighted, seq_len: int, options: Options) -> Self:
+        is_train = options.split == TRAIN
+        chosen = _for_training(parts) if is_train else _for_validation(parts)
+        opened = [(part, part.open(options.split)) for part, _ in chosen]
+        check_other_tools_files([part for part, _ in parts], opened)
+        if not is_train and any(split.tokens >= seq_len for _, split in opened):
+            opened = [(part, split) for part, split in opened if split.tokens >= seq_len]
+        for part, split in opened:
+            if split.tokens < seq_len:
+                raise UsageError(
+                    f"the {options.split} split of {part.name} has {split.tokens:,} tokens, too "
+                    f"few for one item of {seq_len:,}. Lower seq_len, or build a larger split."
+                )
+        sizes = [split.tokens // seq_len for _, split in opened]
+        weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
+        order, length = Order(weights), sum(sizes)
+        if is_train:
+            length = _training_length(order, [part for part, _ in opened], sizes, seq_len, options)
+        shares = (weight / sum(weights) for weight in weights)
+        fields = zip(opened, sizes, order.counts(length), shares, strict=True)
+        members = [Member(*one, size, given, share) for one, size, given, share in fields]
+        return cls(members, order, seq_len, options.seed, length)
+
+    def locate(self, item: int) -> tuple[Member, int]:
+        """The item's part, and the place of its first token in that part's split."""
+        number, earlier = self.order.locate(item)
+        member = self.members[number]
+        epoch, own = divmod(earlier, member.items)
+        if epoch:  # the key names no path, so that a part can be moved
+            own = permuted(own, member.items, key_of(self.seed, "epoch", epoch, member.items))
+        return member, own * self.seq_len
+
+    def documents(self, item: int) -> list[dict[str, Any]]:
+        member, start = self.locate(item)
+        found: list[dict[str, Any]] = []
+        in_item = member.split.pieces(start, start + self.seq_len)
+        for file, group in groupby(in_item, lambda piece: piece.file):
+            first = (pieces := list(group))[0].number
+            ids = member.split.ids(file, first, pieces[-1].number + 1)
+            found += (
+                {
+                    "part": member.part.name,
+                    **ids[one.number - first],
+                    "start": one.start,
+                    "stop": one.stop,
+                }
+                for one in pieces
+            )
+        return found
+
+
+def _for_training(parts: Weighted) -> Weighted:
+    if chosen := [(part, weight) for part, weight in parts if TRAIN in part.splits]:
+        return chosen
+    raise UsageError(
+        f'{parts[0][0].name} has only a validation split. Pass split="validation" (--split '
+        "validation), or add a part to train on."
+    )
+
+
+def validation_parts(parts: Weighted) -> list[Part]:
+    """Those that have a validation split or, if there are any, those that have no other."""
+    holding = [part for part, _ in parts if VALIDATION in part.splits]
+    return [part for part in holding if TRAIN not in part.splits] or holding
+
+
+def _for_validation(parts: Weighted) -> Weighted:
+    if not (chosen := validation_parts(parts)):
+        raise UsageError(
+            "split: no part has a validation split. Valid values: train. To make one, build with "
+            "--validation 0.1%."
+        )
+    largest = max(chosen, key=lambda part: part.held_out_share or 0)
+    for part, _ in parts:
+        own, needed = part.held_out_share, largest.held_out_share or 0
+        if TRAIN in part.splits and own is not None and own < needed:
+            raise UsageError(
+                f"{part.name} holds out {own * 100:g}% and {largest.name} {needed * 100:g}%, so "
+                "the blend may train on its validation split. Build all parts with one share, or "
+                "validate on one part alone."
+            )
+    return [(part, None) for part in chosen]
+
+
+def limits_of(sizes: Sequence[int], max_epochs: float) -> list[int]:
+    """The most items that parts of these sizes may give."""
+    return [math.floor(size * Fraction(str(max_epochs))) for size in sizes]
+
+
+def _training_length(
+    order: Order, parts: Sequence[Part], sizes: Sequence[int], seq_len: int, options: Options
+) -> int:
+    limits = limits_of(sizes, options.max_epochs)
+    most = order.longest_within(limits)
+    length = options.tokens // seq_len if options.tokens else most
+    if not length:
+        raise UsageError(
+            f"the blend has no item of {seq_len:,} tokens. Raise tokens or max_epochs."
+        )
+    if length > most:
+        counts = order.counts(length)
+        epochs = {part.name: n / size for part, n, size in zip(parts, counts, sizes, strict=True)}
+        name = max(epochs, key=epochs.__getitem__)
+        needed = math.ceil(epochs[name] * 100) / 100
+        raise UsageError(
+            f"{options.tokens:,} tokens would take {needed:g} epochs of {name}, and max_epochs is "
+            f"{options.max_epochs:g}. Raise max_epochs (--max-epochs), lower that part's weight, "
+            f"or ask for at most {most * seq_len:,} tokens."
+        )
+    return length

@@ -1,0 +1,89 @@
+"""A file of tokens, and where its documents begin by its index, in either trainer's format."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rp2_utils.blends.files import Files
+from rp2_utils.token_builds.formats import HEADER, MAGIC, VERSION
+
+MEGATRON, NANOTRON = "megatron", "nanotron"
+# For each format, the suffixes of its tokens and of its index.
+SUFFIXES = {MEGATRON: (".bin", ".idx"), NANOTRON: (".ds", ".ds.index")}
+# The type of the ids, by its code in Megatron's index, and by the bytes of one.
+_TYPES_BY_CODE = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+TYPES_BY_WIDTH: dict[int, np.dtype[np.integer]] = {2: np.dtype("<u2"), 4: np.dtype("<u4")}
+
+
+@dataclass(frozen=True, slots=True)
+class TokenFile:
+    stem: str
+    format: str
+    dtype: np.dtype[np.integer]
+    tokens: int
+    documents: int
+    # Megatron may store a document as several sequences, such as its sentences.
+    sequences: int
+
+    @classmethod
+    def by_its_index(cls, files: Files, stem: str, format: str) -> "TokenFile":
+        """Another tool's file. Refuses one whose index does not describe it."""
+        path, index = (stem + suffix for suffix in SUFFIXES[format])
+        size = files.expected[path].size
+        describe = _of_megatron_index if format == MEGATRON else _of_nanotron_index
+        found = describe(files, stem, size)
+        if not found or found.tokens * found.dtype.itemsize != size:
+            raise files.damaged(index, f"it is no {format} index of the {size:,} bytes of {path}")
+        return found
+
+    @property
+    def path(self) -> str:
+        return self.stem + SUFFIXES[self.format][0]
+
+    def start_of(self, files: Files) -> Callable[[int], int]:
+        """A function from a document's number to its first token. The last ends at `tokens`."""
+        index, count, width = (
+            self.stem + SUFFIXES[self.format][1],
+            self.documents,
+            self.dtype.itemsize,
+        )
+        if self.format == NANOTRON:
+            ends = files.table(index, 0, count)
+            return lambda number: int(ends[number - 1]) if number else 0
+        # Each sequence's length, then each one's first byte, then each document's first sequence.
+        offsets = files.table(index, HEADER.size + 4 * self.sequences, self.sequences)
+        firsts = range(count + 1)
+        if self.sequences != count:
+            firsts = files.table(index, HEADER.size + 12 * self.sequences, count + 1)
+
+        def start(number: int) -> int:
+            first = firsts[number]
+            return int(offsets[first]) // width if first < self.sequences else self.tokens
+
+        return start
+
+
+def _of_megatron_index(files: Files, stem: str, size: int) -> TokenFile | None:
+    index = f"{stem}.idx"
+    index_size = files.expected[index].size
+    if index_size < HEADER.size:
+        return None
+    magic, version, code, sequences, edges = HEADER.unpack(files.read(index, 0, HEADER.size).data)
+    is_whole = sequences and edges > 1 and index_size >= HEADER.size + 12 * sequences + 8 * edges
+    if (magic, version) != (MAGIC, VERSION) or code not in _TYPES_BY_CODE or not is_whole:
+        return None
+    dtype, after_lengths = np.dtype(_TYPES_BY_CODE[code]), HEADER.size + 4 * sequences
+    [last_length] = struct.unpack("<i", files.read(index, after_lengths - 4, after_lengths).data)
+    last_offset = int(files.table(index, after_lengths + 8 * (sequences - 1), 1)[0])
+    tokens = last_offset // dtype.itemsize + last_length
+    return TokenFile(stem, MEGATRON, dtype, tokens, edges - 1, sequences)
+
+
+def _of_nanotron_index(files: Files, stem: str, size: int) -> TokenFile | None:
+    count, rest = divmod(files.expected[index := f"{stem}.ds.index"].size, 8)
+    tokens = int(files.table(index, 8 * (count - 1), 1)[0]) if count and not rest else 0
+    if tokens < 1 or size // tokens not in TYPES_BY_WIDTH:
+        return None
+    return TokenFile(stem, NANOTRON, TYPES_BY_WIDTH[size // tokens], tokens, count, count)
