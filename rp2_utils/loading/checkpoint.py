@@ -94,7 +94,7 @@ def starting_point(
             f"{slot.workers} worker(s) is not among them. Pass the list of all ranks' states to "
             "the stream's load_state_dict. If only one rank's checkpoint is saved, as under "
             "Lightning, gather the states first with torch.distributed.all_gather_object: see "
-            "GatheringLoader in docs/training.md. If the others are lost, load no state into the "
+            "GatheringLoader in docs/streaming.md. If the others are lost, load no state into the "
             "stream or loader, and start with another seed."
         )
     work = {

@@ -155,11 +155,12 @@ def _places_and_rows(build: ExcludedBuild) -> Iterator[tuple[Ints, Ints]]:
     tags = arrays.strings([Shard.at(ordinal).tag for ordinal in build.ordinals.tolist()])
     for path, checksum in build.files.items():
         for ids in _ids_in(build.store, path, checksum):
-            halves = pc.split_pattern(ids, ".json.gz/")
-            places = pc.index_in(pc.list_element(halves, 0), value_set=tags)
+            # pc.list_element would import pandas.
+            halves, even = pc.split_pattern(ids, ".json.gz/").flatten(), 2 * np.arange(len(ids))
+            places = pc.index_in(halves.take(arrays.numbers(even)), value_set=tags)
             if places.null_count:
                 raise _unusable(build.store, path, f"it has ids of a shard that {MANIFEST} lacks")
-            rows = pc.list_element(halves, 1).cast(pa.int64())
+            rows = halves.take(arrays.numbers(even + 1)).cast(pa.int64())
             yield arrays.as_numpy(places, np.int32), arrays.as_numpy(rows, np.int64)
 
 

@@ -66,7 +66,7 @@ class Entries:
         _check_size(sum(piece.names.nbytes for piece in pieces))
         names = pa.concat_arrays([piece.names for piece in pieces])
         checksums = np.concatenate([piece.checksums for piece in pieces])
-        table = pa.table({"checksum": arrays.numbers(checksums), "name": names})
+        table = pa.RecordBatch.from_arrays([arrays.numbers(checksums), names], ["checksum", "name"])
         order = pc.sort_indices(table, [("checksum", "ascending"), ("name", "ascending")])
         names, checksums = names.take(order), checksums[arrays.as_numpy(order, np.uint64)]
         is_new = np.append(True, arrays.as_mask(pc.not_equal(names[1:], names[:-1])))

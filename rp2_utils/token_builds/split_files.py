@@ -149,7 +149,9 @@ class _FileWriter:
                     if ids:
                         staged = ["doc_id", LISTED_URL][: len(self.ids_schema)]
                         ids.write_batch(
-                            pa.record_batch(batch.select(staged).columns, schema=self.ids_schema)
+                            pa.RecordBatch.from_arrays(
+                                batch.select(staged).columns, schema=self.ids_schema
+                            )
                         )
                     yield batch.select(self.schema.names).cast(self.schema)
 

@@ -1,4 +1,7 @@
-"""The manual's sh, python and toml blocks, run in order from a wheel, outside the checkout."""
+"""The manual's sh, python and toml blocks, run in order from a wheel, outside the checkout.
+
+Each line of an `output` block must be among what the block before it prints.
+"""
 
 import os
 import re
@@ -14,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(r"^```(sh|python|toml|output)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def run(words, folder, env=None):
@@ -77,18 +80,29 @@ def test_the_wheel_carries_the_index_the_reader_the_types_and_a_small_demo(insta
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
 def test_the_examples_run(page, installed, s3, tmp_path):
+    printed = ""
     for language, code in blocks(page):
-        if language == "toml" or re.match(r"# \w+\.py\n", code):
+        if language == "output":
+            assert [line for line in code.splitlines() if line not in printed] == [], printed
+        elif language == "toml" or re.match(r"# \w+\.py\n", code):
             (tmp_path / code.split()[1]).write_text(code)
         else:
             runner = ["bash", "-euc"] if language == "sh" else [sys.executable, "-c"]
-            assert run([*runner, code], tmp_path, environment(installed)) or "assert" in code
+            printed = run([*runner, code], tmp_path, environment(installed))
+            assert printed or "assert" in code
+
+
+def headings(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    titles = re.findall(r"^#+ (.*)", prose, re.M)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
-    for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, heading in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists() and (not heading or heading in headings(path)), (target, heading)
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
 
 

@@ -15,7 +15,7 @@ from tests.support.isolation import ROOT
 
 
 def uploaded(folder):
-    page = (ROOT / "docs/publishing.md").read_text()
+    page = (ROOT / "docs/formats.md").read_text()
     words = shlex.split(re.search(r"^hf upload \S+ out .*", page, re.M)[0])
     paths = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
     assert any(path.startswith(".rp2/") for path in paths)

@@ -121,7 +121,7 @@ def expected(corpus):
 @pytest.fixture(scope="module")
 def launched(corpus, expected, tmp_path_factory):
     """For each way of training, the ids that each rank saw. A launch is slow, so there is one."""
-    folder, manual = tmp_path_factory.mktemp("ranks"), (ROOT / "docs/training.md").read_text()
+    folder, manual = tmp_path_factory.mktemp("ranks"), (ROOT / "docs/streaming.md").read_text()
     (folder / "gathering.py").write_text(re.search(r"# gathering.py\n(.*?)```", manual, re.S)[1])
     (folder / "program.py").write_text(PROGRAM)
     (folder / "steps").write_text(str(-(-len(expected) // 4)))

@@ -1,4 +1,4 @@
-"""Random histories of runs, kills, damage and repairs, checked against docs/second-runs.md.
+"""Random histories of runs, kills, damage and repairs, checked against docs/errors.md.
 
 The oracle is a fresh run of the same command on the same source. RP2_HISTORIES sets how many
 histories each job gets.

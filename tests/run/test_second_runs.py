@@ -1,4 +1,4 @@
-"""Histories that broke the rules of docs/second-runs.md, each with its right result."""
+"""Histories that broke the five rules of docs/errors.md, each with its right result."""
 
 import gzip
 import json
