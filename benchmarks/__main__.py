@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import network, reading, text
+from benchmarks import network, reading, text, training_sets
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -22,6 +22,7 @@ BENCHMARKS = {
             reading.stream,
         ),
         *(text.build, text.compute, text.decontaminate),
+        *(training_sets.blend, training_sets.exclude),
         *(network.overlap, network.connections, reading.workers, reading.near),
     )
 }

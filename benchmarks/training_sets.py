@@ -1,0 +1,205 @@
+"""Blends and exclusion. Run as a module, it takes one measurement and prints it as JSON."""
+
+import hashlib
+import json
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.measure import RP2, Measured, agree, once, script, table
+
+SEQ_LEN, FILE_TOKENS, SHARD_TOKENS = 4096, 500_000_000, 7_700_000
+EXCLUDED_DOCUMENTS, LIST_ENTRIES = 10_000_000, 1_000_000
+
+
+def blend(bench: Bench) -> None:
+    def built(name: str, shards: str) -> Path:
+        words = ["--source", bench.mirror(30, 4000), "--snapshots=2023-06", "--languages=en"]
+        words += ["--partition=head", f"--shards={shards}", "--tokenizer=bytes"]
+        once([RP2, "build", bench.work / "builds" / name, *words])
+        return bench.work / "builds" / name
+
+    large, small, third = built("large", "0-19"), built("small", "20-21"), built("third", "22")
+    parts = json.dumps({str(large): 75, str(small): 15, str(third): 10})
+    ways = {"One build": json.dumps(str(large)), "Three parts, two of them repeated": parts}
+    results = bench.compare({name: _measuring("items", way) for name, way in ways.items()})
+    table("Items of 4,096 tokens, in random order", results, **_figures(results, "Items a second"))
+    ways = {"2 shards": small, "20 shards": large}
+    results = bench.compare({name: _measuring("documents", way) for name, way in ways.items()})
+    table("documents(i), in random order", results, **_figures(results, "Calls a second"))
+    ways = {
+        f"{name} tokens": json.dumps(
+            {
+                str(
+                    _pretend_build(
+                        small, bench.work / f"builds/{name}-{share}", size * share // 100
+                    )
+                ): share
+                for share in (85, 10, 5)
+            }
+        )
+        for name, size in (("1T", 10**12), ("10T", 10**13))
+    }
+    results = bench.compare({name: _measuring("start", way) for name, way in ways.items()})
+    table(
+        "A simulated blend, to its last item",
+        results,
+        **_figures(results, "Seconds beyond imports"),
+    )
+    shutil.rmtree(bench.work / "builds")
+
+
+def exclude(bench: Bench) -> None:
+    mirror, folder = bench.mirror(4), bench.work / "exclusions"
+    once([RP2, "build", folder / "model", "--source=demo", "--tokenizer=bytes"])
+    ways = {
+        "Nothing": [],
+        f"A build of {EXCLUDED_DOCUMENTS:,} documents": [_build_of_ids(folder)],
+        f"A list of {LIST_ENTRIES:,} domains, URLs and ids": [_long_list(folder)],
+    }
+    results = bench.compare(
+        {name: _measuring("shards", mirror, *way) for name, way in ways.items()}
+    )
+    found = {name: json.loads(one.printed[0]) for name, one in results.items()}
+    agree("rows before exclusion", {name: one["rows"] for name, one in found.items()})
+    columns = _figures(results, "CPU s a shard", "CPU s of the load")
+    columns["Rows excluded"] = {name: str(one["excluded"]) for name, one in found.items()}
+    table("Filtered export, excluding", results, **columns)
+    shutil.rmtree(folder)
+
+
+def _measuring(*words: object) -> list[str]:
+    return script("training_sets", *words)
+
+
+def _figures(results: dict[str, Measured], *names: str) -> dict[str, dict[str, str]]:
+    """The medians of what the runs printed. The first also gets its ratio to the first row."""
+    columns = {}
+    for figure in names:
+        medians = {
+            name: statistics.median(json.loads(line)[figure] for line in one.printed)
+            for name, one in results.items()
+        }
+        first = next(iter(medians.values()))
+        columns[figure] = {
+            name: f"{value:.5g}" + (f" ({value / first:.2f})" if figure == names[0] else "")
+            for name, value in medians.items()
+        }
+    return columns
+
+
+def _pretend_build(model: Path, root: Path, tokens: int) -> Path:
+    """A manifest of the true size, and files that are all one hole."""
+    from rp2_utils.corpus.shard import Shard
+
+    manifest, files = json.loads((model / "manifest.json").read_text()), []
+    (root / "train").mkdir(parents=True)
+    for number in range(tokens // FILE_TOKENS):
+        sizes = {f"train/{number:05d}.bin": 2 * FILE_TOKENS, f"train/{number:05d}.idx": 6_800_042}
+        for path, size in sizes.items():
+            with (root / path).open("wb") as file:
+                file.truncate(size)
+        for path, size in (sizes | {f"ids/train/{number:05d}.parquet": 10**7}).items():
+            checksum = hashlib.sha256(f"{root}/{path}".encode()).hexdigest()
+            files.append({"path": path, "rows": 340_000, "bytes": size, "sha256": checksum})
+    tags = [Shard.at(ordinal).tag for ordinal in range(tokens // SHARD_TOKENS)]
+    manifest |= {"files": files, "used_shards": tags}
+    (root / "manifest.json").write_text(json.dumps(manifest, indent=1))
+    return root
+
+
+def _build_of_ids(folder: Path) -> Path:
+    """A build's ids and manifest. It holds few of the measured rows, so that no work is saved."""
+    import numpy as np
+    import polars as pl
+
+    from benchmarks.generate import ROWS, shard
+
+    rng, root, files = np.random.default_rng(0), folder / "model", []
+    shards = 4 + 2 * EXCLUDED_DOCUMENTS // ROWS
+    numbers = rng.permutation((shards - 4) * ROWS)[:EXCLUDED_DOCUMENTS] + 4 * ROWS
+    numbers[:400] = np.arange(400) * (ROWS // 100)
+    prefixes = pl.Series([shard(number).id_prefix for number in range(shards)])
+    for place, some in enumerate(np.array_split(numbers, 30)):
+        ids = prefixes.gather(some // ROWS) + pl.Series(some % ROWS).cast(pl.String)
+        path = f"ids/train/{place:05d}.parquet"
+        pl.DataFrame({"doc_id": ids}).write_parquet(root / path, row_group_size=1400)
+        checksum = hashlib.sha256((root / path).read_bytes()).hexdigest()
+        files.append({"path": path, "rows": len(some), "sha256": checksum})
+    manifest = json.loads((root / "manifest.json").read_text())
+    manifest |= {"files": files, "used_shards": [shard(number).tag for number in range(shards)]}
+    (root / "manifest.json").write_text(json.dumps(manifest))
+    return root
+
+
+def _long_list(folder: Path) -> Path:
+    forms = (
+        "site-{0:x}.example",
+        "https://www.news-{0:x}.example/2021/an-article-with-a-long-name-{0}?page=2",
+        "2023-06/0000/en_head.json.gz/{0}00",
+    )
+    lines = (forms[number % 3].format(number) for number in range(LIST_ENTRIES))
+    (folder / "list.txt").write_text("\n".join(lines))
+    return folder / "list.txt"
+
+
+def _rate(call, count: int, calls: int) -> float:
+    """Calls a second, once the same calls have warmed the caches."""
+    numbers = random.Random(0).choices(range(count), k=calls)
+    for _ in range(2):
+        began = time.process_time()
+        for number in numbers:
+            call(number)
+    return calls / (time.process_time() - began)
+
+
+def _measure_blend(what: str, parts: str) -> dict[str, float]:
+    from rp2_utils import TokenDataset
+
+    began = time.perf_counter()
+    if what == "documents":
+        tokens = TokenDataset(parts, SEQ_LEN)
+        return {"Calls a second": _rate(tokens.documents, len(tokens), 1000)}
+    tokens = TokenDataset(json.loads(parts), SEQ_LEN, max_epochs=3 if parts[0] == "{" else 1)
+    if what == "items":
+        return {"Items a second": _rate(tokens.__getitem__, len(tokens), 50_000)}
+    tokens[-1]
+    return {"Seconds beyond imports": time.perf_counter() - began}
+
+
+def _measure_shards(mirror: str, *exclude: str) -> dict[str, float]:
+    """The reading and writing of the filtered export, apart from what comes before it."""
+    from rp2_utils.options.parsed import ACCEPTED, Options
+    from rp2_utils.run.writers import Parquet
+    from rp2_utils.steps.pipeline import open_reader
+
+    given = {"source": mirror, "dedupe": True, "filter": "gopher-basic", "exclude": exclude}
+    given |= {"layout": "typed", "columns": "doc_id,raw_content,url"}
+    began = time.process_time()
+    reader = open_reader(Options.parse(given, ACCEPTED["export"]))
+    reader.announce()
+    loaded, rows, excluded = time.process_time(), 0, 0
+
+    def write(batches) -> None:
+        with tempfile.TemporaryFile() as file:
+            Parquet().write(batches, reader.schema, [file])
+
+    for shard in reader.selection:
+        tally = reader.read(shard, write).tally
+        rows, excluded = rows + tally.rows_kept, excluded + tally.dropped["excluded"]
+    return {
+        "CPU s a shard": (time.process_time() - loaded) / len(reader.selection),
+        "CPU s of the load": loaded - began,
+        "rows": rows + excluded,
+        "excluded": excluded,
+    }
+
+
+if __name__ == "__main__":
+    what, *words = sys.argv[1:]
+    print(json.dumps(_measure_shards(*words) if what == "shards" else _measure_blend(what, *words)))
