@@ -4,8 +4,8 @@
     python examples/train_tokens.py built run --stop-after 10
     python examples/train_tokens.py built run
 
-For a blend, give PART=WEIGHT for each part. It takes the items in order, so on one device step s
-trains on items 8 * (s - 1) to 8 * s - 1. It runs unchanged under torchrun. Needs transformers 5 and
+For a blend, give PART=WEIGHT for each part. It takes the items in order, so that a step's documents
+can be found: see docs/loss-spike.md. It runs unchanged under torchrun. Needs transformers 5 and
 accelerate.
 """
 
@@ -48,6 +48,8 @@ def main(words: list[str] | None = None) -> None:
 
     parts = {part: weight or None for part, _, weight in (one.partition("=") for one in args.parts)}
     tokenizer = rp2_utils.inspect(parts, seq_len=CONTEXT).tokenizer
+    if tokenizer is None:
+        parser.error("give at least one build, whose manifest says how large the vocabulary is")
     ends = dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer["eos_token_id"])
     size = {"n_positions": CONTEXT, "n_embd": 32, "n_layer": 1, "n_head": 2}
     set_seed(0)

@@ -10,7 +10,11 @@ from typing import Any, Self
 from rp2_utils.blends.order import Order
 from rp2_utils.blends.parts import Part, open_part
 from rp2_utils.blends.split import Split
-from rp2_utils.blends.tokenizers import check_builds_agree, check_other_tools_files
+from rp2_utils.blends.tokenizers import (
+    check_builds_agree,
+    check_other_tools_files,
+    warn_of_other_names,
+)
 from rp2_utils.corpus.permutation import key_of, permuted
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
@@ -28,11 +32,12 @@ def open_parts(given: object, options: Options) -> Weighted:
     ]
     first_with: dict[str, Part] = {}
     for part, weight in parts:
-        if (first := first_with.setdefault(part.identity, part)) is not part:
+        if shared := part.contents & first_with.keys():
             raise UsageError(
-                f"{first.name} and {part.name} hold the same tokens. Give the part once, with a "
-                "larger weight and max_epochs."
+                f"{first_with[min(shared)].name} and {part.name} hold the same tokens. Give them "
+                "once, with a larger weight and max_epochs."
             )
+        first_with |= dict.fromkeys(part.contents, part)
         if weight and TRAIN not in part.splits:
             raise UsageError(
                 f"{part.name} has only a validation split, so it takes no weight. Give it None "
@@ -72,6 +77,7 @@ class Blend:
         chosen = _for_training(parts) if is_train else _for_validation(parts)
         opened = [(part, part.open(options.split)) for part, _ in chosen]
         check_other_tools_files([part for part, _ in parts], opened)
+        warn_of_other_names(opened)
         if not is_train and any(split.tokens >= seq_len for _, split in opened):
             opened = [(part, split) for part, split in opened if split.tokens >= seq_len]
         for part, split in opened:
@@ -82,7 +88,7 @@ class Blend:
                 )
         sizes = [split.tokens // seq_len for _, split in opened]
         weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
-        order, length = Order(weights), sum(sizes)
+        order, length = Order(weights, [part.rank for part, _ in opened]), sum(sizes)
         if is_train:
             length = _training_length(order, [part for part, _ in opened], sizes, seq_len, options)
         shares = (weight / sum(weights) for weight in weights)

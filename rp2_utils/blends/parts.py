@@ -1,17 +1,24 @@
 """The parts of a blend: a token build, or another tool's Megatron or nanotron files."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from rp2_utils.blends.files import Expected, Files
 from rp2_utils.blends.split import Split
-from rp2_utils.blends.token_files import MEGATRON, SUFFIXES, TYPES_BY_WIDTH, TokenFile
+from rp2_utils.blends.token_files import (
+    EMPTY_INDEX_BYTES,
+    SUFFIXES,
+    TYPES_BY_WIDTH,
+    TokenFile,
+)
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError, storage_errors, without_secrets
 from rp2_utils.options.parsed import Options
-from rp2_utils.steps.validation import TRAIN
+from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate
 from rp2_utils.storage.manifests import finished_build
@@ -28,8 +35,8 @@ class Part:
     name: str  # as the user wrote it, without any password
     store: Store
     format: str
-    # What tells it from other parts. A copy of a build has the same.
-    identity: str
+    # What shows that two parts share tokens: a digest of a build's, or the paths of other files.
+    contents: frozenset[str]
     # A build's manifest, without its list of shards. Empty for another tool's files.
     manifest: dict[str, Any] = field(default_factory=dict, repr=False)
     # For another tool's files: the size of each.
@@ -49,6 +56,11 @@ class Part:
     def held_out_share(self) -> float | None:
         """None for another tool's files, which are not from this corpus."""
         return self.manifest["settings"]["validation"] if self.manifest else None
+
+    @property
+    def rank(self) -> str:
+        """What orders parts of equal weight. It does not change when they are moved."""
+        return digest_of(self.sizes) if self.sizes else min(self.contents)
 
     def open(self, split: str) -> Split:
         suffix = SUFFIXES[self.format][0]
@@ -84,35 +96,68 @@ def open_part(written: str, options: Options) -> Part:
                 f"{name} is not a megatron or nanotron build. Make one with `rp2 build "
                 "--tokenizer`, in one of those formats."
             )
-        first_files = [entry["sha256"] for entry in manifest["files"][:2]]
-        return Part(name, store, format, digest_of(first_files), manifest)
+        suffix = SUFFIXES[format][0]
+        hashes = (entry["sha256"] for entry in manifest["files"] if entry["path"].endswith(suffix))
+        return Part(name, store, format, frozenset([digest_of(list(hashes))]), manifest)
     store, sizes = _other_tools_files(store)
-    formats = [one for one in SUFFIXES if any(path.endswith(SUFFIXES[one][0]) for path in sizes)]
-    if len(formats) != 1:
-        found = "both .bin and .ds files" if formats else "no build, and no file of tokens"
+    _refuse_inside_build(name, store)
+    formats = [one for one in SUFFIXES if any(path.endswith(SUFFIXES[one]) for path in sizes)]
+    used = _with_tokens(store, sizes, formats[0]) if len(formats) == 1 else {}
+    if not used:
+        found = "files of both formats" if formats[1:] else "no build, and no file of tokens"
         raise UsageError(f"{name} has {found}. {_WHAT_TO_GIVE}")
-    suffix, index_suffix = SUFFIXES[formats[0]]
-    used: dict[str, int] = {}
-    for path in sorted(path for path in sizes if path.endswith(suffix) and sizes[path]):
-        if (index := path.removesuffix(suffix) + index_suffix) not in sizes:
-            raise UsageError(f"{store.label}/{path} has no {index} beside it. Put its index there.")
-        used |= {path: sizes[path], index: sizes[index]}
     place = os.path.realpath(store.root) if isinstance(store, Folder) else store.label
-    return Part(name, store, formats[0], digest_of([place, used]), sizes=used)
+    return Part(name, store, formats[0], frozenset(f"{place}/{path}" for path in used), sizes=used)
+
+
+def _refuse_inside_build(name: str, folder: Store) -> None:
+    """Read as another tool's, a build's files would lose their ids and escape its checks."""
+    parent = _parent_of(folder) if folder.label.endswith((f"/{TRAIN}", f"/{VALIDATION}")) else None
+    if parent and finished_build(parent, without=["used_shards"]):
+        raise UsageError(f"{name} is inside the build {parent.label}. Give that as the part.")
+
+
+def _with_tokens(store: Store, sizes: dict[str, int], format: str) -> dict[str, int]:
+    """The sizes of the pairs of files that have tokens. A file that lacks its other is refused."""
+    suffix, index_suffix = SUFFIXES[format]
+    stems = {
+        path.removesuffix(end) for path in sizes for end in SUFFIXES[format] if path.endswith(end)
+    }
+    used: dict[str, int] = {}
+    for path, index in ((stem + suffix, stem + index_suffix) for stem in sorted(stems)):
+        if sizes.get(path) and index in sizes:
+            used |= {path: sizes[path], index: sizes[index]}
+        elif sizes.get(path):
+            raise UsageError(f"{store.label}/{path} has no {index} beside it. Put its index there.")
+        elif sizes.get(index, 0) > EMPTY_INDEX_BYTES[format]:
+            raise UsageError(
+                f"{store.label}/{path} is absent or empty, and {index} lists documents. Put the "
+                "file back or, to do without it, remove its index."
+            )
+    return used
 
 
 def _other_tools_files(store: Store) -> tuple[Store, dict[str, int]]:
     """The folder that holds the files which an address names, and their sizes by name.
 
-    The address is a Megatron prefix, one of a prefix's two files, or a folder.
+    The address is a folder, one file of tokens or its index, or the prefix of such a pair.
     """
     if parent := _parent_of(store):
         name = store.label.rpartition("/")[2]
-        for stem in (name, name.removesuffix(".bin").removesuffix(".idx")):
-            paths = (stem + suffix for suffix in SUFFIXES[MEGATRON])
-            if sizes := {path: n for path in paths if (n := parent.size(path)) is not None}:
-                return parent, sizes
-    return store, dict(_files_directly_in(store))
+        for suffixes in SUFFIXES.values():
+            for stem in dict.fromkeys([name, *map(name.removesuffix, suffixes)]):
+                paths = (stem + suffix for suffix in suffixes)
+                if sizes := {path: n for path in paths if (n := parent.size(path)) is not None}:
+                    return parent, sizes
+    found = dict(_files_near_the_top(store))
+    endings = tuple(suffix for suffix, _ in SUFFIXES.values())
+    if deeper := [path for path in found if "/" in path and path.endswith(endings)]:
+        logging.getLogger("rp2_utils").warning(
+            "%s has files of tokens in subfolders, such as %s, which are not read. Give each "
+            "subfolder as a part.",
+            *(store.label, deeper[0]),
+        )
+    return store, {path: size for path, size in found.items() if "/" not in path}
 
 
 def _parent_of(store: Store) -> Store | None:
@@ -124,11 +169,11 @@ def _parent_of(store: Store) -> Store | None:
     return replace(store, label=label, prefix="".join(above[:2])) if store.prefix else None
 
 
-def _files_directly_in(store: Store) -> Iterator[tuple[str, int]]:
-    if isinstance(store, Bucket):
-        yield from ((path, size) for path, size, _ in store.objects("") if "/" not in path)
-    elif isinstance(store, Folder) and store.root.is_dir():
+def _files_near_the_top(store: Store) -> Iterator[tuple[str, int]]:
+    """The path and size of each file in the store, down to its subfolders at least."""
+    if isinstance(store, Folder):
         with storage_errors(store.root):
-            yield from (
-                (one.name, one.stat().st_size) for one in store.root.iterdir() if one.is_file()
-            )
+            for path in filter(Path.is_file, [*store.root.glob("*"), *store.root.glob("*/*")]):
+                yield str(path.relative_to(store.root)), path.stat().st_size
+    elif isinstance(store, Bucket):
+        yield from ((path, size) for path, size, _ in store.objects(""))

@@ -90,6 +90,6 @@ class Split:
         import pyarrow.parquet as pq
 
         file = Files.open(self.files.store, {path: self._ids[path]}).as_file(path)
-        parquet = pq.ParquetFile(file, pre_buffer=False)
+        parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         return parquet, list(accumulate((group.num_rows for group in groups), initial=0))

@@ -12,6 +12,8 @@ from rp2_utils.token_builds.formats import HEADER, MAGIC, VERSION
 MEGATRON, NANOTRON = "megatron", "nanotron"
 # For each format, the suffixes of its tokens and of its index.
 SUFFIXES = {MEGATRON: (".bin", ".idx"), NANOTRON: (".ds", ".ds.index")}
+# The size of an index of no documents.
+EMPTY_INDEX_BYTES = {MEGATRON: HEADER.size + 8, NANOTRON: 0}
 # The type of the ids, by its code in Megatron's index, and by the bytes of one.
 _TYPES_BY_CODE = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 TYPES_BY_WIDTH: dict[int, np.dtype[np.integer]] = {2: np.dtype("<u2"), 4: np.dtype("<u4")}

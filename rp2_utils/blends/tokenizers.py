@@ -4,10 +4,11 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from rp2_utils.blends.parts import Part
 from rp2_utils.blends.split import Split
-from rp2_utils.blends.token_files import NANOTRON
+from rp2_utils.blends.token_files import NANOTRON, TokenFile
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.kernels.tokenizer import decoder_of, open_tokenizer
 from rp2_utils.storage.fetch import fetch_bytes
@@ -59,6 +60,20 @@ def check_other_tools_files(parts: Sequence[Part], opened: Sequence[tuple[Part, 
             )
 
 
+def warn_of_other_names(opened: Sequence[tuple[Part, Split]]) -> None:
+    """Another tool's `.ds` files name their tokenizer, though one tokenizer has many names."""
+    names: dict[str, Part] = {}
+    for part, split in opened if len(opened) > 1 else ():
+        if part.tokenizer:
+            names.setdefault(part.tokenizer["name"], part)
+        elif part.format == NANOTRON:
+            with suppress(UsageError):
+                names[_first_line(part, split.token_files[0]).rpartition("|")[0]] = part
+    if len(names) > 1 and not all(part.tokenizer for part in names.values()):
+        found = " and ".join(f"{name} in {part.name}" for name, part in names.items())
+        log.warning("The parts name their tokenizer differently: %s. Check that it is one.", found)
+
+
 def _sample_of(split: Split) -> tuple[int, int, int]:
     """The lowest and highest id in a sample, and the id that most often ends a document."""
     lowest, highest, ends = 0, 0, Counter[int]()
@@ -75,17 +90,18 @@ def _sample_of(split: Split) -> tuple[int, int, int]:
 
 def names_in_metadata(part: Part, split: Split) -> set[str]:
     """The first lines of a part's `.ds.metadata` files: the tokenizer, and an id's bytes."""
-    lines = set()
     # A build writes the same line in all its files.
-    for file in split.token_files[: 1 if part.tokenizer else None]:
-        try:
-            text = fetch_bytes(part.store, path := f"{file.path}.metadata").decode(errors="replace")
-        except MissingFileError:
-            raise UsageError(
-                f"{part.store.label}/{path} is absent, so its tokenizer is not known. Put it back."
-            ) from None
-        lines.add(text.partition("\n")[0].strip())
-    return lines
+    return {_first_line(part, file) for file in split.token_files[: 1 if part.tokenizer else None]}
+
+
+def _first_line(part: Part, file: TokenFile) -> str:
+    try:
+        text = fetch_bytes(part.store, path := f"{file.path}.metadata").decode(errors="replace")
+    except MissingFileError:
+        raise UsageError(
+            f"{part.store.label}/{path} is absent, so its tokenizer is not known. Put it back."
+        ) from None
+    return text.partition("\n")[0].strip()
 
 
 def decoder_for(
@@ -113,7 +129,7 @@ def decoder_for(
 def _kept_definition(part: Part) -> str | None:
     """The tokenizer.json that a build keeps, if it does."""
     path = f"{TOKENIZER_FOLDER}/tokenizer.json"
-    if not part.tokenizer or all(entry["path"] != path for entry in part.manifest["files"]):
+    if not (part.tokenizer and part.manifest.get("tokenizer_files")):
         return None
     try:
         data = fetch_bytes(part.store, path)

@@ -86,7 +86,8 @@ def _for_nanotron(blend: Blend) -> str:
         found = " and ".join(f"{line!r} in {name}" for line, name in lines.items())
         raise UsageError(
             f"the .ds.metadata files name the tokenizer differently, which nanotron refuses: "
-            f"{found}. Make all parts with one name for it."
+            f"{found}. If it is one tokenizer, put a build's line first in the other tool's "
+            ".ds.metadata files, or build again with one name for it."
         )
     total = sum(member.split.tokens for member in blend.members)
     for member in blend.members:

@@ -3,6 +3,7 @@
 import argparse
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,7 +132,11 @@ def _with_weights(words: list[str]) -> dict[str, str | None]:
     parts: dict[str, str | None] = {}
     for word in words:
         part, sign, weight = word.rpartition("=")
-        if not sign or "/" in weight or os.path.exists(word):
+        if (
+            not sign
+            or os.path.exists(word)
+            or ("/" in weight and not re.fullmatch(r"[\d/]+", weight))
+        ):
             part, weight = word, ""
         if part in parts:
             raise UsageError(f"{part} is named twice. Keep one.")

@@ -74,4 +74,7 @@ class TokenDataset:
         return self._blend.documents(self._number_of(index))
 
     def _number_of(self, index: int) -> int:
-        return range(len(self))[operator.index(index)]
+        number, length = operator.index(index), self._blend.length
+        if not -length <= number < length:
+            raise IndexError(f"item {number:,} is past the end: there are {length:,}, from 0.")
+        return number % length

@@ -1,5 +1,6 @@
 """`rp2 inspect`: what a blend is made of, the documents in some items, or a trainer's arguments."""
 
+import logging
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from rp2_utils.blends.trainers import arguments_for, check_can_read
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import InspectReport
+from rp2_utils.steps.validation import VALIDATION
 
 # A build is shuffled, so its first documents are a fair sample. This many are read of each part.
 _MOST_DOCUMENTS = 100_000
@@ -29,6 +31,8 @@ def inspect(given: object, options: Options) -> InspectReport:
             f"item numbers are TokenDataset's alone: {options.trainer} cuts and shuffles samples "
             "of its own. Drop items (--items) or trainer (--for)."
         )
+    if options.tokens and options.split == VALIDATION:
+        logging.getLogger("rp2_utils").warning("tokens is the size of the train split alone.")
     parts = open_parts(given, options)
     if options.trainer:
         check_can_read(options.trainer, parts)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -130,15 +131,20 @@ class _FileWriter:
     def paths(self, number: int) -> list[str]:
         return paths_of(self.writer, self.shuffle.split, number)
 
+    def _ids_writer(self, file: IO[bytes]) -> Any:
+        # A build with no URLs is restored with an earlier release's bytes, which had no checksums.
+        has_checksums = "url" in self.ids_schema.names
+        return pq.ParquetWriter(
+            file, self.ids_schema, compression="zstd", write_page_checksum=has_checksums
+        )
+
     def __call__(self, numbered: _Contents, _: str) -> list[FileEntry]:
         store, paths, rows = self.dest.store, self.paths(numbered[0]), 0
         with ExitStack() as stack, storage_errors(f"{store.label}/{paths[0]}"):
             files = [stack.enter_context(store.scratch()) for _ in paths]
             own_files, ids = files[: len(self.writer.suffixes)], None
             if self.writer.holds_tokens_alone:
-                ids = stack.enter_context(
-                    pq.ParquetWriter(files[-1], self.ids_schema, compression="zstd")
-                )
+                ids = stack.enter_context(self._ids_writer(files[-1]))
 
             def batches() -> Iterator[pa.RecordBatch]:
                 nonlocal rows

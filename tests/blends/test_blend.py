@@ -119,7 +119,7 @@ def test_an_items_documents_are_those_of_its_tokens(made, name, length):
             (one["doc_id"], one["url"]) for one in found for _ in range(one["start"], one["stop"])
         ]
         assert each == [(row["doc_id"], row["url"]) for row in rows]
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"item {len(dataset):,} is past the end"):
         dataset.documents(len(dataset))
 
 
@@ -135,6 +135,8 @@ def test_what_cannot_be_blended_is_refused_with_the_cause(made, tmp_path):
         ({en: 1, made / "val": 1}, {}, "takes no weight"),
         (made / "val", {}, "only a validation split"),
         ([en, copy], {}, "hold the same tokens"),
+        (en / "validation", {}, "inside the build"),
+        (en / "train/00000", {}, "inside the build"),
         ([], {}, "none is given"),
         ([en, tmp_path / "unfinished"], {}, "not finished"),
         ([en, tmp_path / "absent"], {}, "absent has no build"),
@@ -175,3 +177,23 @@ def test_a_bucket_is_read_by_ranges_under_workers_through_faults(made, bucket):
     for dataset in (remote, copy):  # the copy has read that file, and the other has not
         with pytest.raises(CorruptFileError, match=r"00000\.bin: it has changed"):
             dataset[0]
+
+
+def test_the_order_in_which_parts_are_named_does_not_matter(made):
+    parts = {made / "en": 2, made / "de": 1, made / "it": 1}
+    assert tokens_of(TokenDataset(dict(reversed(parts.items())), 64)) == tokens_of(
+        TokenDataset(parts, 64)
+    )
+
+
+def test_a_flipped_bit_in_the_ids_is_an_error_or_changes_nothing(made, tmp_path):
+    path = shutil.copytree(made / "it", tmp_path / "it") / "ids/train/00000.parquet"
+    data, right, refused = path.read_bytes(), TokenDataset(made / "it", 500).documents(0), 0
+    for place in range(40, 400, 9):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :])
+        try:
+            found = TokenDataset(tmp_path / "it", 500).documents(0)
+            assert [one["url"] for one in found] == [one["url"] for one in right]
+        except CorruptFileError:
+            refused += 1
+    assert refused > 20

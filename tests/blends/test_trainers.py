@@ -99,7 +99,14 @@ def test_another_tools_file_that_is_cut_or_lacks_its_index_is_refused(made, tmp_
                 with pytest.raises(CorruptFileError, match=f"no {kind} index of"):
                     TokenDataset(copy, 8)
             path.write_bytes(data)
-    next(copy.glob(f"*{index}")).unlink()
+    tokens = next(path for path in copy.glob("00001*") if path.suffix in (".bin", ".ds"))
+    with pytest.raises(UsageError, match="hold the same tokens"):
+        TokenDataset([copy, tokens], 8)
+    for lose in (lambda: os.truncate(tokens, 0), tokens.unlink):
+        lose()
+        with pytest.raises(UsageError, match="is absent or empty"):
+            TokenDataset(copy, 8)
+    next(copy.glob(f"00000*{index}")).unlink()
     with pytest.raises(UsageError, match="Put its index there"):
         TokenDataset(copy, 8)
 
@@ -207,3 +214,13 @@ def test_megatron_is_not_given_a_validation_split_that_it_may_train_on(tmp_path)
     done = rp2("inspect", "en", "it", "--for=megatron", "--json", cwd=tmp_path)
     assert "--valid-data-path" not in json.loads(done.stdout)["arguments"]
     assert "may train on its validation split" in done.stderr
+
+
+def test_files_that_are_not_read_and_another_name_for_the_tokenizer_are_warned_of(
+    made, tmp_path, caplog
+):
+    copy = shutil.copytree(made / "nanotron", tmp_path / "code")
+    shutil.copytree(made / "nanotron", copy / "more")
+    TokenDataset([made / "es", copy], 8)
+    assert "in subfolders, such as more/" in caplog.text
+    assert "name their tokenizer differently" in caplog.text
