@@ -249,7 +249,8 @@ def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
         yield from _counts("Excluded, by entry", dict(most))
         if len(report.excluded) > len(most):
             yield f"  and {len(report.excluded) - len(most):,} more; --json lists them all"
-        yield f"Entries with no hit: {report.entries_without_hits:,}"
+        without = report.entries_without_hits
+        yield f"Entries with no hit in these {report.shards:,} shards: {without:,}"
     yield from _counts("Contaminated, by file", report.contaminated)
     yield from _counts("Edited", report.edited)
     yield from _counts("Masked", report.masked)

@@ -25,7 +25,7 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
-from rp2_utils.steps.exclude import entry_count
+from rp2_utils.steps.exclude import entry_count, exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
@@ -71,6 +71,8 @@ def _export(
     reader = reader.as_recorded_in(earlier.settings)
     settings = reader.identity() | {"format": format_name, "similarity": similarity}
     with_comparison_columns(reader, similarity).announce()
+    if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
+        exclusion.prepare()
     with share.lock(store) as store, job_loop(options) as loop:
         shards = ExportShards(Destination(store), reader, settings)
         earlier = EarlierExport.of(store)  # read again, this time under the lock

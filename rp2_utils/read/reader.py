@@ -201,12 +201,14 @@ class Reader:
         return replace(self, origin=replace(self.origin, index=missing))  # type: ignore[type-var]
 
     def announce(self) -> None:
-        """Refuse or warn of what is known to be lacking, before any transfer."""
+        """Refuse or warn of what is known to be lacking, and prepare the steps."""
         self.origin.refuse_lacking(self)
         for step in self.unidentified_steps:
             step.warn()
         self.warn_of_outdated_steps()
         self.origin.warn_of_gaps(self)
+        for one in self.steps:
+            one.prepare()
 
     def warn_of_outdated_steps(self) -> None:
         for step in self.steps:

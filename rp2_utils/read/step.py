@@ -87,6 +87,9 @@ class Step(ABC):
         """The step with the identity and the result that it had there."""
         return self
 
+    def prepare(self) -> None:  # noqa: B027
+        """Runs once in the job's own process, when it is sure to read shards."""
+
     def setup(self) -> None:  # noqa: B027
         """Runs once in each worker, before the first batch."""
 

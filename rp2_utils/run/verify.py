@@ -22,7 +22,8 @@ from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha
 
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."
-_LISTS, _FOLDERS = ("files", "cluster_files"), ("data", "clusters", *BUILD_FOLDERS)
+_LISTS = ("files", "cluster_files", "tokenizer_files")
+_FOLDERS = ("data", "clusters", *BUILD_FOLDERS)
 # A file that is not in the manifest is reported only if a tool would take it for data.
 _DATA_SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".bin", ".ds")
 

@@ -27,6 +27,7 @@ from rp2_utils.steps.apply_recipe import (
     value_of,
     without_lines,
 )
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.recipe import Rule
 
 # An array of three counts: rows, characters and tokens.
@@ -171,6 +172,10 @@ class Comparison(Step):
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {}
 
+    def prepare(self) -> None:
+        for step in self._steps:
+            step.prepare()
+
     def setup(self) -> None:
         for step in self._steps:
             step.setup()
@@ -196,9 +201,11 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
             found.domains.add(domains_of(rows))
             if not (rows := through(comparison.before, rows, shared)):
                 continue
-            signals.add_signals(rows, reader.columns)
+            # Bounds at quantiles are for the documents that a job with this exclusion can have.
+            left = through([exclusion_in(comparison.after)], rows, Tally())
+            signals.add_signals(left, reader.columns)
             for name in numeric:
-                columns[name].append(numbers_in(rows, name))
+                columns[name].append(numbers_in(left, name))
             for name, step in comparison.recipes.items():
                 if step:
                     judged = step.with_its_signals(rows)

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
@@ -29,6 +30,8 @@ from rp2_utils.steps.recipe import (
     covers,
 )
 from rp2_utils.storage.damage import Damage
+
+_NARROW_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
 def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
@@ -142,7 +145,11 @@ def numbers_in(rows: Rows, name: str) -> Floats:
     """The values of a document-level signal, or of a numeric column."""
     if name in ALL_SIGNALS:
         return rows.scores.of_documents(name)
-    return np.array(rows.values(name), np.float64)
+    values = np.array(rows.values(name), np.float64)
+    if (kind := rows.column(name).type) in _NARROW_FLOATS:
+        # By way of its shortest spelling, so that a stored 0.7 meets a bound of 0.7.
+        return values.astype(_NARROW_FLOATS[kind]).astype(str).astype(np.float64)
+    return values
 
 
 def passes(rule: Rule, values: Floats) -> Mask:

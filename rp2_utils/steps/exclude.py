@@ -42,15 +42,13 @@ def exclusion_steps(reader: Reader) -> Iterator[Step]:
             builds[build.digest], kinds = build, frozenset([ID])
         else:
             raise UsageError(
-                f"exclude: {place.label} holds no build. Give the DEST of `rp2 build`, or a text "
-                "file on this machine with a domain, URL or id on each line."
+                f"exclude: {place.label} is neither a build nor a file on this machine. Give the "
+                "DEST of `rp2 build`, or a local text file with a domain, URL or id on each line."
             )
         columns |= {kind: _column_for(kind, given, reader.origin) for kind in sorted(kinds)}
     if not columns:
         return
     indexes = tuple(BuildIndex(build, digest) for digest, build in builds.items())
-    for index in indexes:
-        index.made()
     described = [
         *({"kind": "build", "digest": key, "documents": builds[key].documents} for key in builds),
         *({"kind": "list", "digest": key, "entries": len(lists[key])} for key in lists),
@@ -98,6 +96,10 @@ class Exclude(Step):
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {"exclude": self.digests}
+
+    def prepare(self) -> None:
+        for index in self.indexes:
+            index.made()
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         is_excluded = self.find(rows.shard, rows.numbers, rows.column, tally)

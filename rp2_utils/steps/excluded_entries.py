@@ -5,6 +5,7 @@ one for its URL, and one for each domain that covers its host. It is hit where t
 """
 
 import hashlib
+import logging
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,8 @@ _DOMAIN = re.compile(r"(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?")
 _HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d+)?")
 # The scheme, the host with its port, the path and the query. Every text matches.
 _URL = re.compile(r"((?:[a-zA-Z][\w+.-]*:)?//|)(?:[^/?#@]*@)?([^/?#]*)([^?#]*)([^#]*)")
+# What is no single URL: white space, several cells or URLs, or a pattern.
+_NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://|/\*$', re.IGNORECASE)
 _ESCAPE_OR_WIDE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]+")
 
 
@@ -124,11 +127,14 @@ def _check_size(size: int) -> None:
 
 
 def _entries_in(path: Path) -> Iterator[tuple[str, str, str]]:
+    first_with_comma = None
     try:
         for number, line in numbered_lines(path):
             line = _COMMENT.sub("", line) if "#" in line else line
             # A spreadsheet quotes a cell, and ends the line with its empty cells.
             line = line.strip().rstrip(",;").rstrip()
+            if not first_with_comma and "," in line:
+                first_with_comma = number
             for written in entries_on(line[1:-1] if line[:1] == line[-1:] == '"' else line):
                 try:
                     yield _entry(written)
@@ -138,6 +144,12 @@ def _entries_in(path: Path) -> Iterator[tuple[str, str, str]]:
         raise UsageError(f"exclude: {error}") from None
     except OSError as error:
         raise UsageError(f"exclude: {path}: {error.strerror}. Check the path.") from None
+    if first_with_comma:
+        logging.getLogger("rp2_utils").warning(
+            "%s has URLs with a comma, first on line %d. All that follows it is taken for part of "
+            "the URL, so remove any further columns.",
+            *(path, first_with_comma),
+        )
 
 
 def _entry(written: str) -> tuple[str, str, str]:
@@ -148,7 +160,11 @@ def _entry(written: str) -> tuple[str, str, str]:
             return DOMAIN, match[2] if "." in match[2] else f".{match[2]}", _plain_host(match[2])
     elif (match := _ID.fullmatch(lowered)) and (shard := Shard.named(match[1])):
         return ID, (doc_id := f"{shard.id_prefix}{int(match[2])}"), doc_id
-    elif written.isprintable() and " " not in written and (match := _URL.match(written)):
+    elif (
+        written.isprintable()
+        and not _NOT_ONE_URL.search(written)
+        and (match := _URL.match(written))
+    ):
         scheme, host, path, query = match.groups()
         if _HOST.fullmatch(plain := _plain_host(host)) and (scheme or "." in plain):
             name = scheme.lower() + host.lower() + written[match.end(2) :]
@@ -156,7 +172,7 @@ def _entry(written: str) -> tuple[str, str, str]:
     raise ValueError(
         f"{written[:80]!r} is no domain, URL or id. Give one on each line, such as example.org, "
         "https://example.org/page or 2023-06/0000/en_head.json.gz/7. Put # before a title or a "
-        "comment, and a dot before a top-level domain."
+        "comment, and a dot before a top-level domain. For a whole site, give its domain alone."
     )
 
 

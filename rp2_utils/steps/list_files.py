@@ -2,6 +2,7 @@
 
 import gzip
 import ipaddress
+import re
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 _LONGEST_LINE = 1 << 20
-# Names with a dot by which a hosts file means the machine itself.
-_OWN_NAMES = ("localhost.localdomain", "0.0.0.0")
+# The names by which a hosts file means the machine itself.
+_OWN_NAME = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-\w+|0\.0\.0\.0", re.I)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -34,8 +35,7 @@ def entries_on(line: str) -> list[str]:
     """A line, without its comment, is one entry or, as in a hosts file, an address and names."""
     words = line.split()
     if len(words) > 1 and _is_address(words[0]):
-        # A hosts file also names the machine itself: localhost, broadcasthost, local.
-        return [name for name in words[1:] if "." in name and name.lower() not in _OWN_NAMES]
+        return [name for name in words[1:] if not _OWN_NAME.fullmatch(name)]
     return [line] if line else []
 
 

@@ -137,7 +137,9 @@ def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str
 def _domains_in(path: Path) -> Iterator[str]:
     is_first = True
     for number, line in numbered_lines(path):
-        for entry in entries_on(line.partition("#")[0].strip()):
+        for entry in entries_on(line := line.partition("#")[0].strip()):
+            if entry != line and "." not in entry:  # a machine's name in a hosts file
+                continue
             yield _domain(entry, f"{path}, line {number}")
             # A title such as Website or Name is also a top-level domain.
             if is_first and "." not in entry:

@@ -17,7 +17,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.manifests import BUILD
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
-from rp2_utils.token_builds.drawing import Drawn, draw_shards
+from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.finished import record_for, run_again
 from rp2_utils.token_builds.manifest import (
@@ -76,7 +76,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
         write_manifest(dest, setup, unfinished_manifest(setup))
     with job_loop(options) as loop:
         drawn = draw_shards(setup, work, loop)
-        _check_rows(drawn, options)
+        _check_rows(drawn, setup)
 
         def before_writing(paths: list[str]) -> None:
             # A bucket has no lock, so a run on another machine may have finished meanwhile.
@@ -125,13 +125,14 @@ def _numbered_files(store: Store) -> Iterator[str]:
     return filter(_NUMBERED_FILE.fullmatch, paths)
 
 
-def _check_rows(drawn: list[Drawn], options: Options) -> None:
+def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:
     """Refuse if the split with the budget is empty, and warn of an empty validation split."""
+    options = setup.reader.options
     if not any(one.sizes[options.split]["rows"] for one in drawn):
         raise UsageError(
-            f"no row is left for the {options.split} split: every document was dropped, excluded, "
-            "skipped or in the other split. Loosen the filter or select more shards; `rp2 stats` "
-            "shows what each rule drops."
+            f"no row is left for the {options.split} split: every document was dropped, skipped or "
+            f"in the other split.{what_was_left_out(drawn, setup.quotas)} Drop fewer, or select "
+            "more shards."
         )
     if options.validation and not any(one.sizes[VALIDATION]["rows"] for one in drawn):
         log.warning("No document was held out, so there is no validation split. Raise validation.")

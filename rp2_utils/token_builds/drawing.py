@@ -18,7 +18,7 @@ from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask, as_numpy
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.reports import Failure, lines_by_cause
+from rp2_utils.reports import lines_by_cause
 from rp2_utils.run.loop import JobLoop, Progress
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.staging import Notes, Stager, Staging, batches_in, rows_path
@@ -75,7 +75,7 @@ class _Drawing:
             while any(filling.wants_more() for filling in self._fillings):
                 self._staging.run(loop, self._shards(), finish)
         drawn = [one for filling in self._fillings for one in self._used(filling)]
-        self._refuse_shortfalls([one.record.error for one in drawn if one.record.error])
+        self._refuse_shortfalls(drawn)
         return drawn
 
     def _shards(self) -> Iterator[Shard]:
@@ -116,7 +116,7 @@ class _Drawing:
             left -= used[-1].sizes[quota.split][quota.unit]
         return used
 
-    def _refuse_shortfalls(self, skips: list[Failure]) -> None:
+    def _refuse_shortfalls(self, drawn: list[Drawn]) -> None:
         lacking = [
             f"{one.quota.name} has {one.amount:,} {one.quota.unit} of the {one.quota.target:,} "
             f"asked for, so {one.quota.target - one.amount:,} too few"
@@ -125,15 +125,26 @@ class _Drawing:
         ]
         if not lacking:
             return
+        quotas = [one.quota for one in self._fillings]
         cure = "Select more shards, or change the size or the mix"
-        if skips:
+        if skips := [one.record.error for one in drawn if one.record.error]:
             causes = " ".join(lines_by_cause(skips))
             cure = f"{len(skips):,} shard(s) were skipped. {causes} Fix that, or {cure.lower()}"
         raise UsageError(
-            f"the selection cannot supply the {self._fillings[0].quota.split} split: "
-            f"{'; '.join(lacking)}. Nothing is repeated. {cure}: a rerun reuses the shards that "
-            "were read."
+            f"the selection cannot supply the {quotas[0].split} split: "
+            f"{'; '.join(lacking)}.{what_was_left_out(drawn, quotas)} Nothing is repeated. {cure}: "
+            "a rerun reuses the shards that were read."
         )
+
+
+def what_was_left_out(drawn: list[Drawn], quotas: list[Quota]) -> str:
+    """Sentences for a refusal, on what kept documents out. Empty if nothing did."""
+    dropped = sum((one.record.outcome().tally.dropped for one in drawn), Counter[str]())
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
+    used_up = sum(sum(map(quota.is_used_up, quota.selection)) for quota in quotas)
+    return (f" Dropped: {counts}." if counts else "") + (
+        f" Excluded builds have used up {used_up:,} shard(s)." if used_up else ""
+    )
 
 
 class _Filling:

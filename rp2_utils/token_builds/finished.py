@@ -45,7 +45,7 @@ from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
 from rp2_utils.token_builds.budget import with_mixed_languages
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
-from rp2_utils.token_builds.manifest import Manifest, card_of, report_of
+from rp2_utils.token_builds.manifest import Manifest, card_of, files_in, report_of
 from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.split_files import write_copies, write_splits
 
@@ -103,7 +103,7 @@ def _record_of(store: Store, manifest: Manifest) -> Record:
     unknown = -1 if isinstance(store, Folder) else None
     files = [
         FileEntry(**one, stamp=stamps.get((one["path"], one["sha256"]), unknown))
-        for one in manifest["files"]
+        for one in files_in(manifest)
     ]
     return structs.replace(record, files=files)
 

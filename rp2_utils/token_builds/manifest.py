@@ -32,7 +32,7 @@ from rp2_utils.storage.manifests import (
     FORMAT_VERSION,
     MANIFEST,
 )
-from rp2_utils.storage.source import BUILD_FOLDERS, Store
+from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.setup import OWN_SETTINGS, BuildSetup
@@ -109,6 +109,8 @@ def finished_manifest(
             for split in setup.splits
         }
 
+    # These have a list of their own, since an earlier release knows no such path among `files`.
+    copies = [entry for entry in files if entry.path.startswith(f"{TOKENIZER_FOLDER}/")]
     errors = {one.shard.tag: one.record.error for one in drawn}
     shards = {"used": len(drawn) - len(totals.failed), "skipped": len(totals.failed)}
     if "exclude" in setup.settings:
@@ -126,8 +128,13 @@ def finished_manifest(
             for tag, error in errors.items()
             if error
         ],
-        "files": [entry.for_manifest() for entry in files],
+        "files": [entry.for_manifest() for entry in files if entry not in copies],
+        **({"tokenizer_files": [entry.for_manifest() for entry in copies]} if copies else {}),
     }
+
+
+def files_in(manifest: Manifest) -> list[dict[str, Any]]:
+    return [*manifest["files"], *manifest.get("tokenizer_files", ())]
 
 
 def report_of(store: Store, manifest: Manifest, record: Record) -> BuildReport:
@@ -144,7 +151,7 @@ def report_of(store: Store, manifest: Manifest, record: Record) -> BuildReport:
         shards=manifest["shards"]["used"] + manifest["shards"]["skipped"],
         rows=manifest["rows"],
         tokens=manifest["tokens"],
-        files=len(manifest["files"]),
+        files=len(files_in(manifest)),
         bos_token=tokenizer.get("bos_token"),
         eos_token=tokenizer.get("eos_token"),
         failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),

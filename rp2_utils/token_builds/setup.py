@@ -94,12 +94,10 @@ class BuildSetup:
         # with no URLs, and no copy of its tokenizer.
         id_columns = ["doc_id", "url"] if writer.holds_tokens_alone else []
         if earlier and "id_columns" not in earlier:
-            id_columns = id_columns[:1]
+            id_columns, files = ["doc_id"], None
         if "url" in id_columns:
             listing = _ListUrl(reader.origin.offers("url"))
             staged = staged.with_steps([listing], (*staged.columns, LISTED_URL))
-        else:
-            files = None
         quotas = quotas_of(reader.options, reader.selection)
         return cls(staged, tokenize, writer, schema, quotas, settings | named, id_columns, files)
 

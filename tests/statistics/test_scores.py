@@ -65,3 +65,21 @@ def test_ties_are_warned_of_and_an_unknown_name_is_refused(scored, corpus, tmp_p
         rp2_utils.export(out, source=corpus, filter=recipe)
     with pytest.raises(UsageError, match=r"bounds: 'scroe' is not known\. Did you mean 'score'"):
         rp2_utils.stats(source=scored, bounds="scroe=90%:", write_recipe=recipe)
+
+
+def test_a_float32_on_its_bound_passes(corpus, tmp_path, out):
+    step = rp2_utils.Annotate(lambda row: 0.7, name="s", type="float32")
+    report = rp2_utils.export(tmp_path / "in", source=corpus, languages="de", steps=step)
+    (tmp_path / "r.toml").write_text("[rules.s]\nmin = 0.7\nmax = 0.7")
+    again = rp2_utils.export(out, source=tmp_path / "in", filter=tmp_path / "r.toml")
+    assert again.rows_written == report.rows_written
+
+
+def test_bounds_are_at_the_quantiles_of_what_is_not_excluded(scored, tmp_path, out):
+    options = {"source": scored, "languages": "en"}
+    ranked = sorted(export_rows(tmp_path / "en", **options), key=lambda row: -row["Score"])
+    (tmp_path / "best").write_text("\n".join(plain.ids(ranked[:-20])))
+    options["exclude"] = tmp_path / "best"
+    rp2_utils.stats(bounds="score=75%:", write_recipe=tmp_path / "r.toml", **options)
+    kept = export_rows(out, filter=tmp_path / "r.toml", **options)
+    assert sorted(plain.ids(kept)) == sorted(plain.ids(ranked[-20:-14]))

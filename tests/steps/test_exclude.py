@@ -42,7 +42,7 @@ def test_a_list_is_removed_from_an_export_with_the_hits_of_each_entry(corpus, le
     pool, clean, rows = tmp_path / "pool", tmp_path / "clean", plain.rows(corpus)
     rp2_utils.export(pool, source=corpus)
     done = rp2("export", "--exclude", legal, clean, "--source", pool)
-    assert "Entries with no hit: 2" in done.stdout
+    assert "Entries with no hit in these 10 shards: 2" in done.stdout
     assert f"site1.example {hits_in(rows)['site1.example']}" in done.stdout
     assert plain.exported(clean) == left_of(rows)
     again = rp2_utils.export(clean, source=pool, exclude=legal)
@@ -156,6 +156,10 @@ def test_entries_that_name_one_document_each_get_the_hit(corpus, tmp_path, out):
         ("2023-07/0000/en_head.json.gz/3", "line 1"),
         ("2023-06/0000/en_head", "line 1"),
         ("https://example.org/a b", "line 1"),
+        ('"https://example.org/a","DMCA"', "line 1"),
+        ("https://example.org/a,https://example.org/b", "line 1"),
+        ("example.org/*", "give its domain alone"),
+        ("0.0.0.0 localhost\n0.0.0.0 spam host", "line 2: 'spam'"),
         ("# nothing", "names nothing"),
         (None, "No such file"),
     ],
@@ -178,3 +182,9 @@ def test_a_kind_of_entry_that_the_source_cannot_match_is_refused(corpus, tmp_pat
     path.write_text("site1.example")
     found = {row["source_domain"] for row in export_rows(out, source=pool, exclude=path)}
     assert found == {f"site{n}.example" for n in (0, 2, 3, 4)}
+
+
+def test_a_comma_in_a_url_is_warned_of(corpus, tmp_path, out, caplog):
+    (tmp_path / "list").write_text(f"site1.example,\n{A_URL},DMCA")
+    rp2_utils.export(out, source=corpus, exclude=tmp_path / "list", languages="de")
+    assert "has URLs with a comma, first on line 2" in caplog.text

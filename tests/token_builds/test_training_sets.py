@@ -153,7 +153,7 @@ def test_what_cannot_be_excluded_is_refused_before_any_transfer(root, server, tm
     for name, message in [
         ("no-ids", "no doc_id column"),
         ("held", r"train on copies.*--validation 20%"),
-        ("export", "holds no build"),
+        ("export", "neither a build"),
         ("unfinished", "not finished"),
         ("damaged", r"00000\.parquet: its SHA-256"),
     ]:
@@ -205,3 +205,19 @@ def test_a_build_keeps_its_tokenizer_and_restores_it_with_no_source(server, tmp_
     before = plain.files(own)
     assert rp2_utils.build(own.parent, **options | {"tokenizer": own}).files == 3
     assert plain.files(own) == before
+
+
+def test_a_finished_build_does_not_read_the_ids_that_it_excluded(root, tmp_path, out):
+    rp2_utils.build(tmp_path / "main", source=root, rows=40, tokenizer="bytes")
+    report = rp2_utils.build(out, source=root, rows=9, exclude=tmp_path / "main")
+    shutil.rmtree(tmp_path / "main/ids"), shutil.rmtree(os.environ["RP2_CACHE"])
+    assert rp2_utils.build(out, source=root, rows=9, exclude=tmp_path / "main") == report
+
+
+def test_a_shortfall_says_what_was_left_out(root, tmp_path, out):
+    options = {"source": root, "languages": "it", "tokenizer": "bytes"}
+    rp2_utils.build(tmp_path / "main", rows=220, **options)
+    with pytest.raises(UsageError, match=r"Dropped: excluded 10\. .* used up 7 shard"):
+        rp2_utils.build(out, rows=50, exclude=tmp_path / "main", **options)
+    with pytest.raises(UsageError, match=r"no row is left.* Dropped: too_few_tokens 240\."):
+        rp2_utils.build(out, doc_tokens="1M:", **options)
