@@ -199,14 +199,30 @@ def _whole_numbers(value: object) -> object:
     return list(map(whole, value)) if isinstance(value, list) else whole(value)
 
 
+def _id_pattern(shard: Shard) -> str:
+    return re.escape(shard.id_prefix) + "(?:0|[1-9][0-9]{0,8})"
+
+
 def rows_of(ids: Sequence[str], shard: Shard, path: str) -> Ints:
     """The row numbers in the ids, which must all be this shard's."""
-    is_ours = re.compile(re.escape(shard.id_prefix) + "(?:0|[1-9][0-9]{0,8})").fullmatch
+    is_ours = re.compile(_id_pattern(shard)).fullmatch
     if not all(map(is_ours, ids)):
         wrong = next(one for one in ids if not is_ours(one))
         raise Damage(f"holds an id of another shard ({wrong[:80]!r})", path)
     start = len(shard.id_prefix)
     return np.array([int(one[start:]) for one in ids], np.int64)
+
+
+def rows_if_sound(ids: pa.Array, shard: Shard) -> Ints | None:
+    """`rows_of` for a column, several times faster. None if `rows_of` must look at the ids."""
+    import pyarrow.compute as pc
+
+    if ids.type not in (pa.string(), pa.large_string()):
+        return None
+    if not arrays.as_mask(pc.match_substring_regex(ids, f"^{_id_pattern(shard)}$")).all():
+        return None
+    numbers = pc.binary_replace_slice(ids, 0, len(shard.id_prefix), "").cast(pa.int64())
+    return arrays.as_numpy(numbers, np.int64)
 
 
 def disagreement(shard: Shard, component: str, cause: str, final: bool = False) -> Damage:

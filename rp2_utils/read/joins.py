@@ -22,7 +22,7 @@ from rp2_utils.corpus.shard import (
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.documents import check_within, disagreement, rows_of
+from rp2_utils.read.documents import check_within, disagreement, rows_if_sound, rows_of
 from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
@@ -70,6 +70,8 @@ class ComponentFile(ABC):
 
 
 _BATCH_ROWS = 8192
+# With a buffer, a column is read page by page. Without one, all of it is first copied to memory.
+_BUFFER_BYTES = 1 << 16
 
 
 def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -80,7 +82,9 @@ def parquet_batches(file: IO[bytes], path: str, columns: Sequence[str]) -> Itera
     if file.read() != b"PAR1":
         raise Damage("a parquet file that is truncated, or has junk after its end", path)
     try:
-        parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+        parquet = pq.ParquetFile(
+            file, page_checksum_verification=True, pre_buffer=False, buffer_size=_BUFFER_BYTES
+        )
         groups = [parquet.metadata.row_group(n) for n in range(parquet.metadata.num_row_groups)]
         rows = parquet.metadata.num_rows
         if rows > MAX_ROWS or sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
@@ -104,6 +108,12 @@ def text_column(batch: pa.RecordBatch, name: str, path: str) -> list[str]:
     if set(map(type, values)) - {str}:
         raise Damage(f"has the wrong columns: {name} is not all text", path)
     return values
+
+
+def _rows_in(batch: pa.RecordBatch, name: str, shard: Shard, path: str) -> Ints:
+    """The row numbers in a column of ids."""
+    rows = rows_if_sound(batch.column(name), shard)
+    return rows_of(text_column(batch, name, path), shard, path) if rows is None else rows
 
 
 # Spans are 32 bits wide. These keep a block of signals below 2 GiB, even with the longest lines.
@@ -270,7 +280,7 @@ class MinhashFile(ComponentFile):
         found = [np.empty(0, np.int64)]
         if self.file:
             for batch in parquet_batches(self.file, path, ["id", *stored.values()]):
-                found.append(rows_of(text_column(batch, "id", path), self.shard, path))
+                found.append(_rows_in(batch, "id", self.shard, path))
                 for similarity, name in stored.items():
                     bands = _bands(batch.column(name), name, BANDS[similarity], path)
                     if similarity in wanted:
