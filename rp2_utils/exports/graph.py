@@ -25,13 +25,14 @@ from functools import partial
 import numpy as np
 
 from rp2_utils.corpus.shard import BUCKETS, LANGUAGES, NUMBERS, SNAPSHOTS, Shard
-from rp2_utils.exports.sorted_runs import Part, SortedRuns, Table, Workspace
-from rp2_utils.read.arrays import Ints
+from rp2_utils.exports.sorted_runs import Part, SortedRuns, Table, Workspace, sorted_with_places
+from rp2_utils.read.arrays import Ints, Mask
 
 _SHAPE = (len(SNAPSHOTS), len(LANGUAGES), len(BUCKETS), NUMBERS)
 _NEWEST_FIRST = SNAPSHOTS[::-1]
 _SCRAMBLE = 0x9E3779B1
 _UNSCRAMBLE = pow(_SCRAMBLE, -1, 1 << 32)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 _ROW = np.uint64(0xFFFFFFFF)
 
 
@@ -65,26 +66,47 @@ def link(records: SortedRuns, workspace: Workspace) -> SortedRuns:
 
 
 def _links(records: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
-    import polars as pl
-
     # Only each fingerprint's smallest node is carried over to the next chunk, so a million copies
     # take no more memory than one.
-    previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.uint32)
+    previous, beaten = np.empty((3, 0), np.uint64), np.empty(0, np.int64)
     for chunk in records.chunks(part, limit):
         if previous.size:
             chunk = np.concatenate([np.delete(previous, beaten, axis=1), chunk], axis=1)
-        ordered = np.sort(chunk[0])
-        shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).unique().implode()
-        del ordered
-        found = (
-            pl.DataFrame(dict(zip(("high", "low", "node"), chunk, strict=True)))
-            .with_row_index()
-            .filter(pl.col("high").is_in(shared))
-            .with_columns(best=pl.col("node").min().over("high", "low"))
-            .filter(pl.col("node") != pl.col("best"))
-        )
-        previous, beaten = chunk, found["index"].to_numpy()
-        yield to_keys(np.stack([found["node"].to_numpy(), found["best"].to_numpy()]))
+        places, starts = _equal_fingerprints(chunk[0], chunk[1])
+        nodes = chunk[2].take(places)
+        best = np.repeat(np.minimum.reduceat(nodes, starts), np.diff(starts, append=len(nodes)))
+        is_beaten = nodes != best
+        previous, beaten = chunk, places[is_beaten]
+        yield to_keys(np.stack([nodes[is_beaten], best[is_beaten]]))
+
+
+def _equal_fingerprints(high: Table, low: Table) -> tuple[Ints, Ints]:
+    """Places, with those of equal fingerprints side by side, and where each such group starts.
+
+    Nearly all fingerprints that occur only once are left out.
+    """
+    # The leading bits of `low` do the sorting, since those of `high` are alike throughout a part.
+    bits = len(low).bit_length()
+    packed, place_mask = sorted_with_places(low, bits), np.uint64((1 << bits) - 1)
+    is_like_next = packed[1:] ^ packed[:-1] <= place_mask
+    packed = packed[np.append(is_like_next, False) | np.append(False, is_like_next)]
+    places, leading = (packed & place_mask).view(np.int64), packed & ~place_mask
+
+    is_start = _changes(high.take(places)) | _changes(low.take(places))
+    # Where different fingerprints share their leading bits, they may still be mixed up.
+    if len(shared := leading[is_start & ~_changes(leading)]):
+        is_mixed = np.isin(leading, shared)
+        mixed = places[is_mixed]
+        places[is_mixed] = mixed = mixed[np.lexsort((high[mixed], low[mixed]))]
+        is_start[is_mixed] = _changes(high[mixed]) | _changes(low[mixed])
+    return places, np.flatnonzero(is_start)
+
+
+def _changes(values: Table) -> Mask:
+    """True for the first value, and for each that differs from the one before it."""
+    result = np.ones(len(values), bool)
+    result[1:] = values[1:] != values[:-1]
+    return result
 
 
 def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
@@ -95,11 +117,10 @@ def distinct(edges: SortedRuns, workspace: Workspace) -> SortedRuns:
 
 
 def _without_repeats(edges: SortedRuns, limit: int, part: Part) -> Iterator[Table]:
-    import polars as pl
-
-    for first, second in edges.chunks(part, limit):
-        distinct = pl.DataFrame({"a": first, "b": second}).unique()
-        yield np.stack([distinct["a"].to_numpy(), distinct["b"].to_numpy()])
+    for chunk in edges.chunks(part, limit):
+        # Multiplying by an odd number loses nothing, so only equal edges get equal fingerprints.
+        places, starts = _equal_fingerprints(chunk[1], (chunk[0] * _ODD + chunk[1]) * _ODD)
+        yield np.delete(chunk, np.delete(places, starts), axis=1)
 
 
 def components(edges: SortedRuns, workspace: Workspace) -> SortedRuns:

@@ -177,14 +177,38 @@ def rows_within(options: Options) -> int:
     return min(_MOST_ROWS, spare_bytes(options) // _ROW_BYTES)
 
 
+def blocks(rows: int, size: int = 1 << 16) -> Iterator[slice]:
+    """Short stretches of a table.
+
+    The temporary arrays of each stay in the processor's cache, and reuse the memory of the last.
+    Those of a whole table would be fresh memory, which the system must clear first.
+    """
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def sorted_with_places(values: Table, bits: int) -> Table:
+    """The values in order, each with its lowest `bits` bits replaced by the place that it had.
+
+    This is several times faster than argsort.
+    """
+    import polars as pl
+
+    packed = values & ~np.uint64((1 << bits) - 1)
+    for block in blocks(len(values)):
+        packed[block] |= np.arange(block.start, block.stop, dtype=np.uint64)
+    # Where numpy has no vector sort for the processor, it takes four times as long as polars.
+    result: Table = pl.Series(packed).sort().to_numpy()
+    return result
+
+
 def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
     """Sort a table, and write it one column after another."""
-    # Sorting positions packed under the keys' upper halves is several times faster than argsort.
-    packed = np.sort(table[0] & ~_LOWER | np.arange(table.shape[1], dtype=np.uint64))
-    order = (packed & _LOWER).view(np.int64)
+    packed = sorted_with_places(table[0], 32)
     with folder.scratch() as file:
-        for column in table:
-            file.write(column.take(order).data)
+        # `take` would copy a column that is not contiguous, for each block.
+        for column in map(np.ascontiguousarray, table):
+            for block in blocks(len(packed)):
+                file.write(column.take((packed[block] & _LOWER).view(np.int64)).data)
         folder.put(path, file)
     part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
     return FileEntry.of(folder, path, part=part)
