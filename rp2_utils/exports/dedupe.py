@@ -34,6 +34,7 @@ from rp2_utils.exports.sorted_runs import (
     SortedRuns,
     Table,
     Workspace,
+    blocks,
     rows_within,
     write_run,
 )
@@ -264,8 +265,13 @@ def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoo
 def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Table:
     """(fingerprint, node) for each band. A row with no signature has none, so it survives."""
     signed = numbers[np.diff(as_numpy(bands.offsets, np.int32)) > 0]
-    prints = fingerprints(bands.flatten(), np.tile(np.arange(count), len(signed)))
-    return np.vstack([prints, np.repeat(nodes_of(shard, signed), count)])
+    values, records = bands.flatten(), np.empty((3, len(signed), count), np.uint64)
+    for rows in blocks(len(signed), 1024):
+        groups = np.tile(np.arange(count), rows.stop - rows.start)
+        prints = fingerprints(values[rows.start * count : rows.stop * count], groups)
+        records[:2, rows] = prints.reshape(2, -1, count)
+    records[2] = nodes_of(shard, signed)[:, None]
+    return records.reshape(3, -1)
 
 
 def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:

@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import shutil
@@ -6,12 +7,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import rp2_utils
-from rp2_utils import MissingFileError, UsageError
-from rp2_utils.exports.graph import cluster, to_nodes
+from rp2_utils import CorruptFileError, MissingFileError, UsageError
+from rp2_utils.exports.dedupe import band_records
+from rp2_utils.exports.graph import cluster, rows_in, to_nodes
 from rp2_utils.exports.sorted_runs import Workspace, write_run
 from rp2_utils.run.loop import JobLoop, ThisThread
 from rp2_utils.run.staging import Stages
@@ -103,7 +106,9 @@ def test_clusters_are_right_when_little_fits_in_memory(shape, limit):
         "copies": [order[:50]] * 2,
     }[shape]
     nodes = np.array([(n // 4) << 32 | n for n in range(count)], np.uint64)
-    prints = [(rng.getrandbits(3) << 61, rng.getrandbits(64)) for _ in groups]  # halves collide
+    # Different fingerprints often have one half in common, or all of it but the last bits.
+    halves = [top << 61 | bottom for top in range(4) for bottom in range(3)]
+    prints = rng.sample(list(itertools.product(halves, halves)), len(groups))
     records = [(*mark, nodes[n]) for mark, group in zip(prints, groups, strict=True) for n in group]
     table = np.array(rng.sample(records, len(records)), np.uint64).T
     with tempfile.TemporaryDirectory() as work:
@@ -117,6 +122,32 @@ def test_clusters_are_right_when_little_fits_in_memory(shape, limit):
     assert sorted(members.T.tolist()) == [[n, root] for n, root in enumerate(roots) if n != root]
     expected = {root: size for root, size in Counter(roots).items() if size > 1}
     assert dict(zip((keys & 0xFF).tolist(), sizes.tolist(), strict=True)) == expected
+
+
+@pytest.mark.any_version
+def test_clusters_are_right_in_a_shard_of_several_blocks(tmp_path):
+    rng, count = random.Random(0), 8000
+    bands = [[rng.randbytes(52) for _ in range(9)] for _ in range(count)]
+    pairs = [(row, rng.randrange(row)) for row in range(1, count, 3)]
+    for row, other in pairs:
+        bands[row][row % 7] = bands[other][row % 7]
+    records = band_records(SHARD, np.arange(count), pa.array(bands), 9)
+    folder = Folder.at(tmp_path)
+    workspace = Workspace(Stages(folder, "steps", JobLoop(ThisThread())), 100_000)
+    found = cluster(workspace.runs_of([write_run(folder, "in", records)], 3), workspace)
+    roots = plain.union_find(count, pairs)
+    expected = [[row, root] for row, root in enumerate(roots) if row != root]
+    assert sorted(rows_in(found.members.read()).T.tolist()) == expected
+
+
+@pytest.mark.parametrize("number", ["", "01", "-1", "+1", "1\n", "١", "1234567890", None])
+def test_a_minhash_id_with_an_odd_row_number_stops_the_job(tmp_path, number):
+    corpora.one_shard(root := tmp_path / "in", count=2)
+    table = pq.read_table(path := root / SHARD.path("minhash"))
+    ids = [f"{SHARD.id_prefix}0", None if number is None else SHARD.id_prefix + number]
+    pq.write_table(table.set_column(1, "id", pa.array(ids)), path)
+    with pytest.raises(CorruptFileError, match=r"id of another shard|id is not all text"):
+        rp2_utils.near_dedupe(tmp_path / "out", source=root, workers=1)
 
 
 def test_an_absent_minhash_file_follows_on_error_and_a_rerun_fetches_only_that_shard(
