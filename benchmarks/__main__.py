@@ -35,7 +35,10 @@ def main() -> int:
     )
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
-        "--signatures", type=int, default=2_000_000, help="needs 1.5 kB of disk each"
+        "--signatures",
+        type=int,
+        default=20_000_000,
+        help="the larger size; needs 700 bytes of disk each",
     )
     parser.add_argument("--against", metavar="COMMIT", help="also time this commit's export")
     parser.add_argument("--tokenizers-1", default=sys.executable, help="a Python with tokenizers 1")

@@ -1,18 +1,21 @@
 """From minhash files to clusters: python -m benchmarks.clustering ours|peer FOLDER OUT
 
 Each prints the number of documents dropped, the sum of their rows, and the largest cluster.
+`ours_freeing_disk` deletes FOLDER once it is read, which saves a quarter of the disk.
 """
 
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 
 COLUMN, BANDS = "signature_sim0.8", 9
+MEMORY = 10**9
 
 
-def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
-    """The stages that `rp2 near-dedupe --memory 2GB` runs between reading and writing text."""
+def ours(files: list[Path], root: Path, out: Path, frees_disk=False) -> tuple[int, int, int]:
+    """The stages that `rp2 near-dedupe --memory 1GB` runs between reading and writing text."""
 
     from rp2_utils.corpus.shard import Shard, bands_column
     from rp2_utils.exports.dedupe import band_records
@@ -31,11 +34,17 @@ def ours(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
         return [band_records(shard, read.numbers, read.bands[column], BANDS)]
 
     stages = Stages(Folder.at(out), "steps", JobLoop(ThisThread()))
-    workspace = Workspace(stages, rows_within(Options()))
+    workspace = Workspace(stages, rows_within(Options(memory=MEMORY)))
     records = workspace.step("bands", bands, files, 3)
+    if frees_disk:
+        shutil.rmtree(root)
     found = cluster(records, workspace)
     rows = sum(int(rows_in(chunk[0]).sum()) for chunk in found.members.chunks(EVERYTHING, 10**6))
     return found.members.rows(), rows, int(found.sizes.read()[1].max())
+
+
+def ours_freeing_disk(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:
+    return ours(files, root, out, frees_disk=True)
 
 
 def peer(files: list[Path], root: Path, out: Path) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, SIGNALS, Shard
+from rp2_utils.exports.sorted_runs import blocks
 from tools import made_up
 
 ROWS = 26_000
@@ -91,35 +92,64 @@ def part_of(whole: Path, root: Path, shards: int, rows: int | None) -> Path:
     return root
 
 
-def signatures(root: Path, count: int) -> Path:
-    """Minhash files with bands at 0.8. A fifth of the rows copy some bands of another's.
+def signatures(root: Path, count: int) -> tuple[int, int, int]:
+    """Write minhash files with bands at 0.8, and return what `clustering` should print for them.
 
-    Bands are a function of a seed for each, so that rows in different shards can share them. One
-    row in twenty is the same page, which makes one very large cluster.
+    A band is a function of its place and of an owner, which is a row's number among all rows. A
+    fifth of the rows take some bands from another owner, mostly in another shard. One row in twenty
+    is the same page, which makes one very large cluster.
     """
     rng = np.random.default_rng(0)
     salts = rng.integers(0, 1 << 63, _BAND_BYTES // 4, np.uint64) * np.uint64(2) + np.uint64(1)
+    all_owners = np.empty((_BANDS, count), np.int32)
     for number, start in enumerate(range(0, count, ROWS)):
         rows = min(ROWS, count - start)
-        owners = np.repeat(np.arange(start, start + rows)[:, None], _BANDS, axis=1)
         kind = rng.random((rows, 1))
         shared = (kind < 0.2) & (rng.random((rows, _BANDS)) < 0.6)
-        owners = np.where(shared, rng.integers(0, count, (rows, 1)), owners)
-        seeds = (np.where(kind > 0.95, 0, owners) * _BANDS + np.arange(_BANDS) + 1).astype(
-            np.uint64
-        )
-        mixed = seeds.reshape(-1, 1) * salts
-        words = ((mixed ^ mixed >> np.uint64(29)) * salts >> np.uint64(32)).astype(np.uint32)
-        bands = pa.Array.from_buffers(
-            pa.binary(_BAND_BYTES), rows * _BANDS, [None, pa.py_buffer(words)]
-        )
-        column = pa.ListArray.from_arrays(np.arange(rows + 1) * _BANDS, bands.cast(pa.binary()))
-        ids = [f"{shard(number).id_prefix}{row}" for row in range(rows)]
-        path = root / shard(number).path(MINHASH)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        others = {
-            f"signature_sim{name}": pa.nulls(rows, column.type) for name in ("0.7", "0.9", "1.0")
-        }
-        table = pa.table({"id": ids, "signature_sim0.8": column, **others})
-        pq.write_table(table, path, use_dictionary=False)
-    return root
+        own = np.arange(start, start + rows)[:, None]
+        owners = np.where(kind > 0.95, 0, np.where(shared, rng.integers(0, count, (rows, 1)), own))
+        all_owners[:, start : start + rows] = owners.T
+        seeds = (owners * _BANDS + np.arange(_BANDS) + 1).astype(np.uint64)
+        _write_minhash(root, shard(number), _bands_of(seeds.ravel(), salts))
+    return _clusters_of(all_owners)
+
+
+def _bands_of(seeds: np.ndarray, salts: np.ndarray) -> pa.Array:
+    words = np.empty((len(seeds), len(salts)), np.uint32)
+    for block in blocks(len(seeds), 1024):
+        mixed = seeds[block, None] * salts
+        words[block] = (mixed ^ mixed >> np.uint64(29)) * salts >> np.uint64(32)
+    offsets = np.arange(len(seeds) + 1, dtype=np.int32) * _BAND_BYTES
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(words)]
+    return pa.Array.from_buffers(pa.binary(), len(seeds), buffers)
+
+
+def _write_minhash(root: Path, one: Shard, bands: pa.Array) -> None:
+    rows, prefix = len(bands) // _BANDS, one.id_prefix
+    column = pa.ListArray.from_arrays(np.arange(rows + 1) * _BANDS, bands)
+    others = {f"signature_sim{name}": pa.nulls(rows, column.type) for name in ("0.7", "0.9", "1.0")}
+    ids = [f"{prefix}{row}" for row in range(rows)]
+    path = root / one.path(MINHASH)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table({"id": ids, "signature_sim0.8": column, **others})
+    pq.write_table(table, path, use_dictionary=False, write_statistics=False)
+
+
+def _clusters_of(all_owners: np.ndarray) -> tuple[int, int, int]:
+    """The answer from the owners alone, so that a size can be checked without running the peer."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = all_owners.shape[1]
+    rows, holder, ends = np.arange(count, dtype=np.int32), np.empty(count, np.int32), []
+    for owners in all_owners:
+        holder[owners] = rows  # any one of the rows that have this owner's band
+        others = holder[owners]
+        ends.append(np.stack([rows[others != rows], others[others != rows]]))
+    left, right = np.concatenate(ends, axis=1)
+    graph = coo_array((np.ones(len(left), bool), (left, right)), shape=(count, count))
+    clusters, labels = connected_components(graph, directed=False)
+    first = np.full(clusters, count, np.int32)
+    np.minimum.at(first, labels, rows)
+    dropped = rows[first[labels] != rows]
+    return len(dropped), int((dropped % ROWS).sum()), int(np.bincount(labels).max())

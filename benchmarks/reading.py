@@ -10,6 +10,7 @@ from pyarrow import feather
 
 from benchmarks import generate
 from benchmarks.bench import FILTERED, MOST_SHARDS, TYPED, Bench
+from benchmarks.clustering import MEMORY
 from benchmarks.measure import RP2, agree, once, script, table
 
 
@@ -116,14 +117,26 @@ def start(bench: Bench) -> None:
 
 
 def near(bench: Bench) -> None:
-    results = {}
-    for count in (bench.signatures // 10, bench.signatures):
-        root = generate.signatures(bench.work / "signatures", count)
-        ways = {f"rp2, {count:,}": "ours", f"polars and scipy, {count:,}": "peer"}
-        found = bench.compare(
-            {name: script("clustering", way, root, "OUT") for name, way in ways.items()}
-        )
-        agree("clusters", {name: one.printed[0] for name, one in found.items()})
-        results |= found
-        shutil.rmtree(root)
-    table("Clustering signatures", results)
+    """The larger size runs once, and without the peer, to keep the benchmark short."""
+    root, large = bench.work / "signatures", bench.signatures
+    small = large // 10
+    expected = {"The generator": str(generate.signatures(root, small))}
+    ways = {f"polars and scipy, {small:,}": "peer", f"rp2, {small:,}": "ours"}
+    results = bench.compare(
+        {name: script("clustering", way, root, "OUT") for name, way in ways.items()}
+    )
+    agree("clusters", expected | {name: one.printed[0] for name, one in results.items()})
+    peer, ours = results.values()
+    for folder in (root, bench.work / "out"):
+        shutil.rmtree(folder)
+
+    expected = {"The generator": str(generate.signatures(root, large))}
+    larger = once(script("clustering", "ours_freeing_disk", root, bench.work / "out"))
+    shutil.rmtree(bench.work / "out")
+    agree("clusters", expected | {"rp2": larger.printed[0]})
+    targets = {
+        f"rp2, {small:,}": f"{ours.cpu / peer.cpu:.2f} times the peer's CPU (at most 1.25)",
+        f"rp2, {large:,}": f"{larger.cpu / ours.cpu:.1f} times the CPU of a tenth (at most 13)",
+    }
+    results[f"rp2, {large:,}"] = larger
+    table(f"Clustering signatures, with --memory {MEMORY / 1e9:g}GB", results, Target=targets)
