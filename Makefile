@@ -84,3 +84,11 @@ bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready
 	$(PYTHON) -m venv $(if $(filter setup.cfg,$?),--clear) $*
 	$*/bin/pip install --quiet $(INSTALL)
 	touch $@
+
+# Checks what the package assumes of the public host, with at most 12 requests for one small shard.
+# For another: make check-host SOURCE=URL SHARD=2023-14/0000/de_head
+.PHONY: check-host
+.venv-check/ready: INSTALL = -e '.[text]'
+check-host: .venv-check/ready
+	@.venv-check/bin/python -m tools.check_host \
+		$(if $(SOURCE),--source '$(SOURCE)') $(if $(SHARD),--shard '$(SHARD)')
