@@ -136,8 +136,9 @@ class ShardFiles:
         if absent := expected - scored - optional:
             raise Failed(f"no row has a score for {', '.join(sorted(absent))}")
         if surplus := scored.intersection(ALL_SIGNALS) - expected:
-            raise Failed(f"{', '.join(sorted(surplus))} should be null in {language}, and is not")
-        seen = f"{len(self._signal_maps):,} rows, with the {len(expected)} signals of {language}"
+            listed = ", ".join(sorted(surplus))
+            raise Failed(f"we take {listed} to be null in the language {language!r}, and it is not")
+        seen = f"{len(self._signal_maps):,} rows, with all {len(expected)} expected signals"
         if unknown := names.difference(ALL_SIGNALS):
             raise Remark(f"{seen}, and {', '.join(sorted(unknown))}, which no recipe can name")
         if bad := self._tally.gaps["bad_signal_lines"]:

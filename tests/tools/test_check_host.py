@@ -158,7 +158,7 @@ UNSOUND = [
     (to_ranges(reversed_body), "Range", "other bytes"),
     (lines("documents", lambda line: line.pop("title")), "schema of documents", "has title"),
     (signals(rps_doc_wikipedia_importance=None), "schema of quality_signals", "no row has a score"),
-    (signals(rps_doc_ml_palm_score=[[0, 1, 0.5]]), "schema of quality_signals", "null in it"),
+    (signals(rps_doc_ml_palm_score=[[0, 1, 0.5]]), "schema of quality_signals", "to be null"),
     (damaged("duplicates", "wrong-columns"), "schema of duplicates", "wrong columns"),
     (
         column("minhash", "signature_sim0.7", lambda rows: [one[1:] for one in rows]),
