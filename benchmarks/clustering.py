@@ -1,11 +1,13 @@
 """From minhash files to clusters: python -m benchmarks.clustering ours|peer FOLDER OUT
 
 Each prints the number of documents dropped, the sum of their rows, and the largest cluster.
-`ours_freeing_disk` deletes FOLDER once it is read, which saves a quarter of the disk.
+`ours_freeing_disk` deletes FOLDER once it is read, which saves a quarter of the disk. It first
+prints the CPU and clock seconds that this took, since they are no part of the job.
 """
 
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +39,9 @@ def ours(files: list[Path], root: Path, out: Path, frees_disk=False) -> tuple[in
     workspace = Workspace(stages, rows_within(Options(memory=MEMORY)))
     records = workspace.step("bands", bands, files, 3)
     if frees_disk:
+        cpu, clock = time.process_time(), time.perf_counter()
         shutil.rmtree(root)
+        print(time.process_time() - cpu, time.perf_counter() - clock)
     found = cluster(records, workspace)
     rows = sum(int(rows_in(chunk[0]).sum()) for chunk in found.members.chunks(EVERYTHING, 10**6))
     return found.members.rows(), rows, int(found.sizes.read()[1].max())

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -133,10 +134,13 @@ def near(bench: Bench) -> None:
     expected = {"The generator": str(generate.signatures(root, large))}
     larger = once(script("clustering", "ours_freeing_disk", root, bench.work / "out"))
     shutil.rmtree(bench.work / "out")
-    agree("clusters", expected | {"rp2": larger.printed[0]})
+    agree("clusters", expected | {"rp2": larger.printed[-1]})
+    cpu, clock = map(float, larger.printed[0].split())
+    larger = replace(larger, cpu=larger.cpu - cpu, clock=larger.clock - clock)
     targets = {
         f"rp2, {small:,}": f"{ours.cpu / peer.cpu:.2f} times the peer's CPU (at most 1.25)",
         f"rp2, {large:,}": f"{larger.cpu / ours.cpu:.1f} times the CPU of a tenth (at most 13)",
     }
+    targets[f"rp2, {large:,}"] += f", {larger.megabytes:.0f} MB (at most {MEMORY // 10**6})"
     results[f"rp2, {large:,}"] = larger
     table(f"Clustering signatures, with --memory {MEMORY / 1e9:g}GB", results, Target=targets)
