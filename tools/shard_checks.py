@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from operator import eq
 from typing import IO, Any
 
 import numpy as np
@@ -201,8 +202,8 @@ class ShardFiles:
                 columns = (one.values(bands_column(similarity)) for one in (computed, published))
                 for row, ours, theirs in zip(rows.numbers.tolist(), *columns, strict=True):
                     if theirs is not None and (ours or theirs):
-                        pair = ([band.hex() for band in one] for one in (ours, theirs))
-                        differences.compare(row, f"signature_sim{similarity}", *pair, list.__eq__)
+                        ours, theirs = ([band.hex() for band in one] for one in (ours, theirs))
+                        differences.compare(row, f"signature_sim{similarity}", ours, theirs, eq)
         return differences.verdict(f"the bands of {len(BANDS)} similarities")
 
 
