@@ -1,7 +1,9 @@
 """The one job loop: skip what is done, run the rest, record it, and show progress."""
 
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
@@ -14,7 +16,9 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
 
 # Seconds between progress lines, when stderr is not a terminal.
-LOG_EVERY = 30.0
+LOG_EVERY = 60.0
+# A line's rate is taken over this many lines, so work that was reused at the start drops out of it.
+_LINES_FOR_RATE = 10
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -155,12 +159,14 @@ def as_they_finish(
 
 
 class Progress:
-    """A progress bar on a terminal, and otherwise a line on stderr from time to time."""
+    """A progress bar on a terminal, and otherwise a line on stderr every `every` seconds."""
 
-    def __init__(self, title: str, total: int | None, unit: str, is_shown: bool) -> None:
+    def __init__(
+        self, title: str, total: int | None, unit: str, is_shown: bool, every: float = LOG_EVERY
+    ) -> None:
         self.title, self.total, self.unit, self.is_shown = title, total, unit, is_shown
         self.done, self.note, self.leaves_a_line = 0, "", True
-        self.started = self.printed = time.monotonic()
+        self.started, self._every, self._ended = time.monotonic(), every, threading.Event()
         self.bar = None
         if is_shown and sys.stderr.isatty():
             scaled = unit == "token"
@@ -175,30 +181,38 @@ class Progress:
         if self.bar is not None:
             self.bar.set_postfix_str(self.note, refresh=False)
             self.bar.update(count)
-        elif time.monotonic() - self.printed >= LOG_EVERY:
-            self._print()
 
-    def _print(self) -> None:
-        self.printed = time.monotonic()
-        if self.is_shown:
-            line = tqdm.format_meter(
-                self.done,
-                self.total or 0,
-                self.elapsed,
-                ncols=0,
-                prefix=self.title,
-                unit=self.unit,
-                unit_scale=self.unit == "token",
-                postfix=self.note,
-            )
-            print(line, file=sys.stderr, flush=True)
+    def _print_until_ended(self) -> None:
+        """Runs in a thread, so that lines come even while nothing finishes."""
+        earlier: deque[tuple[float, int]] = deque(maxlen=_LINES_FOR_RATE)
+        while not self._ended.wait(self._every):
+            (then, done_then), now = earlier[0] if earlier else (0.0, 0), self.elapsed
+            self._print((self.done - done_then) / (now - then))
+            earlier.append((now, self.done))
+
+    def _print(self, rate: float | None = None) -> None:
+        line = tqdm.format_meter(
+            self.done,
+            self.total or 0,
+            self.elapsed,
+            ncols=0,
+            prefix=self.title,
+            unit=self.unit,
+            unit_scale=self.unit == "token",
+            rate=rate,
+            postfix=self.note,
+        )
+        print(f"{line}\n", end="", file=sys.stderr, flush=True)  # one write, as warnings may come
 
     def __enter__(self) -> "Progress":
+        if self.is_shown and self.bar is None:
+            in_thread(self._print_until_ended)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
         if self.bar is not None:
             self.bar.leave = self.leaves_a_line
             self.bar.close()
-        elif self.leaves_a_line:
+        elif self.is_shown and self.leaves_a_line:
             self._print()

@@ -5,7 +5,7 @@ as the rounds of a shuffle. Both keep a record of each finished task, and skip i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, Generic, TypeVar
@@ -175,7 +175,8 @@ class Stages:
             Record(made, after=basis.after).save(self.folder, f"{place}/{numbered[0]}.json")
             files[numbered[0]] = made
 
-        with self.loop.progress(name, None, "part") as progress:
+        total = len(items) if isinstance(items, Sized) else None
+        with self.loop.progress(name, total, "part") as progress:
             progress.leaves_a_line = False
             self.loop.run(partial(_run, task, place), enumerate(items), save, progress, is_done)
         entries = [entry for number in sorted(files) for entry in files[number]]
