@@ -29,6 +29,10 @@ MOST_FAILURES_IN_A_ROW = 5
 log = logging.getLogger("rp2_utils")
 # Unseeded and stateless, so that forked workers do not back off in step.
 _jitter = random.SystemRandom()
+# A ban is a Retry-After: a source's wait file, and the time until which no request may be sent.
+# Each listener is told of the bans that this process gets, to pass them on to other machines.
+ban_listeners: set[Callable[[str, float], None]] = set()
+_bans_from_elsewhere: dict[str, float] = {}
 
 
 class Transient(Exception):
@@ -147,7 +151,7 @@ class Throttle:
     def _wait_left(self) -> float:
         with suppress(OSError):
             self._not_before = max(self._not_before, os.stat(self._wait_file).st_mtime)
-        return self._not_before - time.time()
+        return max(self._not_before, _bans_from_elsewhere.get(self._wait_file, 0.0)) - time.time()
 
     def _slow_down(self, failure: Transient, began: float) -> None:
         with self._changed:
@@ -159,6 +163,8 @@ class Throttle:
                 self._allowed, self._last_cut = max(1.0, self._allowed / 2), time.monotonic()
 
     def _tell_other_workers(self) -> None:
+        for listener in list(ban_listeners):
+            listener(self._wait_file, self._not_before)
         # If this fails, each worker still obeys the Retry-After that it gets itself.
         with suppress(OSError, OverflowError):
             Path(self._wait_file).touch()
@@ -179,6 +185,11 @@ class Throttle:
                     f"{error.cause} That makes {MOST_FAILURES_IN_A_ROW} shards in a row, so the "
                     "source itself is failing, and the job stops.",
                 )
+
+
+def hold_back(wait_file: str, until: float) -> None:
+    """Obey a ban that a worker on another machine was told of."""
+    _bans_from_elsewhere[wait_file] = max(until, _bans_from_elsewhere.get(wait_file, 0.0))
 
 
 def new_wait_file() -> str:
