@@ -1,91 +1,263 @@
-"""Running tasks on a Dask cluster."""
+"""Running tasks on a Dask cluster. Importing this needs the `dask` extra."""
 
+import logging
+import math
+import operator
+import os
 import pickle
+import socket
+import time
+import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count, islice
 from typing import Any
 
 import cloudpickle
+import distributed
+from dask.task_spec import Task
 
-from rp2_utils.errors import Rp2Error, UsageError, missing_extra
-from rp2_utils.run.loop import as_they_finish
+from rp2_utils.errors import Rp2Error, UsageError
+from rp2_utils.run import dask_worker
+from rp2_utils.run.allocation import SLURM
 from rp2_utils.run.processes import lost_worker
-from rp2_utils.storage.read_ahead import Prefetcher
+from rp2_utils.run.slurm import SlurmCluster
+from rp2_utils.run.worker_checks import (
+    Landmark,
+    landmarks_of_source,
+    new_landmark,
+    other_package,
+    package_digest,
+)
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.read_ahead import Prefetcher, in_thread
+from rp2_utils.storage.retry import hold_back
+from rp2_utils.storage.source import Source
 
-# The fewest tasks to keep under way. It leaves work for workers that join later, and still bounds
-# what the driver holds.
-_LEAST_WINDOW = 64
+# Items go to Dask in batches, since a Dask task costs the driver several milliseconds, and since a
+# worker can fetch ahead only within its batch. A kill costs the batches that are under way.
+_BATCH_ITEMS = 8
+# How many batches to keep under way for each of the cluster's threads, and at least.
+_BATCHES_A_THREAD, _LEAST_BATCHES = 2, 8
+# Seconds between looks for finished batches, and between counts of the cluster's threads.
+_LOOK_EVERY, _COUNT_EVERY = 0.02, 5.0
+# A ban is passed on with this many seconds added, which cover the same ban as others report it.
+_BAN_MARGIN = 0.5
 
-# On a worker, this keeps the latest task alive. Dask may drop its own copy and send another, and
-# while the first copy lives, the steps of the new one need no second setup().
-_latest: list[object] = []
+log = logging.getLogger("rp2_utils")
 
 
 class DaskPool:
-    """A Pool whose workers are those of the Dask scheduler at `address`."""
+    """A Pool on the Dask scheduler at `address`, or on a cluster of its own under Slurm."""
 
     def __init__(self, address: str) -> None:
-        try:
-            import distributed
-        except ImportError as error:
-            raise missing_extra("scheduler", "dask", error) from None
-        try:
-            self._client = distributed.Client(address, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"scheduler {address}: {error}. Check the address.") from None
-        self._address, self._killed_worker = address, distributed.KilledWorker
+        self._address, self._job, self._runs = address, f"rp2-{uuid.uuid4().hex}", count()
+        self._landmarks: list[Landmark] = []
+        self._bans: dict[str, float] = {}
+        self._thread_count, self._counted = 1, -math.inf
+        with ExitStack() as stack:
+            self._slurm = stack.enter_context(SlurmCluster()) if address == SLURM else None
+            self._client = self._slurm.connect() if self._slurm else _connect(address)
+            stack.callback(self._disconnect)
+            with self._errors_of_connection():
+                self._client.subscribe_topic(self._job, self._on_event)
+            self._stack = stack.pop_all()
+
+    def check_workers_see(self, source: Source | None, written: dict[str, Source | None]) -> None:
+        """Check the workers that are there now. One that joins later checks before its work."""
+        if isinstance(source, Folder):
+            self._landmarks += landmarks_of_source(source)
+        for role, place in written.items():
+            if isinstance(place, Folder):
+                self._landmarks.append(self._stack.enter_context(new_landmark(role, place)))
+        check = _if_same_package("check_folders", pickle.dumps(self._landmarks))
+        with self._errors_of_connection():
+            # A worker that has just died gives no reply, and gets no work.
+            replies = self._client.run(check, on_error="ignore")
+        for reply in replies.values():
+            if error := _opened(reply)[1]:
+                raise error
 
     def run(
         self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
     ) -> Iterator[tuple[Any, Any]]:
-        client = self._client
+        driver, pickled = (socket.gethostname(), os.getpid()), cloudpickle.dumps((task, prefetcher))
+        work = dask_worker.Work(self._job, driver, next(self._runs), self._landmarks, pickled)
+        entry = cloudpickle.dumps(_if_same_package("run_batch", pickle.dumps(work)))
+        batches = _Batches(items, max(_BATCH_ITEMS, 2 * prefetcher.lookahead if prefetcher else 0))
+        with self._errors_of_connection():
+            # A result that all batches depend on, so Dask moves it once to each worker.
+            yield from self._results(self._client.submit(pickle.loads, entry, pure=False), batches)
+
+    def _results(self, shared: Any, batches: "_Batches") -> Iterator[tuple[Any, Any]]:
+        pending: dict[str, list[Any]] = {}
+        finished = distributed.as_completed(
+            loop=self._client.loop, with_results=True, raise_errors=False
+        )
+        while True:
+            threads = self._threads()
+            room = max(_LEAST_BATCHES, _BATCHES_A_THREAD * threads) - len(pending)
+            new = {
+                f"rp2-{uuid.uuid4().hex}": one for one in islice(batches.cut(threads), max(0, room))
+            }
+            if new:
+                finished.update(self._submit(shared, new))
+                pending |= new
+            if not pending:
+                return
+            while not (done := finished.next_batch(block=False)):
+                self._check_cluster()
+                time.sleep(_LOOK_EVERY)
+                if self._threads() > threads:
+                    break
+            errors = []
+            for future, reply in done:
+                batch = pending.pop(future.key)
+                results, error = self._outcome(future, reply)
+                yield from zip(batch, results, strict=False)
+                if not isinstance(error, distributed.KilledWorker | None):
+                    errors.append(error)
+                elif error and len(batch) == 1:
+                    errors.append(lost_worker(batch[0], "as often as Dask allows"))
+                else:
+                    # If workers died on the batch, this shows on which of its items.
+                    batches.repeat_singly(batch[len(results) :])
+            # Raised last, so that finished work is recorded first.
+            if errors:
+                raise errors[0]
+
+    def _submit(self, shared: Any, batches: dict[str, list[Any]]) -> Any:
+        # Dask queues a data producer for the next free worker. It would give any other task to the
+        # few workers that already hold `shared`, and leave the rest of the cluster to steal.
+        graph: dict[str, Any] = {
+            key: Task(key, operator.call, shared, pickle.dumps(batch), _data_producer=True)
+            for key, batch in batches.items()
+        }
+        return self._client.get(graph, list(graph), sync=False)
+
+    def _outcome(self, future: Any, reply: Any) -> tuple[list[Any], BaseException | None]:
+        if isinstance(reply, tuple):  # the type, value and traceback of an error of Dask's own
+            return [], reply[1]
+        if isinstance(reply, BaseException) or future.cancelled():
+            return [], self._lost_scheduler()
+        return _opened(reply)
+
+    def _threads(self) -> int:
+        """How many threads the cluster has, or will have once Slurm has started them."""
+        if self._slurm:
+            return self._slurm.allocation.tasks
+        if time.monotonic() - self._counted > _COUNT_EVERY:
+            self._thread_count = max(1, sum(self._client.nthreads().values()))
+            self._counted = time.monotonic()
+        return self._thread_count
+
+    def _on_event(self, event: tuple[float, Any]) -> None:
+        """Runs in the thread of Dask's client, which must not be kept waiting."""
+        kind, subject, value = event[1]
+        if kind == dask_worker.WARNING:
+            log.warning("on %s: %s", subject, value)
+        elif value > self._bans.get(subject, 0.0):
+            self._bans[subject] = value + _BAN_MARGIN
+            hold_back(subject, value)
+            in_thread(self._client.register_plugin, dask_worker.Bans(dict(self._bans)), self._job)
+
+    @contextmanager
+    def _errors_of_connection(self) -> Iterator[None]:
         try:
-            # A result that all items depend on, so Dask moves it once to each worker.
-            shared = client.submit(pickle.loads, cloudpickle.dumps((task, prefetcher)), pure=False)
-            submit = partial(client.get_executor(pure=False).submit, _call, shared)
-            window = max(_LEAST_WINDOW, 2 * sum(client.nthreads().values()))
-            yield from as_they_finish(submit, items, window, self._check_connection, self._result)
-        except CancelledError:
-            raise self._lost_scheduler() from None
+            yield
         except Exception as error:
             if not isinstance(error, Rp2Error):
-                self._check_connection()
+                self._check_cluster()
+            if isinstance(error, distributed.comm.CommClosedError):
+                raise self._lost_scheduler() from None
             raise
 
-    def _result(self, item: Any, future: Future[Any]) -> Any:
-        try:
-            return future.result()
-        except self._killed_worker:
-            raise lost_worker(item, "as often as Dask allows") from None
-
-    def _check_connection(self) -> None:
+    def _check_cluster(self) -> None:
+        if self._slurm:
+            self._slurm.check_running()
         if self._client.status != "running":
             raise self._lost_scheduler() from None
 
     def _lost_scheduler(self) -> Rp2Error:
+        cure = "Run" if self._slurm else "Start it again, then run"
         return Rp2Error(
-            f"the connection to the Dask scheduler at {self._address} was lost. Start it again, "
-            "then run the same command to continue."
+            f"the connection to the Dask scheduler at {self._address} was lost. {cure} the same "
+            "command to continue."
         )
 
-    def close(self) -> None:
-        if self._client.status == "running":
+    def _disconnect(self) -> None:
+        # The user's cluster lives on, so it must not keep anything of this job.
+        if self._client.status == "running" and not self._slurm:
             with suppress(OSError, TimeoutError):
-                self._client.run(_forget_latest, on_error="ignore")
+                self._client.run(_if_same_package("forget", self._job), on_error="ignore")
+            # A worker that has not got the plugin yet answers with a KeyError.
+            with suppress(OSError, TimeoutError, ValueError, KeyError):
+                if self._bans:
+                    self._client.unregister_worker_plugin(self._job)
         with suppress(OSError, TimeoutError):
             self._client.close(timeout=5)
 
-
-def _call(shared: tuple[Callable[[Any], Any], Prefetcher | None], item: Any) -> Any:
-    # Dask does not say which item a worker gets next, so only this item's files overlap.
-    task, prefetcher = shared
-    _latest[:] = [shared]
-    if prefetcher:
-        prefetcher.prefetch(item)
-    return task(item)
+    def close(self) -> None:
+        self._stack.close()
 
 
-def _forget_latest() -> None:
-    _latest.clear()
+class _Batches:
+    """Cuts items into batches. They shrink as the items run out, so that workers end together."""
+
+    def __init__(self, items: Iterable[Any], most: int) -> None:
+        self._items, self._most = iter(items), most
+        self._waiting: deque[Any] = deque()
+        self._singles: deque[Any] = deque()
+
+    def repeat_singly(self, items: list[Any]) -> None:
+        self._singles += items
+
+    def cut(self, threads: int) -> Iterator[list[Any]]:
+        while self._singles:
+            yield [self._singles.popleft()]
+        shares = _BATCHES_A_THREAD * threads
+        while True:
+            self._waiting += islice(self._items, max(0, shares * self._most - len(self._waiting)))
+            if not self._waiting:
+                return
+            size = min(self._most, math.ceil(len(self._waiting) / shares))
+            yield [self._waiting.popleft() for _ in range(size)]
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"scheduler {address}: {error}. Check the address.") from None
+
+
+def _if_same_package(function: str, argument: object) -> Callable[..., Any]:
+    """A call of a function of `dask_worker`, which a worker with other code refuses.
+
+    The refusal is a dict. The inner function is pickled whole and needs only the standard library,
+    so that even a worker with no rp2_utils can give it.
+    """
+    digest = package_digest()
+
+    def call(*more: bytes) -> Any:
+        try:
+            from rp2_utils.run import dask_worker, worker_checks
+
+            is_same = worker_checks.package_digest() == digest
+            problem = "" if is_same else f"the files in {worker_checks.PACKAGE} differ"
+        except Exception as error:
+            problem = str(error)
+        if problem:
+            return {"host": socket.gethostname(), "problem": problem}
+        return getattr(dask_worker, function)(argument, *more)
+
+    return call
+
+
+def _opened(reply: bytes | dict[str, str]) -> tuple[list[Any], BaseException | None]:
+    """The results and any error in a worker's reply."""
+    if isinstance(reply, dict):
+        return [], other_package(**reply)
+    results, error = pickle.loads(reply)
+    return results, error

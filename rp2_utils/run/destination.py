@@ -7,7 +7,6 @@ first writes there, or when one of its records names the path. A claim is an emp
 
 import os
 import stat
-import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,9 +19,10 @@ from urllib.parse import quote, unquote
 from msgspec import structs
 
 from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
-from rp2_utils.errors import AccessError, StorageError, UsageError, storage_errors
+from rp2_utils.errors import AccessError, StorageError, UsageError
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.reuse import StoredFiles
+from rp2_utils.run.worker_checks import looks_for
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
@@ -36,8 +36,6 @@ _CLAIMS_VERSION = f"{RECORDS}/claims.json"
 # Every card that we write has the signature. It also ends in a checksum, which shows whether the
 # user has edited it, unless an earlier release wrote it.
 _SIGNATURE, _CHECKSUM = b" with rp2_utils. ", b"\n<!-- rp2_utils checksum: "
-# How often, and how many seconds apart, to look for a file that another machine has written.
-_LOOKS, _PAUSE = 6, 0.3
 
 
 @dataclass(frozen=True)
@@ -213,18 +211,7 @@ def check_seen(files: Iterable[FileEntry], store: Store) -> None:
 
 
 def _appears(entry: FileEntry, folder: Folder) -> bool:
-    """Whether the file shows up at its size within a few looks.
-
-    NFS remembers that a name was absent until its folder is opened again, so each look does that.
-    """
-    for _ in range(_LOOKS):
-        with storage_errors(folder.root), suppress(FileNotFoundError, NotADirectoryError):
-            for parent in reversed(Path(entry.path).parents):
-                os.scandir(folder.root / parent).close()
-        if folder.size(entry.path) == entry.bytes:
-            return True
-        time.sleep(_PAUSE)
-    return False
+    return any(folder.size(entry.path) == entry.bytes for _ in looks_for(folder, entry.path))
 
 
 def not_seen(entry: FileEntry, store: Store) -> StorageError:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from tqdm import tqdm
 
+from rp2_utils.errors import missing_extra
 from rp2_utils.options.parsed import Options
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
+from rp2_utils.storage.source import Source
 
 # Seconds between progress lines, when stderr is not a terminal.
 LOG_EVERY = 60.0
@@ -34,10 +36,26 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class ClusterPool(Pool, Protocol):
+    """A Pool whose workers may be on other machines."""
+
+    def check_workers_see(
+        self, source: Source | None, written: dict[str, Source | None]
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class JobLoop:
     pool: Pool
     shows_progress: bool = False
+
+    def check_workers_see(
+        self, source: Source | None = None, dest: Source | None = None, work: Source | None = None
+    ) -> None:
+        """Refuse a worker, now or when it joins, for which these paths lead to other folders."""
+        if isinstance(self.pool, ClusterPool):
+            self.pool.check_workers_see(source, {"DEST": dest, "the work folder": work})
 
     def progress(self, title: str, total: int | None, unit: str = "shard") -> "Progress":
         return Progress(title, total, unit, self.shows_progress)
@@ -78,8 +96,10 @@ def job_loop(options: Options) -> Iterator[JobLoop]:
     """A loop on the Dask cluster, the processes or the one thread that the options ask for."""
     pool: Pool = ThisThread()
     if options.scheduler:
-        from rp2_utils.run.dask import DaskPool
-
+        try:
+            from rp2_utils.run.dask import DaskPool
+        except ImportError as error:
+            raise missing_extra("scheduler", "dask", error) from None
         pool = DaskPool(options.scheduler)
     elif options.workers and options.workers > 1:
         from rp2_utils.run.processes import ProcessPool
@@ -137,7 +157,6 @@ def as_they_finish(
     items: Iterable[Any],
     window: int,
     while_waiting: Callable[[], None],
-    result_of: Callable[[Any, Future[Any]], Any] = lambda item, future: future.result(),
 ) -> Iterator[tuple[Any, Any]]:
     """Submit the items, at most `window` at a time, and yield each with its result as it ends."""
     pending: dict[Future[Any], Any] = {}
@@ -146,9 +165,8 @@ def as_they_finish(
         while not (done := wait(pending, 0.5, FIRST_COMPLETED).done):
             while_waiting()
         # Failures last, so that finished work is recorded first.
-        for future in sorted(done, key=lambda one: one.cancelled() or bool(one.exception())):
-            item = pending.pop(future)
-            yield item, result_of(item, future)
+        for future in sorted(done, key=lambda one: bool(one.exception())):
+            yield pending.pop(future), future.result()
 
     for item in items:
         pending[submit(item)] = item

@@ -20,26 +20,26 @@ def serve() -> None:
     os.set_inheritable(connection.fileno(), False)
     # A step may fork. Its child must not keep the socket open, even if it leaves our process group.
     os.register_at_fork(after_in_child=connection.close)
-    _end_with_parent(int(sys.argv[2]))
+    kill_when_closed(int(sys.argv[2]), -os.getpgrp())
     in_thread(_receive, connection, inbox)
     while True:
         task, item = inbox.get()
         try:
             reply = pickle.dumps((task(item), None))
         except Exception as error:
-            reply = pickle.dumps((None, _portable(error)))
+            reply = pickle.dumps((None, portable(error)))
         sys.stdout.flush()
         connection.send_bytes(reply)
 
 
-def _end_with_parent(lifeline: int) -> None:
-    """Have the kernel kill our process group when the parent's end of the socket closes.
+def kill_when_closed(lifeline: int, target: int) -> None:
+    """Have the kernel kill a process when the socket's other end closes, or a group if negative.
 
     No thread of ours could do it while a step holds the GIL, as in a regular expression.
     """
     os.set_inheritable(lifeline, False)
     if hasattr(fcntl, "F_SETSIG"):  # on Linux
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, target)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
@@ -67,7 +67,7 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
     """The error with its traceback as a note, or a stand-in if it cannot be pickled."""
     trace = "".join(traceback.format_exception(error))
     if not isinstance(error, Rp2Error) or error.__cause__:

@@ -1,0 +1,42 @@
+"""The Slurm allocation that this process is in, as its environment describes it."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from rp2_utils.errors import UsageError
+
+# The value of `scheduler` that asks for a cluster in the allocation.
+SLURM = "slurm"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    tasks: int
+    # Whether this process and all tasks are on one machine.
+    is_one_machine: bool
+    # One task's share of the fullest node's memory. None if Slurm sets no limit.
+    task_bytes: int | None
+
+    @classmethod
+    def current(cls) -> Self:
+        if "SLURM_JOB_ID" not in os.environ:
+            raise UsageError(
+                "scheduler slurm works inside a Slurm allocation, and SLURM_JOB_ID is not set. "
+                "Run the command under sbatch or salloc, or use --workers on one machine."
+            )
+        nodes = _number("SLURM_JOB_NUM_NODES") or 1
+        # It reads like "64(x19),32".
+        on_a_node = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_TASKS_PER_NODE", ""))
+        # Without a number of tasks, srun starts one on each node.
+        tasks = _number("SLURM_NTASKS") or nodes
+        of_cpus = _number("SLURM_MEM_PER_CPU") * (_number("SLURM_CPUS_PER_TASK") or 1)
+        of_node = _number("SLURM_MEM_PER_NODE") // min(tasks, max(map(int, on_a_node), default=1))
+        is_on_a_node = "SLURMD_NODENAME" in os.environ
+        return cls(tasks, nodes == 1 and is_on_a_node, (of_cpus or of_node) << 20 or None)
+
+
+def _number(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0

@@ -1,0 +1,135 @@
+"""The part of a job that runs in a Dask worker."""
+
+import logging
+import os
+import pickle
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import distributed
+
+from rp2_utils.run.worker import portable
+from rp2_utils.run.worker_checks import Landmark
+from rp2_utils.storage import retry
+from rp2_utils.storage.read_ahead import Prefetcher
+
+# The kinds of event that a worker sends to the driver.
+WARNING, BAN = "warning", "ban"
+# A driver that is killed never says that its job has ended, so only the latest jobs are kept.
+_MOST_JOBS = 4
+
+log = logging.getLogger("rp2_utils")
+
+
+class Work(NamedTuple):
+    """What is sent once to each worker for one run of the job loop."""
+
+    job: str  # also the topic of the job's events
+    driver: tuple[str, int]  # its host and process id
+    run: int
+    landmarks: list[Landmark]
+    task: bytes  # the task and its prefetcher, pickled
+
+
+class _Job(logging.Handler):
+    """One job's state in this process. It passes warnings and bans on to the job's driver."""
+
+    def __init__(self, name: str, worker: Any) -> None:
+        super().__init__(logging.WARNING)
+        self._topic, self._worker = name, worker
+        self._run, self._loading = -1, threading.Lock()
+        self._loaded: tuple[Any, Prefetcher | None] = None, None
+
+    def load(self, work: Work) -> tuple[Callable[[Any], Any], Prefetcher | None]:
+        with self._loading:
+            if self._run != work.run:
+                for landmark in work.landmarks:
+                    landmark.check()
+                # The last task lives until this one is loaded, so steps need no second setup().
+                self._loaded, self._run = pickle.loads(work.task), work.run
+            return self._loaded
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._worker.log_event(self._topic, [WARNING, socket.gethostname(), record.getMessage()])
+
+    def tell_of_ban(self, wait_file: str, until: float) -> None:
+        self._worker.log_event(self._topic, [BAN, wait_file, until])
+
+    def end_reports(self) -> None:
+        log.removeHandler(self)
+        retry.ban_listeners.discard(self.tell_of_ban)
+
+    def end(self) -> None:
+        self.end_reports()
+        if prefetcher := self._loaded[1]:
+            prefetcher.close()
+
+
+_jobs: dict[str, _Job] = {}
+_jobs_lock = threading.RLock()
+
+
+def run_batch(pickled_work: bytes, pickled_items: bytes) -> bytes:
+    """Run the task on the items in turn. Returns the results so far and any error, pickled."""
+    results, worker = [], distributed.get_worker()
+    try:
+        work, items = pickle.loads(pickled_work), pickle.loads(pickled_items)
+        task, prefetcher = _job_of(work, worker).load(work)
+        for place, item in enumerate(items):
+            if _is_cancelled(worker):
+                break
+            if prefetcher:
+                for coming in items[place : place + 1 + prefetcher.lookahead]:
+                    prefetcher.prefetch(coming)
+            results.append(task(item))
+    except Exception as error:
+        return pickle.dumps((results, portable(error)))
+    return pickle.dumps((results, None))
+
+
+def check_folders(pickled_landmarks: bytes) -> bytes:
+    """Replies as `run_batch` does, with no results."""
+    try:
+        for landmark in pickle.loads(pickled_landmarks):
+            landmark.check()
+    except Exception as error:
+        return pickle.dumps(([], portable(error)))
+    return pickle.dumps(([], None))
+
+
+def _job_of(work: Work, worker: Any) -> _Job:
+    with _jobs_lock:
+        if work.job not in _jobs:
+            if len(_jobs) >= _MOST_JOBS:
+                _jobs.pop(next(iter(_jobs))).end_reports()
+            job = _jobs[work.job] = _Job(work.job, worker)
+            retry.ban_listeners.add(job.tell_of_ban)
+            # A worker in the driver's process would be handed its own warnings for ever.
+            if work.driver != (socket.gethostname(), os.getpid()):
+                log.addHandler(job)
+        return _jobs[work.job]
+
+
+def _is_cancelled(worker: Any) -> bool:
+    """Whether the driver has given up on this batch. Dask cannot stop a task that has begun."""
+    state = worker.state.tasks.get(worker.get_current_task())
+    return state is None or state.state == "cancelled"
+
+
+def forget(job: str) -> None:
+    with _jobs_lock:
+        if job in _jobs:
+            _jobs.pop(job).end()
+
+
+class Bans(distributed.WorkerPlugin):
+    """Holds workers back. Dask gives a plugin to every worker, even to one that joins later."""
+
+    def __init__(self, bans: dict[str, float]) -> None:
+        self._bans = bans
+
+    def setup(self, worker: Any) -> None:
+        for wait_file, until in self._bans.items():
+            retry.hold_back(wait_file, until)
