@@ -76,8 +76,10 @@ def _export(
         earlier.continue_as(shards, can_grow=not compares_shards)
         manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)
+        loop.check_workers_see(reader.source, store)
         if compares_shards:
             with working_in(store, work) as work:
+                loop.check_workers_see(work=work)
                 survivors, survey = _first_pass(manifest, work, loop)
                 report = _write_shards(manifest, survey, loop, survivors)
         else:

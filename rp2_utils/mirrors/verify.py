@@ -55,6 +55,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
             unsound.append(files)
 
     with job_loop(options) as loop, loop.progress("verify", len(selection)) as progress:
+        loop.check_workers_see(store)
         loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
     intact, repaired = expectation.files - len(found), set[str]()
 

@@ -71,6 +71,7 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
             )
 
     with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
+        loop.check_workers_see(store)
         loop.run(partial(_sha256, store), entries(), record, progress)
     intact = len(named) - len(absent) - len(damaged)
     # Stale files are not strays: their shards are already counted as unfinished.

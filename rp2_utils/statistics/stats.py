@@ -47,6 +47,7 @@ def stats(options: Options) -> StatsReport:
         totals.add(shard, outcome)
 
     with job_loop(options) as loop, loop.progress("stats", len(reader.selection)) as progress:
+        loop.check_workers_see(reader.source)
         task = partial(measure, reading, comparison)
         loop.run(task, reader.selection, record, progress, prefetcher=reading)
     fields = summarise(measured, comparison, reading.columns, options.quantiles)

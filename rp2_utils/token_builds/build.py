@@ -72,6 +72,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
     if not earlier:
         write_manifest(dest, setup, unfinished_manifest(setup))
     with job_loop(options) as loop:
+        loop.check_workers_see(setup.reader.source, store, work)
         drawn = draw_shards(setup, work, loop)
         _check_rows(drawn, options)
 

@@ -214,6 +214,7 @@ def _made_again(
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
     setup = replace(setup.as_finished(manifest), quotas=quotas)
     with job_loop(options) as loop:
+        loop.check_workers_see(setup.reader.source, into.store, work)
         drawn = draw_shards(setup, work, loop)
         files = write_splits(setup, drawn, work, loop, into, only={one.path for one in lost})
     return {entry.path: entry.sha256 for entry in files}
