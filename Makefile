@@ -37,7 +37,7 @@ test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/python $(PYTEST) \
 		-m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)
 
-# A round trip against a real S3 server. Needs micromamba.
+# Against a real S3 server and a real Slurm. Needs micromamba, root and the packages in .ci/run.
 test-services: .venv/ready .services/bin/weed
 	PATH="$(CURDIR)/.services/bin:$$PATH" .venv/bin/python -m pytest -q tests/services
 

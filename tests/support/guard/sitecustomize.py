@@ -11,7 +11,9 @@ def _check(event, args):
         host = args[0].decode() if isinstance(args[0], bytes) else args[0]
     else:
         return
-    if host not in (None, "", "localhost", "::1") and not str(host).startswith("127."):
+    # A test that makes network namespaces of its own names the start of their addresses.
+    allowed = ("127.", os.environ.get("RP2_TEST_NETWORK") or "127.")
+    if host not in (None, "", "localhost", "::1") and not str(host).startswith(allowed):
         with open(os.environ["RP2_TEST_ESCAPES"], "a") as log:
             print(host, sys.argv, file=log)
         raise PermissionError(f"the tests may not connect to {host}")

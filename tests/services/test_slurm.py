@@ -1,0 +1,261 @@
+"""Jobs on a real Slurm cluster of two nodes. `make test-services` runs this, as root."""
+
+import random
+import re
+import shlex
+import sys
+
+import pytest
+
+from tests.support import corpora, plain, slurm
+from tests.support.isolation import ROOT
+from tests.support.running import rp2
+from tests.support.slurm import eventually
+from tools import made_up
+
+SHARDS = 32
+JOBS = {
+    "export": ["--dedupe"],
+    "near-dedupe": [],
+    "build": ["--tokenizer=bytes", "--validation=10%", "--file-size=20kB"],
+}
+# A step that keeps every row. It notes who begins each shard, and while the file `shut-N` exists,
+# it stops each worker at its Nth shard.
+GATE = """
+import os, pathlib, socket, time
+from rp2_utils import Keep
+
+def gate(row):
+    if row["doc_id"].endswith("/0") and "GATE" in os.environ:
+        folder, me = pathlib.Path(os.environ["GATE"]), f"{socket.gethostname()} {os.getpid()}"
+        with open(folder / "begun", "a") as log:
+            print(me, file=log)
+        count = (folder / "begun").read_text().splitlines().count(me)
+        while (folder / f"shut-{count}").exists():
+            (folder / f"waiting {me}").touch()
+            time.sleep(0.1)
+    return True
+
+STEPS = [Keep(gate)]
+"""
+
+
+class Gate:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def shut(self, at):
+        """Stop each worker at its shard of this count."""
+        (self.folder / f"shut-{at}").touch()
+
+    def open(self):
+        for path in self.folder.glob("shut-*"):
+            path.unlink()
+
+    def forget(self):
+        for path in (*self.folder.glob("waiting *"), self.folder / "begun"):
+            path.unlink()
+
+    def waiting(self, count):
+        """Wait for this many workers to have stopped. Returns each one's host and process id."""
+        eventually(lambda: len(list(self.folder.glob("waiting *"))) >= count)
+        return sorted(tuple(path.name.split()[1:]) for path in self.folder.glob("waiting *"))
+
+    def begun(self):
+        """The host of each shard that was begun."""
+        return (self.folder / "begun").read_text().split()[::2]
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory):
+    with slurm.cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster, log):
+    running_cluster.reset()
+    yield running_cluster
+    print(log.read_text())  # pytest shows it after a failure
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "log").touch()
+    return tmp_path / "log"
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATE", str(tmp_path))
+    return Gate(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def reading(tmp_path_factory):
+    """The flags that read a mirror with copies and near-copies across its shards."""
+    root, rng = tmp_path_factory.mktemp("input"), random.Random(1)
+    common = [corpora.text(rng, 90) for _ in range(20)]
+    texts = {
+        f"2023-06/{number:04d}/en_head": [
+            *(corpora.text(rng) for _ in range(3)),
+            rng.choice(common),
+            f"{rng.choice(common)} {number}",
+        ]
+        for number in range(SHARDS)
+    }
+    made_up.write_corpus(root / "mirror", texts)
+    (root / "gate.py").write_text(GATE)
+    return [f"--source={root}/mirror", f"--step={root}/gate.py:STEPS"]
+
+
+@pytest.fixture(scope="module")
+def on_one_machine(reading, tmp_path_factory):
+    root = tmp_path_factory.mktemp("expected")
+    for job, flags in JOBS.items():
+        assert (done := rp2(job, root / job, *reading, *flags)).returncode == 0, done.stderr
+    return {job: plain.files(root / job) for job in JOBS}
+
+
+def on_slurm(*words):
+    return shlex.join(["rp2", *map(str, words), "--scheduler=slurm"])
+
+
+def ended(cluster, job):
+    eventually(lambda: not cluster.run("squeue", "--noheader"))
+    return cluster.state(job)
+
+
+def test_two_nodes_give_the_bytes_of_one_machine(cluster, reading, on_one_machine, tmp_path, log):
+    lines = [on_slurm(job, tmp_path / job, *reading, *flags) for job, flags in JOBS.items()]
+    lines.append(on_slurm("verify", tmp_path / "build"))
+    job = cluster.submit(log, "--nodes=2", "--wrap", " && ".join(lines))
+    assert ended(cluster, job) == "COMPLETED"
+    assert {job: plain.files(tmp_path / job) for job in JOBS} == on_one_machine
+    assert not re.search("srun|Traceback|distributed|Warning", log.read_text())
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_so_they_do_after_a_killed_worker_a_new_submission_and_a_lost_node(
+    cluster, reading, on_one_machine, gate, out, log, name
+):
+    words = [out, *reading, *JOBS[name]]
+    script = ["--no-kill", "--wrap", on_slurm(name, *words)]
+    if name == "build":
+        script = [ROOT / "examples/build.sbatch", *words]
+
+    def submit():
+        return cluster.submit(log, "--nodes=2", "--ntasks-per-node=1", *script)
+
+    gate.shut(at=1)
+    job = submit()
+    cluster.run("kill", "-9", dict(gate.waiting(2))["node2"])
+    assert [host for host, _ in gate.waiting(3)] == ["node1", "node2", "node2"]
+
+    # Past the first batch, so that some work has been recorded.
+    gate.forget()
+    gate.shut(at=10)
+    (gate.folder / "shut-1").unlink()
+    gate.waiting(1)
+    eventually(lambda: any("en_head" in str(path) for path in out.glob(".rp2/**/*.json")))
+    if name == "build":
+        cluster.run("scontrol", "requeue", job)
+        eventually(lambda: cluster.state(job) == "PENDING")
+    cluster.run("scancel", job)
+    assert ended(cluster, job) == "CANCELLED"
+
+    gate.forget()
+    gate.open()
+    gate.shut(at=1)
+    job = submit()
+    gate.waiting(2)
+    cluster.run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=test")
+    eventually(lambda: "node2" not in cluster.run("squeue", "--noheader", "--format=%N"))
+    gate.open()
+    assert ended(cluster, job) == "COMPLETED"
+    assert plain.files(out) == on_one_machine[name]
+    assert gate.begun().count("node1") < SHARDS
+
+
+def test_the_example_array_gives_the_bytes_of_one_machine(
+    cluster, reading, on_one_machine, out, log
+):
+    script = [ROOT / "examples/export.sbatch", out, *reading, *JOBS["export"]]
+    job = cluster.submit(log, "--array=0-2", "--cpus-per-task=2", *script)
+    assert ended(cluster, job).split() == ["COMPLETED"] * 3
+    assert plain.files(out) == on_one_machine["export"]
+
+
+# Tries each address with no TLS, with TLS and no key, and with the keys of another job.
+STRANGER = """
+import asyncio, ssl, sys
+from distributed import Security, rpc
+
+async def main():
+    other = Security.temporary().get_connection_args("client")["ssl_context"]
+    keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for context in (other, keyless):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+
+    async def attempt(address, context):
+        scheme, how = ("tls", {"ssl_context": context}) if context else ("tcp", {})
+        try:
+            async with rpc(f"{scheme}://{address}", connection_args=how, timeout=2) as server:
+                await server.identity()
+            print("connected")
+        except OSError:
+            print("refused")
+
+    ways = (None, keyless, other)
+    await asyncio.gather(*(attempt(one, way) for one in sys.argv[1:] for way in ways))
+
+asyncio.run(main())
+"""
+
+
+def test_a_stranger_cannot_connect_and_nothing_outlives_a_killed_driver(
+    cluster, reading, gate, out, log
+):
+    def processes():
+        listed = cluster.run("ps", "-ww", "-e", "-o", "pid=,stat=,comm=,args=").splitlines()
+        found = [line.split(None, 3) for line in listed]
+        return [one for one in found if re.match("python|rp2|srun", one[2]) and one[1][0] != "Z"]
+
+    gate.shut(at=1)
+    script = f"{on_slurm('export', out, *reading)}; sleep 600"
+    job = cluster.submit(log, "--nodes=2", "--ntasks=3", "--wrap", script)
+    assert {host for host, _ in gate.waiting(3)} == {"node1", "node2"}
+
+    addresses = []
+    for node in ("node1", "node2"):
+        ports = cluster.run("ip", "netns", "exec", node, "ss", "-Hltnp").splitlines()
+        addresses += [line.split()[3] for line in ports if re.search('"(python|rp2)', line)]
+    assert len(addresses) == 4  # one for the scheduler and each worker, so none for HTTP
+    assert cluster.run(sys.executable, "-c", STRANGER, *addresses).split() == ["refused"] * 12
+    shown = cluster.run("sh", "-c", "ps -eww e; scontrol show job; scontrol show step")
+    assert "rp2-workers" in shown and "PRIVATE KEY" not in shown
+
+    (driver,) = [one[0] for one in processes() if one[2] == "rp2"]
+    cluster.run("kill", "-9", driver)
+    eventually(lambda: not processes())
+    eventually(lambda: "rp2-workers" not in cluster.run("squeue", "--steps"))
+    assert cluster.state(job) == "RUNNING"
+
+
+def test_a_folder_that_one_node_lacks_is_refused_and_nothing_outlives_the_command(
+    cluster, reading, gate, log
+):
+    gate.shut(at=1)  # so that node1 cannot finish the job alone
+    line = on_slurm("build", cluster.local / "out", *reading)
+    job = cluster.submit(log, "--nodes=2", "--wrap", f"{line}; ps -e -o comm; echo end; sleep 600")
+    eventually(lambda: log.read_text().endswith("end\n"))
+    assert f"the worker on node2 does not see DEST, {cluster.local}/out" in log.read_text()
+    assert not re.search("^(python|srun)", log.read_text(), re.M)
+    assert cluster.state(job) == "RUNNING"
+
+
+def test_if_no_worker_starts_the_error_has_the_message_of_srun(cluster, reading, out, log):
+    line = f"SLURM_NTASKS=99 {on_slurm('export', out, *reading)}"
+    assert ended(cluster, cluster.submit(log, "--nodes=2", "--wrap", line)) == "FAILED"
+    error = log.read_text().partition("rp2: error: ")[2]
+    assert "no worker started" in error and "srun: error: " in error
