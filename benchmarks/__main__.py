@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import network, reading, text
+from benchmarks import driver, network, reading, text
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -23,6 +23,7 @@ BENCHMARKS = {
         ),
         *(text.build, text.compute, text.decontaminate),
         *(network.overlap, network.connections, reading.workers, reading.near),
+        driver.driver,
     )
 }
 
