@@ -10,6 +10,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, islice
 from typing import Any
@@ -55,6 +56,7 @@ class DaskPool:
         self._address, self._job, self._runs = address, f"rp2-{uuid.uuid4().hex}", count()
         self._landmarks: list[Landmark] = []
         self._bans: dict[str, float] = {}
+        self._telling: Future[Any] | None = None  # the workers, of the latest ban
         self._thread_count, self._counted = 1, -math.inf
         with ExitStack() as stack:
             self._slurm = stack.enter_context(SlurmCluster()) if address == SLURM else None
@@ -95,37 +97,42 @@ class DaskPool:
         finished = distributed.as_completed(
             loop=self._client.loop, with_results=True, raise_errors=False
         )
+        # Dask blames a worker's death on all that the worker held. So the items of a batch that it
+        # has given up on are run alone, one after another, which shows the one that kills.
+        suspects: deque[Any] = deque()
         while True:
-            threads = self._threads()
-            room = max(_LEAST_BATCHES, _BATCHES_A_THREAD * threads) - len(pending)
-            new = {
-                f"rp2-{uuid.uuid4().hex}": one for one in islice(batches.cut(threads), max(0, room))
-            }
-            if new:
-                finished.update(self._submit(shared, new))
-                pending |= new
+            threads, is_alone = self._threads(), bool(suspects) and not pending
+            if suspects:
+                new = [[suspects.popleft()]] if is_alone else []
+            else:
+                room = max(_LEAST_BATCHES, _BATCHES_A_THREAD * threads) - len(pending)
+                new = list(islice(batches.cut(threads), max(0, room)))
+            if keyed := {f"rp2-{uuid.uuid4().hex}": batch for batch in new}:
+                finished.update(self._submit(shared, keyed))
+                pending |= keyed
             if not pending:
                 return
-            while not (done := finished.next_batch(block=False)):
-                self._check_cluster()
-                time.sleep(_LOOK_EVERY)
-                if self._threads() > threads:
-                    break
             errors = []
-            for future, reply in done:
+            for future, reply in self._wait(finished, math.inf if is_alone else threads):
                 batch = pending.pop(future.key)
                 results, error = self._outcome(future, reply)
                 yield from zip(batch, results, strict=False)
                 if not isinstance(error, distributed.KilledWorker | None):
                     errors.append(error)
-                elif error and len(batch) == 1:
+                elif error and is_alone:
                     errors.append(lost_worker(batch[0], "as often as Dask allows"))
                 else:
-                    # If workers died on the batch, this shows on which of its items.
-                    batches.repeat_singly(batch[len(results) :])
+                    suspects += batch[len(results) :]
             # Raised last, so that finished work is recorded first.
             if errors:
                 raise errors[0]
+
+    def _wait(self, finished: Any, threads: float) -> list[tuple[Any, Any]]:
+        """The next finished batches, or none once the cluster has grown past `threads`."""
+        while not (done := finished.next_batch(block=False)) and self._threads() <= threads:
+            self._check_cluster()
+            time.sleep(_LOOK_EVERY)
+        return list(done)
 
     def _submit(self, shared: Any, batches: dict[str, list[Any]]) -> Any:
         # Dask queues a data producer for the next free worker. It would give any other task to the
@@ -160,7 +167,8 @@ class DaskPool:
         elif value > self._bans.get(subject, 0.0):
             self._bans[subject] = value + _BAN_MARGIN
             hold_back(subject, value)
-            in_thread(self._client.register_plugin, dask_worker.Bans(dict(self._bans)), self._job)
+            plugin = dask_worker.Bans(dict(self._bans))
+            self._telling = in_thread(self._client.register_plugin, plugin, self._job)
 
     @contextmanager
     def _errors_of_connection(self) -> Iterator[None]:
@@ -191,9 +199,10 @@ class DaskPool:
         if self._client.status == "running" and not self._slurm:
             with suppress(OSError, TimeoutError):
                 self._client.run(_if_same_package("forget", self._job), on_error="ignore")
-            # A worker that has not got the plugin yet answers with a KeyError.
-            with suppress(OSError, TimeoutError, ValueError, KeyError):
-                if self._bans:
+            if self._telling:
+                wait([self._telling], timeout=5)
+                # The last two come from a scheduler or a worker that never got the plugin.
+                with suppress(OSError, TimeoutError, ValueError, KeyError):
                     self._client.unregister_worker_plugin(self._job)
         with suppress(OSError, TimeoutError):
             self._client.close(timeout=5)
@@ -208,14 +217,8 @@ class _Batches:
     def __init__(self, items: Iterable[Any], most: int) -> None:
         self._items, self._most = iter(items), most
         self._waiting: deque[Any] = deque()
-        self._singles: deque[Any] = deque()
-
-    def repeat_singly(self, items: list[Any]) -> None:
-        self._singles += items
 
     def cut(self, threads: int) -> Iterator[list[Any]]:
-        while self._singles:
-            yield [self._singles.popleft()]
         shares = _BATCHES_A_THREAD * threads
         while True:
             self._waiting += islice(self._items, max(0, shares * self._most - len(self._waiting)))
