@@ -1,0 +1,67 @@
+"""`--scheduler slurm`, as far as it needs no Slurm. The rest is in tests/services."""
+
+import os
+
+import pytest
+
+import rp2_utils
+from rp2_utils.options.parsed import Options
+from rp2_utils.run.work_folder import BASE_BYTES, spare_bytes
+from tests.support.running import rp2, without
+
+
+@pytest.fixture(autouse=True)
+def allocate(monkeypatch):
+    """The tests start outside any allocation. Calling this sets the variables of a one-node job."""
+    for name in [name for name in os.environ if name.startswith("SLURM")]:
+        monkeypatch.delenv(name)
+
+    def allocate(**more):
+        monkeypatch.setenv("SLURMD_NODENAME", "here")
+        for name, value in ({"JOB_ID": 1} | more).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    return allocate
+
+
+def test_outside_an_allocation_the_refusal_names_the_cure(corpus, out):
+    with pytest.raises(rp2_utils.UsageError, match="under sbatch or salloc, or use --workers"):
+        rp2_utils.export(out, source=corpus, scheduler="slurm")
+
+
+@pytest.mark.parametrize("module", ["distributed", "cryptography"])
+def test_without_the_extra_the_refusal_names_it(allocate, corpus, tmp_path, out, module):
+    allocate()
+    done = rp2(
+        "export", out, "--source", corpus, "--scheduler=slurm", env=without(module, tmp_path)
+    )
+    assert (done.returncode, 'pip install "rp2_utils[dask]"' in done.stderr) == (2, True)
+
+
+def test_without_srun_the_refusal_names_it(allocate, corpus, tmp_path, out, monkeypatch):
+    allocate()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(rp2_utils.UsageError, match="cannot run srun"):
+        rp2_utils.export(out, source=corpus, scheduler="slurm")
+
+
+@pytest.mark.parametrize(
+    ("slurm", "memory", "expected"),
+    [
+        ({}, None, 2 * 10**9),
+        ({"MEM_PER_CPU": 512, "CPUS_PER_TASK": 2}, None, 768 << 20),
+        ({"MEM_PER_NODE": 65536, "NTASKS": 160, "TASKS_PER_NODE": "64(x2),32"}, None, 768 << 20),
+        ({"MEM_PER_CPU": 1024}, 10**9, 10**9),
+    ],
+)
+def test_memory_is_for_one_worker_and_follows_the_allocation(allocate, slurm, memory, expected):
+    allocate(**slurm)
+    options = Options(scheduler="slurm", memory=memory, workers=8)
+    assert spare_bytes(options) + BASE_BYTES == expected
+
+
+@pytest.mark.parametrize(("per_cpu", "memory"), [(2048, "100GB"), (100, None)])
+def test_more_memory_than_slurm_gives_a_task_is_refused(allocate, corpus, out, per_cpu, memory):
+    allocate(MEM_PER_CPU=per_cpu)
+    with pytest.raises(rp2_utils.UsageError, match="Raise Slurm's --mem-per-cpu"):
+        rp2_utils.build(out, source=corpus, scheduler="slurm", memory=memory)
