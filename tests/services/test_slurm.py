@@ -158,9 +158,6 @@ def test_so_they_do_after_a_killed_worker_a_new_submission_and_a_lost_node(
     (gate.folder / "shut-1").unlink()
     gate.waiting(1)
     eventually(lambda: any("en_head" in str(path) for path in out.glob(".rp2/**/*.json")))
-    if name == "build":
-        cluster.run("scontrol", "requeue", job)
-        eventually(lambda: cluster.state(job) == "PENDING")
     cluster.run("scancel", job)
     assert ended(cluster, job) == "CANCELLED"
 
@@ -259,3 +256,20 @@ def test_if_no_worker_starts_the_error_has_the_message_of_srun(cluster, reading,
     assert ended(cluster, cluster.submit(log, "--nodes=2", "--wrap", line)) == "FAILED"
     error = log.read_text().partition("rp2: error: ")[2]
     assert "no worker started" in error and "srun: error: " in error
+
+
+def test_if_all_workers_are_lost_the_job_says_so_and_a_requeue_finishes_it(
+    cluster, reading, on_one_machine, gate, out, log
+):
+    gate.shut(at=1)
+    line = on_slurm("export", out, *reading, *JOBS["export"])
+    job = cluster.submit(log, "--nodes=2", "--requeue", "--wrap", line)
+    gate.waiting(2)
+    cluster.run("scancel", "--signal=KILL", f"{job}.0")
+    assert ended(cluster, job) == "FAILED"
+    assert "rp2: error: scheduler slurm: all workers have ended" in log.read_text()
+    gate.open()
+    cluster.run("scontrol", "requeue", job)
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    assert ended(cluster, job) == "COMPLETED"
+    assert plain.files(out) == on_one_machine["export"]
