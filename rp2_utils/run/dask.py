@@ -10,9 +10,10 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, islice
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -41,10 +42,14 @@ from rp2_utils.storage.source import Source
 _BATCH_ITEMS = 8
 # How many batches to keep under way for each of the cluster's threads, and at least.
 _BATCHES_A_THREAD, _LEAST_BATCHES = 2, 8
-# Seconds between looks for finished batches, and between counts of the cluster's threads.
-_LOOK_EVERY, _COUNT_EVERY = 0.02, 5.0
+# Seconds between looks at whether the cluster still runs, and between counts of its threads.
+_LOOK_EVERY, _COUNT_EVERY = 0.5, 5.0
 # A ban is passed on with this many seconds added, which cover the same ban as others report it.
 _BAN_MARGIN = 0.5
+
+# What a worker's function returns, or its refusal to call it, or an error of Dask's own.
+_Reply = bytes | dict[str, str] | Exception
+_Finished = tuple[list[Any], _Reply]
 
 log = logging.getLogger("rp2_utils")
 
@@ -93,10 +98,7 @@ class DaskPool:
             yield from self._results(self._client.submit(pickle.loads, entry, pure=False), batches)
 
     def _results(self, shared: Any, batches: "_Batches") -> Iterator[tuple[Any, Any]]:
-        pending: dict[str, list[Any]] = {}
-        finished = distributed.as_completed(
-            loop=self._client.loop, with_results=True, raise_errors=False
-        )
+        pending, finished = 0, SimpleQueue[_Finished]()
         # Dask blames a worker's death on all that the worker held. So the items of a batch that it
         # has given up on are run alone, one after another, which shows the one that kills.
         suspects: deque[Any] = deque()
@@ -105,17 +107,17 @@ class DaskPool:
             if suspects:
                 new = [[suspects.popleft()]] if is_alone else []
             else:
-                room = max(_LEAST_BATCHES, _BATCHES_A_THREAD * threads) - len(pending)
+                room = max(_LEAST_BATCHES, _BATCHES_A_THREAD * threads) - pending
                 new = list(islice(batches.cut(threads), max(0, room)))
-            if keyed := {f"rp2-{uuid.uuid4().hex}": batch for batch in new}:
-                finished.update(self._submit(shared, keyed))
-                pending |= keyed
+            if new:
+                self._submit(shared, new, finished)
+                pending += len(new)
             if not pending:
                 return
             errors = []
-            for future, reply in self._wait(finished, math.inf if is_alone else threads):
-                batch = pending.pop(future.key)
-                results, error = self._outcome(future, reply)
+            for batch, reply in self._wait(finished, math.inf if is_alone else threads):
+                pending -= 1
+                results, error = _opened(reply)
                 yield from zip(batch, results, strict=False)
                 if not isinstance(error, distributed.KilledWorker | None):
                     errors.append(error)
@@ -127,28 +129,34 @@ class DaskPool:
             if errors:
                 raise errors[0]
 
-    def _wait(self, finished: Any, threads: float) -> list[tuple[Any, Any]]:
+    def _wait(self, finished: SimpleQueue[_Finished], threads: float) -> list[_Finished]:
         """The next finished batches, or none once the cluster has grown past `threads`."""
-        while not (done := finished.next_batch(block=False)) and self._threads() <= threads:
+        while self._threads() <= threads:
+            with suppress(Empty):
+                first = finished.get(timeout=_LOOK_EVERY)
+                return [first, *(finished.get() for _ in range(finished.qsize()))]
             self._check_cluster()
-            time.sleep(_LOOK_EVERY)
-        return list(done)
+        return []
 
-    def _submit(self, shared: Any, batches: dict[str, list[Any]]) -> Any:
+    def _submit(
+        self, shared: Any, batches: list[list[Any]], finished: SimpleQueue[_Finished]
+    ) -> None:
+        # Dask's own `as_completed` waits for ever if a finished result then cannot be fetched.
+        async def collect(batch: list[Any], future: Any) -> None:
+            try:
+                finished.put((batch, await self._client.gather(future, asynchronous=True)))
+            except Exception as error:
+                finished.put((batch, error))
+
         # Dask queues a data producer for the next free worker. It would give any other task to the
         # few workers that already hold `shared`, and leave the rest of the cluster to steal.
-        graph: dict[str, Any] = {
+        keys = [f"rp2-{uuid.uuid4().hex}" for _ in batches]
+        graph = {
             key: Task(key, operator.call, shared, pickle.dumps(batch), _data_producer=True)
-            for key, batch in batches.items()
+            for key, batch in zip(keys, batches, strict=True)
         }
-        return self._client.get(graph, list(graph), sync=False)
-
-    def _outcome(self, future: Any, reply: Any) -> tuple[list[Any], BaseException | None]:
-        if isinstance(reply, tuple):  # the type, value and traceback of an error of Dask's own
-            return [], reply[1]
-        if isinstance(reply, BaseException) or future.cancelled():
-            return [], self._lost_scheduler()
-        return _opened(reply)
+        for batch, future in zip(batches, self._client.get(graph, keys, sync=False), strict=True):
+            self._client.loop.add_callback(collect, batch, future)
 
     def _threads(self) -> int:
         """How many threads the cluster has, or will have once Slurm has started them."""
@@ -177,7 +185,7 @@ class DaskPool:
         except Exception as error:
             if not isinstance(error, Rp2Error):
                 self._check_cluster()
-            if isinstance(error, distributed.comm.CommClosedError):
+            if isinstance(error, CancelledError | distributed.comm.CommClosedError):
                 raise self._lost_scheduler() from None
             raise
 
@@ -258,8 +266,10 @@ def _if_same_package(function: str, argument: object) -> Callable[..., Any]:
     return call
 
 
-def _opened(reply: bytes | dict[str, str]) -> tuple[list[Any], BaseException | None]:
-    """The results and any error in a worker's reply."""
+def _opened(reply: _Reply) -> tuple[list[Any], Exception | None]:
+    """The results and any error in a reply."""
+    if isinstance(reply, Exception):
+        return [], reply
     if isinstance(reply, dict):
         return [], other_package(**reply)
     results, error = pickle.loads(reply)
