@@ -134,7 +134,8 @@ def stats(
         mask: Of emails and ips: replace those addresses in the text by placeholders.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         workers: How many processes to use. By default 1; for verify, one a core.
-        scheduler: Run on the Dask scheduler at this address.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
         progress: Show progress on stderr.
         tokenizer: Count tokens too. This reads the documents.
         quantiles: The quantiles to report, such as 0.1,0.5,0.9.

@@ -105,7 +105,8 @@ def verify(
         components: Of documents, quality_signals, duplicates and minhash.
         repair: Fetch absent and damaged files from the source.
         workers: How many processes to use. By default 1; for verify, one a core.
-        scheduler: Run on the Dask scheduler at this address.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
         progress: Show progress on stderr.
     """
     from rp2_utils.mirrors.verify import verify as run

@@ -81,12 +81,13 @@ def export(
         format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
             and nanotron.
         workers: How many processes to use. By default 1; for verify, one a core.
-        scheduler: Run on the Dask scheduler at this address.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
         progress: Show progress on stderr.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
-        memory: For work across shards, shared by the workers. By default 2GB, or 500MB a worker if
-            more.
+        memory: For work across shards, shared by the workers, or for each with a scheduler. By
+            default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
     from rp2_utils.exports.export import export as run
@@ -167,12 +168,13 @@ def near_dedupe(
         format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
             and nanotron.
         workers: How many processes to use. By default 1; for verify, one a core.
-        scheduler: Run on the Dask scheduler at this address.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
         progress: Show progress on stderr.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
-        memory: For work across shards, shared by the workers. By default 2GB, or 500MB a worker if
-            more.
+        memory: For work across shards, shared by the workers, or for each with a scheduler. By
+            default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
     from rp2_utils.exports.export import near_dedupe as run
@@ -270,10 +272,11 @@ def build(
         format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
             and nanotron.
         workers: How many processes to use. By default 1; for verify, one a core.
-        scheduler: Run on the Dask scheduler at this address.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
         progress: Show progress on stderr.
-        memory: For work across shards, shared by the workers. By default 2GB, or 500MB a worker if
-            more.
+        memory: For work across shards, shared by the workers, or for each with a scheduler. By
+            default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
     """
     from rp2_utils.token_builds.build import build as run

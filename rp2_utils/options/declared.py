@@ -232,14 +232,17 @@ class Declared:
         None, count(1), "How many processes to use. By default 1; for verify, one a core."
     )
     scheduler: str | None = _running(
-        None, Kind(values.text, "str", "ADDRESS"), "Run on the Dask scheduler at this address."
+        None,
+        Kind(values.text, "str", "ADDRESS"),
+        "Run on the Dask scheduler at this address or, with slurm, on all tasks of the allocation.",
     )
     rank: int | None = _running(None, count(0), "Which share of the work to do, from 0.")
     world_size: int | None = _running(None, count(1), "How many ranks share the work.")
     memory: int | None = _running(
         None,
         SIZE,
-        "For work across shards, shared by the workers. By default 2GB, or 500MB a worker if more.",
+        "For work across shards, shared by the workers, or for each with a scheduler. By default "
+        "2GB, or 500MB a worker if more.",
     )
     work_dir: Path | None = _running(
         None, FOLDER, "Where work across shards keeps its files. By default inside DEST."
