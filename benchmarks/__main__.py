@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import network, reading, text, training_sets
+from benchmarks import driver, network, reading, text, training_sets
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
         *(text.build, text.compute, text.decontaminate),
         *(training_sets.blend, training_sets.exclude),
         *(network.overlap, network.connections, reading.workers, reading.near),
+        driver.driver,
     )
 }
 
