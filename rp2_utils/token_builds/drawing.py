@@ -1,7 +1,7 @@
 """Drawing shards in their seeded order until each quota is met."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -51,8 +51,7 @@ def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     """
     reader = setup.reader
     stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
-    unit = "tokens" if setup.tokenize and not reader.options.rows else "rows"
-    return _Drawing(Staging(stager), work, setup.quotas).run(loop, unit)
+    return _Drawing(Staging(stager), work, setup.quotas).run(loop)
 
 
 class _Drawing:
@@ -63,13 +62,14 @@ class _Drawing:
         self._fillings = [_Filling(quota) for quota in quotas]
         self._owners: dict[Shard, _Filling] = {}
 
-    def run(self, loop: JobLoop, unit: str) -> list[Drawn]:
-        """Draw until every quota is met. The progress line counts in `unit`."""
+    def run(self, loop: JobLoop) -> list[Drawn]:
+        """Draw until every quota is met. The progress line counts shards if there is no budget."""
         quota = self._fillings[0].quota
-        size = sum(filling.quota.target for filling in self._fillings)
-        total = int(size) if size < math.inf and unit == quota.unit else None
-        with loop.progress("read", total, unit.removesuffix("s")) as progress:
-            finish = partial(self._finish, progress=progress, unit=unit)
+        total, unit = sum(filling.quota.target for filling in self._fillings), quota.unit
+        if total == math.inf:
+            total, unit = sum(not quota.is_used_up(shard) for shard in quota.selection), "shards"
+        with loop.progress("read", int(total), unit.removesuffix("s")) as progress:
+            finish = partial(self._finish, progress=progress)
             # A round ends when the shards under way are expected to be enough. If they prove too
             # small, another round follows.
             while any(filling.wants_more() for filling in self._fillings):
@@ -83,21 +83,17 @@ class _Drawing:
         while wanting := [filling for filling in self._fillings if filling.wants_more()]:
             filling = min(wanting, key=lambda one: len(one.results) - one.finished)
             if shard := next(filling.undrawn, None):
-                filling.results[shard], self._owners[shard] = None, filling
+                filling.start(shard)
+                self._owners[shard] = filling
                 yield shard
             else:
                 filling.is_stopped = True
 
-    def _finish(
-        self, shard: Shard, result: Record | Rp2Error, progress: Progress, unit: str
-    ) -> None:
+    def _finish(self, shard: Shard, result: Record | Rp2Error, progress: Progress) -> None:
         filling = self._owners.pop(shard)
         filling.finish(shard, result)
-        filling.raise_if_needed_shard_failed()
-        if isinstance(result, Rp2Error):
-            return
-        if progress.total is None:
-            progress.advance(_sizes_in(result)[filling.quota.split][unit])
+        if filling.quota.target == math.inf:
+            progress.advance()
         else:
             reached = sum(min(one.amount, one.quota.target) for one in self._fillings)
             progress.advance(int(reached) - progress.done)
@@ -155,7 +151,9 @@ class _Filling:
         # In the order of the draw. A shard that is under way has None.
         self.results: dict[Shard, Record | Rp2Error | None] = {}
         self.amount = self.finished = 0
-        self.is_stopped = self._has_error = False
+        self.is_stopped = False
+        # The shards from the first that is under way on, and what those before it leave unmet.
+        self._unsettled, self._unmet = deque[Shard](), quota.target
 
     def wants_more(self) -> bool:
         """Whether the shards that are under way are expected to leave the quota unmet."""
@@ -168,28 +166,30 @@ class _Filling:
         each = self.amount / self.finished if self.finished else typical
         return self.amount + under_way * each < self.quota.target
 
+    def start(self, shard: Shard) -> None:
+        self.results[shard] = None
+        self._unsettled.append(shard)
+
     def finish(self, shard: Shard, result: Record | Rp2Error) -> None:
-        self.results[shard], self.finished = result, self.finished + 1
-        if isinstance(result, Rp2Error):
-            self.is_stopped = self._has_error = True
-        else:
-            self.amount += self._amount_in(result)
-
-    def _amount_in(self, record: Record) -> int:
-        return _sizes_in(record)[self.quota.split][self.quota.unit]
-
-    def raise_if_needed_shard_failed(self) -> None:
-        """Raise a shard's error once the shards before it have finished and left the quota unmet.
+        """Raises a shard's error once the shards before it have finished and left the quota unmet.
 
         A shard that was only read ahead must not fail the build.
         """
-        left = self.quota.target
-        for result in self.results.values() if self._has_error else ():
-            if left <= 0 or (result is None and left < math.inf):
-                return
-            if isinstance(result, Rp2Error):
-                raise result
-            left -= self._amount_in(result) if result else 0
+        self.results[shard], self.finished = result, self.finished + 1
+        if not isinstance(result, Rp2Error):
+            self.amount += self._amount_in(result)
+        elif self.quota.target == math.inf:
+            raise result
+        else:
+            self.is_stopped = True
+        while self._unsettled and self._unmet > 0 and (first := self.results[self._unsettled[0]]):
+            if isinstance(first, Rp2Error):
+                raise first
+            self._unmet -= self._amount_in(first)
+            self._unsettled.popleft()
+
+    def _amount_in(self, record: Record) -> int:
+        return _sizes_in(record)[self.quota.split][self.quota.unit]
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
