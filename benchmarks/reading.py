@@ -93,7 +93,7 @@ def stats(bench: Bench) -> None:
     typed = bench.work / "typed"
     once([RP2, "export", typed, "--source", bench.mirror(4), "--layout", "typed"])
     sources = {"A typed export": typed, "Its mirror": bench.mirror(4)}
-    words = [RP2, "stats", "--filter", "c4", "--source"]
+    words = [RP2, "stats", "--filter", "c4", "--quantiles=0.5", "--source"]
     results = bench.compare({name: [*words, source] for name, source in sources.items()})
     agree("counts", {name: one.printed[0] for name, one in results.items()})
     table("Stats, 4 shards", results)

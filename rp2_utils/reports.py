@@ -10,6 +10,8 @@ from rp2_utils.errors import FileError
 
 # Marks a log record that says what the report says, so that the command prints it only once.
 IN_REPORT = "in_report"
+# Marks one that says nothing of this run's rows, so that `--quiet` leaves it out.
+IS_ADVICE = "is_advice"
 
 
 @dataclass(frozen=True, order=True)
@@ -281,3 +283,8 @@ def lines_by_cause(failures: Iterable[Failure]) -> list[str]:
 def warn_of_failures(lead: str, failed: Iterable[Failure]) -> None:
     for line in lines_by_cause(failed):
         logging.getLogger("rp2_utils").warning("%s %s", lead, line, extra={IN_REPORT: True})
+
+
+def advise(message: str, *values: object) -> None:
+    """Log a hint, or news of progress. Anything that bears on the rows is a plain warning."""
+    logging.getLogger("rp2_utils").warning(message, *values, extra={IS_ADVICE: True})

@@ -48,7 +48,7 @@ def plan(
             build and where signals are needed.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
-        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        source: A mirror (a folder or a URL), or demo. By default the public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
@@ -123,8 +123,7 @@ def stats(
         anonymous: Use a bucket without credentials.
         connections: How many files each worker fetches at once. By default 1.
         all: Take the whole corpus from the public host.
-        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
-            selection.
+        dedupe: Drop the published duplicates.
         filter: A recipe's name or file, or several to compare.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
@@ -141,7 +140,7 @@ def stats(
             allocation.
         progress: Show progress on stderr.
         tokenizer: Count tokens too. This reads the documents.
-        quantiles: The quantiles to report, such as 0.1,0.5,0.9.
+        quantiles: The quantiles to report, such as 0.1,0.5,0.9. The command then shows all signals.
         bounds: Quantiles to cut at, such as word_count=5%:95%,ccnet_perplexity=:0.9.
         write_recipe: Write the bounds to this recipe file.
         html: Write a page with charts to this file.

@@ -46,7 +46,7 @@ def download(
             build and where signals are needed.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
-        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        source: A mirror (a folder or a URL), or demo. By default the public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
@@ -97,7 +97,8 @@ def verify(
             build and where signals are needed.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
-        source: A mirror or an export (a folder or a URL), or demo. By default the public host.
+        source: Where repair fetches from. A mirror (a folder or a URL), or demo. By default the
+            public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.

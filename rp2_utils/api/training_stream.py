@@ -27,8 +27,7 @@ class TrainingStream(Stream):
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
         connections: How many files each worker fetches at once. By default 1.
-        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
-            selection.
+        dedupe: Drop the published duplicates.
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.

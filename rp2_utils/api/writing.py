@@ -81,8 +81,7 @@ def export(
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
-        format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
-            and nanotron.
+        format: parquet (default) or jsonl.
         workers: How many processes to use. By default 1; for verify, one a core.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
@@ -171,14 +170,13 @@ def near_dedupe(
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
-        format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
-            and nanotron.
+        format: parquet (default) or jsonl.
         workers: How many processes to use. By default 1; for verify, one a core.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
-        rank: Which share of the work to do, from 0.
-        world_size: How many ranks share the work.
+        rank: Only a single rank is possible.
+        world_size: Only a single rank is possible.
         memory: For work across shards, shared by the workers, or for each with a scheduler. By
             default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
@@ -253,8 +251,7 @@ def build(
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
         connections: How many files each worker fetches at once. By default 1.
-        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
-            selection.
+        dedupe: Drop the published duplicates.
         filter: A recipe's name, or a TOML file.
         compute: Compute signals and minhash from the text: where they are missing, or for all rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
@@ -284,8 +281,7 @@ def build(
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
         file_size: About how large each file is. By default 1GB.
-        format: parquet (default) or jsonl. A build also has megatron (its default with a tokenizer)
-            and nanotron.
+        format: megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.
         workers: How many processes to use. By default 1; for verify, one a core.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.

@@ -12,9 +12,10 @@ from rp2_utils.cli import summaries
 from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.options.parsed import ACCEPTED, Options
-from rp2_utils.reports import IN_REPORT
+from rp2_utils.reports import IN_REPORT, IS_ADVICE
 
 _DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
+# In the order of the work, with upkeep last.
 COMMANDS = (
     Command(
         "plan",
@@ -32,20 +33,28 @@ COMMANDS = (
         ("dest", "DEST", "the folder to fill"),
     ),
     Command(
-        "verify",
-        rp2_utils.verify,
-        "read every file of a mirror, an export or a build, and report what is wrong",
-        "rp2 verify mirror --repair",
-        summaries.of_verify,
-        ("target", "MIRROR", "a mirror, an export or a build, in a folder or a bucket"),
+        "stats",
+        rp2_utils.stats,
+        "compare what recipes keep, and show the quantiles of signals and scores",
+        "rp2 stats --snapshots 2023-06 --shards 0-9 --filter gopher --filter c4 --html stats.html",
+        summaries.of_stats,
+        longer_summary=("quantiles", summaries.of_stats_in_full),
     ),
     Command(
-        "withdraw",
-        rp2_utils.withdraw,
-        "stop expecting files that a download was asked for and never got",
-        "rp2 withdraw mirror --snapshots 2023-06 --shards 7",
-        summaries.of_withdraw,
-        ("mirror", "MIRROR", "the DEST of a download"),
+        "show",
+        rp2_utils.show,
+        "print one document with its fields and signals, and each rule that it fails",
+        "rp2 show 2023-06/0000/it_head.json.gz/3 --filter gopher",
+        summaries.of_show,
+        ("doc_id", "DOC_ID", "the document's id. Only its shard is fetched"),
+    ),
+    Command(
+        "recipes",
+        rp2_utils.recipes,
+        "list the filter recipes, or check and print one",
+        "rp2 recipes gopher-basic > mine.toml",
+        summaries.of_recipes,
+        ("name", "[RECIPE]", "a recipe's name, or a TOML file"),
     ),
     Command(
         "export",
@@ -81,27 +90,20 @@ COMMANDS = (
         ("parts", "PART[=WEIGHT]...", "a token build, a Megatron prefix, or a folder of .ds files"),
     ),
     Command(
-        "stats",
-        rp2_utils.stats,
-        "compare what recipes keep, and show the quantiles of each signal",
-        "rp2 stats --snapshots 2023-06 --shards 0-9 --filter gopher --filter c4 --html stats.html",
-        summaries.of_stats,
+        "verify",
+        rp2_utils.verify,
+        "read every file of a mirror, an export or a build, and report what is wrong",
+        "rp2 verify mirror --repair",
+        summaries.of_verify,
+        ("target", "MIRROR", "a mirror, an export or a build, in a folder or a bucket"),
     ),
     Command(
-        "show",
-        rp2_utils.show,
-        "print one document with its fields and signals, and each rule that it fails",
-        "rp2 show 2023-06/0000/it_head.json.gz/3 --filter gopher",
-        summaries.of_show,
-        ("doc_id", "DOC_ID", "the document's id. Only its shard is fetched"),
-    ),
-    Command(
-        "recipes",
-        rp2_utils.recipes,
-        "list the filter recipes, or check and print one",
-        "rp2 recipes gopher-basic > mine.toml",
-        summaries.of_recipes,
-        ("name", "[RECIPE]", "a recipe's name, or a TOML file"),
+        "withdraw",
+        rp2_utils.withdraw,
+        "cancel a download of files that never came; a takedown is `export --exclude`",
+        "rp2 withdraw mirror --snapshots 2023-06 --shards 7",
+        summaries.of_withdraw,
+        ("mirror", "MIRROR", "the DEST of a download"),
     ),
     Command(
         "index refresh",
@@ -121,6 +123,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(logging.Formatter("rp2: %(message)s"))
     if not as_json:  # leave out the warnings that the summary repeats
         handler.addFilter(lambda record: not hasattr(record, IN_REPORT))
+    if given.get("progress") is False:
+        handler.addFilter(lambda record: not hasattr(record, IS_ADVICE))
     logging.getLogger("rp2_utils").addHandler(handler)
     # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
     for name in ("distributed.client", "tornado.application"):
@@ -131,11 +135,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if given.get("urls") and not as_json:
             _print_urls(given)
             return 0
-        report = command.run(given)
+        summary, report = command.summary_for(given), command.run(given)
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
         else:
-            print(printable("\n".join(command.summary(report))))
+            print(printable("\n".join(summary(report))))
         sys.stdout.flush()
     except Rp2Error as error:
         print(f"rp2: error: {error}", file=sys.stderr)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from rp2_utils.errors import UsageError, without_secrets
 from rp2_utils.options import values
-from rp2_utils.options.parsed import ACCEPTED, declaration_for
+from rp2_utils.options.parsed import ACCEPTED, NOT_OFFERED, declaration_for
 from rp2_utils.reports import Report
 
 # The options whose flag is not their name with hyphens.
@@ -30,6 +30,8 @@ class Command:
     # The positional argument's keyword, metavar and help. A metavar in brackets makes it optional,
     # and one that ends in "..." takes the parts of a blend.
     argument: tuple[str, str, str] | None = None
+    # An option, and the summary to print in place of the usual one if that option is given.
+    longer_summary: tuple[str, Callable[[Any], Iterable[str]]] | None = None
 
     def add_to(self, commands: Any) -> None:
         *groups, last = self.name.split()
@@ -43,7 +45,10 @@ class Command:
             commands = commands.add_parser(group, **about).add_subparsers(
                 metavar=last, required=True
             )
-        parser = commands.add_parser(last, allow_abbrev=False, **about)
+        usage = " ".join(
+            ["rp2", self.name, *(self.argument[1:2] if self.argument else ()), "[options]"]
+        )
+        parser = commands.add_parser(last, allow_abbrev=False, usage=usage, **about)
         parser.set_defaults(command=self)
         if self.argument:
             _, metavar, text = self.argument
@@ -53,6 +58,10 @@ class Command:
                 parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
         _add_flags(parser, self.function.__name__)
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+    def summary_for(self, given: dict[str, Any]) -> Callable[[Any], Iterable[str]]:
+        option, longer = self.longer_summary or ("", self.summary)
+        return longer if given.get(option) else self.summary
 
     def run(self, given: dict[str, Any]) -> Report:
         if isinstance(given.get("argument"), list):
@@ -90,13 +99,18 @@ def _add_flags(parser: argparse.ArgumentParser, job: str) -> None:
         if declared.heading not in groups:
             groups[declared.heading] = parser.add_argument_group(declared.heading)
         how = _how_to_take(name, declared.kind.metavar, declared.help.replace("%", "%%"))
+        if name in NOT_OFFERED.get(job, ()):
+            how["help"] = argparse.SUPPRESS
         groups[declared.heading].add_argument(flag_of(name), dest=name, default=None, **how)
 
 
 def _how_to_take(name: str, metavar: str, text: str) -> dict[str, Any]:
     """The keywords for `add_argument`."""
     if name == "progress":
-        return {"action": "store_false", "help": "Show no progress. Warnings still appear."}
+        return {
+            "action": "store_false",
+            "help": "Show no progress and no advice. Warnings about the data still appear.",
+        }
     if not metavar:
         return {"action": "store_true", "help": text}
     how = {"metavar": metavar, "help": text, "action": _Join if metavar == "LIST" else _Once}

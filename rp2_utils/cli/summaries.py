@@ -1,8 +1,9 @@
 """What each command prints of its report, unless it is asked for JSON."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.reports import (
     Amount,
     BuildReport,
@@ -24,6 +25,9 @@ from rp2_utils.reports import (
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
 _ENTRIES_SHOWN = 10
+# What stats prints unless it is given quantiles, beside an export's own numeric columns.
+_MAIN_SIGNALS = ("ccnet_language_score", "ccnet_perplexity", "rps_doc_word_count")
+_MAIN_QUANTILES = ("0.05", "0.5", "0.95")
 _WIDEST_VALUE = 200
 _BYTES = ("B", "kB", "MB", "GB", "TB")
 _WORDS = ("", "thousand", "million", "billion", "trillion")
@@ -114,16 +118,30 @@ def of_build(report: BuildReport) -> Iterator[str]:
 
 
 def of_stats(report: StatsReport) -> Iterator[str]:
-    yield from _signals(report)
-    units = ["documents", "characters"] + ([] if report.total.tokens is None else ["tokens"])
-    yield from _top("Top domains", report.domains)
-    for name, recipe in report.recipes.items():
-        if recipe.removed:
-            yield ""
-            yield _row(f"Removed under {name}, in order", units, 24)
-            yield from (_amount(reason, amount) for reason, amount in recipe.removed.items())
-            yield from _top("Top domains after it", recipe.domains)
+    yield from _comparison(report)
+    for language, signals in report.signals.items():
+        chosen = {
+            name: signals[name]
+            for name in signals
+            if name in _MAIN_SIGNALS or name not in ALL_SIGNALS
+        }
+        yield from _quantiles(language, chosen, _MAIN_QUANTILES)
     yield ""
+    yield "For all signals and each language's rules, add --quantiles 5%,50%,95%."
+
+
+def of_stats_in_full(report: StatsReport) -> Iterator[str]:
+    yield from _comparison(report)
+    for language, signals in report.signals.items():
+        yield from _quantiles(language, signals, None)
+        if len(report.recipes) == 1 and (rules := report.rules.get(language)):
+            yield _row(f"{language}: rules, in order", ["drops", "fails"])
+            for name, rule in rules.items():
+                yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
+
+
+def _comparison(report: StatsReport) -> Iterator[str]:
+    units = ["documents", "characters"] + ([] if report.total.tokens is None else ["tokens"])
     yield _row("Kept", units, 24)
     yield _amount("all that was read", report.total)
     yield from (_amount(name, one.kept) for name, one in report.recipes.items() if one.removed)
@@ -132,21 +150,26 @@ def of_stats(report: StatsReport) -> Iterator[str]:
     else:
         yield from _counts("Gaps", report.gaps)
     yield from _failures("Skipped", report.failed)
+    yield from _top("Top domains", report.domains)
+    for name, recipe in report.recipes.items():
+        if recipe.removed:
+            yield ""
+            yield _row(f"Removed under {name}, in order", units, 24)
+            yield from (_amount(reason, amount) for reason, amount in recipe.removed.items())
+            yield from _top("Top domains after it", recipe.domains)
 
 
-def _signals(report: StatsReport) -> Iterator[str]:
-    for language, signals in report.signals.items():
-        for place, (name, found) in enumerate(signals.items()):
-            quantiles = found["quantiles"]
-            if not place:
-                yield _row(language, [*(f"{100 * float(share):g}%" for share in quantiles), "null"])
-            cells = ["-" if value is None else f"{value:g}" for value in quantiles.values()]
-            yield _row(f"  {name}", [*cells, f"{found['nulls']:,}"])
-        if len(report.recipes) == 1 and (rules := report.rules.get(language)):
-            yield _row(f"{language}: rules, in order", ["drops", "fails"])
-            for name, rule in rules.items():
-                yield _row(f"  {name}", [f"{rule['drops']:,}", f"{rule['fails']:,}"])
-        yield ""
+def _quantiles(
+    language: str, signals: dict[str, dict[str, Any]], only: Sequence[str] | None
+) -> Iterator[str]:
+    for place, (name, found) in enumerate(signals.items()):
+        shares = only or list(found["quantiles"])
+        if not place:
+            yield ""
+            yield _row(language, [*(f"{100 * float(share):g}%" for share in shares), "null"])
+        values = (found["quantiles"][share] for share in shares)
+        cells = ["-" if value is None else f"{value:g}" for value in values]
+        yield _row(f"  {name}", [*cells, f"{found['nulls']:,}"])
 
 
 def _amount(name: str, amount: Amount) -> str:

@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from rp2_utils.errors import Rp2Error, UsageError, missing_extra
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
+from rp2_utils.reports import advise
 
 BYTES = "bytes"
 _BYTES_END = "<|end|>"
@@ -244,7 +245,7 @@ def open_tokenizer(name: str) -> TokenizerFiles:
             "Tokenizer %s has BPE dropout, so each run gives other ids. %s", name, no_dropout
         )
     if not is_version_1():
-        log.warning(
+        advise(
             "tokenizers %s is installed. Version 1 gives the same ids over ten times as fast: pip "
             'install "tokenizers>=1", in an environment where nothing needs the older one.',
             tokenizers.__version__,

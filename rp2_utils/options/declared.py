@@ -296,7 +296,7 @@ class Declared:
     quantiles: tuple[float, ...] = _stats(
         (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),
         Kind(values.shares, "float | str | Iterable[float | str]", "LIST"),
-        "The quantiles to report, such as 0.1,0.5,0.9.",
+        "The quantiles to report, such as 0.1,0.5,0.9. The command then shows all signals.",
     )
     bounds: tuple[tuple[str, float | None, float | None], ...] = _stats(
         (),

@@ -55,8 +55,34 @@ ACCEPTED = {
 }
 
 
+# Options that a job takes only with the value that changes nothing. Its help leaves them out.
+NOT_OFFERED = {"near_dedupe": _RANKS}
+
+_PUBLISHED_DEDUPE = replace(
+    DECLARED["dedupe"],
+    kind=replace(DECLARED["dedupe"].kind, metavar="yes|no"),
+    help="Drop the published duplicates.",
+)
+_MIRROR = replace(
+    DECLARED["source"], help="A mirror (a folder or a URL), or demo. By default the public host."
+)
 # Options to which one job gives a meaning of its own, by job and option.
 _EXCEPTIONS = {
+    **{(job, "dedupe"): _PUBLISHED_DEDUPE for job in ("build", "stats", "TrainingStream")},
+    **{(job, "source"): _MIRROR for job in ("plan", "download")},
+    ("verify", "source"): replace(_MIRROR, help=f"Where repair fetches from. {_MIRROR.help}"),
+    **{
+        (job, "format"): replace(DECLARED["format"], help="parquet (default) or jsonl.")
+        for job in ("export", "near_dedupe")
+    },
+    ("build", "format"): replace(
+        DECLARED["format"],
+        help="megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.",
+    ),
+    **{
+        ("near_dedupe", name): replace(DECLARED[name], help="Only a single rank is possible.")
+        for name in _RANKS
+    },
     ("stats", "filter"): replace(
         DECLARED["filter"],
         kind=RECIPES,

@@ -1,7 +1,6 @@
 """Deciding whether earlier work may be used again. Every job asks `can_reuse`."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
-from rp2_utils.reports import Failure
+from rp2_utils.reports import Failure, advise
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
@@ -22,8 +21,6 @@ from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
 # In a bucket, a selection of up to this many shards is found by listing the shards' own folders.
 # For a larger one, whole snapshots are listed.
 _FEW_SHARDS = 100
-
-log = logging.getLogger("rp2_utils")
 
 
 @dataclass(frozen=True)
@@ -137,7 +134,7 @@ class ShardBases:
 
         The answer for this one shard is used for all that came from that source.
         """
-        log.warning("Comparing %s with its copy from %s.", shard.tag, record.source)
+        advise("Comparing %s with its copy from %s.", shard.tag, record.source)
         for path, recorded in (record.inputs or {}).items():
             try:
                 with local_copy(self._reader.source, path) as file:

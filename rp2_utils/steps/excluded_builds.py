@@ -6,7 +6,6 @@ the bits of the shard at hand. The file starts with the offset of each shard's b
 """
 
 import gzip
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from rp2_utils.corpus.versions import cache_folder, digest_of
 from rp2_utils.errors import FileError, Rp2Error, UsageError, storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
+from rp2_utils.reports import advise
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import MANIFEST
@@ -34,7 +34,6 @@ from rp2_utils.storage.source import Store, sha256_of
 _FOLDER = "excluded-1"
 # How many ids, and how many bytes of the index, are in memory at once.
 _IDS_AT_ONCE, _INDEX_BYTES_AT_ONCE = 1 << 17, 32 << 20
-log = logging.getLogger("rp2_utils")
 
 
 class _Identified(msgspec.Struct):
@@ -124,7 +123,7 @@ class BuildIndex:
                 size = min(_INDEX_BYTES_AT_ONCE, offsets[-1] - first)
                 file.write(_bits(pairs, offsets - first, size))
             folder.put(name, file)
-        log.warning(
+        advise(
             "Read the %s ids of %s in %.1f s. Later jobs find them in %s.",
             *(f"{build.documents:,}", build.store.label, time.monotonic() - began, folder.label),
         )

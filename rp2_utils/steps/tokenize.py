@@ -1,6 +1,5 @@
 """A build's last steps: the column `input_ids`, and bounds on a document's number of tokens."""
 
-import logging
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,9 +14,8 @@ from rp2_utils.kernels.tokenizer import Tokenizer, TokenizerFiles
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
+from rp2_utils.reports import advise
 from rp2_utils.steps.recipe import TOO_FEW_TOKENS, TOO_MANY_TOKENS
-
-log = logging.getLogger("rp2_utils")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Tokenize(Step):
         bos_id = files.id_of("bos_token", bos_token) if bos_token else None
         eos_id = files.id_of("eos_token", eos_token)
         if not bos_token and (asked_for := files.start_token()):
-            log.warning(
+            advise(
                 "The files of tokenizer %s ask for a start token, and this build adds none. To "
                 "start each document with it, pass --bos-token %s.",
                 *(files.tokenizer.name, shlex.quote(asked_for)),

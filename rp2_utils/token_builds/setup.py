@@ -1,6 +1,5 @@
 """From a build's options to its reader, format and quotas. Unusable options are refused here."""
 
-import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +16,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.read.step import Step
+from rp2_utils.reports import advise
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer, format_named
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
@@ -32,7 +32,6 @@ from rp2_utils.token_builds.formats import BUILD_FORMATS
 OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
 # The setting for the name that a nanotron build's files give their tokenizer.
 _NAME = "tokenizer_name"
-log = logging.getLogger("rp2_utils")
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,7 @@ class BuildSetup:
         for quota in self.quotas:
             estimate = quota.estimate(counts_of(quota.selection))
             if estimate < quota.target < float("inf"):
-                log.warning(
+                advise(
                     "By the corpus's averages, %s has about %s %s before any filter, and %s are "
                     "asked for. If it falls short, the build fails once every shard has been read.",
                     *(quota.name, f"{estimate:,.0f}", quota.unit, f"{quota.target:,}"),
@@ -171,7 +170,7 @@ def _name_for_nanotron(files: TokenizerFiles) -> str:
     nanotron splits the file's first line at the bar, and hands the name to `AutoTokenizer`.
     """
     if not files.is_found_at_home or {"|", "\n"} & set(files.home):
-        log.warning(
+        advise(
             "nanotron cannot load tokenizer %s, though datatrove reads this build. For nanotron, "
             "give a Hub name, or a folder with a tokenizer.json and no | in its path.",
             files.tokenizer.name,

@@ -67,9 +67,7 @@ def test_several_recipes_take_one_pass_over_the_signals(host, listing):
     ]
     assert list(json.loads(rp2(*words, "--json").stdout)["recipes"]) == RECIPES
     assert len(host.requests("quality_signals")) == len(host.log) == 8
-    assert [
-        line.split()[0] for line in rp2(*words).stdout.partition("\nKept")[2].splitlines()[2:5]
-    ] == RECIPES
+    assert [line.split()[0] for line in rp2(*words).stdout.splitlines()[2:5]] == RECIPES
 
 
 def test_the_top_domains_take_bounded_memory():
