@@ -112,3 +112,11 @@ def test_the_architecture_page_names_every_folder_and_only_files_that_exist():
     assert [name for name in folders if f"`{name}`" not in page] == []
     files = re.findall(r"`(\w+/\w+\.py)`", page)
     assert len(files) >= 10 and [name for name in files if not (package / name).exists()] == []
+
+
+def test_every_task_has_an_example_whose_result_is_checked():
+    tasks = PAGES[0].read_text().partition("| Tasks |")[2].partition("| Reference |")[0]
+    pages = {ROOT / path for path in re.findall(r"docs/[\w-]+\.md", tasks)}
+    assert len(pages) >= 6
+    for page in pages:
+        assert any(kind == "output" or "assert" in code for kind, code in blocks(page)), page.name
