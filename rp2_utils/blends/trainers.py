@@ -28,7 +28,7 @@ def check_can_read(trainer: str, parts: Weighted) -> None:
         if part.format != trainer:
             raise UsageError(
                 f"{part.name} is in the {part.format} format, which {trainer} does not read. "
-                f"Make it again in the {trainer} format (--format {trainer})."
+                f"Make it again in the {trainer} format (--format {trainer}), in another DEST."
             )
 
 
@@ -68,7 +68,7 @@ def _weights_and_prefixes(blend: Blend) -> Iterator[str]:
     if count > _MOST_MEGATRON_FILES:
         raise UsageError(
             f"the blend has {count:,} files, and Megatron takes {_MOST_MEGATRON_FILES:,}. Build "
-            "with a larger --file-size."
+            "with a larger --file-size, in another DEST."
         )
     for member in blend.members:
         for file in member.split.token_files:

@@ -122,6 +122,8 @@ class Options(Declared):
 
     # Every recipe that was given. Only stats takes more than one, and `filter` is the first.
     filters: tuple[str, ...] = ()
+    # The options that the job takes. A message offers no other as a cure.
+    accepted: Collection[str] = tuple(DECLARED)
 
     @classmethod
     def parse(cls, given: Mapping[str, object], accepted: Collection[str], job: str = "") -> Self:
@@ -135,7 +137,7 @@ class Options(Declared):
         if "filter" in parsed:
             recipes = RECIPES.parse(parsed["filter"])
             parsed |= {"filters": recipes, "filter": next(iter(recipes), None)}
-        options = cls(**parsed)
+        options = cls(**parsed, accepted=tuple(accepted))
         if (options.rank is None) != (options.world_size is None):
             raise UsageError("rank and world_size go together. Pass both, or neither.")
         if (options.rank or 0) >= (options.world_size or 1):

@@ -178,9 +178,11 @@ class ExportOrigin(Origin):
         if options.shards:
             lacking = set(options.shards) - {shard.number for shard in selection}
             self._warn_of_lacking([f"number {number}" for number in sorted(lacking)])
-        has_bare_tail = "tail" in selection.count_by("bucket") and self.computed_with is None
+        buckets = selection.count_by("bucket")
+        has_bare_tail = "tail" in buckets and self.computed_with is None
         if has_bare_tail and demands.has_rules_that_tail_cannot_serve(options):
-            raise tail_refusal(f"the export {self.source.label} holds tail shards, which")
+            subject = f"the export {self.source.label} holds tail shards, which"
+            raise tail_refusal(subject, options, demands, has_others=len(buckets) > 1)
         return options, selection
 
     def _warn_of_lacking(self, names: list[str]) -> None:
@@ -265,9 +267,8 @@ def _check_finished(store: Store, shards: dict[str, int], options: Options) -> N
     if lacking and only_skipped and options.on_error == "skip":
         log.warning("The export %s skipped %d shard(s): see its manifest.", store.label, lacking)
     elif lacking:
-        other = (
-            ', or pass on_error="skip" to do without those that it skipped' if only_skipped else ""
-        )
+        can_skip = only_skipped and "on_error" in options.accepted
+        other = ', or pass on_error="skip" to do without those that it skipped' if can_skip else ""
         raise UsageError(
             f"the export {store.label} is not finished: it lacks {lacking:,} of its "
             f"{shards['selected']:,} shards. Run the command that made it again{other}."

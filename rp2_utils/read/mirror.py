@@ -27,23 +27,34 @@ from rp2_utils.read.joins import JOINED_FILES, rows_from_signals
 from rp2_utils.read.origin import NO_DUPLICATES, Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.selection import Demands, select_in_host_layout
+from rp2_utils.read.selection import Demands, compute_cure, select_in_host_layout
 from rp2_utils.storage.damage import Damage, Files, true_cause
 from rp2_utils.storage.download_requests import download_requests
+from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Source, Store
 
 if TYPE_CHECKING:
     from rp2_utils.read.reader import Reader
 
 log = logging.getLogger("rp2_utils")
-# How to do without each component.
-_WITHOUT = {
-    SIGNALS: 'Choose columns that need none, as in columns="raw_content,doc_id,meta" '
-    '(--columns raw_content,doc_id,meta), or pass compute="all" (--compute all)',
-    DUPLICATES: "Leave out dedupe=True and the columns that say is_duplicate, as in "
-    'columns="raw_content,doc_id,meta" (--columns raw_content,doc_id,meta)',
-    MINHASH: 'Pass compute="all" (--compute all)',
-}
+
+
+def _ways_without(components: Collection[str], reader: "Reader") -> list[str]:
+    """What the user can change so that the job needs none of these components."""
+    options, examples = reader.options, reader.selection.examples()
+    lacking = {column for name in components for column in COMPONENT_BY_NAME[name].columns}
+    of_steps = {name for shard in examples for step in reader.steps for name in step.needs(shard)}
+    dedupes = options.dedupe is True and DUPLICATES in components
+    if dedupes:
+        of_steps.discard("is_duplicate")
+    if lacking.isdisjoint({*of_steps, *reader.columns}):
+        return ["leave out dedupe (--dedupe)"]
+    ways = [compute_cure("all", of_steps, options)]
+    if "columns" in options.accepted and MINHASH not in components and not lacking & of_steps:
+        few = "raw_content,doc_id,meta"
+        ways.insert(0, f'choose columns that need none, as in columns="{few}" (--columns {few})')
+    first = "leave out dedupe (--dedupe) and " if dedupes else ""
+    return [first + way for way in ways if way]
 
 
 def _lacks_altogether(source: Source, component: str) -> bool:
@@ -100,14 +111,19 @@ class MirrorOrigin(Origin):
     def refuse_lacking(self, reader: "Reader") -> None:
         """A mirror with no file at all of a needed component would lose every shard."""
         paths = (path for shard in reader.selection.examples() for path in reader.paths(shard))
-        needed, label = {path.partition("/")[0] for path in paths} - {DOCUMENTS}, self.source.label
-        for name in COMPONENT_BY_NAME:
-            if name in needed and _lacks_altogether(self.source, name):
-                raise UsageError(
-                    f"{label} has no {name} files at all, and this job needs them. "
-                    f"{_WITHOUT[name]}. To fetch them, run `rp2 download {shlex.quote(label)} "
-                    f"--components {name}` with the mirror's selectors."
-                )
+        components = {path.partition("/")[0] for path in paths}
+        needed = [name for name in COMPONENT_BY_NAME if name in components - {DOCUMENTS}]
+        if not (lacking := [name for name in needed if _lacks_altogether(self.source, name)]):
+            return
+        label, ways = self.source.label, ", or ".join(_ways_without(lacking, reader))
+        is_folder = isinstance(self.source, Folder)
+        raise UsageError(
+            f"{label} has no {' or '.join(lacking)} files at all, and this job needs them. To "
+            f"fetch them, run `rp2 download {shlex.quote(label) if is_folder else 'FOLDER'} "
+            f"--components {','.join(lacking)}` with the mirror's selectors and source"
+            + ("." if is_folder else ", and sync that folder to the bucket.")
+            + (f" To do without, {ways}." if ways else "")
+        )
 
     def warn_of_gaps(self, reader: "Reader") -> None:
         index, selection = self.index, reader.selection
@@ -118,7 +134,7 @@ class MirrorOrigin(Origin):
         if reader.options.dedupe is True:
             effects[DUPLICATES] = (
                 "By the producer's convention they have no duplicates, but the files may be lost. "
-                'dedupe="selection" does not depend on them.'
+                'An export with dedupe="selection" does not depend on them.'
             )
         for component, effect in effects.items():
             gaps = index.gaps(selection, component)
@@ -143,7 +159,8 @@ class MirrorOrigin(Origin):
         if reader.options.dedupe is True and unlisted:
             log.warning(
                 "No duplicates are published for tail shards, so all rows of %d of them are kept. "
-                'Use dedupe="selection", or partition="head_middle".',
+                'An export with dedupe="selection" dedupes them, and partition="head_middle" '
+                "leaves them out.",
                 selection.count_by("bucket")["tail"],
             )
 

@@ -27,13 +27,17 @@ if TYPE_CHECKING:
 NO_DUPLICATES = "the source's duplicates files"
 # The keys of an identity that depend on what the source holds.
 FROM_THE_SOURCE = ("shards", "parent", NO_DUPLICATES)
+# The way to dedupe that every job can take, whatever its source holds.
+THROUGH_AN_EXPORT = (
+    'Export these shards to a new DEST with dedupe="selection" (--dedupe selection), and give that '
+    "as the source, with no dedupe"
+)
 
 
 def unknown_duplicates(what: str) -> UsageError:
     return UsageError(
         f"{what} comes from a mirror with no duplicates files, so dedupe=True (--dedupe) could "
-        'drop nothing. Export with dedupe="selection" (--dedupe selection), or download those '
-        "files and export the mirror again."
+        f"drop nothing. {THROUGH_AN_EXPORT}. Or download those files, and export the mirror again."
     )
 
 

@@ -18,7 +18,7 @@ from rp2_utils.errors import CorruptFileError, FileError, MissingFileError, Usag
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
-from rp2_utils.read.origin import Origin
+from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step, Unidentified
 from rp2_utils.storage.damage import (
@@ -159,6 +159,7 @@ class Reader:
         except FileError as error:
             if not self.skips_errors:
                 can_skip = isinstance(error, MissingFileError | CorruptFileError)
+                can_skip = can_skip and "on_error" in self.options.accepted
                 raise (error.with_cure(_SKIP_CURE) if can_skip else error) from None
             outcome = Outcome(None, Tally(), error.with_traceback(None))
         finally:
@@ -263,7 +264,7 @@ class Reader:
         if self.options.dedupe == "selection":
             raise UsageError(
                 f'{what} cannot use dedupe="selection", which needs a full pass first. '
-                "Run `rp2 export DEST --dedupe selection` and read the export, or use dedupe=True."
+                f"{THROUGH_AN_EXPORT}."
             )
 
     # The three members of a Prefetcher.

@@ -3,7 +3,7 @@
 import io
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from rp2_utils.corpus.shard import (
     Shard,
     shard_of_file,
 )
-from rp2_utils.corpus.signals import FIELD_SIGNALS
+from rp2_utils.corpus.signals import FIELD_SIGNALS, LIST_SIGNALS, NOT_COMPUTED
 from rp2_utils.corpus.versions import cache_folder
 from rp2_utils.errors import (
     AccessError,
@@ -184,11 +184,26 @@ class Demands:
         return not (options.compute or (self.signals or set()) <= FIELD_SIGNALS.keys())
 
 
-def tail_refusal(subject: str) -> UsageError:
-    return UsageError(
-        f'{subject} have no quality signals or minhash files. Pass compute="missing" (--compute '
-        'missing) to compute them, or partition="head_middle" (--partition head_middle).'
-    )
+def compute_cure(mode: str, signals: Collection[str], options: Options) -> str:
+    """What to pass so that these signals are computed. Empty if one of them cannot be."""
+    if any(name in NOT_COMPUTED for name in signals):
+        return ""
+    cure = f'pass compute="{mode}" (--compute {mode})'
+    needs_lists = any(name in LIST_SIGNALS for name in signals) and not options.word_lists
+    if needs_lists and "word_lists" in options.accepted:
+        cure += " with word_lists=FOLDER (--word-lists)"
+    return cure
+
+
+def tail_refusal(
+    subject: str, options: Options, demands: Demands, has_others: bool = True
+) -> UsageError:
+    """`has_others` says whether any shard is left without those of tail."""
+    cures = [compute_cure("missing", demands.signals or (), options)]
+    if has_others and "partition" in options.accepted:
+        cures.append('pass partition="head_middle" (--partition head_middle)')
+    cure = ", or ".join(filter(None, cures)) or "leave out the filter"
+    return UsageError(f"{subject} have no quality signals or minhash files. To go on, {cure}.")
 
 
 def select_in_host_layout(
@@ -210,9 +225,8 @@ def select_in_host_layout(
             if is_for_rules
             else not options.compute
         ):
-            raise tail_refusal(
-                f"{demands.job} cannot use partition {options.partition}: tail shards"
-            )
+            subject = f"{demands.job} cannot use partition {options.partition}: tail shards"
+            raise tail_refusal(subject, options, demands)
     return options, select(options, source, demands.token)
 
 

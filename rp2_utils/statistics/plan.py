@@ -47,7 +47,7 @@ class Plan:
         demands = Demands(signals=signals_judged_by(recipes, options), default_partition=partition)
         self.options, self.selection = select_in_host_layout(options, source, demands)
         for recipe in recipes:
-            recipe.check_applies(self.selection.count_by("language"))
+            recipe.check_applies(self.selection.count_by("language"), options)
         self.index, self.label = Index.in_force(), source.label if source else label_of(place)
         self.components = options.components or DEFAULT_COMPONENTS
         self.quotas = quotas_of(self.options, self.selection) if is_build else []

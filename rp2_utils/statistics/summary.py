@@ -82,7 +82,7 @@ def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
     for signal, *shares in options.bounds:
         name = short_name(signal)
         if not any(found.signals[signal].count for found in measured.values()):
-            raise UsageError(f"bounds: {signal} is null throughout the selection. Leave it out.")
+            raise UsageError(f"bounds: {signal} is null throughout the selection. Bound another.")
         lines += ["", f"[rules.{name}]", f'signal = "{signal}"']
         if signal in LINE_SIGNALS:
             lines.append('aggregate = "mean"')

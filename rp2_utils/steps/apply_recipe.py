@@ -19,6 +19,7 @@ from rp2_utils.read.documents import disagreement
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
+from rp2_utils.read.selection import compute_cure
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import (
     BLOCKED,
@@ -38,10 +39,12 @@ def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     spans_are_wrong = reader.origin.has_edited_text and reader.options.compute != "all"
     for recipe in recipes:
         if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
+            signals = [name for language in reader.languages for name in recipe.signals(language)]
+            other = compute_cure("all", signals, reader.options)
             raise UsageError(
                 f"the text of the export {reader.source.label} was edited, so its line signals no "
                 f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
-                'export\'s own source, or pass compute="all".'
+                f"export's own source{other and ', or '}{other}."
             )
         yield ApplyRecipe(recipe, reader.all_have_signals)
 

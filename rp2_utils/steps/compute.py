@@ -64,9 +64,10 @@ WordLists = dict[str, dict[str, list[str]]]
 
 
 def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    options, check = reader.options, partial(_refuse_rules_on_null, recipes, reader.languages)
+    options, check = reader.options, partial(_refuse_rules_on_null, recipes, reader)
     if options.word_lists and not options.compute:
-        raise UsageError('word_lists is for computing signals. Add compute="missing" or "all".')
+        other = "" if reader.origin.computed_with is not None else ' or "missing"'
+        raise UsageError(f'word_lists is for computing signals. Add compute="all"{other}.')
     if reader.origin.computed_with is not None and options.compute != "all":
         check(reader.origin.computed_with)
     if options.compute:
@@ -166,27 +167,33 @@ class ComputeSignals(Step):
 
 
 def _refuse_rules_on_null(
-    recipes: Sequence[Recipe], languages: Collection[str], lists: Mapping[str, Collection[str]]
+    recipes: Sequence[Recipe], reader: Reader, lists: Mapping[str, Collection[str]]
 ) -> None:
     """A signal that cannot be computed is null, so its rule would drop every row, or none."""
-    for recipe in recipes:
-        for language in languages:
-            for rule in recipe.rules[language]:
-                for signal in rule.signals:
-                    if signal in NOT_COMPUTED:
-                        cause, cure = "cannot be computed from the text", "Turn"
-                    elif signal in LIST_SIGNALS and language not in lists[signal]:
-                        cause = (
-                            f"is computed only with the list {LIST_SIGNALS[signal]}/{language}.txt"
-                        )
-                        cure = "Compute it with word_lists=FOLDER (--word-lists), or turn"
-                    else:
-                        continue
-                    raise UsageError(
-                        f"the rule {rule.name} of recipe {recipe.name} needs {signal}, which "
-                        f"{cause}. {cure} the rule off: write a recipe with the lines "
-                        f'`extends = "{recipe.name}"` and `rules.{rule.name}.enabled = false`.'
-                    )
+    options = reader.options
+    for recipe, given in zip(recipes, options.filters, strict=True):
+        null = [
+            (rule.name, signal, language)
+            for language in reader.languages
+            for rule in recipe.rules[language]
+            for signal in rule.signals
+            if signal in NOT_COMPUTED or (signal in LIST_SIGNALS and language not in lists[signal])
+        ]
+        if not null:
+            continue
+        name, signal, language = next((one for one in null if one[1] in NOT_COMPUTED), null[0])
+        cause, cure = "cannot be computed from the text", "Turn"
+        if signal in LIST_SIGNALS:
+            cause = f"is computed only with the list {LIST_SIGNALS[signal]}/{language}.txt"
+            is_stored = reader.origin.computed_with is not None and options.compute != "all"
+            again = ' and compute="all" (--compute all)' if is_stored else ""
+            cure = f"Compute it with word_lists=FOLDER (--word-lists){again}, or turn"
+        rules = dict.fromkeys(f"`rules.{one[0]}.enabled = false`" for one in null)
+        raise UsageError(
+            f"the rule {name} of recipe {recipe.name} needs {signal}, which {cause}. {cure} "
+            f"{'such rules' if len(rules) > 1 else 'the rule'} off: write a recipe with the lines "
+            f'`extends = "{given}"` and {" and ".join(rules)}.'
+        )
 
 
 def _version_1_lists(

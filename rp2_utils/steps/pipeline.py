@@ -58,7 +58,7 @@ def with_steps_and_columns(
 def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     options = bare.options
     for recipe in recipes:
-        recipe.check_applies(bare.languages)
+        recipe.check_applies(bare.languages, options)
     if options.dedupe is True:
         yield PublishedDedupe()
     yield from signal_steps(bare, recipes)

@@ -13,6 +13,7 @@ from rp2_utils.corpus.signals import ALL_SIGNALS, exists_in
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
+from rp2_utils.options.parsed import Options
 from rp2_utils.steps.list_files import entries_on, numbered_lines
 
 # The reasons for a drop that are not the name of a rule.
@@ -79,17 +80,23 @@ class Recipe:
         rules = self.rules[language] + self.line_rules[language]
         return tuple(dict.fromkeys(signal for rule in rules for signal in rule.signals))
 
-    def check_applies(self, languages: Iterable[str]) -> None:
+    def check_applies(self, languages: Iterable[str], options: Options) -> None:
         """Refuse a rule that would drop a whole language because its signal is null there."""
         for language in languages:
             for rule in self.rules[language]:
                 absent = [signal for signal in rule.signals if not exists_in(signal, language)]
                 if absent and rule.null == "drop":
                     where = ",".join(name for name in LANGUAGES if exists_in(absent[0], name))
+                    cure = f'Pass languages="{where}" (--languages {where}), or write'
+                    if options.mix or options.weights:
+                        shares = "mix (--mix)" if options.mix else "weights"
+                        cure = f"Leave it out of the {shares}, or write"
+                    elif "languages" not in options.accepted:
+                        cure = "Write"
                     raise UsageError(
                         f"recipe {self.name} needs {absent[0]}, which is null for every document "
-                        f'in {language!r}. Pass languages="{where}" (--languages {where}), or '
-                        f"put enabled = false under [rules.{rule.name}.{language}]."
+                        f"in {language!r}. {cure} a recipe that extends this one, with "
+                        f"`rules.{rule.name}.{language}.enabled = false`."
                     )
 
     def describe(self, languages: Iterable[str]) -> dict[str, Any]:

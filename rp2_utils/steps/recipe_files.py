@@ -34,7 +34,7 @@ def load_recipes(options: Options, columns: Collection[str] = ()) -> list[Recipe
     """
     recipes = [load_recipe(name, columns) for name in options.filters]
     for recipe in recipes:
-        recipe.check_applies(options.languages)
+        recipe.check_applies(options.languages, options)
     return recipes
 
 

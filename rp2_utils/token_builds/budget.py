@@ -114,7 +114,11 @@ def with_mixed_languages(options: Options) -> Options:
     if not (mixed := [language for language, _ in options.mix]):
         return options
     if not (options.tokens or options.rows):
-        raise UsageError("a mix divides a size among languages. Add tokens (--tokens) or rows.")
+        lacks_tokenizer = "tokenizer" in options.accepted and not options.tokenizer
+        too = " and a tokenizer (--tokenizer)" if lacks_tokenizer else ""
+        raise UsageError(
+            f"a mix divides a size among languages. Add tokens (--tokens){too}, or rows (--rows)."
+        )
     if outside := [name for name in mixed if options.languages and name not in options.languages]:
         raise UsageError(
             f"mix names {', '.join(outside)}, which languages leaves out. Drop languages."

@@ -136,4 +136,7 @@ def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:
             "more shards."
         )
     if options.validation and not any(one.sizes[VALIDATION]["rows"] for one in drawn):
-        log.warning("No document was held out, so there is no validation split. Raise validation.")
+        log.warning(
+            "No document was held out, so there is no validation split. Build into another DEST "
+            "with a larger share."
+        )

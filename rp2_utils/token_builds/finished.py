@@ -214,7 +214,7 @@ def _made_again(
     manifest: Manifest, paths: set[str], options: Options, work: Folder, into: Destination
 ) -> list[FileEntry]:
     """Make these files of the splits again, from the shards that the build used."""
-    setup = BuildSetup.of(replace(options, on_error="raise"), manifest)
+    setup = BuildSetup.of(replace(options, on_error="raise", accepted=()), manifest)
     setup.reader.origin.refuse_lacking(setup.reader)
     used = list(filter(None, map(Shard.named, manifest["used_shards"])))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]

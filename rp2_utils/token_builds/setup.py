@@ -191,8 +191,9 @@ def _check(options: Options, writer: Writer) -> None:
     }
     for what, is_given in needs_tokenizer.items():
         if is_given and not options.tokenizer:
+            too = ", and --format parquet to keep the columns" if options.columns else ""
             raise UsageError(
-                f"{what} needs a tokenizer. Pass one, as in --tokenizer openai-community/gpt2."
+                f"{what} needs a tokenizer. Pass one, as in --tokenizer openai-community/gpt2{too}."
             )
     if writer.holds_tokens_alone and options.columns:
         raise UsageError(
