@@ -53,10 +53,9 @@ def plan(
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
         components: Of documents, quality_signals, duplicates and minhash.
-        dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
-            selection.
+        dedupe: Drop the published duplicates.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         urls: Give each file's URL, for aria2 or wget.
         tokens: The size of the train split, such as 100B or 2e9. By default all.
         rows: The size of the train split, in documents.
@@ -125,17 +124,17 @@ def stats(
         all: Take the whole corpus from the public host.
         dedupe: Drop the published duplicates.
         filter: A recipe's name or file, or several to compare.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         exclude: Leave out the documents of a finished build, or those that a text file names by
             domain, URL or id.
-        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
         mask: Of emails and ips: replace those addresses in the text by placeholders.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
-        workers: How many processes to use. By default 1; for verify, one a core.
+        workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
@@ -173,7 +172,7 @@ def show(
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
     """
     from rp2_utils.statistics.show import show as run

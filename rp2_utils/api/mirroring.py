@@ -42,18 +42,18 @@ def download(
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
-        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
-            build and where signals are needed.
+        partition: One of all, head_middle, head, middle, tail. By default all.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
         source: A mirror (a folder or a URL), or demo. By default the public host.
         retry_for: How many seconds to retry without progress. By default 300.
         timeout: How many seconds a connection may stall. By default 60.
         anonymous: Use a bucket without credentials.
-        connections: How many files each worker fetches at once. By default 1.
+        connections: How many files to fetch at once. By default 1.
         all: Take the whole corpus from the public host.
         components: Of documents, quality_signals, duplicates and minhash.
-        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        on_error: raise (default), or skip: start even if the source holds only part of the
+            selection. Either way, a download goes on past a failure and lists it.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
         progress: Show progress on stderr.
@@ -93,8 +93,7 @@ def verify(
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
-        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
-            build and where signals are needed.
+        partition: One of all, head_middle, head, middle, tail. By default all.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
         source: Where repair fetches from. A mirror (a folder or a URL), or demo. By default the
@@ -105,7 +104,7 @@ def verify(
         connections: How many files each worker fetches at once. By default 1.
         components: Of documents, quality_signals, duplicates and minhash.
         repair: Fetch absent and damaged files from the source.
-        workers: How many processes to use. By default 1; for verify, one a core.
+        workers: How many processes to use. By default one a core, up to 8.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
@@ -135,8 +134,7 @@ def withdraw(
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
-        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
-            build and where signals are needed.
+        partition: One of all, head_middle, head, middle, tail. By default all.
         shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
         listing: A text file or URL with one tag, path or URL on each line.
         components: Of documents, quality_signals, duplicates and minhash.

@@ -29,11 +29,11 @@ class TrainingStream(Stream):
         connections: How many files each worker fetches at once. By default 1.
         dedupe: Drop the published duplicates.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         exclude: Leave out the documents of a finished build, or those that a text file names by
             domain, URL or id.
-        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.

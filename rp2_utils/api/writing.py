@@ -68,11 +68,11 @@ def export(
         dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
             selection.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         exclude: Leave out the documents of a finished build, or those that a text file names by
             domain, URL or id.
-        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
@@ -82,7 +82,7 @@ def export(
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
         format: parquet (default) or jsonl.
-        workers: How many processes to use. By default 1; for verify, one a core.
+        workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
@@ -157,11 +157,11 @@ def near_dedupe(
         dedupe: Drop the published duplicates or, with 'selection', keep one copy within the
             selection.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         exclude: Leave out the documents of a finished build, or those that a text file names by
             domain, URL or id.
-        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
@@ -171,7 +171,7 @@ def near_dedupe(
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         all: Take the whole corpus from the public host.
         format: parquet (default) or jsonl.
-        workers: How many processes to use. By default 1; for verify, one a core.
+        workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
@@ -253,11 +253,11 @@ def build(
         connections: How many files each worker fetches at once. By default 1.
         dedupe: Drop the published duplicates.
         filter: A recipe's name, or a TOML file.
-        compute: Compute signals and minhash from the text: where they are missing, or for all rows.
+        compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         exclude: Leave out the documents of a finished build, or those that a text file names by
             domain, URL or id.
-        steps: Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.
+        steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
@@ -282,7 +282,7 @@ def build(
             then the only one written.
         file_size: About how large each file is. By default 1GB.
         format: megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.
-        workers: How many processes to use. By default 1; for verify, one a core.
+        workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.

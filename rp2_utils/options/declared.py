@@ -157,7 +157,7 @@ class Declared:
     compute: str | None = _rows(
         None,
         one_of("missing", "all"),
-        "Compute signals and minhash from the text: where they are missing, or for all rows.",
+        "missing or all: compute signals and minhash from the text, for those rows.",
     )
     word_lists: Path | None = _rows(
         None,
@@ -167,7 +167,7 @@ class Declared:
     steps: tuple[StepLike, ...] = _rows(
         (),
         STEPS,
-        "Your own Keep, Edit and Annotate steps, or FILE.py:NAME for those in a file.",
+        "Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.",
     )
     exclude: tuple[str, ...] = _rows(
         (),
@@ -237,9 +237,7 @@ class Declared:
     urls: bool = _mirror(False, FLAG, "Give each file's URL, for aria2 or wget.")
     repair: bool = _mirror(False, FLAG, "Fetch absent and damaged files from the source.")
 
-    workers: int | None = _running(
-        None, count(1), "How many processes to use. By default 1; for verify, one a core."
-    )
+    workers: int | None = _running(None, count(1), "How many processes to use. By default 1.")
     scheduler: str | None = _running(
         None,
         Kind(values.text, "str", "ADDRESS"),

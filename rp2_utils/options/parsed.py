@@ -66,9 +66,24 @@ _PUBLISHED_DEDUPE = replace(
 _MIRROR = replace(
     DECLARED["source"], help="A mirror (a folder or a URL), or demo. By default the public host."
 )
+_ANY_PARTITION = replace(
+    DECLARED["partition"], help=f"One of {', '.join(PARTITIONS)}. By default all."
+)
 # Options to which one job gives a meaning of its own, by job and option.
 _EXCEPTIONS = {
-    **{(job, "dedupe"): _PUBLISHED_DEDUPE for job in ("build", "stats", "TrainingStream")},
+    **{(job, "dedupe"): _PUBLISHED_DEDUPE for job in ("plan", "build", "stats", "TrainingStream")},
+    **{(job, "partition"): _ANY_PARTITION for job in ("download", "verify", "withdraw")},
+    ("download", "on_error"): replace(
+        DECLARED["on_error"],
+        help="raise (default), or skip: start even if the source holds only part of the "
+        "selection. Either way, a download goes on past a failure and lists it.",
+    ),
+    ("download", "connections"): replace(
+        DECLARED["connections"], help="How many files to fetch at once. By default 1."
+    ),
+    ("verify", "workers"): replace(
+        DECLARED["workers"], help="How many processes to use. By default one a core, up to 8."
+    ),
     **{(job, "source"): _MIRROR for job in ("plan", "download")},
     ("verify", "source"): replace(_MIRROR, help=f"Where repair fetches from. {_MIRROR.help}"),
     **{
