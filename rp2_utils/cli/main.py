@@ -150,6 +150,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `rp2 plan --urls | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    finally:
+        logging.getLogger("rp2_utils").removeHandler(handler)
     return 0 if report.ok else 1
 
 
