@@ -65,7 +65,7 @@ def test_a_folder_called_demo_is_a_folder(tmp_path, monkeypatch):
 def test_a_folder_without_signals_says_so_and_the_columns_that_it_names_work(
     documents_alone, corpus, tmp_path
 ):
-    with pytest.raises(UsageError, match="no quality_signals files at all") as raised:
+    with pytest.raises(UsageError, match="no quality_signals or duplicates files at all") as raised:
         rp2_utils.export(tmp_path / "out", source=documents_alone, on_error="skip")
     columns = re.search(r'columns="(.*?)"', str(raised.value))[1]
     found = export_rows(tmp_path / "out", source=documents_alone, columns=columns)
