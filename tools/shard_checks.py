@@ -36,6 +36,8 @@ _BAND_COLUMNS = tuple(map(bands_column, BANDS))
 _COMPUTED = [name for name in ALL_SIGNALS if name not in (*NOT_COMPUTED, *LIST_SIGNALS)]
 # Scores are rounded to 8 decimals, and a sum in another order can round the other way.
 _TOLERANCE = 2e-8
+# A file may lack a row here and there. To name less than this share of the documents is a remark.
+_FEW = 0.8
 
 
 class Failed(Exception):
@@ -164,7 +166,10 @@ class ShardFiles:
                 f"{len(wrong):,} row(s) have another source_domain than their document. "
                 f"Row {wrong[0]} has {theirs[wrong[0]]!r}, and its document {ours[wrong[0]]!r}."
             )
-        return f"{len(both):,} of {len(ours):,} documents are named, each with its source_domain"
+        seen = f"{len(both):,} of {len(ours):,} documents are named, each with its source_domain"
+        if len(both) < _FEW * len(ours):
+            raise Remark(f"{seen}. A filter drops the others, as no_signals")
+        return seen
 
     def _duplicates_ids(self) -> str:
         digests = _by_row(self._documents, "digest")
@@ -176,7 +181,10 @@ class ShardFiles:
     def _minhash_ids(self) -> str:
         count = sum(map(len, self._documents))
         self._minhash.finish(self._lines, self._tally)
-        return f"{len(self._minhash.numbers):,} of {count:,} documents are named"
+        seen = f"{len(self._minhash.numbers):,} of {count:,} documents are named"
+        if len(self._minhash.numbers) < _FEW * count:
+            raise Remark(f"{seen}. Near-dedupe compares the others with none")
+        return seen
 
     # What `compute` gives, against what is published.
 
