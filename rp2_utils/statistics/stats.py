@@ -76,7 +76,7 @@ def _check(options: Options) -> None:
         (options.filter, options.bounds, options.exclude, options.steps, options.decontaminate)
     )
     if options.samples and not (options.html and drops_rows):
-        raise UsageError("samples are shown beside rules. Give both --html and --filter.")
+        raise UsageError("samples are shown beside rules. Add --html and --filter.")
     for path in filter(None, (options.html, options.write_recipe)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Give the name of a file to write.")

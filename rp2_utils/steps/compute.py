@@ -181,13 +181,15 @@ def _refuse_rules_on_null(
         ]
         if not null:
             continue
-        name, signal, language = next((one for one in null if one[1] in NOT_COMPUTED), null[0])
+        name, signal, language = null[0]
         cause, cure = "cannot be computed from the text", "Turn"
         if signal in LIST_SIGNALS:
             cause = f"is computed only with the list {LIST_SIGNALS[signal]}/{language}.txt"
             is_stored = reader.origin.computed_with is not None and options.compute != "all"
             again = ' and compute="all" (--compute all)' if is_stored else ""
-            cure = f"Compute it with word_lists=FOLDER (--word-lists){again}, or turn"
+            cure = f"Compute it with word_lists=FOLDER (--word-lists){again}"
+            never = dict.fromkeys(one[0] for one in null if one[1] in NOT_COMPUTED)
+            cure += f" and turn off {' and '.join(never)}, or turn" if never else ", or turn"
         rules = dict.fromkeys(f"`rules.{one[0]}.enabled = false`" for one in null)
         raise UsageError(
             f"the rule {name} of recipe {recipe.name} needs {signal}, which {cause}. {cure} "

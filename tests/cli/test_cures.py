@@ -108,7 +108,7 @@ def test_the_recipe_that_a_refusal_spells_out_succeeds(run, recipe):
     Path("mine.toml").write_text('extends = "lucie"')
     command = "export out --source bare --compute all --filter"
     refusal = run(f"{command} {recipe}")
-    assert not flags_in(refusal)
+    assert "(--word-lists) and turn off ut1_blacklist" in refusal
     Path("cured.toml").write_text("\n".join(re.findall("`(.*?)`", refusal)))
     assert run(f"{command} cured.toml") == ""
 
