@@ -29,7 +29,7 @@ NO_DUPLICATES = "the source's duplicates files"
 FROM_THE_SOURCE = ("shards", "parent", NO_DUPLICATES)
 # The way to dedupe that every job can take, whatever its source holds.
 THROUGH_AN_EXPORT = (
-    'Export these shards to a new DEST with dedupe="selection" (--dedupe selection), and give that '
+    "Run `rp2 export NEW --dedupe selection` with this source and these selectors, and give NEW "
     "as the source, with no dedupe"
 )
 
