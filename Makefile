@@ -18,7 +18,7 @@ OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/ste
 SCAN = rp2_utils/read/_scan.c
 FUZZ_SECONDS ?= 1200
 
-.PHONY: demo test test-services fuzz lint bench
+.PHONY: demo test test-versions test-services fuzz lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
@@ -29,10 +29,12 @@ demo: .venv-demo/ready
 	@.venv-demo/bin/python -c "import rp2_utils; \
 	print(rp2_utils.TokenDataset('demo-build', seq_len=16)[0])"
 
-# Two versions of numba that share a cache discard each other's compiled code.
-test: lint .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
+test: lint .hub_cache/ready
 	.venv/bin/python $(PYTEST)
 	RP2_PLAIN_READER=1 .venv/bin/python $(PYTEST) $(OF_THE_READER)
+
+# Two versions of numba that share a cache discard each other's compiled code.
+test-versions: .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready
 	.venv-datasets3/bin/python $(PYTEST) $(ON_DATASETS_AND_TOKENIZERS)
 	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/numba" .venv-lowest/bin/python $(PYTEST) \
 		-m "not any_version" $(ON_DATASETS_AND_TOKENIZERS) $(ON_THE_REST)

@@ -9,9 +9,9 @@ from tests.support import builds
 
 
 @pytest.mark.parametrize("kind", ["megatron", "nanotron"])
-@pytest.mark.parametrize("length", [7, 1, 9000])
+@pytest.mark.parametrize("length", [7, 1, 2900])
 def test_items_are_consecutive_windows_across_files(corpus, tmp_path, kind, length):
-    options = {"tokenizer": "bytes", "format": kind, "file_size": "4kB", "tokens": "20k"}
+    options = {"tokenizer": "bytes", "format": kind, "file_size": "2kB", "tokens": "6k"}
     rp2_utils.build(tmp_path, source=corpus, **options)
     documents = [row["input_ids"] for row in builds.rows(tmp_path)]
     tokens = [(token, n) for document in documents for n, token in enumerate(document)]

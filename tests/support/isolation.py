@@ -40,6 +40,9 @@ def isolate():
         RP2_TEST_ESCAPES=f"{home}/escapes",
         PYTHONPATH=str(GUARD),
         PYTHONDONTWRITEBYTECODE="",
+        # Idle threads of torch and numpy spin, and would take the cores from the other tests.
+        OMP_NUM_THREADS="1",
+        OPENBLAS_NUM_THREADS="1",
     )
     runpy.run_path(str(GUARD / "sitecustomize.py"))
     return Path(home)
