@@ -38,7 +38,11 @@ COMMANDS = (
         "compare what recipes keep, and show the quantiles of signals and scores",
         "rp2 stats --snapshots 2023-06 --shards 0-9 --filter gopher --filter c4 --html stats.html",
         summaries.of_stats,
-        longer_summary=("quantiles", summaries.of_stats_in_full),
+        longer_summary=(
+            "quantiles",
+            summaries.of_stats_in_full,
+            "For all signals and each language's rules, add --quantiles 5%,50%,95%.",
+        ),
     ),
     Command(
         "show",

@@ -30,8 +30,8 @@ class Command:
     # The positional argument's keyword, metavar and help. A metavar in brackets makes it optional,
     # and one that ends in "..." takes the parts of a blend.
     argument: tuple[str, str, str] | None = None
-    # An option, and the summary to print in place of the usual one if that option is given.
-    longer_summary: tuple[str, Callable[[Any], Iterable[str]]] | None = None
+    # An option, the summary to print in place of the usual one if it is given, and a hint at that.
+    longer_summary: tuple[str, Callable[[Any], Iterable[str]], str] | None = None
 
     def add_to(self, commands: Any) -> None:
         *groups, last = self.name.split()
@@ -60,8 +60,13 @@ class Command:
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
     def summary_for(self, given: dict[str, Any]) -> Callable[[Any], Iterable[str]]:
-        option, longer = self.longer_summary or ("", self.summary)
-        return longer if given.get(option) else self.summary
+        if not self.longer_summary:
+            return self.summary
+        option, longer, hint = self.longer_summary
+        if given.get(option):
+            return longer
+        is_quiet = given.get("progress") is False
+        return lambda report: [*self.summary(report), *([] if is_quiet else ["", hint])]
 
     def run(self, given: dict[str, Any]) -> Report:
         if isinstance(given.get("argument"), list):

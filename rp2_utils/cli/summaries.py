@@ -126,8 +126,6 @@ def of_stats(report: StatsReport) -> Iterator[str]:
             if name in _MAIN_SIGNALS or name not in ALL_SIGNALS
         }
         yield from _quantiles(language, chosen, _MAIN_QUANTILES)
-    yield ""
-    yield "For all signals and each language's rules, add --quantiles 5%,50%,95%."
 
 
 def of_stats_in_full(report: StatsReport) -> Iterator[str]:

@@ -51,6 +51,7 @@ def test_stats_prints_its_comparison_first_and_all_signals_only_if_asked():
         assert [line.split()[0] for line in printed.splitlines()[:3]] == ["Kept", "all", "c4"]
     assert re.search(r"^it +5% +50% +95% +null$", short, re.M)
     assert re.search(r"^it +10% +90% +null$", full, re.M)
+    assert "add --quantiles" in short and "--quantiles" not in rp2(*words, "--quiet").stdout
     assert (short.count("  rps_"), full.count("  rps_")) == (1, 35)
 
 
