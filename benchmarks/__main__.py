@@ -21,7 +21,7 @@ BENCHMARKS = {
             reading.load,
             reading.stream,
         ),
-        *(text.build, text.compute, text.decontaminate),
+        *(text.build, text.compute, text.decontaminate, text.sizes),
         *(training_sets.blend, training_sets.exclude),
         *(network.overlap, network.connections, reading.workers, reading.near),
         driver.driver,

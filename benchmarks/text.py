@@ -5,9 +5,14 @@ import random
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
+from benchmarks import generate
 from benchmarks.bench import Bench, by_speed
 from benchmarks.measure import RP2, agree, once, script, table
 from benchmarks.text_peers import texts_in
+from rp2_utils.corpus.shard import DOCUMENTS
+from tools import made_up
 from tools.fetch_models import GPT2, folder_of
 
 
@@ -53,7 +58,10 @@ def build(bench: Bench) -> None:
 def compute(bench: Bench) -> None:
     whole, part = bench.mirror(3), bench.mirror(1, 600)
     sizes = {whole: _megabytes(whole), part: _megabytes(part)}
-    once(script("text_peers", "our_signals", part, "OUT"))  # fills the cache of compiled code
+    words, cache = script("text_peers", "our_signals", part, "OUT"), bench.work / "numba"
+    runs = {name: once(["env", f"NUMBA_CACHE_DIR={cache}", *words]) for name in ("First", "Second")}
+    table("Compiling the kernels", runs)
+    once(words)  # fills the usual cache of compiled code
 
     def compare(title: str, inputs: dict[str, tuple[list, Path]]) -> None:
         results = bench.compare({name: command for name, (command, _) in inputs.items()})
@@ -94,3 +102,26 @@ def decontaminate(bench: Bench) -> None:
     agree("drops", {ours: dropped, peer: int(results[peer].printed[0])})
     sizes = {ours: _megabytes(mirror), peer: _megabytes(part)}
     by_speed("Decontamination against a million n-grams", results, sizes)
+
+
+def sizes(bench: Bench) -> None:
+    """What a shard takes on disk, and what tokenising one large document takes in memory."""
+    mirror = bench.mirror(1)
+    once([RP2, "export", exported := bench.work / "upstream", "--source", mirror])
+    rows = pq.read_table(next(exported.glob("data/*/*/*")))
+    amounts = {
+        "Documents, signals and duplicates, as fetched": sum(
+            path.stat().st_size for path in mirror.glob("*/*/*/*")
+        ),
+        "The four upstream columns, uncompressed": rows.nbytes,
+        "The text alone": rows["raw_content"].nbytes,
+    }
+    print("\n### A shard\n\n| | MB |\n|---|---|")
+    print(*(f"| {name} | {size / 1e6:.0f} |" for name, size in amounts.items()), sep="\n")
+    text, commands = "\n".join(rows["raw_content"][:3000].to_pylist()), {}
+    for length in (1000, 4_000_000):
+        source, shard = bench.work / f"document-{length}", generate.shard(0)
+        made_up.write_lines(source, shard, DOCUMENTS, [made_up.document(shard, 0, text[:length])])
+        for version, python in (("1", bench.tokenizers_1), ("0.2x", sys.executable)):
+            commands[f"{length:,} characters, tokenizers {version}"] = _building(python, source)
+    table("Building one document", bench.compare(commands))
