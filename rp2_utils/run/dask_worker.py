@@ -52,7 +52,9 @@ class _Job(logging.Handler):
             return self._loaded
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._worker.log_event(self._topic, [WARNING, socket.gethostname(), record.getMessage()])
+        # Dask ends a worker that sends text with no UTF-8 form, as a file's name may have.
+        text = record.getMessage().encode(errors="backslashreplace").decode()
+        self._worker.log_event(self._topic, [WARNING, socket.gethostname(), text])
 
     def tell_of_ban(self, wait_file: str, until: float) -> None:
         self._worker.log_event(self._topic, [BAN, wait_file, until])

@@ -1,5 +1,6 @@
 """What a job asks of its Dask workers, and what passes between them and the driver."""
 
+import logging
 import os
 import shutil
 import socket
@@ -70,6 +71,15 @@ def test_a_warning_of_a_worker_reaches_the_driver(scheduler, host, listing, out,
     rp2_utils.export(out, source=host.url, listing=listing, scheduler=scheduler)
     (message,) = [one for one in caplog.messages if "Retrying" in one]
     assert message.startswith(f"on {HOST}: {SHARD.path('documents')}")
+
+
+def test_a_warning_that_names_a_file_in_another_encoding_kills_no_worker(scheduler, caplog):
+    def warn(_):
+        logging.getLogger("rp2_utils").warning("%s is odd", os.fsdecode(b"caf\xe9"))
+
+    with job_loop(Options(scheduler=scheduler)) as loop:
+        results_of(loop, warn, [0])
+    assert f"on {HOST}: caf\\udce9 is odd" in caplog.messages
 
 
 def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, tmp_path):
