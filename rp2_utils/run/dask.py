@@ -17,6 +17,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import cloudpickle
+import dask
 import distributed
 from dask.task_spec import Task
 
@@ -46,6 +47,8 @@ _BATCHES_A_THREAD, _LEAST_BATCHES = 2, 8
 _LOOK_EVERY, _COUNT_EVERY = 0.5, 5.0
 # A ban is passed on with this many seconds added, which cover the same ban as others report it.
 _BAN_MARGIN = 0.5
+# A task may hold a large index. Dask would tell the user to send it once, as we already do.
+_NO_ADVICE = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
 # What a worker's function returns, or its refusal to call it, or an error of Dask's own.
 _Reply = bytes | dict[str, str] | Exception
@@ -64,6 +67,7 @@ class DaskPool:
         self._telling: Future[Any] | None = None  # the workers, of the latest ban
         self._thread_count, self._counted = 1, -math.inf
         with ExitStack() as stack:
+            stack.enter_context(dask.config.set(_NO_ADVICE))
             self._slurm = stack.enter_context(SlurmCluster()) if address == SLURM else None
             self._client = self._slurm.connect() if self._slurm else _connect(address)
             stack.callback(self._disconnect)

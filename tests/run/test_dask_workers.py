@@ -82,6 +82,12 @@ def test_a_warning_that_names_a_file_in_another_encoding_kills_no_worker(schedul
     assert f"on {HOST}: caf\\udce9 is odd" in caplog.messages
 
 
+def test_a_large_task_brings_no_advice_from_dask(scheduler, recwarn):
+    with job_loop(Options(scheduler=scheduler)) as loop:
+        assert results_of(loop, bytes(11 * 10**6).count, [0]) == {0: 11 * 10**6}
+    assert not [one for one in recwarn if "large graph" in str(one.message)]
+
+
 def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, tmp_path):
     # No one can write the wait file, which is as if each worker had a machine of its own.
     source = source_of(Options(source=host.url, retry_for=5))
