@@ -93,13 +93,16 @@ class DaskPool:
     def run(
         self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
     ) -> Iterator[tuple[Any, Any]]:
-        driver, pickled = (socket.gethostname(), os.getpid()), cloudpickle.dumps((task, prefetcher))
-        work = dask_worker.Work(self._job, driver, next(self._runs), self._landmarks, pickled)
-        entry = cloudpickle.dumps(_if_same_package("run_batch", pickle.dumps(work)))
         batches = _Batches(items, max(_BATCH_ITEMS, 2 * prefetcher.lookahead if prefetcher else 0))
         with self._errors_of_connection():
-            # A result that all batches depend on, so Dask moves it once to each worker.
-            yield from self._results(self._client.submit(pickle.loads, entry, pure=False), batches)
+            yield from self._results(self._share(task, prefetcher), batches)
+
+    def _share(self, task: Callable[[Any], Any], prefetcher: Prefetcher | None) -> Any:
+        """A result that all batches depend on, so that Dask moves it once to each worker."""
+        driver = socket.gethostname(), os.getpid()
+        work = pickle.dumps(dask_worker.Work(self._job, driver, next(self._runs), self._landmarks))
+        call = _if_same_package("run_batch", work, cloudpickle.dumps((task, prefetcher)))
+        return self._client.submit(pickle.loads, cloudpickle.dumps(call), pure=False)
 
     def _results(self, shared: Any, batches: "_Batches") -> Iterator[tuple[Any, Any]]:
         pending, finished = 0, SimpleQueue[_Finished]()
@@ -247,7 +250,7 @@ def _connect(address: str) -> Any:
         raise UsageError(f"scheduler {address}: {error}. Check the address.") from None
 
 
-def _if_same_package(function: str, argument: object) -> Callable[..., Any]:
+def _if_same_package(function: str, *arguments: object) -> Callable[..., Any]:
     """A call of a function of `dask_worker`, which a worker with other code refuses.
 
     The refusal is a dict. The inner function is pickled whole and needs only the standard library,
@@ -265,7 +268,7 @@ def _if_same_package(function: str, argument: object) -> Callable[..., Any]:
             problem = str(error)
         if problem:
             return {"host": socket.gethostname(), "problem": problem}
-        return getattr(dask_worker, function)(argument, *more)
+        return getattr(dask_worker, function)(*arguments, *more)
 
     return call
 

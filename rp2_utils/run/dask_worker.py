@@ -24,13 +24,12 @@ log = logging.getLogger("rp2_utils")
 
 
 class Work(NamedTuple):
-    """What is sent once to each worker for one run of the job loop."""
+    """What goes with the task to each worker, for one run of the job loop."""
 
     job: str  # also the topic of the job's events
     driver: tuple[str, int]  # its host and process id
     run: int
     landmarks: list[Landmark]
-    task: bytes  # the task and its prefetcher, pickled
 
 
 class _Job(logging.Handler):
@@ -42,13 +41,15 @@ class _Job(logging.Handler):
         self._run, self._loading = -1, threading.Lock()
         self._loaded: tuple[Any, Prefetcher | None] = None, None
 
-    def load(self, work: Work) -> tuple[Callable[[Any], Any], Prefetcher | None]:
+    def load(
+        self, work: Work, pickled_task: bytes
+    ) -> tuple[Callable[[Any], Any], Prefetcher | None]:
         with self._loading:
             if self._run != work.run:
                 for landmark in work.landmarks:
                     landmark.check()
                 # The last task lives until this one is loaded, so steps need no second setup().
-                self._loaded, self._run = pickle.loads(work.task), work.run
+                self._loaded, self._run = pickle.loads(pickled_task), work.run
             return self._loaded
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -73,12 +74,12 @@ _jobs: dict[str, _Job] = {}
 _jobs_lock = threading.RLock()
 
 
-def run_batch(pickled_work: bytes, pickled_items: bytes) -> bytes:
+def run_batch(pickled_work: bytes, pickled_task: bytes, pickled_items: bytes) -> bytes:
     """Run the task on the items in turn. Returns the results so far and any error, pickled."""
     results, worker = [], distributed.get_worker()
     try:
         work, items = pickle.loads(pickled_work), pickle.loads(pickled_items)
-        task, prefetcher = _job_of(work, worker).load(work)
+        task, prefetcher = _job_of(work, worker).load(work, pickled_task)
         for place, item in enumerate(items):
             if _is_cancelled(worker):
                 break
