@@ -26,6 +26,11 @@ class Allocation:
                 "scheduler slurm works inside a Slurm allocation, and SLURM_JOB_ID is not set. "
                 "Run the command under sbatch or salloc, or use --workers on one machine."
             )
+        if _number("SLURM_PROCID"):
+            raise UsageError(
+                "scheduler slurm starts its own workers, but srun has started the command once in "
+                "each task. Run it with no srun before it."
+            )
         nodes = _number("SLURM_JOB_NUM_NODES") or 1
         # It reads like "64(x19),32".
         on_a_node = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_TASKS_PER_NODE", ""))

@@ -29,6 +29,16 @@ def test_outside_an_allocation_the_refusal_names_the_cure(corpus, out):
         rp2_utils.export(out, source=corpus, scheduler="slurm")
 
 
+def test_under_srun_the_second_copy_of_the_command_is_refused_before_it_takes_the_lock(
+    allocate, corpus, out, monkeypatch
+):
+    allocate(NTASKS=2, PROCID=1)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(rp2_utils.UsageError, match="no srun before it"):
+        rp2_utils.export(out, source=corpus, scheduler="slurm")
+    assert not out.exists()
+
+
 @pytest.mark.parametrize("module", ["distributed", "cryptography"])
 def test_without_the_extra_the_refusal_names_it(allocate, corpus, tmp_path, out, module):
     allocate()
