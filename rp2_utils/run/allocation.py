@@ -14,6 +14,7 @@ SLURM = "slurm"
 @dataclass(frozen=True)
 class Allocation:
     tasks: int
+    cpus: int
     # Whether this process and all tasks are on one machine.
     is_one_machine: bool
     # One task's share of the fullest node's memory. None if Slurm sets no limit.
@@ -32,16 +33,22 @@ class Allocation:
                 "each task. Run it with no srun before it."
             )
         nodes = _number("SLURM_JOB_NUM_NODES") or 1
-        # It reads like "64(x19),32".
-        on_a_node = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_TASKS_PER_NODE", ""))
         # Without a number of tasks, srun starts one on each node.
-        tasks = _number("SLURM_NTASKS") or nodes
+        tasks = _number("SLURM_NTASKS") or nodes * (_number("SLURM_NTASKS_PER_NODE") or 1)
+        cpus = sum(_by_node("SLURM_JOB_CPUS_PER_NODE")) or tasks
+        on_a_node = max(_by_node("SLURM_TASKS_PER_NODE"), default=1)
         of_cpus = _number("SLURM_MEM_PER_CPU") * (_number("SLURM_CPUS_PER_TASK") or 1)
-        of_node = _number("SLURM_MEM_PER_NODE") // min(tasks, max(map(int, on_a_node), default=1))
+        of_node = _number("SLURM_MEM_PER_NODE") // min(tasks, on_a_node)
         is_on_a_node = "SLURMD_NODENAME" in os.environ
-        return cls(tasks, nodes == 1 and is_on_a_node, (of_cpus or of_node) << 20 or None)
+        return cls(tasks, cpus, nodes == 1 and is_on_a_node, (of_cpus or of_node) << 20 or None)
 
 
 def _number(name: str) -> int:
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else 0
+
+
+def _by_node(name: str) -> list[int]:
+    """A number for each node, from a variable that reads like "64(x19),32"."""
+    found = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get(name, ""))
+    return [int(number) for number, nodes in found for _ in range(int(nodes or 1))]

@@ -63,6 +63,13 @@ class SlurmCluster:
             raise missing_extra("scheduler slurm", "dask", error) from None
         self._said: deque[str] = deque(maxlen=_LINES_KEPT)
         self._is_ending = False
+        # Slurm counts each hardware thread as a CPU, so a task on one core may have two.
+        if (cpus := self.allocation.cpus) > 2 * (tasks := self.allocation.tasks):
+            log.warning(
+                f"Each Slurm task becomes one worker, and this allocation has {tasks:,} task(s) "
+                f"for its {cpus:,} CPUs. To use them all, ask for a task for each core with "
+                "--ntasks-per-node, and put no srun before the command."
+            )
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

@@ -6,6 +6,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils.options.parsed import Options
+from rp2_utils.run.allocation import Allocation
 from rp2_utils.run.work_folder import BASE_BYTES, spare_bytes
 from tests.support.running import rp2, without
 
@@ -55,12 +56,39 @@ def test_without_srun_the_refusal_names_it(allocate, corpus, tmp_path, out, monk
         rp2_utils.export(out, source=corpus, scheduler="slurm")
 
 
+def test_tasks_and_cpus_are_counted_over_all_nodes(allocate):
+    allocate(JOB_NUM_NODES=3, NTASKS_PER_NODE=32, JOB_CPUS_PER_NODE="64(x2),32")
+    assert (Allocation.current().tasks, Allocation.current().cpus) == (96, 160)
+
+
+@pytest.mark.parametrize(
+    ("slurm", "said"),
+    [
+        ({"CPUS_PER_TASK": 8, "JOB_CPUS_PER_NODE": 8}, "1 task(s) for its 8 CPUs"),
+        ({"NTASKS": 64, "JOB_CPUS_PER_NODE": 128}, None),
+    ],
+)
+def test_cpus_that_get_no_worker_are_pointed_out(
+    allocate, corpus, out, monkeypatch, caplog, slurm, said
+):
+    allocate(**slurm)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(rp2_utils.UsageError, match="cannot run srun"):
+        rp2_utils.export(out, source=corpus, scheduler="slurm")
+    assert said in caplog.text if said else "CPUs" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("slurm", "memory", "expected"),
     [
         ({}, None, 2 * 10**9),
         ({"MEM_PER_CPU": 512, "CPUS_PER_TASK": 2}, None, 768 << 20),
         ({"MEM_PER_NODE": 65536, "NTASKS": 160, "TASKS_PER_NODE": "64(x2),32"}, None, 768 << 20),
+        (
+            {"MEM_PER_NODE": 65536, "NTASKS_PER_NODE": 64, "TASKS_PER_NODE": "64(x2)"},
+            None,
+            768 << 20,
+        ),
         ({"MEM_PER_CPU": 1024}, 10**9, 10**9),
     ],
 )
