@@ -20,6 +20,7 @@ import cloudpickle
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, storage_errors
+from rp2_utils.run.worker import ending
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread
 
 # The worker neither inherits our threads nor imports the user's script again.
@@ -40,10 +41,6 @@ def lost_worker(item: object, cause: str) -> Rp2Error:
         "step crashed the interpreter. Leave each worker more memory, or try your steps on that "
         "shard alone with PYTHONFAULTHANDLER=1, which shows where. Finished shards are kept."
     )
-
-
-def _ending(status: int) -> str:
-    return f"with status {status}" if status >= 0 else f"by signal: {signal.strsignal(-status)}"
 
 
 class _Worker:
@@ -121,7 +118,7 @@ class ProcessPool:
                     number, item = worker.items[0]
                     deaths[number] += 1
                     if deaths[number] >= _MOST_DEATHS:
-                        errors.append(lost_worker(item, f"twice, {_ending(status)}"))
+                        errors.append(lost_worker(item, f"twice, {ending(status)}"))
                     again.extend(worker.items)
                     continue
                 item = worker.items.popleft()[1]

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from rp2_utils.run.worker import kill_when_closed
+from rp2_utils.run.worker import ending, kill_when_closed
 from rp2_utils.storage.read_ahead import in_thread
 
 DASK_SETTINGS: dict[str, object] = {
@@ -42,10 +42,10 @@ def supervise() -> None:
     in_thread(_exit_at_end_of_input)
     while True:
         has_joined, status = _run_worker(invitation)
-        ending = f"a worker on {socket.gethostname()} ended with status {status}"
+        news = f"a worker on {socket.gethostname()} ended {ending(status)}"
         if not has_joined:
-            sys.exit(f"{ending} before it had joined the job")
-        print(f"{ending}, and is being replaced", file=sys.stderr, flush=True)
+            sys.exit(f"{news} before it had joined the job")
+        print(f"{news}, and is being replaced", file=sys.stderr, flush=True)
 
 
 def _exit_at_end_of_input() -> None:

@@ -32,6 +32,11 @@ def serve() -> None:
         connection.send_bytes(reply)
 
 
+def ending(status: int) -> str:
+    """How a process ended, in words."""
+    return f"with status {status}" if status >= 0 else f"by signal: {signal.strsignal(-status)}"
+
+
 def kill_when_closed(lifeline: int, target: int) -> None:
     """Have the kernel kill a process when the socket's other end closes, or a group if negative.
 

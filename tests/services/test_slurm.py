@@ -151,6 +151,7 @@ def test_so_they_do_after_a_killed_worker_a_new_submission_and_a_lost_node(
     job = submit()
     cluster.run("kill", "-9", dict(gate.waiting(2))["node2"])
     assert [host for host, _ in gate.waiting(3)] == ["node1", "node2", "node2"]
+    eventually(lambda: "a worker on node2 ended by signal: Killed" in log.read_text())
 
     # Past the first batch, so that some work has been recorded.
     gate.forget()
