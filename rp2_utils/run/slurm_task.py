@@ -56,6 +56,11 @@ def _exit_at_end_of_input() -> None:
 
 def _run_worker(invitation: bytes) -> tuple[bool, int]:
     """Wait for a new worker to end. Returns whether it had joined, and its exit status."""
+    # Left alone, each of a node's workers would start a thread for each of its CPUs.
+    threads = {
+        "OPENBLAS_NUM_THREADS": "1",
+        "POLARS_MAX_THREADS": os.environ.get("SLURM_CPUS_PER_TASK", "1"),
+    }
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -63,7 +68,7 @@ def _run_worker(invitation: bytes) -> tuple[bool, int]:
             worker = subprocess.Popen(
                 python_calling("work"),
                 stdin=theirs.fileno(),
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+                env={**threads, **os.environ},
                 process_group=0,
             )
             kill_when_closed(theirs.fileno(), -worker.pid)
