@@ -271,6 +271,7 @@ def test_if_all_workers_are_lost_the_job_says_so_and_a_requeue_finishes_it(
     assert "rp2: error: scheduler slurm: all workers have ended" in log.read_text()
     gate.open()
     cluster.run("scontrol", "requeue", job)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # Slurm refuses to start a job again within the second in which it ended.
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     assert ended(cluster, job) == "COMPLETED"
     assert plain.files(out) == on_one_machine["export"]
