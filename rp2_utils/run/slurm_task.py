@@ -14,7 +14,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from rp2_utils.run.worker import kill_when_closed
+from rp2_utils.run.worker import ending, kill_when_closed
 from rp2_utils.storage.read_ahead import in_thread
 
 DASK_SETTINGS: dict[str, object] = {
@@ -42,10 +42,10 @@ def supervise() -> None:
     in_thread(_exit_at_end_of_input)
     while True:
         has_joined, status = _run_worker(invitation)
-        ending = f"a worker on {socket.gethostname()} ended with status {status}"
+        news = f"a worker on {socket.gethostname()} ended {ending(status)}"
         if not has_joined:
-            sys.exit(f"{ending} before it had joined the job")
-        print(f"{ending}, and is being replaced", file=sys.stderr, flush=True)
+            sys.exit(f"{news} before it had joined the job")
+        print(f"{news}, and is being replaced", file=sys.stderr, flush=True)
 
 
 def _exit_at_end_of_input() -> None:
@@ -56,6 +56,11 @@ def _exit_at_end_of_input() -> None:
 
 def _run_worker(invitation: bytes) -> tuple[bool, int]:
     """Wait for a new worker to end. Returns whether it had joined, and its exit status."""
+    # Left alone, each of a node's workers would start a thread for each of its CPUs.
+    threads = {
+        "OPENBLAS_NUM_THREADS": "1",
+        "POLARS_MAX_THREADS": os.environ.get("SLURM_CPUS_PER_TASK", "1"),
+    }
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -63,7 +68,7 @@ def _run_worker(invitation: bytes) -> tuple[bool, int]:
             worker = subprocess.Popen(
                 python_calling("work"),
                 stdin=theirs.fileno(),
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+                env={**threads, **os.environ},
                 process_group=0,
             )
             kill_when_closed(theirs.fileno(), -worker.pid)

@@ -151,6 +151,7 @@ def test_so_they_do_after_a_killed_worker_a_new_submission_and_a_lost_node(
     job = submit()
     cluster.run("kill", "-9", dict(gate.waiting(2))["node2"])
     assert [host for host, _ in gate.waiting(3)] == ["node1", "node2", "node2"]
+    eventually(lambda: "a worker on node2 ended by signal: Killed" in log.read_text())
 
     # Past the first batch, so that some work has been recorded.
     gate.forget()
@@ -270,6 +271,7 @@ def test_if_all_workers_are_lost_the_job_says_so_and_a_requeue_finishes_it(
     assert "rp2: error: scheduler slurm: all workers have ended" in log.read_text()
     gate.open()
     cluster.run("scontrol", "requeue", job)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # Slurm refuses to start a job again within the second in which it ended.
+    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     assert ended(cluster, job) == "COMPLETED"
     assert plain.files(out) == on_one_machine["export"]
