@@ -80,7 +80,8 @@ def spare_bytes(options: Options) -> int:
     if memory < _LEAST_BYTES * workers:
         raise UsageError(
             f"memory: {memory / 1e6:.0f} MB is too little for {workers} worker(s), which need "
-            f"{_LEAST_BYTES // 10**6} MB each. Raise --memory, or lower --workers."
+            f"{_LEAST_BYTES // 10**6} MB each. Raise --memory"
+            + (", or lower --workers." if workers > 1 and memory >= _LEAST_BYTES else ".")
         )
     return memory // workers - BASE_BYTES
 
