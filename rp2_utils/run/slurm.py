@@ -134,9 +134,8 @@ class SlurmCluster:
         # listing, and unlike a file, it needs no shared folder and leaves nothing behind.
         invitation = pickle.dumps((self._cluster.scheduler_address, self._security))
         with suppress(BrokenPipeError):  # srun has failed already, and its message follows
-            pickle.dump(
-                invitation, self._srun.stdin
-            )  # as bytes, so a task needs no Dask to relay it
+            # Pickled twice, so that a task needs no Dask to pass it on.
+            pickle.dump(invitation, self._srun.stdin)
             self._srun.stdin.flush()
 
     def _pass_on(self, errors: IO[bytes]) -> None:

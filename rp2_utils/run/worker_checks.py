@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from rp2_utils.corpus.shard import COMPONENTS
-from rp2_utils.errors import Rp2Error, UsageError
+from rp2_utils.errors import Rp2Error, StorageError, UsageError
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import BUILD_FOLDERS
 
@@ -53,7 +53,7 @@ class Landmark:
         for _ in looks_for(self.folder, self.path):
             if self.folder.fingerprint(self.path) == self.fingerprint:
                 return
-        raise UsageError(
+        raise StorageError(
             f"the worker on {socket.gethostname()} does not see {self.role}, {self.folder.label}, "
             f"as this command does: {self.path} is absent or different there. Put it where all "
             "machines see it at that path, then run the same command again."

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
+from rp2_utils import StorageError
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, SourceError, UsageError
 from rp2_utils.options.parsed import Options
@@ -120,9 +121,9 @@ def test_a_worker_with_other_code_is_refused_whenever_it_joins(corpus, tmp_path,
     with own_cluster() as address, job_loop(Options(scheduler=address)) as loop:
         loop.check_workers_see()  # there is none yet
         with worker(address, env=env, cwd=tmp_path):
-            with pytest.raises(UsageError, match=refusal):
+            with pytest.raises(StorageError, match=refusal):
                 results_of(loop, abs, [0])
-            with pytest.raises(UsageError, match=refusal):
+            with pytest.raises(StorageError, match=refusal):
                 loop.check_workers_see()
 
 
@@ -133,10 +134,10 @@ def test_a_worker_for_which_a_path_leads_elsewhere_is_refused(
     monkeypatch.chdir(mirror)  # the workers stay where they are
     folder, refusal = Folder.at(Path("/proc/self/cwd")), f"the worker on {HOST} does not see {role}"
     with job_loop(Options(scheduler=scheduler)) as loop:
-        with pytest.raises(UsageError, match=refusal):
+        with pytest.raises(StorageError, match=refusal):
             loop.check_workers_see(**{place: folder})
         if place == "dest":  # this is how a worker that joins later finds out
-            with pytest.raises(UsageError, match=refusal):
+            with pytest.raises(StorageError, match=refusal):
                 results_of(loop, abs, [0])
 
 

@@ -423,22 +423,45 @@ def test_a_first_pass_is_done_again_if_it_lacks_what_is_now_compared(copy, out, 
 
 
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.near_dedupe, rp2_utils.build])
-def test_workers_with_a_disk_of_their_own_are_an_error(scheduler, tmp_path, monkeypatch, job):
+@pytest.mark.parametrize("is_late", [False, True])
+def test_workers_with_a_disk_of_their_own_are_an_error(
+    scheduler, tmp_path, monkeypatch, job, is_late
+):
     import distributed
 
     # This path leads each process to its own working directory.
-    dest = "/proc/self/cwd/out"
+    dest, theirs, driver = "/proc/self/cwd/out", str(tmp_path / "theirs"), os.getpid()
+
+    class MovesItsWorker:
+        """A worker loads its steps once its folders have passed their check."""
+
+        def __getstate__(self):
+            return True
+
+        def __setstate__(self, _):
+            if os.getpid() != driver:
+                os.chdir(theirs)
+
+        def __call__(self, row):
+            return True
+
     monkeypatch.chdir(tmp_path)
+    os.mkdir(theirs)
+    options = {
+        "source": "demo",
+        "steps": rp2_utils.Keep(MovesItsWorker(), version="1"),
+        **ONLY_PLAIN,
+    }
+    message = "the workers have a disk of their own" if is_late else "does not see DEST"
     with distributed.Client(scheduler, set_as_default=False) as client:
-        (tmp_path / "theirs").mkdir()
         before = next(iter(client.run(os.getcwd).values()))
-        client.run(os.chdir, tmp_path / "theirs")
+        client.run(os.chdir, tmp_path if is_late else theirs)
         try:
-            with pytest.raises(StorageError, match="the workers have a disk of their own"):
-                job(dest, source="demo", scheduler=scheduler, **ONLY_PLAIN)
+            with pytest.raises(StorageError, match=message):
+                job(dest, scheduler=scheduler, **options)
         finally:
             client.run(os.chdir, before)
-    assert not builds.manifest(tmp_path / "out")["complete"]
+    assert not is_late or not builds.manifest(tmp_path / "out")["complete"]
 
 
 def test_the_last_rank_does_not_call_complete_an_export_that_lost_another_ranks_file(out):
