@@ -88,7 +88,7 @@ class Blend:
                 )
         sizes = [split.tokens // seq_len for _, split in opened]
         weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
-        order, length = Order(weights, [part.rank for part, _ in opened]), sum(sizes)
+        order, length = Order(weights, [part.sort_key for part, _ in opened]), sum(sizes)
         if is_train:
             length = _training_length(order, [part for part, _ in opened], sizes, seq_len, options)
         shares = (weight / sum(weights) for weight in weights)

@@ -28,13 +28,13 @@ class _Node(NamedTuple):
 
 
 class Order:
-    def __init__(self, weights: Sequence[Fraction], ranks: Sequence[str] = ()) -> None:
-        """`ranks` order the parts of equal weight, so that the order given does not matter."""
+    def __init__(self, weights: Sequence[Fraction], sort_keys: Sequence[str] = ()) -> None:
+        """`sort_keys` break ties between parts, so that their order here does not matter."""
         scale, self._parts = math.lcm(*(weight.denominator for weight in weights)), len(weights)
-        ranked = sorted(range(self._parts), key=lambda part: ranks[part] if ranks else "")
+        in_order = sorted(range(self._parts), key=lambda part: sort_keys[part] if sort_keys else "")
         # The second number breaks ties, and is never the same for two entries.
         heap: list[tuple[int, int, _Node | int]]
-        heap = sorted((int(weights[part] * scale), tie, part) for tie, part in enumerate(ranked))
+        heap = sorted((int(weights[part] * scale), tie, part) for tie, part in enumerate(in_order))
         while len(heap) > 1:
             (light, tie, left), (heavy, _, right) = heapq.heappop(heap), heapq.heappop(heap)
             heapq.heappush(heap, (light + heavy, tie, _Node(left, right, light, light + heavy)))

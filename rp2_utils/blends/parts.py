@@ -58,7 +58,7 @@ class Part:
         return self.manifest["settings"]["validation"] if self.manifest else None
 
     @property
-    def rank(self) -> str:
+    def sort_key(self) -> str:
         """What orders parts of equal weight. It does not change when they are moved."""
         return digest_of(self.sizes) if self.sizes else min(self.contents)
 
@@ -67,17 +67,19 @@ class Part:
         if not self.tokenizer:
             files = Files.open(self.store, {path: Expected(n) for path, n in self.sizes.items()})
             stems = (path.removesuffix(suffix) for path in self.sizes if path.endswith(suffix))
-            return Split(
-                files, [TokenFile.by_its_index(files, one, self.format) for one in stems], {}
-            )
+            token_files = [TokenFile.by_its_index(files, stem, self.format) for stem in stems]
+            return Split(files, token_files, ids={})
         entries = [one for one in self.manifest["files"] if one["path"].startswith(f"{split}/")]
         files = Files.open(self.store, _expected(entries))
         dtype = TYPES_BY_WIDTH[self.tokenizer["token_bytes"]]
-        token_files = [
-            TokenFile(stem, self.format, dtype, one["bytes"] // dtype.itemsize, *[one["rows"]] * 2)
-            for one in entries
-            if (stem := one["path"].removesuffix(suffix)) != one["path"]
-        ]
+        token_files = []
+        for entry in entries:
+            if entry["path"].endswith(suffix):
+                stem, tokens = entry["path"].removesuffix(suffix), entry["bytes"] // dtype.itemsize
+                documents = sequences = entry["rows"]
+                token_files.append(
+                    TokenFile(stem, self.format, dtype, tokens, documents, sequences)
+                )
         ids = (one for one in self.manifest["files"] if one["path"].startswith(f"ids/{split}/"))
         return Split(files, token_files, _expected(ids))
 

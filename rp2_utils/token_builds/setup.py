@@ -44,7 +44,7 @@ class BuildSetup:
     settings: dict[str, Any]
     # The columns of `ids/`, for a format that has one.
     id_columns: list[str]
-    # Set if the build keeps a copy of them.
+    # None if the build has no tokenizer, or keeps no copy of it.
     tokenizer_files: TokenizerFiles | None
 
     @classmethod
