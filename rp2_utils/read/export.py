@@ -182,7 +182,7 @@ class ExportOrigin(Origin):
         has_bare_tail = "tail" in buckets and self.computed_with is None
         if has_bare_tail and demands.has_rules_that_tail_cannot_serve(options):
             subject = f"the export {self.source.label} holds tail shards, which"
-            raise tail_refusal(subject, options, demands, has_others=len(buckets) > 1)
+            raise tail_refusal(subject, options, demands, len(buckets) > 1, self.offers(TEXT))
         return options, selection
 
     def _warn_of_lacking(self, names: list[str]) -> None:

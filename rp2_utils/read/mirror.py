@@ -129,12 +129,15 @@ class MirrorOrigin(Origin):
         index, selection = self.index, reader.selection
         fate = "dropped" if reader.options.filter else "kept, with no signals"
         effects = {DOCUMENTS: "They give no rows.", SIGNALS: f"Their rows are {fate}."}
+        other_way = 'An export with dedupe="selection"'
+        if (reader.options.world_size or 1) > 1:
+            other_way += " and no ranks"
         if reader.options.compute:
             effects[SIGNALS] = "Their signals are computed."
         if reader.options.dedupe is True:
             effects[DUPLICATES] = (
                 "By the producer's convention they have no duplicates, but the files may be lost. "
-                'An export with dedupe="selection" does not depend on them.'
+                f"{other_way} does not depend on them."
             )
         for component, effect in effects.items():
             gaps = index.gaps(selection, component)
@@ -159,9 +162,8 @@ class MirrorOrigin(Origin):
         if reader.options.dedupe is True and unlisted:
             log.warning(
                 "No duplicates are published for tail shards, so all rows of %d of them are kept. "
-                'An export with dedupe="selection" dedupes them, and partition="head_middle" '
-                "leaves them out.",
-                selection.count_by("bucket")["tail"],
+                '%s dedupes them, and partition="head_middle" leaves them out.',
+                *(selection.count_by("bucket")["tail"], other_way),
             )
 
     def components(self, columns: Collection[str]) -> list[str]:

@@ -196,10 +196,10 @@ def compute_cure(mode: str, signals: Collection[str], options: Options) -> str:
 
 
 def tail_refusal(
-    subject: str, options: Options, demands: Demands, has_others: bool = True
+    subject: str, options: Options, demands: Demands, has_others: bool, has_text: bool = True
 ) -> UsageError:
     """`has_others` says whether any shard is left without those of tail."""
-    cures = [compute_cure("missing", demands.signals or (), options)]
+    cures = [compute_cure("missing", demands.signals or (), options)] if has_text else []
     if has_others and "partition" in options.accepted:
         cures.append('pass partition="head_middle" (--partition head_middle)')
     cure = ", or ".join(filter(None, cures)) or "leave out the filter"
@@ -226,8 +226,18 @@ def select_in_host_layout(
             else not options.compute
         ):
             subject = f"{demands.job} cannot use partition {options.partition}: tail shards"
-            raise tail_refusal(subject, options, demands)
+            raise tail_refusal(subject, options, demands, _has_head_or_middle(options, source))
     return options, select(options, source, demands.token)
+
+
+def _has_head_or_middle(options: Options, source: Source | None) -> bool:
+    if options.name == "sample":  # it has, and to ask would fetch its list
+        return True
+    try:
+        select(replace(options, partition="head_middle"), source)
+    except UsageError:
+        return False
+    return True
 
 
 def refuse_export(source: Source | None, job: str) -> None:

@@ -40,7 +40,8 @@ def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     for recipe in recipes:
         if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
             signals = [name for language in reader.languages for name in recipe.signals(language)]
-            other = compute_cure("all", signals, reader.options)
+            has_text = reader.origin.offers(TEXT)
+            other = compute_cure("all", signals, reader.options) if has_text else ""
             raise UsageError(
                 f"the text of the export {reader.source.label} was edited, so its line signals no "
                 f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "

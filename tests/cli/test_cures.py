@@ -14,6 +14,7 @@ from rp2_utils.storage.locate import DEMO
 DOCUMENT, TAIL = "2023-06/0000/it_head.json.gz/0", "2023-06/0000/en_tail.json.gz/0"
 COLUMNS, COMPUTE = "--columns raw_content,doc_id,meta", "--compute all"
 LISTS, HEAD = "--word-lists lists", "--partition head_middle"
+MISSING = "--compute missing"
 TOKENS = "build out --tokenizer bytes"
 # A command, and each cure that it is offered. The flags of a cure are added to the command, and
 # one that starts with "no" is taken away. A refusal may name no flag but those.
@@ -32,12 +33,16 @@ REFUSALS = [
     ("export out --source holed", ["--on-error skip"]),
     (f"show {DOCUMENT} --source holed", []),
     (f"show {DOCUMENT} --source skipped", []),
-    ("export out --source demo --partition all --filter gopher", ["--compute missing", HEAD]),
-    ("export out --source demo --partition all --filter c4", [f"--compute missing {LISTS}", HEAD]),
+    ("export out --source demo --partition all --filter gopher", [MISSING, HEAD]),
+    ("export out --source demo --partition all --filter c4", [f"{MISSING} {LISTS}", HEAD]),
     ("export out --source demo --partition all --filter lucie", [HEAD]),
-    ("plan --source demo --partition all --filter c4", ["--compute missing", HEAD]),
-    ("export out --source tail --filter gopher", ["--compute missing"]),
-    (f"show {TAIL} --source demo --filter gopher", ["--compute missing"]),
+    ("plan --source demo --partition all --filter c4", [MISSING, HEAD]),
+    ("export out --source tail --filter gopher", [MISSING]),
+    ("export out --source demo --listing tail.txt --partition all --filter gopher", [MISSING]),
+    ("export out --source bare-tail --partition all --filter gopher", [MISSING]),
+    ("export out --source textless --filter gopher", [HEAD]),
+    ("export out --source edited-textless --filter c4-lines", []),
+    (f"show {TAIL} --source demo --filter gopher", [MISSING]),
     ("export out --source computed --filter c4", [f"{COMPUTE} {LISTS}"]),
     (f"export out --source computed {LISTS} --filter c4", [COMPUTE]),
     ("export out --source edited --filter c4-lines", [f"{COMPUTE} {LISTS}"]),
@@ -64,6 +69,11 @@ def sources(tmp_path_factory):
     rp2_utils.export(folder / "tail", source="demo", partition="tail")
     rp2_utils.export(folder / "edited", source="demo", filter="c4-lines")
     rp2_utils.export(folder / "computed", source=folder / "bare", compute="all")
+    (folder / "tail.txt").write_text("2023-06/0000/en_tail\n")
+    shutil.copytree(DEMO, folder / "bare-tail", ignore=shutil.ignore_patterns("*head*", "*middle*"))
+    textless = {"source": "demo", "columns": "doc_id,meta,quality_signals"}
+    rp2_utils.export(folder / "textless", **textless)
+    rp2_utils.export(folder / "edited-textless", filter="c4-lines", **textless)
     return folder
 
 
@@ -122,3 +132,11 @@ def test_a_job_that_cannot_dedupe_is_sent_through_an_export(run, command):
     job, _, source = command.partition(" --dedupe")[0].partition(" --source ")
     assert run(f"export pool --source {source} --dedupe selection") == ""
     assert run(f"{job} --source pool") == ""
+
+
+def test_a_rank_is_told_that_deduping_its_selection_takes_no_ranks(tmp_path, caplog):
+    options = {"source": "demo", "partition": "tail"}
+    rp2_utils.export(tmp_path / "alone", dedupe=True, **options)
+    assert 'dedupe="selection" dedupes them' in caplog.text
+    rp2_utils.export(tmp_path / "ranked", dedupe=True, rank=0, world_size=2, **options)
+    assert 'dedupe="selection" and no ranks dedupes them' in caplog.text
