@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
-from rp2_utils import StorageError
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import Rp2Error, SourceError, UsageError
+from rp2_utils.errors import Rp2Error, SourceError, StorageError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.loop import job_loop
 from rp2_utils.storage.fetch import fetch_bytes
@@ -121,9 +120,9 @@ def test_a_worker_with_other_code_is_refused_whenever_it_joins(corpus, tmp_path,
     with own_cluster() as address, job_loop(Options(scheduler=address)) as loop:
         loop.check_workers_see()  # there is none yet
         with worker(address, env=env, cwd=tmp_path):
-            with pytest.raises(StorageError, match=refusal):
+            with pytest.raises(UsageError, match=refusal):
                 results_of(loop, abs, [0])
-            with pytest.raises(StorageError, match=refusal):
+            with pytest.raises(UsageError, match=refusal):
                 loop.check_workers_see()
 
 
