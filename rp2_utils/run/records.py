@@ -10,10 +10,11 @@ from typing import Any, Self
 import msgspec
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import FileError, MissingFileError
+from rp2_utils.errors import FileError, MissingFileError, storage_errors
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, warn_of_failures
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
 
 FORMAT_VERSION = 2
@@ -87,8 +88,19 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.convert(_from_version_1(stored), cls)
 
     def save(self, store: Store, path: str) -> None:
-        stored = {"format_version": FORMAT_VERSION} | self.to_json()
-        put_bytes(store, path, json.dumps(stored).encode())
+        put_bytes(store, path, self._stored())
+
+    def save_in_place(self, folder: Folder, path: str) -> None:
+        """Save it with no temporary file, and without waiting for the disk.
+
+        A crash can leave it cut or absent, so this is for work that may then be redone.
+        """
+        with storage_errors(target := folder.root / path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(self._stored())
+
+    def _stored(self) -> bytes:
+        return json.dumps({"format_version": FORMAT_VERSION} | self.to_json()).encode()
 
     @classmethod
     def load(cls, store: Store, path: str) -> Self:

@@ -122,7 +122,8 @@ class Staging:
                 return finished(shard, outcome)
             check_seen(outcome.value or (), folder)
             record = self._bases.record(self._bases.of(shard), outcome)
-            record.save(folder, _record_path(shard))
+            # This one thread saves the records of all workers, so it must not wait for the disk.
+            record.save_in_place(folder, _record_path(shard))
             return finished(shard, record)
 
         loop.run(stager, shards, save, progress, is_done, stager.reader)

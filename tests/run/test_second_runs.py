@@ -397,6 +397,19 @@ def test_rows_that_were_staged_under_other_options_are_not_used(tmp_path, out, e
     assert plain.files(out) == plain.files(tmp_path / "fresh")
 
 
+@pytest.mark.parametrize(
+    "harm", [lambda data: data[:-1], lambda data: bytes(len(data))], ids=["cut", "zeros"]
+)
+def test_a_shard_whose_record_a_crash_spoiled_is_staged_again(copy, out, tmp_path, harm):
+    fall_short(out, source=copy)
+    record = next(out.glob(".rp2/*/rows/*/*/*.json"))
+    record.write_bytes(harm(record.read_bytes()))
+    record.with_suffix(".arrow").write_bytes(b"")
+    rp2_utils.build(out, source=copy)
+    rp2_utils.build(tmp_path / "fresh", source=copy)
+    assert plain.files(out) == plain.files(tmp_path / "fresh")
+
+
 def test_rows_that_were_staged_without_the_duplicates_files_are_read_again(copy, out, tmp_path):
     options = {"source": copy, "compute": "all", "layout": "typed"}
     options["columns"] = "doc_id,is_duplicate"
