@@ -36,6 +36,11 @@ _MOST_ROWS = 4_000_000
 # How many files one lookup may have to open. Merging cannot always bring this down to 1, because
 # the rows of a very common key fill several files.
 _LOOKUP_DEPTH = 2
+# With AVX-512, numpy sorts over twice as fast as polars. Without, it can take three times as long.
+# numpy's name for those instructions depends on its version.
+_NUMPY_SORTS_FASTER = not {"AVX512_SKX", "X86_V4"}.isdisjoint(
+    np.show_config("dicts")["SIMD Extensions"].get("found", ())
+)
 
 
 class RunFile(NamedTuple):
@@ -191,12 +196,14 @@ def sorted_with_places(values: Table, bits: int) -> Table:
 
     This is several times faster than argsort.
     """
-    import polars as pl
-
     packed = values & ~np.uint64((1 << bits) - 1)
     for block in blocks(len(values)):
         packed[block] |= np.arange(block.start, block.stop, dtype=np.uint64)
-    # Where numpy has no vector sort for the processor, it takes four times as long as polars.
+    if _NUMPY_SORTS_FASTER:
+        packed.sort()
+        return packed
+    import polars as pl
+
     result: Table = pl.Series(packed).sort().to_numpy()
     return result
 
@@ -204,11 +211,12 @@ def sorted_with_places(values: Table, bits: int) -> Table:
 def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
     """Sort a table, and write it one column after another."""
     packed = sorted_with_places(table[0], 32)
+    places = (packed & _LOWER).view(np.int64)
     with folder.scratch() as file:
         # `take` would copy a column that is not contiguous, for each block.
         for column in map(np.ascontiguousarray, table):
             for block in blocks(len(packed)):
-                file.write(column.take((packed[block] & _LOWER).view(np.int64)).data)
+                file.write(column.take(places[block]).data)
         folder.put(path, file)
     part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
     return FileEntry.of(folder, path, part=part)

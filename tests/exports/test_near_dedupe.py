@@ -21,7 +21,7 @@ from rp2_utils.run.staging import Stages
 from rp2_utils.storage.folder import Folder
 from tests.support import corpora, plain
 from tests.support.corpora import PLAIN, SHARD
-from tests.support.running import export_rows
+from tests.support.running import export_rows, python
 from tools import made_up
 
 SIZED = {"columns": "doc_id,cluster_size"}
@@ -138,6 +138,19 @@ def test_clusters_are_right_in_a_shard_of_several_blocks(tmp_path):
     roots = plain.union_find(count, pairs)
     expected = [[row, root] for row, root in enumerate(roots) if row != root]
     assert sorted(rows_in(found.members.read()).T.tolist()) == expected
+
+
+@pytest.mark.parametrize("disabled", ["", "AVX512_SKX X86_V4"], ids=["as_found", "no_avx512"])
+@pytest.mark.any_version
+def test_the_sort_is_the_same_on_any_processor(disabled):
+    code = """
+import numpy as np
+from rp2_utils.exports.sorted_runs import sorted_with_places
+values = np.random.default_rng(0).integers(0, 2**64, 70_000, np.uint64)
+expected = sorted(value >> 17 << 17 | place for place, value in enumerate(values.tolist()))
+print(sorted_with_places(values, 17).tolist() == expected)
+"""
+    assert python(code, env=os.environ | {"NPY_DISABLE_CPU_FEATURES": disabled}) == "True\n"
 
 
 @pytest.mark.parametrize("number", ["", "01", "-1", "+1", "1\n", "١", "1234567890", None])
