@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -23,12 +24,13 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Mask
 from rp2_utils.steps.list_files import entries_on, numbered_lines
 
 DOMAIN, URL, ID = "domain", "URL", "id"
 # The most text that all lists together may hold. Each worker keeps it in memory.
 MOST_BYTES = 1 << 30
-_ENTRIES_AT_ONCE = 1 << 16
+_ENTRIES_AT_ONCE, _SLOTS_AN_ENTRY = 1 << 16, 11
 
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _ID = re.compile(r"([^/]+/[^/]+/[^/]+\.json\.gz)/(\d{1,9})")
@@ -106,12 +108,21 @@ class Entries:
 
     def _matches(self, keys: Sequence[str]) -> Iterator[tuple[int, str]]:
         wanted = _checksums(keys)
-        firsts = self.checksums.searchsorted(wanted).clip(max=len(self) - 1)
-        for position in np.flatnonzero(self.checksums[firsts] == wanted).tolist():
+        positions = np.flatnonzero(self._is_taken[wanted % len(self._is_taken)])
+        firsts = self.checksums.searchsorted(wanted[positions]).clip(max=len(self) - 1)
+        is_equal = self.checksums[firsts] == wanted[positions]
+        for position, first in zip(positions[is_equal].tolist(), firsts[is_equal], strict=True):
             stop = self.checksums.searchsorted(wanted[position], "right")
-            for name in self.names[firsts[position] : stop].to_pylist():
+            for name in self.names[first:stop].to_pylist():
                 if _entry(name)[2] == keys[position]:
                     yield position, name
+
+    @cached_property
+    def _is_taken(self) -> Mask:
+        """Which remainders the checksums have. One look here spares most keys a slow search."""
+        is_taken = np.zeros(_SLOTS_AN_ENTRY * len(self), bool)
+        is_taken[self.checksums % len(is_taken)] = True
+        return is_taken
 
 
 def _checksums(keys: Sequence[str]) -> NDArray[np.uint32]:
