@@ -93,7 +93,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     def save_in_place(self, folder: Folder, path: str) -> None:
         """Save it with no temporary file, and without waiting for the disk.
 
-        A crash can leave it cut or absent, so this is for work that may then be redone.
+        A crash can leave it cut or absent, so this is for work that may then be redone. Delete
+        any earlier record first, since that may be a link.
         """
         with storage_errors(target := folder.root / path):
             target.parent.mkdir(parents=True, exist_ok=True)

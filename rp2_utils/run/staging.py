@@ -70,9 +70,9 @@ class Stager:
         try:
             with self.folder.scratch() as file:
                 outcome = self.reader.read_rows(shard, partial(self._write, file))
+                self.folder.delete(_record_path(shard))
                 if outcome.value is None:
                     return Outcome(None, outcome.tally, outcome.error)
-                self.folder.delete(_record_path(shard))
                 self.folder.put(rows_path(shard), file)
         except StorageError:
             raise

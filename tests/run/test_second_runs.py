@@ -384,6 +384,16 @@ def test_a_shortfall_names_its_skips_and_the_repaired_build_finishes(copy, out):
     assert (rp2_utils.build(out, **options).ok, len(builds.ids(out))) == (True, 40)
 
 
+def test_a_skipped_shards_record_is_not_written_through_a_link(copy, out, tmp_path):
+    (copy / DOCUMENTS).write_bytes(b"")
+    fall_short(out, source=copy, on_error="skip")
+    record = next(out.glob(f".rp2/*/rows/{PLAIN}.json"))
+    record.unlink()
+    record.symlink_to(mine := put(tmp_path / "mine.txt"))
+    fall_short(out, source=copy, on_error="skip")
+    assert mine.read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     "earlier",
     [{"steps": rp2_utils.Edit(lambda row: "other")}, {"mask": "emails"}, {"validation": 0.5}],
