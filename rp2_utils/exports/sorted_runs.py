@@ -39,7 +39,7 @@ _LOOKUP_DEPTH = 2
 # With AVX-512, numpy sorts over twice as fast as polars. Without, it can take three times as long.
 # numpy's name for those instructions depends on its version.
 _NUMPY_SORTS_FASTER = not {"AVX512_SKX", "X86_V4"}.isdisjoint(
-    np.show_config("dicts")["SIMD Extensions"].get("found", ())
+    np.show_config("dicts").get("SIMD Extensions", {}).get("found", ())
 )
 
 
