@@ -30,7 +30,10 @@ from rp2_utils.steps.list_files import entries_on, numbered_lines
 DOMAIN, URL, ID = "domain", "URL", "id"
 # The most text that all lists together may hold. Each worker keeps it in memory.
 MOST_BYTES = 1 << 30
-_ENTRIES_AT_ONCE, _SLOTS_AN_ENTRY = 1 << 16, 11
+_ENTRIES_AT_ONCE = 1 << 16
+# The size of `Entries._is_taken`, a byte a slot. With ten slots for each entry, nine in ten of the
+# keys that match nothing find an empty one.
+_SLOTS_AN_ENTRY, _MOST_SLOTS = 10, 1 << 24
 
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _ID = re.compile(r"([^/]+/[^/]+/[^/]+\.json\.gz)/(\d{1,9})")
@@ -45,7 +48,7 @@ _ESCAPE_OR_WIDE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]+")
 
 @dataclass(frozen=True)
 class Entries:
-    """Distinct entries, packed: a million take little more memory than their text."""
+    """Distinct entries, packed: each takes 8 bytes beside its text."""
 
     names: pa.Array
     # The CRC-32 of each entry's key, in rising order. A match is confirmed by the key itself.
@@ -119,9 +122,13 @@ class Entries:
 
     @cached_property
     def _is_taken(self) -> Mask:
-        """Which remainders the checksums have. One look here spares most keys a slow search."""
-        is_taken = np.zeros(_SLOTS_AN_ENTRY * len(self), bool)
-        is_taken[self.checksums % len(is_taken)] = True
+        """A table that is true at each entry's checksum, modulo the table's length.
+
+        One look here spares most keys the slower search of `checksums`.
+        """
+        is_taken = np.zeros(min(_SLOTS_AN_ENTRY * len(self), _MOST_SLOTS), bool)
+        for start in range(0, len(self), _ENTRIES_AT_ONCE):
+            is_taken[self.checksums[start : start + _ENTRIES_AT_ONCE] % len(is_taken)] = True
         return is_taken
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
+from rp2_utils.steps.excluded_entries import Entries
 from tests.support import builds, corpora, plain
 from tests.support.running import export_rows, rp2
 from tools import made_up
@@ -133,6 +134,12 @@ def test_a_list_as_people_save_it_is_the_same_list(corpus, legal, tmp_path, out)
     saved.write_bytes(gzip.compress("\r\n".join(lines).encode("utf-8-sig")))
     again = rp2_utils.export(out, source=corpus, exclude=[saved, legal])
     assert (again.shards_reused, again.excluded) == (report.shards, report.excluded)
+
+
+def test_every_entry_of_a_long_list_finds_its_document(tmp_path):
+    hosts = [f"site{number}.example" for number in range(140_000)]
+    (path := tmp_path / "list.txt").write_text("\n".join(hosts[::2]))
+    assert Entries.in_file(path).hits([], hosts) == list(enumerate(hosts))[::2]
 
 
 def test_entries_that_name_one_document_each_get_the_hit(corpus, tmp_path, out):
