@@ -18,7 +18,7 @@ OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/ste
 SCAN = rp2_utils/read/_scan.c
 FUZZ_SECONDS ?= 1200
 
-.PHONY: demo test test-versions test-services fuzz lint bench
+.PHONY: demo test test-slow test-versions test-services fuzz lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
@@ -30,8 +30,11 @@ demo: .venv-demo/ready
 	print(rp2_utils.TokenDataset('demo-build', seq_len=16)[0])"
 
 test: lint .hub_cache/ready
-	.venv/bin/python $(PYTEST)
+	.venv/bin/python $(PYTEST) -m "not slow"
 	RP2_PLAIN_READER=1 .venv/bin/python $(PYTEST) $(OF_THE_READER)
+
+test-slow: .venv/ready .hub_cache/ready
+	.venv/bin/python $(PYTEST) -m slow
 
 # Two versions of numba that share a cache discard each other's compiled code.
 test-versions: .venv-datasets3/ready .venv-lowest/ready .hub_cache/ready

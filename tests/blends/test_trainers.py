@@ -63,6 +63,7 @@ def test_another_tools_files_give_their_tokens_and_documents(made, s3, name):
     assert rp2_utils.inspect(blend, seq_len=5, items=0).items[0][0]["text"] == "def add_0("
 
 
+@pytest.mark.slow
 def test_megatrons_own_files_of_sentences_are_read_by_document(tmp_path):
     from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
 
@@ -111,6 +112,7 @@ def test_another_tools_file_that_is_cut_or_lacks_its_index_is_refused(made, tmp_
         TokenDataset(copy, 8)
 
 
+@pytest.mark.slow
 def test_trainer_stops_and_resumes_on_a_blend_to_the_same_weights(made, s3, tmp_path):
     from safetensors.numpy import load_file
 
@@ -132,6 +134,7 @@ for words in ("calm", "stopped --stop-after 2", "stopped"):
     assert ranges[:16] == [f"bytes={128 * n}-{128 * n + 127}" for n in range(16)]
 
 
+@pytest.mark.slow
 def test_megatrons_builder_draws_from_every_file_in_the_right_shares(made):
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,

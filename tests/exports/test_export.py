@@ -151,6 +151,7 @@ def test_an_error_crosses_the_process_pool_with_its_class_and_text(mirror, out):
     assert raised.value.path == SHARD.path("documents")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "job",
     [["export"], ["export", "--workers=2"], ["export", "--dedupe=selection"], ["near-dedupe"]],

@@ -11,6 +11,8 @@ from tests.support import plain
 from tests.support.isolation import ROOT
 from tests.support.running import BIN, free_port
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import itertools, json, logging.handlers, sys, torch, rp2_utils
 from accelerate import Accelerator, DataLoaderConfiguration

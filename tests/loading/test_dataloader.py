@@ -99,6 +99,7 @@ def test_a_shuffled_datasets_stream_gives_every_worker_a_share(tmp_path):
     assert sorted(plain.ids(found)) == sorted(plain.ids(plain.rows(root)))
 
 
+@pytest.mark.slow
 def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s3, tmp_path):
     @contextmanager
     def run(folder, steps):

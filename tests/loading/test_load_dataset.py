@@ -232,6 +232,7 @@ def test_nodes_split_a_stream_evenly_and_fetch_only_their_shards(load, tmp_path,
     assert sorted(itertools.chain(*parts)) == sorted(plain.ids(plain.rows(root)))
 
 
+@pytest.mark.slow
 def test_a_stream_keeps_one_shard_on_disk(tmp_path):
     root = corpora.numbered(tmp_path / "root", [2] * 12)
     code = """

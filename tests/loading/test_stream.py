@@ -62,6 +62,7 @@ LEGS = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=70)
 @given(
     st.integers(1, 7), st.integers(0, 99), st.booleans(), st.integers(1, 3), LEGS, st.integers(1, 9)

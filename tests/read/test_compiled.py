@@ -83,6 +83,7 @@ def test_both_paths_agree_on_lines_that_are_changed_at_random(each_build):
         both_paths.check(bytes(data))
 
 
+@pytest.mark.slow
 @pytest.mark.any_version
 def test_both_paths_agree_on_a_line_that_is_cut_anywhere(each_build):
     for line in both_paths.ordinary_lines()[:2]:

@@ -98,6 +98,7 @@ print(sum(path.endswith(".u64") for path in opens))
 """
 
 
+@pytest.mark.slow
 def test_the_opens_of_comparison_files_grow_in_step_with_the_shards(tmp_path):
     import gzip
 

@@ -117,6 +117,7 @@ print([process.exitcode for process in crowd])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.any_version
 def test_24_processes_start_together_on_gcs_while_the_metadata_server_throttles(
     gcs, metadata, corpus, tmp_path
@@ -135,6 +136,7 @@ def test_24_processes_start_together_on_gcs_while_the_metadata_server_throttles(
     assert {one.headers["authorization"] for one in gcs.server.log} == {"Bearer token-for-testing"}
 
 
+@pytest.mark.slow
 @pytest.mark.any_version
 def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpus):
     from torch.utils.data import DataLoader

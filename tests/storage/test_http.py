@@ -164,6 +164,7 @@ def test_each_file_of_a_shard_has_its_own_tries(host, corpus, tmp_path, times):
     assert [len(host.requests(path)) for path in paths] == [times + 1] * 3
 
 
+@pytest.mark.slow
 def test_a_soak_with_a_third_of_requests_faulted_changes_nothing(tmp_path):
     root = corpora.numbered(tmp_path / "root", [3] * 150)
     options = ONLY_PLAIN | {"shards": range(150)}

@@ -54,6 +54,7 @@ def test_every_format_has_the_librarys_ids_and_one_end_token(corpus, tmp_path, k
     assert rp2_utils.verify(tmp_path, workers=1).files_intact == report.files > 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "end", "width"), [(GPT2, 50256, 2), (XLM_R, 2, 4)])
 def test_the_trainers_own_readers_read_a_build(corpus, tmp_path, name, end, width):
     indexed = pytest.importorskip("megatron.core.datasets.indexed_dataset")
@@ -263,6 +264,7 @@ def test_a_large_document_has_the_same_ids(tmp_path):
     assert by_id(tmp_path / "out") == expected_ids(GPT2, 50256, source)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(IS_VERSION_1, reason="it needs too little memory to run out")
 def test_running_out_of_memory_names_the_document(tmp_path):
     made_up.write_corpus(tmp_path / "in", {TAIL: ["small", "a." * 4_000_000]})
