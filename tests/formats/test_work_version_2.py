@@ -1,0 +1,104 @@
+"""What the third release stored must open in every later one. Never regenerate work_v2/."""
+
+import itertools
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import rp2_utils
+from tests.support import builds, plain
+from tests.support.running import export_rows
+
+STORED = Path(__file__).with_name("work_v2")
+LINES = str(STORED / "lines.toml")
+EXPORT = {"languages": "es,it", "filter": LINES, "steps": f"{STORED}/rules.py:STEPS"}
+POOL = {"languages": "es,it", "columns": "raw_content,doc_id,meta,cluster_size"}
+BUILD = {"languages": "es,it", "filter": "gopher", "tokenizer": "bytes", "validation": 0.4}
+BUILD |= {"tokens": 4000, "file_size": 5000}
+# Where the stored work was made from. It was a copy of the demo, and is not on this machine.
+GONE = "/data/mirror"
+
+with_step = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11), reason="a step's identity holds on one version of Python"
+)
+
+
+def copy_of(name, tmp_path):
+    """With the times that its work files had, which git does not keep."""
+    out = shutil.copytree(STORED / name, tmp_path / "out")
+    for record in out.glob(".rp2/work-1/rows/*/*/*.json"):
+        for entry in json.loads(record.read_text())["files"]:
+            os.utime(out / ".rp2/work-1" / entry["path"], ns=(entry["stamp"],) * 2)
+    return out
+
+
+@pytest.mark.parametrize("name", ["export-with-step", "pool"])
+def test_a_finished_export_verifies_and_is_a_source(tmp_path, name):
+    assert rp2_utils.verify(STORED / name, workers=1).ok
+    assert export_rows(tmp_path, source=STORED / name) == plain.exported(STORED / name)
+
+
+def test_a_finished_build_verifies_is_read_and_is_an_exclusion(tmp_path):
+    stored = STORED / "build"
+    assert rp2_utils.verify(stored, workers=1).ok
+    tokens = [token for row in builds.rows(stored) for token in row["input_ids"]]
+    assert rp2_utils.TokenDataset(stored, len(tokens))[0]["input_ids"].tolist() == tokens
+    held = {*builds.ids(stored), *builds.ids(stored, "validation")}
+    rest = export_rows(tmp_path, source="demo", languages="es,it", exclude=stored)
+    assert rest and not held & set(plain.ids(rest))
+
+
+def test_the_same_command_finds_a_finished_build_intact(tmp_path):
+    out = copy_of("build", tmp_path)
+    before = plain.files(out)
+    assert rp2_utils.build(out, source=GONE, **BUILD).rows == builds.manifest(out)["rows"]
+    assert plain.files(out) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "job", "options"),
+    [
+        pytest.param("unfinished-export-with-step", rp2_utils.export, EXPORT, marks=with_step),
+        ("unfinished-pool", rp2_utils.near_dedupe, POOL),
+    ],
+)
+def test_an_unfinished_export_ends_with_the_rows_of_a_fresh_one(tmp_path, name, job, options):
+    out = copy_of(name, tmp_path)
+    job(out, source="demo", **options)
+    job(tmp_path / "fresh", source="demo", **options)
+    assert plain.exported(out) == plain.exported(tmp_path / "fresh")
+    assert rp2_utils.verify(out, workers=1).ok
+
+
+def test_an_unfinished_build_ends_with_the_tokens_of_a_fresh_one(tmp_path):
+    out = copy_of("unfinished-build", tmp_path)
+    rp2_utils.build(out, source="demo", **BUILD)
+    rp2_utils.build(tmp_path / "fresh", source="demo", **BUILD)
+    for split in ("train", "validation"):
+        assert plain.files(out, split) == plain.files(tmp_path / "fresh", split)
+
+
+def training_stream_after(state, recipe):
+    stream = rp2_utils.TrainingStream(source="demo", filter=recipe, seed=3)
+    stream.load_state_dict(state)
+    return plain.ids(itertools.islice(stream, 12))
+
+
+def datasets_stream_after(state, recipe):
+    rows = rp2_utils.load_dataset(source="demo", filter=recipe, streaming=True, split="train")
+    rows.load_state_dict(rows.state_dict() | {"examples_iterable": state})
+    return plain.ids(itertools.islice(rows, 12))
+
+
+STREAMS = {"training-stream": training_stream_after, "datasets-stream": datasets_stream_after}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+@pytest.mark.parametrize(("name", "recipe"), [("lines", LINES), ("gopher", "gopher")])
+def test_a_checkpoint_continues_at_the_same_row(kind, name, recipe):
+    stored = json.loads((STORED / f"{kind}-{name}.json").read_text())
+    assert STREAMS[kind](stored["state"], recipe) == stored["next"]
