@@ -19,6 +19,7 @@ from rp2_utils.read.arrays import Ints, type_of
 from rp2_utils.read.json_lines import (
     INVALID,
     JsonValues,
+    check_bad_lines,
     check_line_count,
     decode_line,
     decode_lines,
@@ -136,6 +137,7 @@ def read_documents(file: IO[bytes], shard: Shard, gaps: Counter[str]) -> Iterato
         start, valid = block.stop, valid + len(block.rows)
     if not valid:
         raise Damage("not one line is a document", path)
+    check_bad_lines(start - valid, start, "documents", path)
 
 
 def _read_plainly(block: bytes, start: int, path: str, gaps: Counter[str]) -> DocumentBlock:

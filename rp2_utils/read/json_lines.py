@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rp2_utils.read.arrays import Ints, Mask, offsets_of, utf8
-from rp2_utils.storage.damage import past_limit
+from rp2_utils.storage.damage import Damage, past_limit
 from rp2_utils.storage.source import MAX_ROWS
 
 T = TypeVar("T")
@@ -96,6 +96,16 @@ def lines_of(block: bytes) -> list[bytes]:
 def check_line_count(count: int, path: str) -> None:
     if count > MAX_ROWS:
         raise past_limit(f"{MAX_ROWS:,} lines", path)
+
+
+def are_too_many(bad_lines: int, lines: int) -> bool:
+    """The producer's files have a stray bad line. Past two, and 1%, the file itself is bad."""
+    return bad_lines > 2 and 100 * bad_lines > lines
+
+
+def check_bad_lines(bad_lines: int, lines: int, expected: str, path: str) -> None:
+    if are_too_many(bad_lines, lines):
+        raise Damage(f"{bad_lines:,} of its {lines:,} lines are not {expected}", path)
 
 
 def decode_lines(decoder: "msgspec.json.Decoder[T]", block: bytes) -> list[T] | None:

@@ -2,7 +2,8 @@
 
 Every job comes to the same verdict on a line, whichever signals it needs:
 
-- A line with an `id` and a `quality_signals` map holds signals. Any other is skipped and counted.
+- A line with an `id` and a `quality_signals` map holds signals. Any other is skipped and counted,
+  and too many of those make the file damaged.
 - A known signal that is neither a list nor null makes the file damaged.
 - A list that cannot be read as spans is null, as is a number that is not finite.
 """
@@ -27,6 +28,7 @@ from rp2_utils.read.json_lines import (
     INVALID,
     AnyList,
     JsonValues,
+    check_bad_lines,
     check_line_count,
     decode_line,
     decode_lines,
@@ -74,6 +76,7 @@ class SignalLines:
                 yield rows, values
         if not seen:
             raise Damage("not one line holds quality signals", self.path)
+        check_bad_lines(self.bad_lines, count + self.bad_lines, "signals", self.path)
         rows = np.sort(np.concatenate(seen))
         if len(repeated := rows[1:][rows[1:] == rows[:-1]]):
             raise Damage(f"has two lines for row {repeated[0]}", self.path)

@@ -134,3 +134,23 @@ def test_stats_takes_no_impossible_length_from_the_signals(tmp_path, end):
     odd, empty = stats("odd", end), stats("empty", "0")
     assert odd.gaps == {"unreadable_signals": 1}
     assert odd.recipes == empty.recipes
+
+
+@pytest.mark.parametrize("component", ["documents", "quality_signals"])
+@pytest.mark.parametrize(
+    ("lines", "bad", "is_damage"), [(6, 2, False), (6, 3, True), (300, 3, False), (299, 3, True)]
+)
+def test_past_two_bad_lines_and_one_percent_a_file_is_damaged(
+    tmp_path, component, lines, bad, is_damage
+):
+    root = tmp_path / "in"
+    good = one_shard(root, lines, words=5)[component == "quality_signals"]
+    write_lines(root, SHARD, component, [good[0], *[b"not JSON"] * bad, *good[1 + bad :]])
+    assert rp2_utils.verify(root, workers=1).ok != is_damage
+    if is_damage:
+        with pytest.raises(CorruptFileError, match=f"{bad} of its {lines} lines are not") as error:
+            rp2_utils.export(tmp_path / "out", source=root)
+        assert error.value.path == SHARD.path(component)
+    else:
+        gap = "bad_document_lines" if component == "documents" else "bad_signal_lines"
+        assert rp2_utils.export(tmp_path / "out", source=root).gaps[gap] == bad
