@@ -49,7 +49,7 @@ class _CountingSession(requests.Session):
 
 @dataclass(frozen=True)
 class _CountedSource(http.HttpSource):
-    session: _CountingSession = field(default_factory=_CountingSession)
+    session: _CountingSession = field(default_factory=lambda: http.widen(_CountingSession()))
 
     @contextmanager
     def open(self, path: str, offset: int, version: Version | None) -> Iterator[Body]:

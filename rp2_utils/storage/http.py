@@ -17,11 +17,10 @@ from urllib3.util.ssl_match_hostname import CertificateError
 
 from rp2_utils.errors import AccessError, MissingFileError, TransferError, without_secrets
 from rp2_utils.storage import clients
+from rp2_utils.storage.pace import TooSlow, paced
 from rp2_utils.storage.retry import Blocked, Transient
 from rp2_utils.storage.source import Body, Changed, Source, Version, level_hint
 
-# Bytes a second, averaged over `timeout`, below which a connection counts as stalled.
-SLOWEST = 1024
 # A 400 that says any of this is about the account, and would come for every file.
 _ABOUT_THE_ACCOUNT = re.compile(
     r"credential|token|authori[sz]|authenticat|signature|billing|requester.?pays|user.?project",
@@ -78,7 +77,7 @@ def get(
                 place = without_secrets(url).removesuffix(path).rstrip("/")
                 reason = f"{reply.reason or ''}{_explanation(reply)} from {place}"
                 raise refusal(path, reply.status_code, reason, reply.headers, needs)
-            yield body_of(reply.status_code, reply.headers, reply.raw, timeout)
+            yield body_of(reply.status_code, reply.headers, reply.raw)
     except CONNECTION_ERRORS as error:
         raise broken(path, error) from None
 
@@ -101,7 +100,7 @@ def _send(
         raise AccessError(f"{path}: {error}. Check REQUESTS_CA_BUNDLE.") from None
 
 
-def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -> Body:
+def body_of(status: int, headers: Mapping[str, str], raw: Any) -> Body:
     """The body of a 200 or 206 reply.
 
     `raw` is the urllib3 response. It is read undecoded, so that its bytes can be counted against
@@ -116,19 +115,13 @@ def body_of(status: int, headers: Mapping[str, str], raw: Any, timeout: float) -
     size = int(length) if length.isdecimal() else None
     encoding = headers.get("content-encoding", "").strip().lower()
     version = Version(headers.get("etag", ""), headers.get("last-modified", ""), size, encoding)
-    return Body(int(start), version, _chunks(raw, timeout))
+    return Body(int(start), version, _chunks(raw))
 
 
-def _chunks(raw: Any, timeout: float) -> Iterator[bytes]:
-    # read1 returns whatever has arrived, so a trickle of bytes cannot hide inside one long read.
-    since, count = time.monotonic(), 0
+def _chunks(raw: Any) -> Iterator[bytes]:
+    # read1 returns whatever has arrived, so a transfer that fails later can resume after it.
     while chunk := raw.read1(1 << 20, decode_content=False):
         yield chunk
-        count += len(chunk)
-        if (elapsed := time.monotonic() - since) > timeout:
-            if count < SLOWEST * timeout:
-                raise Transient(f"timed out: only {count} bytes came in {elapsed:.1f} s")
-            since, count = time.monotonic(), 0
 
 
 def refusal(
@@ -191,6 +184,8 @@ def _explanation(reply: requests.Response) -> str:
 def broken(what: str, error: Exception) -> Exception:
     """The error to raise when the connection itself failed."""
     cause = without_secrets(f"{type(error).__name__}: {error}")
+    if is_caused_by(error, TooSlow):
+        return Transient("timed out: the reply comes only a few bytes at a time")
     if is_caused_by(error, ssl.SSLCertVerificationError, CertificateError):
         return AccessError(
             f"{what}: the server's certificate was refused ({cause}). To trust a private CA, "
@@ -223,9 +218,19 @@ def widen(session: requests.Session) -> requests.Session:
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    """Sends a request's body in blocks, so that the timeout applies to each and not to all."""
+    """Makes the timeout limit a stall, in both directions."""
+
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        super().init_poolmanager(*args, **kwargs)
+        self.poolmanager.pool_classes_by_scheme = paced(self.poolmanager.pool_classes_by_scheme)
+
+    def proxy_manager_for(self, *args: Any, **kwargs: Any) -> Any:
+        manager = super().proxy_manager_for(*args, **kwargs)
+        manager.pool_classes_by_scheme = paced(manager.pool_classes_by_scheme)
+        return manager
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        # A file is sent in blocks, so that the timeout applies to each and not to all.
         if isinstance(body := request.body, bytes):
             request = request.copy()
             request.body = io.BytesIO(body)  # type: ignore[assignment]

@@ -18,6 +18,7 @@ from botocore.parsers import ResponseParserError
 from rp2_utils.errors import AccessError, Rp2Error, StorageError, UsageError, without_secrets
 from rp2_utils.storage import clients
 from rp2_utils.storage.http import body_of, broken, byte_range, refusal
+from rp2_utils.storage.pace import paced
 from rp2_utils.storage.retry import Transient
 from rp2_utils.storage.source import PART_BYTES, Body, Bucket, Page, Retried, Version
 
@@ -146,6 +147,9 @@ class S3Bucket(Bucket):
             signature_version=botocore.UNSIGNED if self.anonymous else None,
         )
         s3 = boto3.Session(botocore_session=core).client("s3", config=config)
+        # botocore has no setting for this. The dict is shared by its direct and proxied pools.
+        pools = s3._endpoint.http_session._pool_classes_by_scheme
+        pools.update(paced(pools))
         return _Connection(s3, credentials)
 
     def _refusal(self, what: str, failure: Any) -> Exception:
@@ -182,10 +186,8 @@ class S3Bucket(Bucket):
             reply = s3.get_object(**request)
             meta = reply["ResponseMetadata"]
             with closing(reply["Body"]) as body:
-                # StreamingBody.read blocks until its buffer is full, which would hide a connection
-                # that sends only a trickle.
-                raw = body._raw_stream
-                yield body_of(meta["HTTPStatusCode"], meta["HTTPHeaders"], raw, self.timeout)
+                # StreamingBody.read would lose the bytes before a fault, in filling its buffer.
+                yield body_of(meta["HTTPStatusCode"], meta["HTTPHeaders"], body._raw_stream)
 
     def _page(self, prefix: str, token: str | None) -> Page:
         more = {"ContinuationToken": token} if token else {}

@@ -82,7 +82,7 @@ def jobs(remote, component, tmp_path):
 @pytest.mark.parametrize("name", TRANSIENT)
 def test_a_passing_fault_is_retried_with_a_warning(remote, jobs, component, name, right, caplog):
     path = SHARD.path(component)
-    if "stall" in name or name == "drip":
+    if faults.is_slow(name):
         jobs.options["timeout"] = 0.25
     for job in jobs:
         caplog.clear()

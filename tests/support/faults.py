@@ -81,6 +81,10 @@ TRANSIENT = {
     "stall-before-reply": changing(silent=True, then="stall"),
     "stall": halfway("stall"),
     "drip": halfway("drip"),
+    "drip-in-headers": changing(silent=True, then="drip headers"),
+    "drip-in-a-redirect": changing(
+        status=302, headers={"location": "/elsewhere"}, body=bytes(10**5), stop_at=0, then="drip"
+    ),
 }
 DAMAGE = {
     "html": lambda data: b"<!DOCTYPE html><html>Just a moment...</html>",
@@ -93,13 +97,18 @@ DAMAGE = {
 }
 
 
+def is_slow(name):
+    """Whether only the timeout ends this one of TRANSIENT."""
+    return "stall" in name or "drip" in name
+
+
 def at_random(seed, share):
     """A server policy. A file is damaged at most once, since three times is an error.
 
     The nth request for a path always gets the same fault, however the threads interleave.
     """
     requests, damaged = Counter(), set()
-    quick = [fault for name, fault in TRANSIENT.items() if "stall" not in name and name != "drip"]
+    quick = [fault for name, fault in TRANSIENT.items() if not is_slow(name)]
     damage = [serving(DAMAGE[name]) for name in ("html", "empty", "truncated", "junk")]
 
     def policy(method, path):

@@ -22,7 +22,7 @@ class Reply:
     body: bytes
     asked: dict = field(default_factory=dict)
     stop_at: int | None = None  # bytes sent before the connection is cut
-    then: str = "close"  # or "reset", "stall" or "drip"
+    then: str = "close"  # or "reset", "stall", "drip" or "drip headers"
     silent: bool = False
     rate: float | None = None
 
@@ -93,6 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.close()
         elif reply.then == "stall":
             self.server.closing.wait(60)
+        elif reply.then == "drip headers":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nx-endless: ")
+            while not self.server.closing.wait(0.05):
+                self.wfile.write(b"x")
         elif reply.then == "drip":
             for byte in reply.body[reply.stop_at :]:
                 self.wfile.write(bytes([byte]))
