@@ -14,7 +14,7 @@ from typing import IO, Self, TypeVar
 
 from isal import igzip_lib
 
-from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
+from rp2_utils.corpus.shard import DOCUMENTS, PUBLIC_HOST, Shard, shard_of_file
 from rp2_utils.errors import CorruptFileError, MissingFileError, storage_errors
 from rp2_utils.storage.download_requests import FOLDER as REQUESTS
 from rp2_utils.storage.fetch import Transfer
@@ -24,6 +24,7 @@ from rp2_utils.storage.source import (
     MAX_FILE_BYTES,
     MAX_LINE_BYTES,
     Source,
+    Store,
     scratch_errors,
     temporary_file,
 )
@@ -156,24 +157,31 @@ def explaining_absence(source: Source, path: str) -> Iterator[None]:
         if path.startswith("data/"):
             cause = f"not in {source.label}. Run the command that made the export again."
             raise MissingFileError.about(path, cause) from None
-        if not shard_of_file(path):
+        if not (shard := shard_of_file(path)):
             raise
-        hints = source.hint() + _mirror_cure(source, path)
         raise MissingFileError.about(
             path,
             f"not found ({error.cause}), and not in the index of missing "
-            f"files.{hints} Run `rp2 index refresh`.",
+            f"files.{source.hint()} {_cure_for_absence(source, shard)}",
         ) from None
 
 
-def _mirror_cure(source: Source, path: str) -> str:
-    shard = shard_of_file(path)
-    if not isinstance(source, Folder) or shard is None:
-        return ""
-    cure = " If the mirror is unfinished, run `rp2 download` again."
+def _cure_for_absence(source: Source, shard: Shard) -> str:
+    """The index tells what the public host lacks. What a copy lacks is for its owner to mend."""
+    if source.label == PUBLIC_HOST:
+        return "Run `rp2 index refresh`, in case the producer has listed it since."
+    if not isinstance(source, Store):
+        return (
+            "A web server cannot be listed, so every selected shard must be on it. Put the file "
+            "there, or select only what it holds, with the selectors or --listing."
+        )
+    if not isinstance(source, Folder):
+        return "Copy the file to the bucket, or narrow the selection."
+    cure = "Fetch it with `rp2 download`, or narrow the selection."
     if not source.holds(shard.path(DOCUMENTS)) and any(source.walk(REQUESTS)):
         withdraw = f"rp2 withdraw {shlex.quote(source.label)}"
-        cure += f" If its source lacks the shard, withdraw the request with `{withdraw}`."
+        cure = f"If its source lacks the shard, withdraw the request with `{withdraw}`. If not, "
+        cure += "run `rp2 download` again."
     return cure
 
 

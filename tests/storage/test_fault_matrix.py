@@ -4,11 +4,16 @@ A transfer is the same for every component, so its faults are tried on each kind
 Validation is the same for every source, so damage is tried on each component.
 """
 
+from dataclasses import replace
+
 import pytest
 
 import rp2_utils
 from rp2_utils import AccessError, CorruptFileError, MissingFileError, TransferError
-from rp2_utils.corpus.shard import COMPONENTS
+from rp2_utils.corpus.shard import COMPONENTS, PUBLIC_HOST
+from rp2_utils.options.parsed import Options
+from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.locate import source_of
 from tests.support import faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
 from tests.support.faults import ALWAYS, DAMAGE, TRANSIENT
@@ -154,7 +159,7 @@ def assert_fails(job, kind, path, words):
 @pytest.mark.parametrize(
     ("code", "kind", "words"),
     [
-        (404, MissingFileError, "rp2 index refresh"),
+        (404, MissingFileError, "not in the index of missing files"),
         (401, AccessError, "401"),
         (403, AccessError, "403"),
     ],
@@ -206,3 +211,19 @@ def test_two_versions_of_a_file_are_never_spliced(
     assert jobs.download() == right["download"]
     assert "the file changed" in caplog.text
     assert "Fetching it again" not in caplog.text
+
+
+@on(EACH_SOURCE)
+def test_a_file_that_a_copy_lacks_gets_a_cure_for_that_copy(remote, jobs, component):
+    remote.server.inject(SHARD.path(component), faults.status(404), ALWAYS)
+    with pytest.raises(MissingFileError) as error:
+        jobs.export()
+    is_bucket = not remote.options["source"].startswith("http")
+    assert ("to the bucket" if is_bucket else "--listing") in str(error.value)
+    assert "index refresh" not in str(error.value)
+
+
+def test_only_a_file_that_the_public_host_lacks_is_a_reason_to_refresh_the_index(host):
+    source = replace(source_of(Options(source=host.url)), label=PUBLIC_HOST)
+    with pytest.raises(MissingFileError, match="rp2 index refresh"):
+        local_copy(source, "documents/2023-06/0001/en_head.json.gz")
