@@ -34,7 +34,9 @@ Files = Mapping[str, IO[bytes]]
 TRIES = 3
 # Small enough that a block is still in the processor's cache when it is parsed.
 _BLOCK = 1 << 21
-_READ = 1 << 20
+# Smaller pieces are gathered, since each block has a fixed cost in every step.
+_LEAST_BLOCK = 1 << 19
+_LEAST_READ, _MOST_READ = 1 << 12, 1 << 20
 _MAGIC = b"\x1f\x8b"
 log = logging.getLogger("rp2_utils")
 
@@ -205,28 +207,43 @@ def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:
 
 def inflate(file: IO[bytes], path: str) -> Iterator[bytes]:
     """Blocks of the inflated bytes. The CRC comes last, so trust none until all have come."""
-    position, total = 0, 0
+    pieces: list[bytes] = []
+    total = yielded = 0
     with storage_errors(path):
-        end = file.seek(0, io.SEEK_END)
-        while position < end or position == 0:
-            file.seek(position)
-            if file.read(2) != _MAGIC:
-                if position:
-                    raise Damage("junk after the gzip data", path)
-                raise wrong_start(file, "gzip", path)
-            file.seek(position)
-            member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-            while not member.eof:
-                data = file.read(_READ) if member.needs_input else b""
-                starved = member.needs_input and not data
-                try:
-                    block = member.decompress(data, _BLOCK)
-                except igzip_lib.IsalError as error:
-                    raise Damage(f"damaged gzip data ({error})", path) from None
-                if starved and not block and not member.eof:
-                    raise Damage("a truncated gzip file", path)
-                if (total := total + len(block)) > MAX_FILE_BYTES:
-                    raise past_limit(f"{MAX_FILE_BYTES >> 30} GiB inflated", path)
-                if block:
-                    yield block
-            position = file.tell() - len(member.unused_data)
+        for piece in _inflated_pieces(file, path):
+            if (total := total + len(piece)) > MAX_FILE_BYTES:
+                raise past_limit(f"{MAX_FILE_BYTES >> 30} GiB inflated", path)
+            pieces.append(piece)
+            if total - yielded >= _LEAST_BLOCK:
+                yield b"".join(pieces)
+                pieces, yielded = [], total
+    if pieces:
+        yield b"".join(pieces)
+
+
+def _inflated_pieces(file: IO[bytes], path: str) -> Iterator[bytes]:
+    """A gzip file may have any number of members, down to one for each line."""
+    position, end = 0, file.seek(0, io.SEEK_END)
+    while position < end or position == 0:
+        file.seek(position)
+        if file.read(2) != _MAGIC:
+            if position:
+                raise Damage("junk after the gzip data", path)
+            raise wrong_start(file, "gzip", path)
+        file.seek(position)
+        member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+        while not member.eof:
+            size = _MOST_READ
+            if position:  # what is read past a member's end is read again, so start with little
+                size = min(size, max(_LEAST_READ, file.tell() - position))
+            data = file.read(size) if member.needs_input else b""
+            starved = member.needs_input and not data
+            try:
+                piece = member.decompress(data, min(_BLOCK, 16 * size))
+            except igzip_lib.IsalError as error:
+                raise Damage(f"damaged gzip data ({error})", path) from None
+            if starved and not piece and not member.eof:
+                raise Damage("a truncated gzip file", path)
+            if piece:
+                yield piece
+        position = file.tell() - len(member.unused_data)

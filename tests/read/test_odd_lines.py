@@ -1,11 +1,15 @@
 """Every column, filter and command agrees on which lines are rows, and on what is damaged."""
 
+import gzip
+import io
 import json
+import random
 
 import pytest
 
 import rp2_utils
 from rp2_utils import CorruptFileError
+from rp2_utils.storage.damage import line_blocks
 from tests.support import plain
 from tests.support.corpora import SHARD, one_shard
 from tests.support.running import export_rows
@@ -154,3 +158,23 @@ def test_past_two_bad_lines_and_one_percent_a_file_is_damaged(
     else:
         gap = "bad_document_lines" if component == "documents" else "bad_signal_lines"
         assert rp2_utils.export(tmp_path / "out", source=root).gaps[gap] == bad
+
+
+class CountingFile(io.BytesIO):
+    bytes_read = 0
+
+    def read(self, size):
+        self.bytes_read += len(data := super().read(size))
+        return data
+
+
+def test_a_gzip_member_for_each_line_is_read_in_few_blocks_and_a_few_times_at_most():
+    rng = random.Random(0)
+    lines = [
+        rng.randbytes(rng.choice([0, 2000, 20_000])).hex().encode() + b"\n" for _ in range(300)
+    ]
+    file = CountingFile(b"".join(map(gzip.compress, [b"", *lines, b""])))
+    blocks = list(line_blocks(file, "path"))
+    assert b"".join(blocks) == b"".join(lines)
+    assert len(blocks) < 20
+    assert file.bytes_read < 3 * len(file.getvalue())
