@@ -23,7 +23,13 @@ from rp2_utils.corpus.shard import (
 )
 from rp2_utils.corpus.signals import ALL_SIGNALS, LIST_SIGNALS, NOT_COMPUTED, exists_in
 from rp2_utils.read.documents import Document, check_within, read_documents
-from rp2_utils.read.joins import DuplicatesFile, MinhashFile, rows_from_signals
+from rp2_utils.read.joins import (
+    CheckedDocuments,
+    DuplicatesFile,
+    MinhashFile,
+    SignalsFile,
+    rows_from_signals,
+)
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.signals import WHOLE
@@ -99,6 +105,10 @@ class ShardFiles:
         ]
 
     @cached_property
+    def _checked_documents(self) -> CheckedDocuments:
+        return CheckedDocuments.read(self._files[DOCUMENTS], self._shard)
+
+    @cached_property
     def _signals(self) -> list[Rows]:
         columns = (WHOLE, "source_domain")
         return list(rows_from_signals(self._files[SIGNALS], self._shard, columns, self._tally))
@@ -166,17 +176,16 @@ class ShardFiles:
                 f"{len(wrong):,} row(s) have another source_domain than their document. "
                 f"Row {wrong[0]} has {theirs[wrong[0]]!r}, and its document {ours[wrong[0]]!r}."
             )
+        SignalsFile(self._files[SIGNALS], self._shard).check(self._checked_documents)
         seen = f"{len(both):,} of {len(ours):,} documents are named, each with its source_domain"
         if len(both) < _FEW * len(ours):
             raise Remark(f"{seen}. A filter drops the others, as no_signals")
         return seen
 
     def _duplicates_ids(self) -> str:
-        digests = _by_row(self._documents, "digest")
-        self._duplicates.finish(self._lines, self._tally)
-        self._duplicates.check_digests(digests)
-        count = len(self._duplicates.digests)
-        return f"{count:,} of {len(digests):,} documents are named, each with its digest"
+        self._duplicates.check(self._checked_documents)
+        count, total = len(self._duplicates.digests), len(self._checked_documents.digests)
+        return f"{count:,} of {total:,} documents are named, each with its digest"
 
     def _minhash_ids(self) -> str:
         count = sum(map(len, self._documents))

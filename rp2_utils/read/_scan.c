@@ -273,10 +273,26 @@ static Place skip_id(const Scan *scan, Place p, Place end, int32_t *row) {
     return stop + 1;
 }
 
-/* Sets a span for each name, one for the whole map and one for the metadata. One more holds the
+/* Any value. Sets two spans: of its `url` and its `source_domain`, where those are strings. */
+static Place skip_metadata(const Scan *scan, Place p, Place end, Span *spans) {
+    spans[0] = spans[1] = (Span){0, 0};
+    if (!AT(p, '{')) return skip_value(p, end, 0);
+    p = skip_blanks(p + 1, end);
+    if (AT(p, '}')) return p + 1;
+    Name key;
+    for (int is_last = 0; p && !is_last; p = skip_separator(p, end, '}', &is_last)) {
+        Place value = skip_key(p, end, &key);
+        if (!value || !(p = skip_value(value, end, 1))) return NULL;
+        int n = is_named(key, NAME("url")) ? 0 : is_named(key, NAME("source_domain")) ? 1 : -1;
+        if (n >= 0) spans[n] = *value == '"' ? span_of(scan, value, p) : (Span){0, 0};
+    }
+    return p;
+}
+
+/* Sets a span for each name, one for the whole map and two for the metadata. One more holds the
  * row's number in its `start`. Returns whether the line is ordinary. */
 static int scan_signal_line(const Scan *scan, Place p, Place end, Span *spans) {
-    Span *map = spans + scan->count, *metadata = map + 1, *row = map + 2;
+    Span *map = spans + scan->count, *metadata = map + 1, *row = map + 3;
     if (!AT(p, '{')) return 0;
     p = skip_blanks(p + 1, end);
     row->start = -1;
@@ -294,8 +310,10 @@ static int scan_signal_line(const Scan *scan, Place p, Place end, Span *spans) {
                 p = skip_signals(scan, value, end, spans);
             }
             if (p) *map = span_of(scan, value, p);
-        } else if ((p = skip_value(value, end, 0)) && is_named(key, NAME("metadata"))) {
-            *metadata = span_of(scan, value, p);
+        } else if (is_named(key, NAME("metadata"))) {
+            p = skip_metadata(scan, value, end, metadata);
+        } else {
+            p = skip_value(value, end, 0);
         }
         if (!(p = skip_separator(p, end, '}', &is_last))) return 0;
     }
@@ -379,6 +397,27 @@ static int read_scores(Place p, Place end, double **out) {
     return p == end;
 }
 
+/* Comparing a document with its signals */
+
+/* The size of a JSON string up to its first question mark, or else up to its closing quote. */
+static inline Py_ssize_t size_before_query(Name url) {
+    Place query = memchr(url.text, '?', url.size);
+    return query ? query - url.text : url.size - 1;
+}
+
+/* Whether the signals spell the document's URL as it does, and have its length as `ccnet_length`. */
+static int agree(Name url, Name length, Name signals_url, Name ccnet_length) {
+    if (!url.size || !length.size || !signals_url.size) return 0;
+    Py_ssize_t size = size_before_query(url);
+    if (size != size_before_query(signals_url) || memcmp(url.text, signals_url.text, size)) return 0;
+    /* The shortest score takes 8 bytes, so a list of this size has at most as many as fit here. */
+    double expected, scores[3 * 8], *out = scores;
+    return ccnet_length.size < 8 * 8 &&
+           read_scores(ccnet_length.text, ccnet_length.text + ccnet_length.size, &out) &&
+           out > scores && read_number(length.text, length.text + length.size, &expected) &&
+           scores[2] == expected;
+}
+
 /* Python's side. Each function releases the GIL while it works. */
 
 typedef int (*LineScanner)(const Scan *, Place, Place, Span *);
@@ -444,7 +483,7 @@ static PyObject *signals(PyObject *module, PyObject *arguments) {
                           &scan.id_prefix.text, &scan.id_prefix.size, &scan.checks_all))
         return NULL;
     if (take_names(&scan, names))
-        result = scan_lines(&scan, &block, scan_signal_line, scan.count + 3);
+        result = scan_lines(&scan, &block, scan_signal_line, scan.count + 4);
     PyBuffer_Release(&block);
     return result;
 }
@@ -519,6 +558,34 @@ static PyObject *scores(PyObject *module, PyObject *arguments) {
     return convert(arguments, to_scores, sizeof(double), 0, 3);
 }
 
+/* The value at span number n. One that does not lie in the block is empty. */
+static Name value_at(const Py_buffer *block, const Py_buffer *spans, Py_ssize_t n) {
+    Span span;
+    memcpy(&span, (Place)spans->buf + n * sizeof span, sizeof span);
+    if (span.start < 0 || span.stop < span.start || span.stop > block->len) span = (Span){0, 0};
+    return (Name){(Place)block->buf + span.start, span.stop - span.start};
+}
+
+static PyObject *agreeing(PyObject *module, PyObject *arguments) {
+    Py_buffer documents, document_spans, signals, signal_spans;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*", &documents, &document_spans, &signals,
+                          &signal_spans))
+        return NULL;
+    Py_ssize_t count = Py_MIN(document_spans.len, signal_spans.len) / (2 * sizeof(Span));
+    PyObject *result = PyBytes_FromStringAndSize(NULL, count);
+    char *marks = result ? PyBytes_AsString(result) : NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t n = 0; marks && n < count; n++)
+        marks[n] = agree(value_at(&documents, &document_spans, 2 * n),
+                         value_at(&documents, &document_spans, 2 * n + 1),
+                         value_at(&signals, &signal_spans, 2 * n),
+                         value_at(&signals, &signal_spans, 2 * n + 1));
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&documents), PyBuffer_Release(&document_spans);
+    PyBuffer_Release(&signals), PyBuffer_Release(&signal_spans);
+    return result;
+}
+
 static PyMethodDef FUNCTIONS[] = {
     {"documents", documents, METH_VARARGS, "(block, names, kinds): the spans of each line's fields."},
     {"signals", signals, METH_VARARGS, "(block, names, id_prefix, checks_all): each line's spans."},
@@ -526,6 +593,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"texts", texts, METH_VARARGS, "(block, spans, values, ends): JSON strings as UTF-8."},
     {"numbers", numbers, METH_VARARGS, "(block, spans, values, ends): a double for each span."},
     {"scores", scores, METH_VARARGS, "(block, spans, values, ends): three doubles for each score."},
+    {"agreeing", agreeing, METH_VARARGS, "(block, spans, block, spans): a byte for each row."},
     {NULL},
 };
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_scan", NULL, 0, FUNCTIONS};

@@ -87,6 +87,11 @@ def as_numpy(array: pa.Array, dtype: Any) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset :][: len(array)]
 
 
+def as_floats(array: pa.Array, dtype: Any = np.float64) -> Floats:
+    """An array of numbers of this type, with NaN for null."""
+    return np.where(is_valid(array), as_numpy(array, dtype), np.nan)
+
+
 def as_mask(array: pa.Array) -> Mask:
     """True where an array of booleans is true, and False where it is false or null."""
     return _unpacked(array, 1) & is_valid(array)
@@ -107,6 +112,12 @@ def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
     offsets = np.frombuffer(offset_buffer, np.int32)[texts.offset :][: len(texts) + 1]
     view = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
     return view, (offsets - offsets[0]).astype(np.int64)
+
+
+def character_counts(texts: pa.Array) -> Ints:
+    import pyarrow.compute as pc
+
+    return as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)
 
 
 def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.read.arrays import Floats, Ints
+from rp2_utils.read.arrays import Floats, Ints, Mask
 from rp2_utils.read.json_lines import JsonValues, Spans
 
 _scan: ModuleType | None
@@ -22,7 +22,7 @@ except ImportError:
     _scan = None
 
 # What the scan finds in a line of signals beside the signals themselves.
-_PARTS = ("quality_signals", "metadata")
+_PARTS = ("quality_signals", "url", "source_domain")
 
 
 def _module() -> Any:
@@ -43,7 +43,7 @@ def scan_documents(block: bytes, names: tuple[str, ...], kinds: str) -> JsonValu
 def scan_signals(
     block: bytes, fields: tuple[str, ...], id_prefix: str
 ) -> tuple[Ints, JsonValues] | None:
-    """Each line's row number and its fields: signals, the whole `quality_signals`, or `metadata`.
+    """Each line's row number and its fields: signals, or any of `_PARTS`.
 
     A map that is passed on whole must be valid JSON. Otherwise the signals that are not asked for
     need only be lists.
@@ -51,7 +51,7 @@ def scan_signals(
     names, is_whole = tuple(name for name in fields if name not in _PARTS), _PARTS[0] in fields
     if not is_in_use() or (found := _module().signals(block, names, id_prefix, is_whole)) is None:
         return None
-    table = _table(found, len(names) + 3)
+    table = _table(found, len(names) + len(_PARTS) + 1)
     values = JsonValues(block, table[:, :-1], (*names, *_PARTS)).only(fields)
     return table[:, -1, 0].astype(np.int64), values if is_whole else _compact(values)
 
@@ -69,7 +69,7 @@ def _table(found: bytes, width: int) -> Spans:
 
 
 def texts(block: bytes, spans: Spans) -> tuple[NDArray[np.uint8], Ints]:
-    """The UTF-8 of strings that `scan_documents` found, and where each begins in it."""
+    """The UTF-8 of JSON strings that are known to be valid, and where each begins in it."""
     found = _convert(_module().texts, block, spans, np.empty(_size_of(spans), np.uint8))
     assert found
     return found
@@ -88,6 +88,13 @@ def scores(block: bytes, spans: Spans) -> tuple[Floats, Ints] | None:
     # A score takes at least eight bytes.
     found = _convert(_module().scores, block, spans, np.empty(3 * (_size_of(spans) // 8 + 1)))
     return found and (found[0].reshape(-1, 3), found[1] // 3)
+
+
+def agreeing(documents: JsonValues, signals: JsonValues) -> Mask:
+    """True for the rows whose two fields, a URL and a length, are plainly the same in both."""
+    spans = [np.ascontiguousarray(one.spans) for one in (documents, signals)]
+    marks = _module().agreeing(documents.block, spans[0], signals.block, spans[1])
+    return np.frombuffer(marks, bool)
 
 
 def _size_of(spans: Spans) -> int:

@@ -78,6 +78,10 @@ class Documents(ABC):
     @abstractmethod
     def column(self, field: str) -> pa.Array: ...
 
+    def as_json(self, fields: tuple[str, ...]) -> JsonValues | None:
+        """These fields as they are written, if the compiled path read them."""
+        return None
+
 
 @dataclass(frozen=True)
 class _Decoded(Documents):
@@ -101,6 +105,9 @@ class _Scanned(Documents):
 
     def take(self, places: Ints) -> Documents:
         return _Scanned(self.values[places])
+
+    def as_json(self, fields: tuple[str, ...]) -> JsonValues:
+        return self.values.only(fields)
 
     def column(self, field: str) -> pa.Array:
         values, spans, kind = self.values, self.values.spans_of(field), type_of(field)

@@ -2,9 +2,10 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, Self
 
 import msgspec
 import numpy as np
@@ -21,18 +22,51 @@ from rp2_utils.corpus.shard import (
 )
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.read import arrays
+from rp2_utils.read.agreement import COMPARED, DocumentFacts, check_agreement
 from rp2_utils.read.arrays import Ints
-from rp2_utils.read.documents import check_within, disagreement, rows_if_sound, rows_of
+from rp2_utils.read.documents import (
+    check_within,
+    disagreement,
+    read_documents,
+    rows_if_sound,
+    rows_of,
+)
 from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.signals import METADATA, WHOLE, SignalLines, domain_in
+from rp2_utils.read.signals import WHOLE, SignalLines, strings_in
 from rp2_utils.storage.damage import Damage, past_limit, wrong_start
 from rp2_utils.storage.source import MAX_FILE_BYTES, MAX_ROWS, scratch_errors, temporary_file
 
 
 class OutOfOrder(Exception):
     """A file's lines are not in row order, so the shard must be read again with `sort`."""
+
+
+@dataclass(frozen=True)
+class CheckedDocuments:
+    """What a shard's other files must agree with, once its documents file has been closed."""
+
+    lines: int
+    digests: dict[int, str]
+    facts: DocumentFacts
+
+    @classmethod
+    def read(cls, file: IO[bytes], shard: Shard) -> Self:
+        parts, digests, counts = [], [], []
+        for block in read_documents(file, shard, Counter()):
+            facts = DocumentFacts.of(block.rows, block.documents)
+            counts.append(facts.count_characters(np.arange(len(block.rows))))
+            parts.append((facts.rows, facts.urls, facts.lengths))
+            digests += block.documents.column("digest").to_pylist()
+        rows, urls, lengths = zip(*parts, strict=True)
+        facts = DocumentFacts(
+            np.concatenate(rows),
+            pa.concat_arrays(urls),
+            np.concatenate(lengths),
+            np.concatenate(counts).take,
+        )
+        return cls(block.stop, dict(zip(facts.rows.tolist(), digests, strict=True)), facts)
 
 
 @dataclass
@@ -62,11 +96,8 @@ class ComponentFile(ABC):
         """Check the rest of the file, after the last `join`."""
 
     @abstractmethod
-    def check_alone(self) -> int:
-        """Check the whole file without joining it, and return the highest row that it names."""
-
-    def check_digests(self, digests: Mapping[int, str]) -> None:  # noqa: B027
-        """Compare with the documents' digests, if the file repeats them."""
+    def check(self, documents: CheckedDocuments | None) -> None:
+        """Check the whole file without joining it, and against the documents if they are known."""
 
 
 _BATCH_ROWS = 8192
@@ -128,7 +159,7 @@ class SignalsFile(ComponentFile):
     """Hands out the signals of rising rows, holding about one block of lines at a time."""
 
     def open(self) -> None:
-        self._fields = signal_fields(self.columns)
+        self._fields = tuple(dict.fromkeys((*signal_fields(self.columns), *COMPARED)))
         self._lines = self.file and SignalLines(self.file, self.shard, self._fields)
         self._blocks: Iterator[tuple[Ints, JsonValues]] = iter(())
         if self._lines:
@@ -162,9 +193,10 @@ class SignalsFile(ComponentFile):
         present = np.append(held, -1)[places] == rows.numbers
         spans = JsonValues.nulls(self._fields, len(rows)).spans
         spans[present] = values.spans[places[present]]
-        scores = JsonScores(
-            present, self.shard.path(SIGNALS), replace(values, spans=spans), self._unreadable
-        )
+        values = replace(values, spans=spans)
+        if self._lines and rows.documents:
+            check_agreement(rows.numbers, rows.documents, values, self.shard)
+        scores = JsonScores(present, self.shard.path(SIGNALS), values, self._unreadable)
         if self.shard.has(SIGNALS) and not self.is_computed:
             tally.gaps["rows_without_signals"] += len(rows) - int(scores.present.sum())
         return replace(rows, scores=scores)
@@ -178,23 +210,28 @@ class SignalsFile(ComponentFile):
         tally.gaps["bad_signal_lines"] += self._lines.bad_lines
         tally.gaps["unreadable_signals"] += len(self._unreadable)
 
-    def check_alone(self) -> int:
-        assert self.file
-        return max(int(rows.max()) for rows, _ in SignalLines(self.file, self.shard, ()))
+    def check(self, documents: CheckedDocuments | None) -> None:
+        assert self._lines
+        for rows, values in self._lines:
+            if documents:
+                known = documents.facts.rows
+                is_known = np.isin(rows, known)
+                facts = documents.facts.take(known.searchsorted(rows[is_known]))
+                facts.check(values[is_known], self.shard)
+        check_within(self._lines.last_row, documents and documents.lines, self.shard, SIGNALS)
 
 
 def rows_from_signals(
     file: IO[bytes], shard: Shard, columns: Collection[str], tally: Tally
 ) -> Iterator[Rows]:
     """The rows that have signals, without their documents, in the file's order."""
-    fields = signal_fields(columns) + ((METADATA,) if "source_domain" in columns else ())
+    fields = signal_fields(columns) + (("source_domain",) if "source_domain" in columns else ())
     lines = SignalLines(file, shard, fields)
     for numbers, values in lines:
         scores = JsonScores(np.ones(len(numbers), bool), lines.path, values, lines.unreadable)
         rows = Rows(shard, numbers, None, scores)
-        if METADATA in fields:
-            domains = list(map(domain_in, values.raw(METADATA)))
-            rows = rows.with_column("source_domain", arrays.strings(domains))
+        if "source_domain" in fields:
+            rows = rows.with_column("source_domain", strings_in(values, "source_domain"))
         yield rows
     tally.gaps["bad_signal_lines"] += lines.bad_lines
     tally.gaps["unreadable_signals"] += len(lines.unreadable)
@@ -247,13 +284,13 @@ class DuplicatesFile(ComponentFile):
         return rows.with_column("is_duplicate", arrays.booleans(marks))
 
     def finish(self, document_lines: int | None, tally: Tally) -> None:
-        check_within(self.check_alone(), document_lines, self.shard, DUPLICATES)
+        check_within(max(self.digests, default=-1), document_lines, self.shard, DUPLICATES)
 
-    def check_alone(self) -> int:
-        return max(self.digests, default=-1)
-
-    def check_digests(self, digests: Mapping[int, str]) -> None:
-        self._compare((row, digests[row]) for row in self.digests if row in digests)
+    def check(self, documents: CheckedDocuments | None) -> None:
+        if documents:
+            self.finish(documents.lines, Tally())
+            digests = documents.digests
+            self._compare((row, digests[row]) for row in self.digests if row in digests)
 
     def _compare(self, documents: Iterable[tuple[int, str]]) -> None:
         """Parquet has no checksum, so the digest is what exposes an altered id."""
@@ -303,10 +340,11 @@ class MinhashFile(ComponentFile):
         return rows
 
     def finish(self, document_lines: int | None, tally: Tally) -> None:
-        check_within(self.check_alone(), document_lines, self.shard, MINHASH)
+        check_within(int(self.numbers.max(initial=-1)), document_lines, self.shard, MINHASH)
 
-    def check_alone(self) -> int:
-        return int(self.numbers.max(initial=-1))
+    def check(self, documents: CheckedDocuments | None) -> None:
+        if documents:
+            self.finish(documents.lines, Tally())
 
 
 def _bands(column: pa.Array, name: str, count: int, path: str) -> pa.Array:

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,8 +21,8 @@ from rp2_utils.corpus.shard import (
 )
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options, choose_columns
-from rp2_utils.read.documents import check_within, read_documents
-from rp2_utils.read.joins import JOINED_FILES, rows_from_signals
+from rp2_utils.read.documents import read_documents
+from rp2_utils.read.joins import JOINED_FILES, CheckedDocuments, rows_from_signals
 from rp2_utils.read.origin import NO_DUPLICATES, Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
@@ -235,25 +234,15 @@ class ShardCheck:
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
-        self.document_lines: int | None = None
-        self._digests: dict[int, str] = {}
+        self._documents: CheckedDocuments | None = None
 
     def check(self, component: str, file: IO[bytes]) -> None:
         """Raises Damage."""
         try:
             if component == DOCUMENTS:
-                self._documents(file)
+                self._documents = None  # in case these fail
+                self._documents = CheckedDocuments.read(file, self.shard)
             else:
-                opened = JOINED_FILES[component](file, self.shard)
-                check_within(opened.check_alone(), self.document_lines, self.shard, component)
-                opened.check_digests(self._digests)
+                JOINED_FILES[component](file, self.shard).check(self._documents)
         except Damage as damage:
             raise true_cause(damage, {self.shard.path(component): file}) from None
-
-    def _documents(self, file: IO[bytes]) -> None:
-        self.document_lines, self._digests = None, {}
-        digests: dict[int, str] = {}
-        for block in read_documents(file, self.shard, Counter()):
-            found = block.documents.column("digest").to_pylist()
-            digests.update(zip(block.rows.tolist(), found, strict=True))
-        self.document_lines, self._digests = block.stop, digests

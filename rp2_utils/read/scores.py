@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from rp2_utils.corpus.signals import LINE_SIGNALS
 from rp2_utils.read import arrays, compiled
-from rp2_utils.read.arrays import Floats, Ints, Mask, offsets_of
+from rp2_utils.read.arrays import Floats, Ints, Mask, as_floats, offsets_of
 from rp2_utils.read.json_lines import INVALID, JsonValues, read_leniently
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.storage.source import MAX_LINE_BYTES
@@ -165,7 +165,7 @@ class NumberScores(Scores):
         cls, columns: Mapping[str, pa.Array], present: Mask, path: str
     ) -> "NumberScores":
         converted = {
-            name: _line_scores(column) if pa.types.is_list(column.type) else _floats(column)
+            name: _line_scores(column) if pa.types.is_list(column.type) else as_floats(column)
             for name, column in columns.items()
         }
         return cls(present, path, converted, np.arange(len(present)))
@@ -194,13 +194,9 @@ class NumberScores(Scores):
         return self.write_json(self)
 
 
-def _floats(column: pa.Array) -> Floats:
-    return np.where(arrays.is_valid(column), arrays.as_numpy(column, np.float64), np.nan)
-
-
 def _line_scores(column: pa.Array) -> LineScores:
     offsets = arrays.as_numpy(column.offsets, np.int32).astype(np.int64)
-    return LineScores(_floats(column.values), offsets, arrays.is_valid(column))
+    return LineScores(as_floats(column.values), offsets, arrays.is_valid(column))
 
 
 # The producer writes these without a decimal point.

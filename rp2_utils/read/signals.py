@@ -17,11 +17,12 @@ from typing import IO, Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from msgspec import Raw
 
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
-from rp2_utils.read import compiled
+from rp2_utils.read import arrays, compiled
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.documents import rows_of
 from rp2_utils.read.json_lines import (
@@ -37,8 +38,8 @@ from rp2_utils.read.json_lines import (
 )
 from rp2_utils.storage.damage import Damage, line_blocks
 
-# Beside the names of signals, a field may be the whole map of them, or the line's metadata.
-WHOLE, METADATA = "quality_signals", "metadata"
+# Beside the names of signals, a field may be the whole map of them, or a string of the metadata.
+WHOLE, METADATA_FIELDS = "quality_signals", ("url", "source_domain")
 _NULL = Raw(b"null")
 _MAP_START = b'"quality_signals":{'
 _MEMBER = re.compile(rb'"([^"\\]*)":(\[[^"]*\])(?:,|\Z)')
@@ -63,7 +64,7 @@ class SignalLines:
         self.bad_lines, self.last_row = 0, -1
         # The signals in which some value was read as null, because it is not a list of spans.
         self.unreadable: set[str] = set()
-        self._names = tuple(name for name in fields if name not in (WHOLE, METADATA))
+        self._names = tuple(name for name in fields if name not in (WHOLE, *METADATA_FIELDS))
 
     def __iter__(self) -> Iterator[tuple[Ints, JsonValues]]:
         seen, count = [], 0
@@ -93,8 +94,10 @@ class SignalLines:
         )
         if lines is None or columns is None:
             lines, columns = self._line_by_line(block)
-        for name in {WHOLE, METADATA}.intersection(self.fields):
-            columns[name] = list(map(attrgetter(name), lines))
+        if WHOLE in self.fields:
+            columns[WHOLE] = [line.quality_signals for line in lines]
+        for name in set(METADATA_FIELDS).intersection(self.fields):
+            columns[name] = [_string_in(bytes(line.metadata), name) for line in lines]
         rows = rows_of([line.id for line in lines], self.shard, self.path)
         return rows, JsonValues.of({name: columns[name] for name in self.fields}, len(lines))
 
@@ -155,7 +158,7 @@ def _signals_type(names: tuple[str, ...]) -> Any:
 @cache
 def _line_decoder(names: tuple[str, ...]) -> "msgspec.json.Decoder[Any]":
     """Like that of `_Line`, but it reads the map in the same pass."""
-    fields: list[Any] = [("id", str), (WHOLE, _signals_type(names)), (METADATA, Raw, _NULL)]
+    fields: list[Any] = [("id", str), (WHOLE, _signals_type(names)), ("metadata", Raw, _NULL)]
     return msgspec.json.Decoder(msgspec.defstruct("Line", fields, gc=False))
 
 
@@ -174,6 +177,14 @@ def _unusual_line(data: bytes) -> tuple[_Line | None, dict[str, bytes]]:
     return decode_line(_LINE_DECODER, msgspec.json.encode(record)), broken
 
 
-def domain_in(metadata: bytes) -> str | None:
+def _string_in(metadata: bytes, name: str) -> bytes:
+    """The JSON of a field of the metadata. It is null unless that is a string."""
     fields = decode_line(_METADATA_DECODER, metadata) or {}
-    return decode_line(_TEXT_DECODER, bytes(fields.get("source_domain", _NULL)))
+    return msgspec.json.encode(decode_line(_TEXT_DECODER, bytes(fields.get(name, _NULL))))
+
+
+def strings_in(values: JsonValues, name: str) -> pa.Array:
+    """The column of one of METADATA_FIELDS."""
+    if not compiled.is_in_use():
+        return arrays.strings(list(map(msgspec.json.decode, values.raw(name))))
+    return arrays.utf8(*compiled.texts(values.block, values.spans_of(name)), values.is_there(name))

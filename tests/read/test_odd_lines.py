@@ -178,3 +178,38 @@ def test_a_gzip_member_for_each_line_is_read_in_few_blocks_and_a_few_times_at_mo
     assert b"".join(blocks) == b"".join(lines)
     assert len(blocks) < 20
     assert file.bytes_read < 3 * len(file.getvalue())
+
+
+def with_other_text(document):
+    text = document["raw_content"] + " More."
+    return document | {"raw_content": text, "length": len(text)}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda one: one | {"url": "https://other.example/"}, "row 4 has another URL"),
+        (with_other_text, "row 4 has another length"),
+        (lambda one: with_other_text(one) | {"length": None}, "row 4 has another length"),
+    ],
+)
+def test_a_document_never_gets_the_signals_of_another(tmp_path, change, cause):
+    root = tmp_path / "in"
+    documents, signals = one_shard(root)
+    write_lines(root, SHARD, "documents", [*documents[:4], change(documents[4]), documents[5]])
+    for order in (signals, [signals[5], signals[4], signals[0]]):
+        write_lines(root, SHARD, "quality_signals", order)
+        assert verdicts(root, tmp_path) == "damaged"
+        with pytest.raises(CorruptFileError, match=f"{SHARD.path('documents')}: {cause}"):
+            rp2_utils.export(tmp_path / "out", source=root)
+    report = rp2_utils.download(tmp_path / "copy", source=root)
+    assert [cause in failure.error for failure in report.failed] == [True]
+
+
+def test_a_url_with_another_query_or_signals_with_no_url_still_match(tmp_path):
+    documents, signals = one_shard(tmp_path / "in")
+    documents[1]["url"] += "?seen=1"
+    del signals[2]["metadata"], signals[3]["quality_signals"]["ccnet_length"]
+    write_lines(tmp_path / "in", SHARD, "documents", documents)
+    write_lines(tmp_path / "in", SHARD, "quality_signals", signals)
+    assert verdicts(tmp_path / "in", tmp_path) == ALL_IDS

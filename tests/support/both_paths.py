@@ -9,9 +9,10 @@ from unittest import mock
 import numpy as np
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.read.agreement import COMPARED, check_agreement
 from rp2_utils.read.documents import Document, read_documents
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.signals import METADATA, WHOLE, SignalLines, domain_in
+from rp2_utils.read.signals import METADATA_FIELDS, WHOLE, SignalLines, strings_in
 from rp2_utils.storage.damage import Damage
 
 SHARD = Shard.named("2023-06/0000/en_head")
@@ -29,11 +30,14 @@ def documents_in(data):
 
 
 def signals_in(data, is_whole):
-    fields = (*NAMES, METADATA, *[WHOLE] * is_whole)
+    fields = (*NAMES, *METADATA_FIELDS, *[WHOLE] * is_whole)
     lines, found = SignalLines(io.BytesIO(gzip.compress(data, 0)), SHARD, fields), []
     for rows, values in lines:
         scores = JsonScores(np.ones(len(rows), bool), "", values)
-        found += [rows.tolist(), list(map(domain_in, values.raw(METADATA)))]
+        found += [
+            rows.tolist(),
+            *(strings_in(values, name).to_pylist() for name in METADATA_FIELDS),
+        ]
         found += [scores.json_maps()] if is_whole else []
         for name in NAMES:
             for part in ("start", "end", "score"):
@@ -41,6 +45,16 @@ def signals_in(data, is_whole):
                 found += [one.scores.tolist(), one.offsets.tolist(), one.present.tolist()]
         found.append(sorted(scores.unreadable))
     return found, lines.bad_lines
+
+
+def agreement_in(data):
+    """Compares the data's first line, as a document or as its signals, with an ordinary one."""
+    document, signals, _ = ordinary_lines()
+    pair = (document, data) if b'"id"' in data else (data, signals)
+    files = [io.BytesIO(gzip.compress(one.partition(b"\n")[0], 0)) for one in pair]
+    [block] = read_documents(files[0], SHARD, Counter())
+    [(_, values)] = SignalLines(files[1], SHARD, COMPARED)
+    return check_agreement(block.rows, block.documents, values, SHARD)
 
 
 def by_both_paths(read, *arguments):
@@ -56,9 +70,9 @@ def by_both_paths(read, *arguments):
 
 
 def check(data):
-    """As a documents file, and as a signals file that is read in part and whole."""
-    for read, *arguments in ((documents_in, data), (signals_in, data, 0), (signals_in, data, 1)):
-        compiled, plain = by_both_paths(read, *arguments)
+    """As a documents file, as a signals file that is read in part and whole, and in a join."""
+    for read, *arguments in ((documents_in,), (signals_in, 0), (signals_in, 1), (agreement_in,)):
+        compiled, plain = by_both_paths(read, data, *arguments)
         assert compiled == plain, (data, compiled, plain)
 
 
@@ -70,7 +84,8 @@ def ordinary_lines():
         rb' "other": {"a": [true, false, null, -1.25]}}' % "é € 😀".encode()
     )
     signals = (
-        b'{"id":"2023-06/0000/en_head.json.gz/%d","id_int":1,"metadata":{"source_domain":"a.b"},'
+        b'{"id":"2023-06/0000/en_head.json.gz/%d","id_int":1,'
+        rb'"metadata":{"url":"https://a.example/\/x","source_domain":"a.b","language":"en"},'
         b'"quality_signals":{"ccnet_length":[[0,12,12.0]],"ccnet_nlines":[[0,12,null]],'
         b'"rps_lines_num_words":[[0,5,1],[5,12,-0.12345678]],"rps_doc_word_count":[[0,12,3e-2]]}}'
     )
