@@ -389,7 +389,7 @@ static int read_scores(Place p, Place end, double **out) {
         double found[3];
         for (int n = 0, is_closed = 0; n < 3; n++) {
             p = skip_separator(read_number(p, end, &found[n]), end, ']', &is_closed);
-            if (!p || is_closed != (n == 2) || (n < 2 && isnan(found[n]))) return 0;
+            if (!p || is_closed != (n == 2)) return 0;
         }
         memcpy(*out, found, sizeof found);
         *out += 3;

@@ -1,6 +1,7 @@
 """A batch of one shard's rows, and the counts of what was read, dropped and found wanting."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,11 +20,14 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints, Mask, type_of
 from rp2_utils.read.documents import Documents
 from rp2_utils.read.scores import Scores
+from rp2_utils.read.signals import WHOLE
 from rp2_utils.storage.source import Fingerprint
 
 _ORIGINAL = "_original_text"
 # How the `quality_signals` column ends.
 MARKS = {mark: b',"is_duplicate":%b}' % msgspec.json.encode(mark) for mark in (True, False, None)}
+# The start of a span, up to its score. A list that follows a colon is a signal's, and is no span.
+_OFFSETS = re.compile(rb"\[(?<!:\[)(?<!: \[)\s*[-+.\deE]+\s*,\s*[-+.\deE]+\s*,")
 
 
 class _Meta(msgspec.Struct, gc=False):
@@ -71,7 +75,10 @@ class Rows:
         return replace(self, built=self.built | {name: column}, places=places)
 
     def with_text(self, texts: pa.Array) -> "Rows":
-        return self.with_column(_ORIGINAL, self.original_text()).with_column(TEXT, texts)
+        edited = self.with_column(_ORIGINAL, self.original_text()).with_column(TEXT, texts)
+        for columns in (edited.built, edited.places):
+            columns.pop(WHOLE, None)  # it is built again, without the offsets of edited rows
+        return edited
 
     def original_text(self) -> pa.Array:
         """The text before any step edited it."""
@@ -102,7 +109,7 @@ class Rows:
             return arrays.encoded([template % row for row in self.numbers.tolist()])
         if name == "meta":
             return self._meta()
-        if name == "quality_signals":
+        if name == WHOLE:
             return self._signals_with_mark()
         if name == ROW:
             return arrays.numbers(self.numbers)
@@ -121,10 +128,23 @@ class Rows:
         metas = map(_Meta, urls, repeat(partition), *others)
         return arrays.encoded(list(map(msgspec.json.encode, metas)))
 
+    def _edited_places(self) -> list[int]:
+        if _ORIGINAL not in self.built:
+            return []
+        import pyarrow.compute as pc
+
+        is_edited = arrays.as_mask(pc.not_equal(self.column(_ORIGINAL), self.column(TEXT)))
+        return list(np.flatnonzero(is_edited))
+
     def _signals_with_mark(self) -> pa.Array:
-        """The producer's own bytes, with `is_duplicate` in place of the closing brace."""
+        """The producer's own bytes, with `is_duplicate` in place of the closing brace.
+
+        In an edited row the spans would point into a text that is gone, so their offsets are null.
+        """
         parts: list[bytes | memoryview] = []
         maps, present = self.scores.json_maps(), self.scores.present.tolist()
+        for place in self._edited_places():
+            maps[place] = _OFFSETS.sub(b"[null,null,", maps[place])
         for raw, found, mark in zip(maps, present, self.values("is_duplicate"), strict=True):
             if found and (raw.startswith(b'{"') or raw[1:-1].strip()):
                 parts += (memoryview(raw)[:-1], MARKS[mark])

@@ -17,12 +17,13 @@ from rp2_utils.read import arrays, compiled
 from rp2_utils.read.arrays import Floats, Ints, Mask, as_floats, offsets_of
 from rp2_utils.read.json_lines import INVALID, JsonValues, read_leniently
 from rp2_utils.read.signals import WHOLE
+from rp2_utils.storage.damage import Damage
 from rp2_utils.storage.source import MAX_LINE_BYTES
 
 
 class _Span(msgspec.Struct, array_like=True, gc=False):
-    start: float
-    end: float
+    start: float | None
+    end: float | None
     score: float | None
 
 
@@ -126,8 +127,10 @@ class JsonScores(Scores):
         return np.where(is_impossible | np.isnan(ends), 0, ends).astype(np.int64)
 
     def line_spans(self, name: str) -> list[list[tuple[int, int]]]:
-        """Where each row's lines start and end in its text."""
+        """Where each row's lines start and end in its text. Raises Damage if one does not say."""
         starts, ends = self.of_lines(name, "start"), self.of_lines(name, "end")
+        if np.isnan(starts.scores + ends.scores).any():
+            raise Damage(f"a span of {name} has no start or no end", self.path, final=True)
         edges = (map(int, one.scores.tolist()) for one in (starts, ends))
         spans = list(zip(*edges, strict=True))
         return [spans[first:stop] for first, stop in pairwise(starts.offsets.tolist())]
