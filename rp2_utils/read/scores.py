@@ -202,10 +202,6 @@ def _line_scores(column: pa.Array) -> LineScores:
     return LineScores(as_floats(column.values), offsets, arrays.is_valid(column))
 
 
-# The producer writes these without a decimal point.
-_WHOLE_NUMBERS = ("rps_doc_word_count", "rps_lines_num_words")
-
-
 @dataclass(frozen=True)
 class TextLayout:
     """What the producer's JSON needs beside the scores: the span that each one covers."""
@@ -221,7 +217,7 @@ class TextLayout:
         def spans_of(name: str) -> list[Any]:
             if name in LINE_SIGNALS:
                 return self._line_spans(scores, name)
-            values = _listed(name, scores.of_documents(name))
+            values = scores.of_documents(name).tolist()
             return [((0, length, value),) for length, value in zip(lengths, values, strict=True)]
 
         rows = zip(*map(spans_of, scores.columns), strict=True)
@@ -235,12 +231,8 @@ class TextLayout:
         # The one span of an empty text has no line.
         lines[np.repeat(np.diff(self.first_lines)[scores.places] == 0, counts)] = -1
         edges = (np.append(one, 0)[lines].tolist() for one in (self.line_starts, self.line_ends))
-        spans = list(zip(*edges, _listed(name, found.scores), strict=True))
+        spans = list(zip(*edges, found.scores.tolist(), strict=True))
         return [spans[start:stop] for start, stop in pairwise(found.offsets.tolist())]
-
-
-def _listed(name: str, values: Floats) -> list[Any]:
-    return list((values.astype(np.int64) if name in _WHOLE_NUMBERS else values).tolist())
 
 
 def filled_in(stored: Scores, computed: NumberScores) -> NumberScores:

@@ -230,3 +230,11 @@ def test_a_word_list_that_would_count_nothing_is_refused(tmp_path, name, text, m
 def test_a_title_that_could_be_an_entry_gets_a_warning(tmp_path, caplog):
     counted(tmp_path, {"stopwords/LANG.txt": "Word\nthe"})
     assert "starts with 'Word'" in caplog.text
+
+
+def test_every_computed_score_is_written_as_a_float(tmp_path):
+    corpora.one_shard(tmp_path / "in")
+    [row, *_] = export_rows(tmp_path / "out", source=tmp_path / "in", compute="all")
+    del row["quality_signals"]["is_duplicate"]
+    spans = [span for spans in row["quality_signals"].values() for span in spans]
+    assert {tuple(map(type, span)) for span in spans} == {(int, int, float), (int, int, type(None))}
