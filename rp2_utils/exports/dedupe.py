@@ -206,7 +206,7 @@ def _without_copies(copies: SortedRuns, staged: tuple[Shard, RunFile]) -> list[T
 def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
     """The reader of the first pass. It has the columns by which rows are compared or excluded."""
     columns = [name for name in reader.columns if name != CLUSTER_SIZE] + [ROW]
-    if reader.options.dedupe == "selection":
+    if reader.options.dedupe == "selection" or (similarity and reader.origin.offers("digest")):
         columns.append("digest")
     if similarity:
         columns.append(bands_column(similarity))
@@ -244,6 +244,9 @@ class Fingerprints(Notes[dict[str, Table]]):
             column, count = rows.column(bands_column(self.similarity)), BANDS[self.similarity]
             tally.gaps["rows_without_minhash"] += column.null_count
             records[BAND_RECORDS] = band_records(rows.shard, rows.numbers, column, count)
+            if not self.by_digest:  # or else no two rows that are compared have the same digest
+                both = [records[BAND_RECORDS], _copy_records(rows, count)]
+                records[BAND_RECORDS] = np.concatenate(both, axis=1)
         return records
 
     def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Table]]) -> list[FileEntry]:
@@ -278,7 +281,7 @@ def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoo
 
 
 def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Table:
-    """(fingerprint, node) for each band. A row with no signature has none, so it survives."""
+    """(fingerprint, node) for each band. A row with no signature has none."""
     signed = numbers[np.diff(as_numpy(bands.offsets, np.int32)) > 0]
     values, records = bands.flatten(), np.empty((3, len(signed), count), np.uint64)
     for rows in blocks(len(signed), 1024):
@@ -287,6 +290,20 @@ def band_records(shard: Shard, numbers: Ints, bands: pa.Array, count: int) -> Ta
         records[:2, rows] = prints.reshape(2, -1, count)
     records[2] = nodes_of(shard, signed)[:, None]
     return records.reshape(3, -1)
+
+
+def _copy_records(rows: Rows, band: int) -> Table:
+    """Each row's digest as one more band, so that copies are joined even if they have no signature.
+
+    Where the source has no digests, copies are rows with the same text.
+    """
+    if "digest" in rows.needed:
+        digests = rows.column("digest")
+    else:
+        texts = rows.original_text().view(pa.binary()).to_pylist()
+        digests = arrays.strings([hashlib.sha256(text).hexdigest() for text in texts])
+    prints = fingerprints(digests, np.full(len(rows), band))
+    return np.vstack([prints, nodes_of(rows.shard, rows.numbers)])
 
 
 def fingerprints(values: pa.Array, groups: Ints | None = None) -> Table:

@@ -153,8 +153,9 @@ class MirrorOrigin(Origin):
         ]
         if lost and not reader.options.compute:
             log.warning(
-                "The minhash file of %d shard(s), such as %s, was lost with their signals. Their "
-                "rows are kept, and compared with none.",
+                "The minhash file of %d shard(s), such as %s, was lost with their signals, so only "
+                'exact copies of their rows are found. compute="missing" (--compute missing) '
+                "finds near ones too.",
                 *(len(lost), lost[0].tag),
             )
         unlisted = any(not shard.has(DUPLICATES) for shard in selection.examples())

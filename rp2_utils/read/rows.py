@@ -171,7 +171,7 @@ _FOUND = {
     "unreadable_signals": (SIGNALS, "%d signal(s) have values that are not spans, read as null"),
     "bad_signal_lines": (SIGNALS, "skipped %d line(s) that are not signals"),
     "rows_without_signals": (SIGNALS, "no signals for %d document(s)"),
-    "rows_without_minhash": (MINHASH, "no row for %d document(s), which are kept"),
+    "rows_without_minhash": (MINHASH, "no row for %d document(s), so only exact copies are found"),
 }
 
 

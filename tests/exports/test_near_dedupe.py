@@ -62,6 +62,24 @@ def test_the_filter_and_dedupe_apply_first(corpus, tmp_path, dedupe):
     assert report.rows_read - sum(report.dropped.values()) == report.rows_written
 
 
+def test_exact_copies_with_no_minhash_join_the_cluster_of_their_text(tmp_path):
+    root, long = tmp_path / "in", corpora.text(random.Random(0), 200)
+    texts = {
+        "2023-14/0000/es_head": ["Short.", long + " More.", "Alone."],
+        "2023-06/0000/es_head": ["Short.", long],
+        corpora.NO_SIGNALS: [long, "Short."],
+    }
+    made_up.write_corpus(root, texts)
+    os.remove(root / corpora.Shard.named(corpora.NO_SIGNALS).path("minhash"))
+    report = rp2_utils.near_dedupe(tmp_path / "out", source=root, **SIZED)
+    check(root, tmp_path / "out", report, plain.rows(root), "0.8")
+    assert [row["cluster_size"] for row in plain.exported(tmp_path / "out")] == [3, 3, 1]
+
+    rp2_utils.export(bare := tmp_path / "bare", source=root, columns="raw_content,doc_id")
+    rp2_utils.near_dedupe(tmp_path / "by-text", source=bare, compute="all", **SIZED)
+    assert plain.exported(tmp_path / "by-text") == plain.exported(tmp_path / "out")
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_chains_stars_and_clusters_across_shards(tmp_path, seed):
     rng, root = random.Random(seed), tmp_path / "in"

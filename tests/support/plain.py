@@ -125,10 +125,11 @@ def survivors(root, eligible, similarity):
     for path in Path(root, "minhash").rglob("*.parquet"):
         for row in pq.read_table(path).to_pylist():
             signatures[row["id"]] = row[f"signature_sim{similarity}"]
+    digests = {one["doc_id"]: one["digest"] for one in records(root)}
     ranked, first = ids(best_first(eligible)), {}
     edges = [
         (first.setdefault(band, place), place)
         for place, doc_id in enumerate(ranked)
-        for band in enumerate(signatures.get(doc_id) or ())
+        for band in (digests[doc_id], *enumerate(signatures.get(doc_id) or ()))
     ]
     return {ranked[n]: ranked[root] for n, root in enumerate(union_find(len(ranked), edges))}
