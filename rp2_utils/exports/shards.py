@@ -1,5 +1,7 @@
 """Which shards of an export are finished, and which files in DEST are the export's own."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,11 +10,13 @@ from msgspec import structs
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import with_comparison_columns
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
 from rp2_utils.run import records
+from rp2_utils.run.corrections import EDITION
 from rp2_utils.run.destination import Destination, check_seen
 from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.ranks import RankShare
@@ -56,6 +60,7 @@ class ExportShards:
         self._ledger = self._open_ledger()
         # Paths whose claims can be released once the ledger, which names them, is saved.
         self._recorded_paths: list[str] = []
+        self._corrections_told: set[str] = set()
 
     def _open_ledger(self) -> Ledger:
         return Ledger(self.dest.store, LEDGER, self.share, records.FORMAT_VERSION)
@@ -99,13 +104,18 @@ class ExportShards:
         present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
         claims, place = set(self.dest.claims()), StoredFiles(self.dest.store)
         finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
-        has_stale = False
+        has_stale, corrections = False, Counter[str]()
         for shard, record in self.records():
             if not self.is_own(shard):
                 continue
             if record.files is not None and self.reader.unidentified_steps:
                 raise self.reader.refusal_to_reuse(f"the export in {self.dest.store.label}")
-            if can_reuse(record, self._basis(shard), place):
+            basis = self._basis(shard)
+            if record.files is not None and (correction := basis.correction_of(record)):
+                # It is not marked stale, so that a run which cannot replace it leaves it readable.
+                self._check_can_redo(shard, record, correction)
+                corrections[correction] += 1
+            if can_reuse(record, basis, place):
                 finished.add(shard)
                 totals.add(shard, _as_finished(record).outcome(), is_new=False)
                 files = record.files or ()
@@ -114,10 +124,16 @@ class ExportShards:
             # A file is not stale merely because this run's source, a different one, lacks the
             # shard.
             elif record.is_finished and not can_reuse(
-                record, self._basis(shard, if_absent=True), place
+                structs.replace(record, edition=EDITION), self._basis(shard, if_absent=True), place
             ):
                 misjudged.add(shard)
                 has_stale = True
+        for correction in corrections.keys() - self._corrections_told:
+            self._corrections_told.add(correction)
+            logging.getLogger("rp2_utils").warning(
+                "%d shard(s) that an earlier release wrote are done again: %s.",
+                *(corrections[correction], correction),
+            )
         survey = Survey(finished.build(), totals, has_stale)
         if has_stale or len(survey.finished) < self.share.count(self.reader.selection):
             self.dest.check_manifest_and_card()
@@ -132,6 +148,16 @@ class ExportShards:
                 self._put(shard, structs.replace(record, is_stale=True))
         self.save()
         return survey
+
+    def _check_can_redo(self, shard: Shard, record: Record, correction: str) -> None:
+        """Refuse to start replacing an earlier release's rows if not all can be replaced."""
+        if path := self._bases.absent_input(record):
+            raise UsageError(
+                f"an earlier release wrote {shard.tag} in {self.dest.store.label}, and it must be "
+                f"done again before anything is added: {correction}. But "
+                f"{self.reader.source.label} no longer has {path}. Bring the source's files back, "
+                "or give another DEST. The export is left as it was."
+            )
 
     def _shards_with_file(self, folder: str) -> Selection:
         found = ((shard_of_output(path), path) for path in self.dest.store.walk(folder))

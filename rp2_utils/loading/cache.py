@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from rp2_utils.exports.dedupe import find_survivors
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.reports import ReadReport
 from rp2_utils.run import records
+from rp2_utils.run.corrections import EDITION, correction_of
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import holding
 from rp2_utils.run.records import FileEntry, Record
@@ -66,7 +68,7 @@ class CachedBuild:
         files = [FileEntry(name, self.fs.size(f"{self.folder}/{name}")) for name in names]
         stored = {
             "format_version": records.FORMAT_VERSION,
-            "record": Record(files, after=inputs).to_json(),
+            "record": Record(files, after=inputs, edition=EDITION).to_json(),
             "reports": {split: asdict(report) for split, report in reports.items()},
         }
         self.fs.pipe(f"{self.folder}/{_RECEIPT}", json.dumps(stored).encode())
@@ -95,9 +97,13 @@ class CachedBuild:
     def reusable_reports(self, reader: Reader, inputs: str) -> dict[str, ReadReport]:
         """Each split's report, if the folder may be reused.
 
-        Empty if shards were skipped, or if the source's files or the folder's own have changed.
+        Empty if shards were skipped, if the source's files or the folder's own have changed, or if
+        a correction would change its rows.
         """
         version, record, reports = self._load()
+        for report, shard in product(reports.values(), reader.selection.examples()):
+            if correction_of(record.edition, asdict(report), reader, shard):
+                return {}
         if version == 1:
             inputs = digest_of_inputs(reader, with_etags=False)
         return reports if can_reuse(record, Basis(after=inputs), self) else {}

@@ -21,6 +21,8 @@ T = TypeVar("T")
 INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # A start and a stop for each row and field.
 Spans = NDArray[np.int32]
+# A sound file may have this many bad lines, or 1% of its lines if that is more.
+STRAY_LINES = 2
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -98,13 +100,8 @@ def check_line_count(count: int, path: str) -> None:
         raise past_limit(f"{MAX_ROWS:,} lines", path)
 
 
-def are_too_many(bad_lines: int, lines: int) -> bool:
-    """The producer's files have a stray bad line. Past two, and 1%, the file itself is bad."""
-    return bad_lines > 2 and 100 * bad_lines > lines
-
-
 def check_bad_lines(bad_lines: int, lines: int, expected: str, path: str) -> None:
-    if are_too_many(bad_lines, lines):
+    if bad_lines > max(STRAY_LINES, lines / 100):
         raise Damage(f"{bad_lines:,} of its {lines:,} lines are not {expected}", path)
 
 

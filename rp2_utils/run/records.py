@@ -17,7 +17,7 @@ from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,6 +64,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     after: str | None = None
     # The counts of rows, as `Tally.to_json` gives them.
     tally: dict[str, Any] | None = None
+    # The edition of the rules under which the rows were made: see `corrections`.
+    edition: int = 1
     # Why the latest try skipped the shard. An export keeps the `files` of an earlier try.
     error: Failure | None = None
     # Set by an export that found the work unusable, so that no rank's manifest counts it.

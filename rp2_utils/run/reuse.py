@@ -13,6 +13,7 @@ from rp2_utils.errors import MissingFileError
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure, advise
+from rp2_utils.run.corrections import EDITION, correction_of
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
@@ -32,6 +33,8 @@ class Basis:
     after: str | None = None
     # For work on one shard: whether the source still has the files that a record names.
     has_same_inputs: Callable[[Record], bool] = lambda _: True
+    # For work that made rows: the correction of our rules, if any, that would change them.
+    correction_of: Callable[[Record], str | None] = lambda _: None
 
 
 class FilePlace(Protocol):
@@ -54,6 +57,7 @@ def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
     return (
         record.files is not None
         and all(recorded is None or recorded == now for recorded, now in pairs)
+        and not basis.correction_of(record)
         and (place is None or all(map(place.has_intact, record.files)))
         and basis.has_same_inputs(record)
     )
@@ -83,8 +87,21 @@ class ShardBases:
             verdict = self._compare_inputs(shard, record, trusts_mirror)
             return if_absent if verdict is None else verdict
 
+        def correction(record: Record) -> str | None:
+            if record.tally is None:  # it is a record of inputs alone
+                return None
+            return correction_of(record.edition, record.tally, self._reader, shard)
+
         listed = self._reader.listed(shard)
-        return Basis(self._identities[shard.language], listed, None, has_same_inputs)
+        return Basis(self._identities[shard.language], listed, None, has_same_inputs, correction)
+
+    def absent_input(self, record: Record) -> str | None:
+        """A file that the record was made from, and that the source is known to lack now."""
+        origin = self._reader.origin
+        inputs = (record.inputs or {}) if origin.can_compare_files else {}
+        return next(
+            (path for path in inputs if origin.is_unchanged(path, inputs[path]) is None), None
+        )
 
     def record(self, basis: Basis, outcome: Outcome[list[FileEntry]]) -> Record:
         if outcome.error:
@@ -97,6 +114,7 @@ class ShardBases:
             listed=basis.listed,
             after=basis.after,
             tally=outcome.tally.to_json(),
+            edition=EDITION,
         )
 
     def _compare_inputs(self, shard: Shard, record: Record, trusts_mirror: bool) -> bool | None:

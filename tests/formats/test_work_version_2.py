@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
+from rp2_utils import MissingFileError, UsageError
+from rp2_utils.storage.locate import DEMO
 from tests.support import builds, plain
 from tests.support.running import export_rows
+from tests.support.server import Server
 
 STORED = Path(__file__).with_name("work_v2")
 LINES = str(STORED / "lines.toml")
@@ -102,3 +105,34 @@ STREAMS = {"training-stream": training_stream_after, "datasets-stream": datasets
 def test_a_checkpoint_continues_at_the_same_row(kind, name, recipe):
     stored = json.loads((STORED / f"{kind}-{name}.json").read_text())
     assert STREAMS[kind](stored["state"], recipe) == stored["next"]
+
+
+@with_step
+@pytest.mark.parametrize(
+    ("name", "job", "options"),
+    [("export-with-step", rp2_utils.export, EXPORT), ("pool", rp2_utils.near_dedupe, POOL)],
+)
+def test_rows_that_a_correction_changes_are_made_again_once(tmp_path, caplog, name, job, options):
+    out = copy_of(name, tmp_path)
+    assert job(out, source="demo", **options).shards_reused == 0
+    assert sum("5 shard(s) that an earlier release wrote" in one for one in caplog.messages) == 1
+    job(tmp_path / "fresh", source="demo", **options)
+    assert (
+        plain.exported(out) == plain.exported(tmp_path / "fresh") != plain.exported(STORED / name)
+    )
+    assert job(out, source="demo", **options).shards_reused == 5
+
+
+def test_a_rerun_that_cannot_make_the_rows_again_leaves_them_readable(tmp_path):
+    out, mirror = copy_of("pool", tmp_path), tmp_path / "mirror"
+    before = plain.files(out)
+    rp2_utils.download(mirror, source="demo", components="documents,minhash")
+    lost = "documents/2023-14/0000/it_head.json.gz"
+    os.remove(mirror / lost)
+    with pytest.raises(UsageError, match=f"no longer has {lost}"):
+        rp2_utils.near_dedupe(out, source=mirror, **POOL)
+    (listing := tmp_path / "tags.txt").write_text("\n".join(plain.tags(DEMO)))
+    with Server(mirror) as host, pytest.raises(MissingFileError):
+        rp2_utils.near_dedupe(out, source=host.url, listing=listing, **POOL)
+    assert plain.files(out) == before
+    assert rp2_utils.verify(out, workers=1).ok

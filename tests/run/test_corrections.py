@@ -1,0 +1,46 @@
+"""Work from before a correction is done again only if the correction changes its rows."""
+
+import pytest
+
+import rp2_utils
+from tests.support.corpora import SHARD, one_shard
+from tests.support.server import Server
+from tools.made_up import write_lines
+
+
+def as_before_the_corrections(paths):
+    for path in paths:
+        stored = path.read_text()
+        assert ', "edition": 2' in stored
+        path.write_text(stored.replace(', "edition": 2', ""))
+
+
+@pytest.mark.parametrize(
+    ("options", "bad_lines", "is_reused"),
+    [
+        ({}, 2, True),
+        ({}, 3, False),
+        ({"mask": "emails"}, 0, False),
+        ({"mask": "emails", "layout": "typed"}, 0, True),
+        ({"compute": "all"}, 0, False),
+        ({"compute": "missing"}, 0, True),
+    ],
+)
+def test_an_export_and_a_cached_dataset_agree_on_what_is_reused(
+    tmp_path, options, bad_lines, is_reused
+):
+    root, out, cache = tmp_path / "in", tmp_path / "out", tmp_path / "cache"
+    documents, _ = one_shard(root, 300 if bad_lines else 3, words=5)
+    write_lines(root, SHARD, "documents", [*documents, *[b"not JSON"] * bad_lines])
+    (listing := tmp_path / "tags.txt").write_text(SHARD.tag)
+    with Server(root) as host:
+        options = options | {"source": host.url, "listing": listing}
+        for job, records in (
+            (lambda: rp2_utils.export(out, **options), "out/.rp2/exported/*/*/*.json"),
+            (lambda: rp2_utils.load_dataset(cache_dir=cache, **options), "**/rp2-receipt.json"),
+        ):
+            job()
+            as_before_the_corrections(tmp_path.glob(records))
+            host.reset()
+            job()
+            assert (not host.log) == is_reused
