@@ -80,6 +80,6 @@ class DocumentFacts:
         if not len(places := np.flatnonzero(~np.isnan(lengths) & (lengths != self.lengths))):
             return None
         # The field may be wrong or absent, where the signals still span the text itself.
-        spanned = scores.of(places).of_documents(_LENGTH, "end")
+        spanned = scores.of_documents(_LENGTH, "end")[places]
         wrong = places[spanned != self.count_characters(places)]
         return int(wrong[0]) if len(wrong) else None

@@ -211,14 +211,14 @@ class SignalsFile(ComponentFile):
         tally.gaps["unreadable_signals"] += len(self._unreadable)
 
     def check(self, documents: CheckedDocuments | None) -> None:
-        assert self._lines
-        for rows, values in self._lines:
+        for rows, values in self._blocks:
             if documents:
                 known = documents.facts.rows
                 is_known = np.isin(rows, known)
                 facts = documents.facts.take(known.searchsorted(rows[is_known]))
                 facts.check(values[is_known], self.shard)
-        check_within(self._lines.last_row, documents and documents.lines, self.shard, SIGNALS)
+        if documents:
+            self.finish(documents.lines, Tally())
 
 
 def rows_from_signals(
