@@ -12,6 +12,8 @@ from rp2_utils.errors import FileError
 IN_REPORT = "in_report"
 # Marks one that says nothing of this run's rows, so that `--quiet` leaves it out.
 IS_ADVICE = "is_advice"
+# Marks one that changes what the result holds, so that the command's summary says it too.
+FOR_SUMMARY = "for_summary"
 
 
 @dataclass(frozen=True, order=True)
@@ -288,3 +290,8 @@ def warn_of_failures(lead: str, failed: Iterable[Failure]) -> None:
 def advise(message: str, *values: object) -> None:
     """Log a hint, or news of progress. Anything that bears on the rows is a plain warning."""
     logging.getLogger("rp2_utils").warning(message, *values, extra={IS_ADVICE: True})
+
+
+def tell(message: str, *values: object) -> None:
+    """Warn that the result holds less than the options suggest. A summary repeats this."""
+    logging.getLogger("rp2_utils").warning(message, *values, extra={FOR_SUMMARY: True})

@@ -12,7 +12,7 @@ from rp2_utils.cli import summaries
 from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.options.parsed import ACCEPTED, Options
-from rp2_utils.reports import IN_REPORT, IS_ADVICE
+from rp2_utils.reports import FOR_SUMMARY, IN_REPORT, IS_ADVICE
 
 _DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
 # In the order of the work, with upkeep last.
@@ -129,6 +129,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         handler.addFilter(lambda record: not hasattr(record, IN_REPORT))
     if given.get("progress") is False:
         handler.addFilter(lambda record: not hasattr(record, IS_ADVICE))
+    notes: list[str] = []
+
+    def note_for_summary(record: logging.LogRecord) -> bool:
+        """A plan's summary follows at once, so there the note is not shown before it too."""
+        if not hasattr(record, FOR_SUMMARY):
+            return True
+        notes.append(record.getMessage())
+        return command.name != "plan" or as_json or bool(given.get("urls"))
+
+    handler.addFilter(note_for_summary)
     logging.getLogger("rp2_utils").addHandler(handler)
     # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
     for name in ("distributed.client", "tornado.application"):
@@ -143,7 +153,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
         else:
-            print(printable("\n".join(summary(report))))
+            print(printable("\n".join([*summary(report), *dict.fromkeys(notes)])))
         sys.stdout.flush()
     except Rp2Error as error:
         print(f"rp2: error: {error}", file=sys.stderr)

@@ -8,7 +8,7 @@ import io
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, product
 from pathlib import Path
 from typing import IO, Self
@@ -48,14 +48,16 @@ class Selection:
         numbers: Iterable[int],
     ) -> Self:
         """Every combination of these coordinates."""
+        blocks = product(languages, snapshots, buckets)
+        return cls._in_blocks((Shard(*block, 0).ordinal for block in blocks), numbers)
+
+    @classmethod
+    def _in_blocks(cls, starts: Iterable[int], numbers: Iterable[int]) -> Self:
         marks = bytearray(NUMBERS)
         for number in numbers:
             marks[number] = 1
         runs = _marked_runs(marks, 0)
-        starts = sorted(
-            Shard(*block, 0).ordinal for block in product(languages, snapshots, buckets)
-        )
-        return cls((start + first, length) for start in starts for first, length in runs)
+        return cls((start + first, length) for start in sorted(starts) for first, length in runs)
 
     def __len__(self) -> int:
         return self._before[-1]
@@ -85,6 +87,13 @@ class Selection:
         return type(self)(
             run for run in self.runs if getattr(Shard.at(run[0]), coordinate) == value
         )
+
+    def in_buckets(self, buckets: Collection[str]) -> Self:
+        return type(self)(run for run in self.runs if Shard.at(run[0]).bucket in buckets)
+
+    def with_numbers(self, numbers: Iterable[int]) -> Self:
+        """These numbers of every block of which the selection has a shard."""
+        return self._in_blocks({first - first % NUMBERS for first, _ in self.runs}, numbers)
 
     def covers(self, other: "Selection") -> bool:
         """Whether every shard of `other` is in this selection."""

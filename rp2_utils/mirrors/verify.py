@@ -10,8 +10,9 @@ from rp2_utils.corpus.shard import COMPONENTS, Shard, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.holdings import Holdings
 from rp2_utils.read.mirror import ShardCheck
-from rp2_utils.read.selection import Holdings, select
+from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
@@ -44,7 +45,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         raise UsageError(
             f"{store.label}: only a folder can be repaired. Repair a copy, and sync it."
         )
-    selection = select(options, source_of(replace(options, source=store.label)))
+    selection = select_to_verify(options, source_of(replace(options, source=store.label)))
     source = source_of(options) if options.repair else None
     expectation, found = _Expectation(store, options), Findings()
     unsound: list[ShardFiles] = []

@@ -1,6 +1,6 @@
 """Which options each job takes, and the checked values that it works with."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS
 from rp2_utils.errors import UsageError
 from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, RECIPES, Declaration, Declared
-from rp2_utils.options.values import unknown
+from rp2_utils.options.values import only_in_ranges, unknown
 
 SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
 _NETWORK = ("retry_for", "timeout", "anonymous")
@@ -137,22 +137,28 @@ class Options(Declared):
 
     # Every recipe that was given. Only stats takes more than one, and `filter` is the first.
     filters: tuple[str, ...] = ()
+    # The snapshots and shard numbers that only a range names. A mirror may lack some of them.
+    in_ranges: frozenset[str | int] = frozenset()
     # The options that the job takes. A message offers no other as a cure.
     accepted: Collection[str] = tuple(DECLARED)
 
     @classmethod
     def parse(cls, given: Mapping[str, object], accepted: Collection[str], job: str = "") -> Self:
         """Check and normalise what a user passed. None stands for an option's default."""
-        parsed = {}
+        parsed, in_ranges = {}, set()
         for name, value in given.items():
             if name not in accepted:
                 raise UsageError(f"option {unknown(name, accepted)}")
-            if value is not None:
-                parsed[name] = parse_value(name, value, declaration_for(job, name).kind.parse)
+            if value is None:
+                continue
+            parse, value = declaration_for(job, name).kind.parse, _repeatable(value)
+            parsed[name] = parse_value(name, value, parse)
+            if name in ("snapshots", "shards"):
+                in_ranges |= only_in_ranges(value, parse)
         if "filter" in parsed:
             recipes = RECIPES.parse(parsed["filter"])
             parsed |= {"filters": recipes, "filter": next(iter(recipes), None)}
-        options = cls(**parsed, accepted=tuple(accepted))
+        options = cls(**parsed, in_ranges=frozenset(in_ranges), accepted=tuple(accepted))
         if (options.rank is None) != (options.world_size is None):
             raise UsageError("rank and world_size go together. Pass both, or neither.")
         if (options.rank or 0) >= (options.world_size or 1):
@@ -185,6 +191,10 @@ class Options(Declared):
             and (not self.languages or shard.language in self.languages)
             and (not self.snapshots or shard.snapshot in self.snapshots)
         )
+
+
+def _repeatable(value: object) -> object:
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def parse_value(name: str, value: object, parse: Callable[[Any], Any]) -> Any:

@@ -321,6 +321,15 @@ def numbers(value: object) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
+def only_in_ranges(value: object, parse: Callable[[object], tuple[Any, ...]]) -> set[Any]:
+    """The snapshots or numbers that a range or a year stands for, and that are not named too."""
+    if isinstance(value, range):
+        return set(value) if len(value) > 1 else set()
+    found = [parse(word) for word in words(value)]
+    ranges, names = ([one for one in found if (len(one) > 1) == kind] for kind in (True, False))
+    return set().union(*ranges).difference(*names)
+
+
 def similarity(value: object) -> str:
     if (text := str(number(value))) not in BANDS:
         raise unknown(str(value), BANDS)

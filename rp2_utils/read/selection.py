@@ -2,22 +2,21 @@
 
 import io
 import logging
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection, parse_listing, read_listing
 from rp2_utils.corpus.shard import (
-    COMPONENTS,
     DOCUMENTS,
     LANGUAGES,
     PUBLIC_HOST,
     SIGNALS,
     SNAPSHOTS,
     Shard,
-    shard_of_file,
 )
 from rp2_utils.corpus.signals import FIELD_SIGNALS, LIST_SIGNALS, NOT_COMPUTED
 from rp2_utils.corpus.versions import cache_folder
@@ -31,8 +30,9 @@ from rp2_utils.errors import (
 )
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.holdings import Holdings, holds_tail, missing_selectors
+from rp2_utils.reports import tell
 from rp2_utils.storage.damage import local_copy
-from rp2_utils.storage.download_requests import download_requests, withdrawn_shards
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate, scheme_of, source_of
@@ -40,6 +40,7 @@ from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Source, Store
 
 SAMPLE_LIST = "sample_listings.txt"
+log = logging.getLogger("rp2_utils")
 
 
 def listed_shards(listing: str, options: Options) -> Iterator[Shard]:
@@ -92,80 +93,6 @@ def _parsed(data: bytes) -> Selection:
     return selection
 
 
-log = logging.getLogger("rp2_utils")
-_LIKE_A_SHARD = re.compile(r"(?:^|/)(?!\.)[^/]*?[a-z]{2}[_-](?:head|middle|tail)(?=[^/]*$)")
-_EXAMPLES = 5
-
-
-class Holdings:
-    """The selected shards of which a store has any file, or which a download was asked for.
-
-    A shard whose documents were withdrawn is left out, whichever of its other files came.
-    """
-
-    def __init__(self, store: Store, options: Options) -> None:
-        self._store, self._options = store, options
-        # Each file that looks like a shard's but has another name, with the right name if known.
-        self.unread: dict[str, str | None] = {}
-        self.selection = Selection.of(filter(options.selector(), self._shards()))
-
-    def _shards(self) -> Iterator[Shard]:
-        withdrawn = withdrawn_shards(self._store)
-        for component in COMPONENTS:
-            for snapshot in self._options.snapshots or ("",):
-                for path in self._store.walk(f"{component}/{snapshot}".rstrip("/")):
-                    if (shard := shard_of_file(path)) is None:
-                        self._note_stray(component, path)
-                    elif component == DOCUMENTS or shard not in withdrawn:
-                        yield shard
-        for request in download_requests(self._store).values():
-            yield from (shard for shard in request.selection if shard not in withdrawn)
-
-    def _note_stray(self, component: str, path: str) -> None:
-        if match := _LIKE_A_SHARD.search(path.lower()):
-            meant = Shard.named(path.lower()[: match.end()])
-            if meant is None or self._options.selector()(meant):
-                self.unread[path] = meant.path(component) if meant else None
-
-    def warn_of_unread(self) -> None:
-        if paths := list(self.unread):
-            log.warning(
-                "%s has %d file(s) that look like shards, but are not named as on the host, and "
-                "are not read: %s. Restore their names and compression. `rp2 verify` lists all.",
-                *(self._store.label, len(paths), ", ".join(paths[:_EXAMPLES])),
-            )
-
-
-def missing_selectors(store: Store, options: Options) -> str:
-    """The flags that would narrow a computed selection to what the store has, if any are lacking.
-
-    Only the first selected number of each snapshot is looked at, since a full listing can be long.
-    """
-    if options.snapshots and options.languages and options.partition:
-        return ""
-    number = min(options.numbers, default=0)
-    try:
-        shards = [
-            shard
-            for snapshot in options.snapshots or SNAPSHOTS
-            for path in store.walk(f"{DOCUMENTS}/{snapshot}/{number:04d}")
-            if (shard := shard_of_file(path)) and options.selector()(shard)
-        ]
-    except AccessError:  # a bucket may allow reading, and no listing
-        return ""
-    snapshots = [name for name in SNAPSHOTS if any(one.snapshot == name for one in shards)]
-    languages = [name for name in LANGUAGES if any(one.language == name for one in shards)]
-    buckets = {shard.bucket for shard in shards}
-    flags = []
-    if not options.snapshots and 0 < len(snapshots) < len(SNAPSHOTS):
-        flags.append(f"--snapshots {','.join(snapshots)}")
-    if not options.languages and 0 < len(languages) < len(LANGUAGES):
-        flags.append(f"--languages {','.join(languages)}")
-    if not options.partition and buckets < set(options.buckets):
-        flags += [f"--partition {name}" for name, of in PARTITIONS.items() if set(of) == buckets]
-    return " ".join(flags)
-
-
 @dataclass(frozen=True)
 class Demands:
     """What a job needs of its shards, which decides whether it can take those of tail."""
@@ -216,11 +143,13 @@ def select_in_host_layout(
     if demands.component or demands.signals is not None:
         is_for_rules = demands.signals is not None and demands.component in (None, SIGNALS)
         if options.partition is None:
-            log.warning(
-                "Tail shards have documents only, so %s uses partition head_middle.", demands.job
-            )
             options = replace(options, partition="head_middle")
-        elif "tail" in PARTITIONS[options.partition] and (
+            selection, has_tail = _select(options, source, demands.token)
+            if has_tail():
+                notice = "Tail shards have documents only, so %s uses partition head_middle."
+                log.warning(notice, demands.job)
+            return options, selection
+        if "tail" in PARTITIONS[options.partition] and (
             demands.has_rules_that_tail_cannot_serve(options)
             if is_for_rules
             else not options.compute
@@ -260,27 +189,109 @@ def refuse_whole_corpus(options: Options) -> None:
 
 def select(options: Options, source: Source | None, token: str | bool | None = None) -> Selection:
     """With no source, or one that cannot be listed, the selection is computed."""
-    wanted, where = options.selector(), f"config {options.name}"
+    return _select(options, source, token)[0]
+
+
+def select_to_verify(options: Options, mirror: Source) -> Selection:
+    """Every number of a range is expected, which is how to find shards that are wholly absent."""
+    options = replace(options, in_ranges=options.in_ranges.difference(options.shards))
+    if isinstance(mirror, Store) and not (options.listing or _names_numbers(options)):
+        holdings = Holdings(mirror, options)  # its misnamed files are for the report, not a refusal
+        if not holdings.unread:
+            hint = "" if holdings.selection else mirror.hint()
+            check_matched(holdings.selection, options, mirror.label, hint)
+        return holdings.selection
+    return select(options, mirror)
+
+
+def _select(
+    options: Options, source: Source | None, token: str | bool | None
+) -> tuple[Selection, Callable[[], bool]]:
+    """The selection, and a test of whether partition "all" would give it tail shards."""
+    any_partition, where = replace(options, partition="all"), f"config {options.name}"
     if options.listing or options.name == "sample":
-        shards: Iterator[Shard] | None = None
+        found = _named_shards(any_partition, source, token)
         if options.listing:
-            shards = listed_shards(options.listing, options)
             where = f"the listing {without_secrets(options.listing)}"
-        if options.name == "sample":
-            sample = sample_shards(options, source, token)
-            shards = iter(sample) if shards is None else filter(sample.__contains__, shards)
-        selection = Selection.of(filter(wanted, shards or ()))
-    elif isinstance(source, Store) and options.name == "default" and not options.shards:
-        holdings = Holdings(source, options)
-        selection, where = holdings.selection, source.label
-        holdings.warn_of_unread()
+    elif not isinstance(source, Store):
+        found = grid_of(any_partition)
+    elif (holdings := _holdings_for(any_partition, source)) and _takes_holdings(options):
+        found, where = holdings.for_job(options), source.label
     else:
-        selection = grid_of(options)
-        if isinstance(source, Store):
-            _check_grid(source, options)
+        return _grid_in_store(options, source, holdings), partial(holds_tail, source, options)
+    selection = found.in_buckets(options.buckets)
     hint = source.hint() if source and where == source.label and not selection else ""
     check_matched(selection, options, where, hint)
+    if source and where == source.label:
+        selection = _checked_numbers(selection, options, where)
+    return selection, lambda: "tail" in found.count_by("bucket")
+
+
+def _named_shards(options: Options, source: Source | None, token: str | bool | None) -> Selection:
+    """Those that the listing and the sample's own list name, and that the selectors allow."""
+    shards = listed_shards(options.listing, options) if options.listing else None
+    if options.name == "sample":
+        sample = sample_shards(options, source, token)
+        shards = iter(sample) if shards is None else filter(sample.__contains__, shards)
+    return Selection.of(filter(options.selector(), shards or ()))
+
+
+def _names_numbers(options: Options) -> bool:
+    return bool(options.shards) or options.name != "default"
+
+
+def _takes_holdings(options: Options) -> bool:
+    """Whether a mirror gives what it has. Numbers that are all named singly must all be there."""
+    return not _names_numbers(options) or not options.in_ranges.isdisjoint(options.shards)
+
+
+def _holdings_for(options: Options, store: Store) -> Holdings | None:
+    """None if the selection does not depend on them."""
+    if not _names_numbers(options):
+        return Holdings(store, options)
+    with suppress(AccessError):  # a bucket may allow reading, and no listing
+        return Holdings(store, options) if options.in_ranges else None
+    return None
+
+
+def _grid_in_store(options: Options, store: Store, holdings: Holdings | None) -> Selection:
+    """The named numbers of every selected snapshot, but for those of a range that it lacks."""
+    narrowed = options
+    if holdings and (held := holdings.selection.count_by("snapshot")):
+        lacking = options.in_ranges - held.keys()
+        snapshots = tuple(name for name in options.snapshots if name not in lacking)
+        narrowed = replace(options, snapshots=snapshots)
+    _check_grid(store, narrowed)
+    selection = grid_of(narrowed)
+    check_matched(selection, options, store.label if selection else f"config {options.name}")
     return selection
+
+
+def _checked_numbers(selection: Selection, options: Options, where: str) -> Selection:
+    """Refuse a number that was named singly and is not there, and tell what a range lacks."""
+    if not options.shards:
+        return selection
+    held = {number for first, length in selection.runs for number in _numbers_in(first, length)}
+    if unmatched := sorted(set(options.numbers) - held - options.in_ranges):
+        raise UsageError(
+            f"{where} has no shard of number {unmatched[0]} that the other selectors allow. "
+            "Change the selectors, or the source."
+        )
+    asked = selection.with_numbers(options.numbers)
+    # A mirror has nothing of a shard whose documents the host lacks, and is no less whole for that.
+    listed = Index.in_force().gaps(asked, DOCUMENTS)
+    if lacking := len(asked) - len(selection) - sum(one not in selection for one in listed):
+        example = next(one for one in asked if one not in selection and one not in listed)
+        tell(
+            "%s lacks %d of the %d shards in the range of numbers, such as %s. They are left out.",
+            *(where, lacking, len(asked), example.tag),
+        )
+        return selection
+    return asked
+
+
+def _numbers_in(first: int, length: int) -> range:
+    return range(start := Shard.at(first).number, start + length)
 
 
 def grid_of(options: Options) -> Selection:
@@ -301,10 +312,13 @@ def _check_grid(store: Store, options: Options) -> None:
 
 
 def check_matched(selection: Selection, options: Options, where: str, hint: str = "") -> None:
-    """Refuse a snapshot or language that the user named, and that gives no shard."""
+    """Refuse a snapshot or language that the user named, and that gives no shard.
+
+    A range needs only some of its snapshots.
+    """
     for coordinate, named in (("snapshot", options.snapshots), ("language", options.languages)):
         found = selection.count_by(coordinate)
-        if unmatched := [name for name in named if name not in found]:
+        if unmatched := [name for name in named if name not in (*found, *options.in_ranges)]:
             raise UsageError(
                 f"{where} has no shard of {coordinate} {', '.join(unmatched)} that the other "
                 f"selectors allow.{hint} Change the selectors, or the source."
@@ -312,4 +326,11 @@ def check_matched(selection: Selection, options: Options, where: str, hint: str 
     if not selection:
         raise UsageError(
             f"{where} has no shard that the selectors allow.{hint} Change them, or the source."
+        )
+    if len(held := selection.count_by("snapshot")) < len(options.snapshots):
+        shown = sorted(held)
+        tell(
+            "%s has %d of the %d snapshots in the range: %s. The others are left out.",
+            *(where, len(held), len(options.snapshots)),
+            ", ".join(shown if len(shown) <= 6 else [*shown[:3], "...", *shown[-2:]]),
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
-from rp2_utils import UsageError
+from rp2_utils import MissingFileError, UsageError
 from tests.support import corpora, plain
 from tests.support.corpora import NO_SIGNALS, ONLY_PLAIN, PLAIN, SHARD
 from tests.support.running import export_rows, rp2
@@ -31,17 +31,28 @@ def documents_alone(corpus, tmp_path):
     "name",
     [f"{PLAIN}.json", f"{PLAIN}.json.gz.1", "2023-06/0/en_head.json.gz", "2023-06/EN_HEAD.json.gz"],
 )
-def test_a_file_that_looks_like_a_shard_and_is_not_read_is_named(
+def test_a_file_that_looks_like_a_shard_and_is_not_read_is_refused(
     documents_alone, tmp_path, name, caplog
 ):
     stray = documents_alone / "documents" / name
     stray.parent.mkdir(exist_ok=True)
     stray.write_bytes(gzip.decompress((documents_alone / DOCUMENTS).read_bytes()))
     os.remove(documents_alone / DOCUMENTS)
-    rp2_utils.export(tmp_path / "out", source=documents_alone, columns="doc_id")
+    options = {"source": documents_alone, "columns": "doc_id"}
+    with pytest.raises(UsageError, match=f"documents/{name} looks like"):
+        rp2_utils.export(tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+    assert rp2_utils.export(tmp_path / "other-language", languages="it", **options).ok
+    skipping = rp2_utils.export(tmp_path / "out", on_error="skip", **options)
     assert f"documents/{name}" in caplog.text
+    assert [one.path for one in skipping.failed] == [DOCUMENTS] * ("EN_HEAD" not in name)
     report = rp2_utils.verify(documents_alone, workers=1)
     assert (report.ok, [one.path for one in report.damaged]) == (False, [f"documents/{name}"])
+
+
+def test_a_stray_copy_beside_the_rightly_named_file_stops_nothing(mirror, corpus, tmp_path):
+    shutil.copy(mirror / DOCUMENTS, mirror / f"{DOCUMENTS}.1")
+    assert export_rows(tmp_path / "out", source=mirror) == plain.rows(corpus)
 
 
 def test_a_repair_fetches_the_file_that_a_stray_one_stands_in_for(documents_alone, corpus):
@@ -74,10 +85,10 @@ def test_a_folder_without_signals_says_so_and_the_columns_that_it_names_work(
 
 def test_shard_numbers_on_a_small_folder_name_the_selectors_to_add(tmp_path):
     words = ["export", tmp_path / "out", "--source", corpora.numbered(tmp_path / "in", [1, 2, 4])]
-    done = rp2(*words, "--shards", "0-1")
+    done = rp2(*words, "--shards", "0,1")
     assert done.returncode == 2
     more = re.search(r"Add (--.*)\.", done.stderr)[1].split()
-    assert rp2(*words, "--shards", "0-1", *more).returncode == 0
+    assert rp2(*words, "--shards", "0,1", *more).returncode == 0
     assert plain.exported(tmp_path / "out") == plain.rows(tmp_path / "in")[:3]
 
 
@@ -119,3 +130,58 @@ def test_a_listing_may_be_a_url(corpus, tmp_path):
         assert b"hunter2" not in b"".join(plain.files(tmp_path / "out").values())
         with pytest.raises(UsageError, match="404"):
             rp2_utils.plan(listing=f"{host.url}/absent.txt")
+
+
+@pytest.mark.parametrize(
+    ("selectors", "prefixes", "note"),
+    [
+        ({"snapshots": "2022-05..2023-06"}, ["2023-06"], "has 1 of the 7 snapshots in the range"),
+        ({"snapshots": "2018,2023-14"}, ["2018", "2023-14"], "has 2 of the 13 snapshots"),
+        ({"shards": "100-600"}, ["2018", "2023-06/0171"], "lacks 1500 of the 1503 shards"),
+        ({"shards": range(9), "snapshots": "2023-14"}, ["2023-14"], "lacks 24 of the 27 shards"),
+        (ONLY_PLAIN | {"snapshots": "2022-49..2023-06"}, [PLAIN], "has 1 of the 2 snapshots"),
+    ],
+)
+def test_a_range_takes_what_a_mirror_has_of_it(corpus, tmp_path, caplog, selectors, prefixes, note):
+    assert export_rows(tmp_path, source=corpus, **selectors) == plain.rows_of(corpus, *prefixes)
+    assert note in caplog.text
+
+
+def test_a_summary_says_what_a_range_lacks_and_a_name_or_an_empty_range_is_refused(corpus, out):
+    for words in (["plan"], ["export", out, "--quiet"]):
+        assert (
+            "has 2 of the 8 snapshots"
+            in rp2(*words, "--source", corpus, "--snapshots", "2022..2023").stdout
+        )
+    for selectors, cause in (
+        ({"snapshots": "2022..2023,2022-49"}, "no shard of snapshot 2022-49"),
+        ({"shards": "0-9,5"}, "no shard of number 5"),
+        ({"snapshots": "2022"}, "no shard that the selectors allow"),
+    ):
+        with pytest.raises(UsageError, match=cause):
+            rp2_utils.plan(source=corpus, **selectors)
+
+
+def test_a_range_still_expects_what_a_download_was_asked_for_and_verify_all_of_it(host, tmp_path):
+    mirror, selectors = tmp_path / "mirror", ONLY_PLAIN | {"shards": "0-3"}
+    assert not rp2_utils.download(mirror, source=host.url, **ONLY_PLAIN | {"shards": "0-1"}).ok
+    with pytest.raises(MissingFileError, match="2023-06/0001/en_head"):
+        rp2_utils.export(tmp_path / "out", source=mirror, **selectors)
+    report = rp2_utils.verify(mirror, components="documents", workers=1, **selectors)
+    assert len(report.absent) == 3
+
+
+@pytest.mark.parametrize(
+    ("selectors", "has_tail"),
+    [
+        ({}, True),
+        ({"languages": "it"}, False),
+        ({"languages": "en", "snapshots": "2023-06", "shards": 0}, True),
+        ({"languages": "en", "snapshots": "2023-14", "shards": 0}, False),
+        ({"source": "http://127.0.0.1:9"}, True),
+        ({"source": "http://127.0.0.1:9", "name": "sample-10B"}, False),
+    ],
+)
+def test_tail_is_mentioned_only_if_some_is_left_out(corpus, caplog, selectors, has_tail):
+    rp2_utils.plan(filter="c4", **{"source": corpus} | selectors)
+    assert ("Tail shards" in caplog.text) == has_tail
