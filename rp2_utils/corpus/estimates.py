@@ -19,6 +19,10 @@ _DEDUPED = {
 # The same for tail (Weber et al. 2024). We divide it among the languages as head and middle are.
 _TAIL = (80.5, 73.0)
 _DOCUMENT_COUNT, _TOKEN_COUNT = 0, 1  # the places in each of the pairs above
+LISTED_AS_DUPLICATES = 1 - (
+    sum(row[_DOCUMENT_COUNT] for row in _DEDUPED.values())
+    / sum(row[_DOCUMENT_COUNT] for row in _RAW.values())
+)
 _BYTES = {DOCUMENTS: 170e12, SIGNALS: 28e12, DUPLICATES: 260e9, MINHASH: 62e12}
 _SHARDS_PER_BUCKET = len(SNAPSHOTS) * NUMBERS
 

@@ -28,6 +28,7 @@ from rp2_utils.read.selection import (
     refuse_export,
     sample_shards,
     tail_refusal,
+    tell_of_published_dedupe,
 )
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.storage.damage import Files, with_file
@@ -224,6 +225,10 @@ class ExportOrigin(Origin):
             needed = sorted(reader.needs(shard) - added)
             judged = [name for step in reader.steps for name in step.judges(shard.language)]
             self._columns.check(needed, [name for name in judged if name in needed])
+
+    def warn_of_gaps(self, reader: "Reader") -> None:
+        if self.settings["dedupe"] is not True:  # or else the lists have been applied already
+            tell_of_published_dedupe(reader.options, reader.selection)
 
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
         return [f"data/{shard.tag}.{self.settings['format']}"]

@@ -26,7 +26,12 @@ from rp2_utils.read.joins import JOINED_FILES, CheckedDocuments, rows_from_signa
 from rp2_utils.read.origin import NO_DUPLICATES, Origin
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.selection import Demands, compute_cure, select_in_host_layout
+from rp2_utils.read.selection import (
+    Demands,
+    compute_cure,
+    select_in_host_layout,
+    tell_of_published_dedupe,
+)
 from rp2_utils.storage.damage import Damage, Files, true_cause
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder
@@ -158,6 +163,7 @@ class MirrorOrigin(Origin):
                 "finds near ones too.",
                 *(len(lost), lost[0].tag),
             )
+        tell_of_published_dedupe(reader.options, selection)
         unlisted = any(not shard.has(DUPLICATES) for shard in selection.examples())
         if reader.options.dedupe is True and unlisted:
             log.warning(

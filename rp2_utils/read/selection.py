@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rp2_utils.corpus.index import Index
+from rp2_utils.corpus.published_duplicates import loss_to_unselected_copies
 from rp2_utils.corpus.selection import Selection, parse_listing, read_listing
 from rp2_utils.corpus.shard import (
     DOCUMENTS,
@@ -167,6 +168,15 @@ def _has_head_or_middle(options: Options, source: Source | None) -> bool:
     except UsageError:
         return False
     return True
+
+
+def tell_of_published_dedupe(options: Options, selection: Selection) -> None:
+    # The demo's lists were made from the demo alone, so its newest snapshot has their other copies.
+    is_demo = (options.source or "").lower() == "demo"
+    if options.dedupe is not True or (is_demo and SNAPSHOTS[-1] in selection.count_by("snapshot")):
+        return
+    if loss := loss_to_unselected_copies(selection):
+        tell("%s", loss)
 
 
 def refuse_export(source: Source | None, job: str) -> None:

@@ -17,7 +17,12 @@ from rp2_utils.corpus.shard import (
     Shard,
 )
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.selection import Demands, refuse_export, select_in_host_layout
+from rp2_utils.read.selection import (
+    Demands,
+    refuse_export,
+    select_in_host_layout,
+    tell_of_published_dedupe,
+)
 from rp2_utils.reports import PlanReport
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
 from rp2_utils.storage.locate import label_of, scheme_of, source_of
@@ -48,6 +53,7 @@ class Plan:
         self.options, self.selection = select_in_host_layout(options, source, demands)
         for recipe in recipes:
             recipe.check_applies(self.selection.count_by("language"), options)
+        tell_of_published_dedupe(options, self.selection)
         self.index, self.label = Index.in_force(), source.label if source else label_of(place)
         self.components = options.components or DEFAULT_COMPONENTS
         self.quotas = quotas_of(self.options, self.selection) if is_build else []

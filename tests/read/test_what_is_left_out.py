@@ -185,3 +185,31 @@ def test_a_range_still_expects_what_a_download_was_asked_for_and_verify_all_of_i
 def test_tail_is_mentioned_only_if_some_is_left_out(corpus, caplog, selectors, has_tail):
     rp2_utils.plan(filter="c4", **{"source": corpus} | selectors)
     assert ("Tail shards" in caplog.text) == has_tail
+
+
+@pytest.mark.parametrize(
+    ("selectors", "lacking"),
+    [
+        ({"snapshots": "2023-06"}, "10,000 of the 10,000"),
+        ({"snapshots": "2022-49,2023-14"}, "10,000 of the 20,000"),
+        ({"snapshots": "2023", "shards": "0-999"}, "8,000 of the 10,000"),
+        ({"snapshots": "2022..2023"}, None),
+        ({"snapshots": "2023-14", "shards": 0}, None),
+        ({"snapshots": "2023-06", "partition": "tail"}, None),
+        ({"snapshots": "2023-06", "dedupe": False}, None),
+    ],
+)
+def test_plan_says_when_the_published_lists_drop_the_only_selected_copy(caplog, selectors, lacking):
+    rp2_utils.plan(**{"languages": "it", "dedupe": True} | selectors)
+    assert [f"lacks {lacking} newer shards" in one for one in caplog.messages] == [True] * bool(
+        lacking
+    )
+
+
+def test_a_run_on_older_snapshots_applies_the_lists_and_names_the_other_way(corpus, out, tmp_path):
+    older = ["--dedupe", "--snapshots", "2023-06", "--partition", "middle", "--quiet"]
+    rp2_utils.export(tmp_path / "all", source=corpus)
+    for source in (corpus, tmp_path / "all"):
+        done = rp2("export", out / source.name, "--source", source, *older)
+        assert 'dedupe="selection"' in done.stderr and 'dedupe="selection"' in done.stdout
+        assert "Dropped: duplicate 10" in done.stdout
