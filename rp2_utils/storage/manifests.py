@@ -13,7 +13,7 @@ from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
-from rp2_utils.storage.source import Source, Store
+from rp2_utils.storage.source import BUILD_FOLDERS, Source, Store
 
 FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"
@@ -61,7 +61,12 @@ def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any
     name = f"{store.label}/{MANIFEST}"
     try:
         fields = msgspec.json.decode(fetch_bytes(store, MANIFEST), type=dict[str, msgspec.Raw])
-    except (MissingFileError, msgspec.ValidationError):  # the second is JSON, but no object
+    except MissingFileError:
+        # A job takes its lock and opens its claims before it writes a manifest.
+        if any(store.walk(RECORDS)) and not any(store.walk(DOCUMENTS)):
+            raise _unfinished(f"the job in {store.label} stopped before it wrote a row") from None
+        return None
+    except msgspec.ValidationError:  # it is JSON, but no object
         return None
     except msgspec.DecodeError as error:
         raise UsageError(f"{name} is damaged ({error}). Restore it from a copy.") from None
@@ -69,8 +74,19 @@ def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any
     if manifest.get("kind") != BUILD:
         return None
     if not check_version(manifest, FORMAT_VERSION, name)["complete"]:
-        raise UsageError(f"the build in {store.label} is not finished. Run the same build again.")
+        if any(path for folder in BUILD_FOLDERS for path in store.walk(folder)):
+            cure = "Run the same build again."
+            raise UsageError(f"the build in {store.label} is not finished. {cure}")
+        raise _unfinished(f"the build in {store.label} is not finished, and holds no row")
     return manifest
+
+
+def _unfinished(cause: str) -> UsageError:
+    """What stopped it may be its options, so the same command need not do."""
+    return UsageError(
+        f"{cause}. Leave it out, or finish it first: if it failed, mend the cause that its error "
+        "names, which may take other options, and build into that DEST again."
+    )
 
 
 def manifest_head(manifest: IO[bytes]) -> dict[str, Any]:

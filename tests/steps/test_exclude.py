@@ -195,3 +195,15 @@ def test_a_comma_in_a_url_is_warned_of(corpus, tmp_path, out, caplog):
     (tmp_path / "list").write_text(f"site1.example,\n{A_URL},DMCA")
     rp2_utils.export(out, source=corpus, exclude=tmp_path / "list", languages="de")
     assert "has URLs with a comma, first on line 2" in caplog.text
+
+
+def test_a_build_that_failed_before_its_first_row_gets_a_cure_that_works(tmp_path):
+    first, options = tmp_path / "first", {"source": "demo", "languages": "it"}
+    with pytest.raises(UsageError, match="cannot supply"):
+        rp2_utils.build(first, rows=1000, **options)
+    for _ in ("with its manifest", "as if it were killed before that"):
+        with pytest.raises(UsageError, match=r"row\. Leave it out, or .* other options"):
+            rp2_utils.export(tmp_path / "out", exclude=first, **options)
+        (first / "manifest.json").unlink(missing_ok=True)
+    rp2_utils.build(first, rows=2, **options)
+    assert rp2_utils.export(tmp_path / "out", exclude=first, **options).dropped == {"excluded": 2}
