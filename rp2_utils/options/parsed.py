@@ -139,6 +139,8 @@ class Options(Declared):
     filters: tuple[str, ...] = ()
     # The snapshots and shard numbers that only a range names. A mirror may lack some of them.
     in_ranges: frozenset[str | int] = frozenset()
+    # Set while a finished build is checked or restored. It is not refused for how it was made.
+    is_for_finished_build: bool = False
     # The options that the job takes. A message offers no other as a cure.
     accepted: Collection[str] = tuple(DECLARED)
 

@@ -71,6 +71,8 @@ class Holdings:
 
         Under on_error="skip" its shard is selected, so that it is reported as skipped.
         """
+        if options.is_for_finished_build:
+            return self.selection
         misnamed = [path for path in self.unread if self._hides_rows(path, options)]
         if misnamed and options.on_error != "skip":
             right_name = (

@@ -1,10 +1,11 @@
 """From the measures of all shards to the report's figures, and to a recipe with bounds."""
 
+import json
 import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rp2_utils.corpus.signals import LINE_SIGNALS, short_name
+from rp2_utils.corpus.signals import LINE_SIGNALS, exists_in, short_name
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Amount, RecipeStats
@@ -75,9 +76,17 @@ def _quantiles(sketch: Sketch, shares: tuple[float, ...]) -> dict[str, Any]:
 
 def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
     """A recipe in TOML, whose bounds are the quantiles that `bounds` names, for each language."""
+    signals = [signal for signal, *_ in options.bounds]
+    covered = [
+        language
+        for language, found in measured.items()
+        if any(found.signals[name].count for name in signals)
+        or not any(exists_in(name, language) for name in signals)
+    ]
     lines = [
         "format_version = 1",
-        f'description = "Bounds at quantiles of {", ".join(measured)}; other languages have none"',
+        'description = "Bounds at quantiles"',
+        f"languages = {json.dumps(covered)}",
     ]
     for signal, *shares in options.bounds:
         name = short_name(signal)
@@ -95,6 +104,9 @@ def recipe_text(options: Options, measured: Mapping[str, Measures]) -> str:
                     if share is not None
                 ]
                 _warn_of_ties(signal, language, sketch, *shares)
+            else:
+                message = "%s is null throughout %s, so the recipe does not bound it there."
+                logging.getLogger("rp2_utils").warning(message, signal, language)
     return "\n".join(lines) + "\n"
 
 

@@ -71,6 +71,8 @@ class Recipe:
     line_rules: Mapping[str, tuple[Rule, ...]]
     allow: frozenset[str] | None
     block: frozenset[str]
+    # Those that its bounds were made for. In another language they would let every row pass.
+    languages: tuple[str, ...] = LANGUAGES
 
     @property
     def uses_domains(self) -> bool:
@@ -81,7 +83,10 @@ class Recipe:
         return tuple(dict.fromkeys(signal for rule in rules for signal in rule.signals))
 
     def check_applies(self, languages: Iterable[str], options: Options) -> None:
-        """Refuse a rule that would drop a whole language because its signal is null there."""
+        """Refuse a language that the recipe is not for, or that a rule would drop altogether."""
+        languages = list(languages)
+        if not options.is_for_finished_build:
+            self._check_is_for(languages)
         for language in languages:
             for rule in self.rules[language]:
                 absent = [signal for signal in rule.signals if not exists_in(signal, language)]
@@ -98,6 +103,16 @@ class Recipe:
                         f"in {language!r}. {cure} a recipe that extends this one, with "
                         f"`rules.{rule.name}.{language}.enabled = false`."
                     )
+
+    def _check_is_for(self, languages: list[str]) -> None:
+        if others := [name for name in languages if name not in self.languages]:
+            own, wanted = ",".join(self.languages), ",".join([*self.languages, *others])
+            raise UsageError(
+                f"recipe {self.name} is for {own} alone: {', '.join(others)} had no bounds "
+                f"measured, so every row there would pass. Select only {own}, or write the recipe "
+                f"again with `rp2 stats --languages {wanted}`. To use it as it is, put "
+                f'`languages = "{wanted}"` at its top, in place of any such line.'
+            )
 
     def describe(self, languages: Iterable[str]) -> dict[str, Any]:
         """All that decides the rows of these languages, as JSON. Domain lists are digests."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -20,8 +21,10 @@ FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
-_KEYS = ("format_version", "description", "extends", "rules", "lines", "domains")
+_KEYS = ("format_version", "description", "languages", "extends", "rules", "lines", "domains")
 _DOMAIN_KEYS = ("allow", "block", "allow_file", "block_file")
+# How `rp2 stats` named the measured languages, in the recipes that it wrote without `languages`.
+_MEASURED_IN = re.compile(r"Bounds at quantiles of ([a-z, ]+); other languages have none")
 
 # The settings that the files gave each rule, by the rule's name and then by language.
 Tables = dict[str, dict[str, dict[str, Any]]]
@@ -49,6 +52,7 @@ def load_recipe(name: str, columns: Collection[str] = ()) -> Recipe:
             _rules_by_language(merged["lines"], "lines", columns),
             merged["allow"],
             merged["block"],
+            merged["languages"] or LANGUAGES,
         )
         if not any(merged[part] for part in ("rules", "lines", "allow", "block")):
             raise ValueError("it has no rule. Add one such as [rules.word_count] with min = 50.")
@@ -98,6 +102,7 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         allow, block = (domain_list(domains, kind, path.parent) for kind in ("allow", "block"))
         return {
             "description": str(own.get("description", "")),
+            "languages": _languages_of(own) or base.get("languages"),
             "rules": _merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
             "lines": _merge_rule_tables(base["lines"], own.get("lines", {}), "lines"),
             "allow": base["allow"] if allow is None else allow,
@@ -111,6 +116,15 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         raise UsageError(f"recipe {path} is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
         raise UsageError(f"recipe {path}: {error}") from None
+
+
+def _languages_of(own: dict[str, Any]) -> tuple[str, ...]:
+    """Those that a file says it is for. Empty if it does not say."""
+    described = _MEASURED_IN.fullmatch(str(own.get("description")))
+    try:
+        return values.languages(own.get("languages", described[1] if described else ()))
+    except ValueError as error:
+        raise ValueError(f"in languages, {error}") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

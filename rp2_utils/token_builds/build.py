@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
@@ -48,7 +49,7 @@ def build(dest: object, options: Options) -> BuildReport:
     earlier = earlier_manifest(store)
     options = with_recorded_partition(options, earlier)
     if earlier.get("complete"):
-        return run_again(store, earlier, options)
+        return run_again(store, earlier, replace(options, is_for_finished_build=True))
     setup = BuildSetup.of(options, earlier).without_used_up_shards()
     setup.reader.announce()
     setup.warn_of_shortfalls()

@@ -102,3 +102,25 @@ def test_bounds_at_the_least_and_greatest_value_drop_nothing(corpus, tmp_path, n
     options = {"source": corpus, "snapshots": "2023-14"}
     rp2_utils.stats(bounds=f"{name}=0:1", write_recipe=tmp_path / "r.toml", **options)
     assert rp2_utils.export(tmp_path / "out", filter=tmp_path / "r.toml", **options).dropped == {}
+
+
+def test_a_written_recipe_refuses_a_language_that_it_has_no_bounds_for(corpus, tmp_path, out):
+    recipe, child = tmp_path / "spanish.toml", tmp_path / "child.toml"
+    rp2_utils.stats(source=corpus, languages="es", bounds="word_count=50%:", write_recipe=recipe)
+    child.write_text('extends = "spanish.toml"')
+    (earlier := tmp_path / "earlier.toml").write_text(
+        'description = "Bounds at quantiles of es; other languages have none"\n'
+        "rules.word_count.es.min = 60"
+    )
+    for one in (recipe, child, earlier):
+        for languages in ("es,en", None):
+            with pytest.raises(rp2_utils.UsageError, match=r"is for es alone: en\b"):
+                rp2_utils.export(out, source=corpus, languages=languages, filter=one)
+    assert not out.exists()
+    assert rp2_utils.export(tmp_path / "es", source=corpus, languages="es", filter=child).dropped
+
+    child.write_text('languages = "es,en"\nextends = "spanish.toml"')
+    options = {"source": corpus, "languages": "es,en", "filter": child, "rows": 5}
+    built = rp2_utils.build(out, **options)
+    child.write_text('extends = "spanish.toml"')
+    assert rp2_utils.build(out, **options) == built  # a finished build is not refused
