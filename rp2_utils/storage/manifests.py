@@ -63,7 +63,7 @@ def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any
         fields = msgspec.json.decode(fetch_bytes(store, MANIFEST), type=dict[str, msgspec.Raw])
     except MissingFileError:
         # A job takes its lock and opens its claims before it writes a manifest.
-        if any(store.walk(RECORDS)) and not any(store.walk(DOCUMENTS)):
+        if any(store.walk(RECORDS)) and not _has_files(store, DOCUMENTS, "data", *BUILD_FOLDERS):
             raise _unfinished(f"the job in {store.label} stopped before it wrote a row") from None
         return None
     except msgspec.ValidationError:  # it is JSON, but no object
@@ -74,11 +74,15 @@ def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any
     if manifest.get("kind") != BUILD:
         return None
     if not check_version(manifest, FORMAT_VERSION, name)["complete"]:
-        if any(path for folder in BUILD_FOLDERS for path in store.walk(folder)):
+        if _has_files(store, *BUILD_FOLDERS):
             cure = "Run the same build again."
             raise UsageError(f"the build in {store.label} is not finished. {cure}")
         raise _unfinished(f"the build in {store.label} is not finished, and holds no row")
     return manifest
+
+
+def _has_files(store: Store, *folders: str) -> bool:
+    return any(path for folder in folders for path in store.walk(folder))
 
 
 def _unfinished(cause: str) -> UsageError:
