@@ -12,8 +12,14 @@ from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
+from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
 from rp2_utils.run.destination import Destination
-from rp2_utils.run.provenance import differing_options, selectors_of, step_advice
+from rp2_utils.run.provenance import (
+    differing_options,
+    same_where_both_apply,
+    selectors_of,
+    step_advice,
+)
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.manifests import (
@@ -136,7 +142,12 @@ class EarlierExport:
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
             + step_advice(names, self.settings)
+            + (earlier_bound_advice(reader) if self._has_earlier_bound(reader, names) else "")
         )
+
+    def _has_earlier_bound(self, reader: Reader, changed: list[str]) -> bool:
+        filters = self.settings["filter"], with_earlier_bound(reader).identity()["filter"]
+        return "filter" in changed and all(filters) and same_where_both_apply(*filters)
 
 
 def save_settings(shards: ExportShards) -> None:

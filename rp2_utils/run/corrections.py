@@ -1,19 +1,26 @@
 """Which earlier work a correction of our rules has outdated, so that a rerun does it again.
 
-Work that no correction touches is reused, whichever release did it.
+Work that no correction touches is reused, whichever release did it. A corrected bound of a shipped
+recipe changes the options instead, so such work is refused, with the recipe that continues it.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
+from os.path import abspath, exists
 from typing import Any
 
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read.json_lines import STRAY_LINES
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
+from rp2_utils.steps.apply_recipe import ApplyRecipe
+from rp2_utils.steps.recipe import Rule
 
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
 # which some options give, and say below which those are.
 EDITION = 2
+# A rule of the recipe `gopher`, with its bound today and in edition 1.
+_RULE, _BOUND, _EARLIER_BOUND = "frac_no_alph_words", 0.4, 0.2
 
 
 def correction_of(
@@ -35,3 +42,29 @@ def correction_of(
     if WHOLE in needed and counts.get("computed", {}).get("signals"):
         return "computed counts of words are now floats"
     return None
+
+
+def with_earlier_bound(reader: Reader) -> Reader:
+    """The reader with the filter that its options gave in edition 1, to recognise stored work."""
+
+    def earlier(rule: Rule) -> Rule:
+        is_corrected = (rule.name, rule.max) == (_RULE, _BOUND)
+        return replace(rule, max=_EARLIER_BOUND) if is_corrected else rule
+
+    steps = list(reader.steps)
+    for place, step in enumerate(steps):
+        if isinstance(step, ApplyRecipe):
+            rules = {name: tuple(map(earlier, found)) for name, found in step.recipe.rules.items()}
+            steps[place] = replace(step, recipe=replace(step.recipe, rules=rules))
+    return replace(reader, steps=tuple(steps))
+
+
+def earlier_bound_advice(reader: Reader) -> str:
+    """Sentences to end a refusal with, for work that has the filter of `with_earlier_bound`."""
+    given = str(reader.options.filter)
+    return (
+        f" It was made with {_RULE} at most {_EARLIER_BOUND}, which `gopher` has since corrected "
+        f"to {_BOUND}. To continue it, give as the filter a .toml file with the lines "
+        f'`extends = "{abspath(given) if exists(given) else given}"` and '
+        f"`rules.{_RULE}.max = {_EARLIER_BOUND}`."
+    )

@@ -4,6 +4,7 @@ import pytest
 
 import rp2_utils
 from tests.support.corpora import SHARD, one_shard
+from tests.support.running import recipe_named_in
 from tests.support.server import Server
 from tools.made_up import write_lines
 
@@ -44,3 +45,18 @@ def test_an_export_and_a_cached_dataset_agree_on_what_is_reused(
             host.reset()
             job()
             assert (not host.log) == is_reused
+
+
+def test_an_export_with_gophers_earlier_bound_is_refused_with_the_recipe_that_continues_it(
+    corpus, tmp_path, out
+):
+    (earlier := tmp_path / "a.toml").write_text(
+        'extends = "gopher"\nrules.frac_no_alph_words.max = 0.2'
+    )
+    first = rp2_utils.export(out, source=corpus, filter=earlier, languages="it")
+    with pytest.raises(rp2_utils.UsageError, match="differs in filter") as refusal:
+        rp2_utils.export(out, source=corpus, filter="gopher")
+    report = rp2_utils.export(out, source=corpus, filter=recipe_named_in(refusal.value, tmp_path))
+    assert report.shards > report.shards_reused == first.shards
+    with pytest.raises(rp2_utils.UsageError, match=r"another DEST\.$"):
+        rp2_utils.export(out, source=corpus, filter="lucie")

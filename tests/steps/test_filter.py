@@ -1,4 +1,5 @@
 import math
+from pydoc_data.topics import topics
 
 import pytest
 
@@ -20,7 +21,7 @@ BASIC = {
 }
 GOPHER = BASIC | {
     "rps_doc_frac_lines_end_with_ellipsis": (-INF, 0.3),
-    "rps_doc_frac_no_alph_words": (-INF, 0.2),
+    "rps_doc_frac_no_alph_words": (-INF, 0.4),
     "rps_doc_frac_chars_top_3gram": (-INF, 0.18),
     "rps_doc_frac_chars_top_4gram": (-INF, 0.16),
     **{f"rps_doc_frac_chars_dupe_{n}grams": (-INF, (20 - n) / 100) for n in range(5, 11)},
@@ -96,6 +97,27 @@ def test_each_recipe_keeps_what_its_table_keeps_on_every_bound(
     found = plain.ids(export_rows(tmp_path, source=on_the_bounds, filter=recipe, columns=columns))
     assert found == kept_by(recipe, on_the_bounds)
     assert f"{SHARD.id_prefix}0" in found
+
+
+def test_gophers_bound_on_words_without_letters_agrees_with_the_papers_rule(tmp_path):
+    """On the pages of Python's language reference: people wrote them, with much punctuation."""
+    texts = list(topics.values())
+    documents = [made_up.document(SHARD, *pair) for pair in enumerate(texts)]
+    made_up.write_lines(tmp_path, SHARD, "documents", documents)
+    others = [name for name in GOPHER if name not in ("rps_doc_frac_no_alph_words", "bullets")]
+    (recipe := tmp_path / "letters.toml").write_text(
+        'extends = "gopher"\n'
+        + "".join(f"rules.{name}.enabled = false\n" for name in [*others, "bullet_lines"])
+    )
+    options = {"source": tmp_path, "compute": "all", "filter": recipe, "columns": "raw_content"}
+    kept = {row["raw_content"] for row in export_rows(tmp_path / "out", **options)}
+
+    def passes_in_the_paper(text):
+        words = text.split()
+        return sum(any(map(str.isalpha, word)) for word in words) >= 0.8 * len(words)
+
+    assert not all(map(passes_in_the_paper, texts))
+    assert sum((text in kept) != passes_in_the_paper(text) for text in texts) <= 0.02 * len(texts)
 
 
 def test_each_dropped_row_is_counted_once_under_the_first_rule_that_it_fails(

@@ -1,6 +1,7 @@
 """Running the product as users do."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -65,3 +66,10 @@ def listening(port):
 def export_rows(dest, **options):
     rp2_utils.export(dest, **options)
     return plain.exported(dest)
+
+
+def recipe_named_in(message, folder):
+    """The path of a recipe with the lines that a message quotes."""
+    path = folder / "as-advised.toml"
+    path.write_text("\n".join(re.findall(r"`([\w.]+ = [^`]+)`", str(message))))
+    return path
