@@ -1,32 +1,39 @@
-"""Reading pieces of a part's files: mapped from a folder, or by ranges from a bucket.
+"""Reading pieces of a part's files, from a folder or a bucket.
 
 Each file is checked to be the one that was there when the part was opened.
 """
 
+import errno
 import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.errors import CorruptFileError, MissingFileError, TransferError, storage_errors
+from rp2_utils.errors import CorruptFileError, MissingFileError, TransferError, storage_error
 from rp2_utils.run.records import size_and_stamp
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Transient
 from rp2_utils.storage.source import Bucket, Changed, Store, sha256_of
 
 T = TypeVar("T")
-# Each map holds a file descriptor, so a part keeps only so many.
-_MOST_MAPS = 64
+# A table of 64-bit numbers in a file, as a function from a place in it to the number there.
+Table = Callable[[int], int]
+# Gives the table of a file that begins at some byte, and has so many numbers.
+Tables = Callable[[int, int], Table]
+
 # A bucket's index files are searched in blocks of this many bytes, of which so many are kept.
 _BLOCK, _MOST_BLOCKS = 1 << 16, 256
-# How often to ask again when a reply is something else, such as a proxy's web page.
+# How often to read when a file's times keep changing, or a reply is something else, such as a
+# proxy's web page.
 _TRIES = 3
+# What opening or reading a file fails with once it has been removed. The last is NFS's.
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
 class Expected(NamedTuple):
@@ -62,7 +69,7 @@ class Files(ABC):
     @staticmethod
     def open(store: Store, expected: Mapping[str, Expected]) -> "Files":
         if isinstance(store, Folder):
-            return _MappedFiles(store, expected)
+            return _FolderFiles(store, expected)
         assert isinstance(store, Bucket)
         return _BucketFiles(store, expected)
 
@@ -71,8 +78,11 @@ class Files(ABC):
         """The file's bytes from `start` up to `stop`, which must be within it."""
 
     @abstractmethod
-    def table(self, path: str, start: int, count: int) -> Any:
-        """A sequence of `count` 64-bit numbers in the file, of which only those used are read."""
+    def search(self, path: str, use: Callable[[Tables], T]) -> T:
+        """What `use` finds in the file's tables. Only the parts that it looks at are read.
+
+        `use` may be called more than once, and must not keep the tables.
+        """
 
     def as_file(self, path: str) -> io.RawIOBase:
         return _Seekable(self, path)
@@ -92,35 +102,81 @@ class Files(ABC):
         return error.with_cure("open a new one if the change is meant")
 
 
-class _MappedFiles(Files):
+class _FolderFiles(Files):
+    """Each read opens its file and closes it again, so a blend may have any number of files.
+
+    Nothing is memory-mapped: a map holds a descriptor, and kills the process if its file is cut.
+    """
+
     def __init__(self, store: Folder, expected: Mapping[str, Expected]) -> None:
         super().__init__(store, expected)
-        self._root, self._maps = str(store.root), Recent[NDArray[np.uint8]](_MOST_MAPS)
-        # Each file's time, when it was last known to be the right one.
-        self._times = {path: self._time_of(path) for path in expected}
+        self._root = str(store.root)
+        # Each file's status, when it was last known to be the right one.
+        self._known: dict[str, os.stat_result] = {}
+        for path, (size, _) in expected.items():
+            try:
+                self._known[path] = os.stat(f"{self._root}/{path}")
+            except OSError as error:
+                raise self._failed(path, error) from None
+            if self._known[path].st_size != size:
+                raise self._absent(path)
 
     def read(self, path: str, start: int, stop: int) -> NDArray[np.uint8]:
-        if (time := self._time_of(path)) != self._times[path]:
-            # A file that was restored or copied has another time, and the same bytes.
-            with storage_errors(self._root), open(f"{self._root}/{path}", "rb") as file:
-                if not (checksum := self.expected[path].sha256) or sha256_of(file) != checksum:
-                    raise self._changed(path)
-            self._times[path] = time
-        return self._maps.get((path, time), lambda: self._map(path))[start:stop]
+        count = max(stop - start, 0)
+        data = self._checked(path, lambda descriptor: os.pread(descriptor, count, start))
+        if len(data) < count:
+            raise self.damaged(path, f"only {len(data):,} of {count:,} bytes could be read")
+        return np.frombuffer(data, np.uint8)
 
-    def table(self, path: str, start: int, count: int) -> Any:
-        return self.read(path, start, start + 8 * count).view("<i8")
+    def search(self, path: str, use: Callable[[Tables], T]) -> T:
+        return self._checked(path, lambda descriptor: use(partial(_table_in, descriptor)))
 
-    def _map(self, path: str) -> NDArray[np.uint8]:
-        with storage_errors(self._root):
-            return np.asarray(np.memmap(f"{self._root}/{path}", np.uint8, "r"))
+    def _checked(self, path: str, read: Callable[[int], T]) -> T:
+        """What `read` gets from the file's descriptor, if the file is still the right one.
 
-    def _time_of(self, path: str) -> int:
-        with storage_errors(self._root), suppress(FileNotFoundError, NotADirectoryError):
-            status = os.stat(f"{self._root}/{path}")
-            if status.st_size == self.expected[path].size:
-                return status.st_mtime_ns
-        raise self._absent(path)
+        The check comes after the read, so that it also finds a write that ran at the same time.
+        """
+        try:
+            for _ in range(_TRIES):
+                known = self._known[path]
+                descriptor = os.open(f"{self._root}/{path}", os.O_RDONLY)
+                try:
+                    found, now = read(descriptor), os.fstat(descriptor)
+                    if now.st_size != known.st_size:
+                        raise self._absent(path)
+                    # A program can set the first time back, but not the second.
+                    if (now.st_mtime_ns, now.st_ctime_ns) == (known.st_mtime_ns, known.st_ctime_ns):
+                        return found
+                    if not self._has_same_bytes(path, descriptor, known, now):
+                        break
+                    self._known[path] = now
+                finally:
+                    os.close(descriptor)
+        except OSError as error:
+            raise self._failed(path, error) from None
+        raise self._changed(path)
+
+    def _has_same_bytes(
+        self, path: str, descriptor: int, known: os.stat_result, now: os.stat_result
+    ) -> bool:
+        """Whether a file with new times is sure to be the same, as one that was restored is."""
+        if checksum := self.expected[path].sha256:
+            with open(descriptor, "rb", closefd=False) as file:
+                return sha256_of(file) == checksum
+        # Without a checksum, only a new mode, owner or hard link can account for the new time.
+        is_unwritten = (now.st_ino, now.st_mtime_ns) == (known.st_ino, known.st_mtime_ns)
+        attributes = attrgetter("st_mode", "st_uid", "st_gid", "st_nlink")
+        return is_unwritten and attributes(now) != attributes(known)
+
+    def _failed(self, path: str, error: OSError) -> Exception:
+        if error.errno in _GONE:
+            return self._absent(path)
+        return storage_error(f"{self._root}/{path}", error)
+
+
+def _table_in(descriptor: int, start: int, count: int) -> Table:
+    """A number past the end of a file that was cut is 0. The check after the read refuses it."""
+    return lambda place: int.from_bytes(os.pread(descriptor, 8, start + 8 * place), "little")
 
 
 class _BucketFiles(Files):
@@ -170,27 +226,18 @@ class _BucketFiles(Files):
             raise Transient(f"cut after {len(data)} of {stop - start} bytes")
         return body.version.etag, bytes(data)
 
-    def table(self, path: str, start: int, count: int) -> Any:
-        def block(number: int) -> NDArray[Any]:
+    def search(self, path: str, use: Callable[[Tables], T]) -> T:
+        return use(partial(self._table, path))
+
+    def _table(self, path: str, start: int, count: int) -> Table:
+        def number_at(place: int) -> int:
+            number, within = divmod(range(count)[place], _BLOCK // 8)
             first = start + number * _BLOCK
             stop = min(first + _BLOCK, start + 8 * count)
-            return self._blocks.get((path, first, stop), lambda: self.read(path, first, stop))
+            block = self._blocks.get((path, first, stop), lambda: self.read(path, first, stop))
+            return int(block.view("<i8")[within])
 
-        return _BlockTable(block, count)
-
-
-class _BlockTable:
-    """A sequence of 64-bit numbers, read a block at a time."""
-
-    def __init__(self, block: Callable[[int], NDArray[Any]], count: int) -> None:
-        self._block, self._count = block, count
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, place: int) -> int:
-        number, within = divmod(range(self._count)[place], _BLOCK // 8)
-        return int(self._block(number).view("<i8")[within])
+        return number_at
 
 
 class _Seekable(io.RawIOBase):

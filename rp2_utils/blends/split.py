@@ -2,17 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rp2_utils.blends.files import Expected, Files, Recent
-from rp2_utils.blends.token_files import TokenFile
+from rp2_utils.blends.token_files import StartOf, TokenFile
 from rp2_utils.errors import CorruptFileError
 from rp2_utils.read.arrays import Ints
 
-# How many files of ids are kept open, each with its parsed footer.
+# For so many files of ids, the parsed footer is kept.
 _MOST_ID_FILES = 16
 
 
@@ -25,6 +26,18 @@ class Piece(NamedTuple):
     # These count from the start of the range.
     start: int
     stop: int
+
+
+def _pieces(file: TokenFile, low: int, high: int, shift: int, start_of: StartOf) -> list[Piece]:
+    """The pieces in a file's tokens from `low` up to `high`, with `shift` added to their places."""
+    pieces = []
+    number = bisect_right(range(file.documents), low, key=start_of) - 1
+    while low < high:
+        end = min(start_of(number + 1), high) if number + 1 < file.documents else high
+        if end > low:  # another tool may store an empty document
+            pieces.append(Piece(file, number, low + shift, end + shift))
+        low, number = max(low, end), number + 1
+    return pieces
 
 
 class Split:
@@ -50,13 +63,9 @@ class Split:
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
         """The documents that have tokens from `start` up to `stop`, in their order."""
         for file, offset, low, high in self._ranges(start, stop):
-            start_of = file.start_of(self.files)
-            number = bisect_right(range(file.documents), low, key=start_of) - 1
-            while low < high:
-                end = min(start_of(number + 1), high) if number + 1 < file.documents else high
-                if end > low:  # another tool may store an empty document
-                    yield Piece(file, number, offset + low - start, offset + end - start)
-                low, number = max(low, end), number + 1
+            yield from file.search_index(
+                self.files, partial(_pieces, file, low, high, offset - start)
+            )
 
     def _ranges(self, start: int, stop: int) -> Iterator[tuple[TokenFile, int, int, int]]:
         """Each file with some of these tokens, its first token's place, and the range within it."""

@@ -3,11 +3,16 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from rp2_utils.blends.files import Files
+from rp2_utils.blends.files import Files, Tables
 from rp2_utils.token_builds.formats import HEADER, MAGIC, VERSION
+
+T = TypeVar("T")
+# A function from a document's number to its first token. The last document ends at the file's end.
+StartOf = Callable[[int], int]
 
 MEGATRON, NANOTRON = "megatron", "nanotron"
 # For each format, the suffixes of its tokens and of its index.
@@ -44,27 +49,31 @@ class TokenFile:
     def path(self) -> str:
         return self.stem + SUFFIXES[self.format][0]
 
-    def start_of(self, files: Files) -> Callable[[int], int]:
-        """A function from a document's number to its first token. The last ends at `tokens`."""
-        index, count, width = (
-            self.stem + SUFFIXES[self.format][1],
-            self.documents,
-            self.dtype.itemsize,
-        )
+    def search_index(self, files: Files, use: Callable[[StartOf], T]) -> T:
+        """What `use` finds from where the documents start. See `Files.search`."""
+        index = self.stem + SUFFIXES[self.format][1]
+        return files.search(index, lambda tables: use(self._start_of(tables)))
+
+    def _start_of(self, tables: Tables) -> StartOf:
         if self.format == NANOTRON:
-            ends = files.table(index, 0, count)
-            return lambda number: int(ends[number - 1]) if number else 0
+            end_of = tables(0, self.documents)
+            return lambda number: end_of(number - 1) if number else 0
         # Each sequence's length, then each one's first byte, then each document's first sequence.
-        offsets = files.table(index, HEADER.size + 4 * self.sequences, self.sequences)
-        firsts = range(count + 1)
-        if self.sequences != count:
-            firsts = files.table(index, HEADER.size + 12 * self.sequences, count + 1)
+        sequences, width = self.sequences, self.dtype.itemsize
+        offset_of = tables(HEADER.size + 4 * sequences, sequences)
 
-        def start(number: int) -> int:
-            first = firsts[number]
-            return int(offsets[first]) // width if first < self.sequences else self.tokens
+        def start_of_sequence(number: int) -> int:
+            return offset_of(number) // width if number < sequences else self.tokens
 
-        return start
+        if sequences == self.documents:
+            return start_of_sequence
+        first_sequence_of = tables(HEADER.size + 12 * sequences, self.documents + 1)
+        return lambda number: start_of_sequence(first_sequence_of(number))
+
+
+def _number_at(files: Files, path: str, start: int, layout: str) -> int:
+    [number] = struct.unpack(layout, files.read(path, start, start + struct.calcsize(layout)).data)
+    return int(number)
 
 
 def _of_megatron_index(files: Files, stem: str, size: int) -> TokenFile | None:
@@ -77,15 +86,15 @@ def _of_megatron_index(files: Files, stem: str, size: int) -> TokenFile | None:
     if (magic, version) != (MAGIC, VERSION) or code not in _TYPES_BY_CODE or not is_whole:
         return None
     dtype, after_lengths = np.dtype(_TYPES_BY_CODE[code]), HEADER.size + 4 * sequences
-    [last_length] = struct.unpack("<i", files.read(index, after_lengths - 4, after_lengths).data)
-    last_offset = int(files.table(index, after_lengths + 8 * (sequences - 1), 1)[0])
+    last_length = _number_at(files, index, after_lengths - 4, "<i")
+    last_offset = _number_at(files, index, after_lengths + 8 * (sequences - 1), "<q")
     tokens = last_offset // dtype.itemsize + last_length
     return TokenFile(stem, MEGATRON, dtype, tokens, edges - 1, sequences)
 
 
 def _of_nanotron_index(files: Files, stem: str, size: int) -> TokenFile | None:
     count, rest = divmod(files.expected[index := f"{stem}.ds.index"].size, 8)
-    tokens = int(files.table(index, 8 * (count - 1), 1)[0]) if count and not rest else 0
+    tokens = _number_at(files, index, 8 * (count - 1), "<q") if count and not rest else 0
     if tokens < 1 or size // tokens not in TYPES_BY_WIDTH:
         return None
     return TokenFile(stem, NANOTRON, TYPES_BY_WIDTH[size // tokens], tokens, count, count)

@@ -18,7 +18,7 @@ class TokenDataset:
 
     `dest` is a part, a dict of parts and their shares of the tokens, or a list of parts to be
     weighted by size. A part is a megatron or nanotron build, or another tool's Megatron prefix or
-    folder of .ds files. It is memory-mapped from a folder, or read by ranges from a bucket.
+    folder of .ds files. It is read by ranges, from a folder or a bucket, and no file stays open.
 
     An item has `input_ids` and `labels`, which are equal, as int64. With `reset_positions`, it also
     has `position_ids`, which restart at each document. A part's own item `i` is its tokens
@@ -61,9 +61,10 @@ class TokenDataset:
         ids = member.split.read(start, stop := start + self._blend.seq_len)
         item = {"input_ids": ids, "labels": ids.copy()}
         if self._reset_positions:
-            starts = np.array([piece.start for piece in member.split.pieces(start, stop)])
-            lengths = np.diff(starts, append=len(ids))
-            item["position_ids"] = np.arange(len(ids)) - np.repeat(starts, lengths)
+            pieces = list(member.split.pieces(start, stop))
+            starts = np.array([piece.start for piece in pieces])
+            lengths = [piece.stop - piece.start for piece in pieces]
+            item["position_ids"] = np.arange(len(ids)) - starts.repeat(lengths)
         return item
 
     def documents(self, index: int) -> list[dict[str, Any]]:

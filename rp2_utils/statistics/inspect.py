@@ -4,11 +4,12 @@ import logging
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from rp2_utils.blends.blend import Blend, Member, Weighted, open_parts
+from rp2_utils.blends.token_files import StartOf
 from rp2_utils.blends.tokenizers import decoder_for
 from rp2_utils.blends.trainers import arguments_for, check_can_read
 from rp2_utils.errors import UsageError
@@ -113,9 +114,13 @@ def _first_documents(member: Member) -> Iterator[tuple[str, int]]:
         if not (count := min(left, file.documents)):
             return
         left -= count
-        lengths = np.diff(list(map(file.start_of(member.split.files), range(count + 1)))).tolist()
+        lengths = file.search_index(member.split.files, partial(_first_lengths, count))
         ids = (one["doc_id"] or _UNKNOWN for one in member.split.ids(file, 0, count))
         yield from zip((one.partition("/")[0] for one in ids), lengths, strict=True)
+
+
+def _first_lengths(count: int, start_of: StartOf) -> list[int]:
+    return [stop - start for start, stop in pairwise(map(start_of, range(count + 1)))]
 
 
 def _class_of(length: int) -> str:
