@@ -8,12 +8,14 @@ from pathlib import Path
 CACHE = Path(__file__).parents[1] / ".hub_cache"
 GPT2, XLM_R = "openai-community/gpt2", "FacebookAI/xlm-roberta-base"
 T5 = "google-t5/t5-small"
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLASSIFIER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "config.json")
 _FILES = {
     GPT2: _TOKENIZER_FILES,
     XLM_R: _TOKENIZER_FILES,
     T5: _TOKENIZER_FILES,
+    CHAT: _TOKENIZER_FILES,
     CLASSIFIER: (*_TOKENIZER_FILES, "model.safetensors"),
 }
 

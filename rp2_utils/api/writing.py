@@ -268,8 +268,9 @@ def build(
         all: Take the whole corpus from the public host.
         tokenizer: A Hub name or NAME@REVISION, a folder, a tokenizer.json, or bytes (built in: 256
             ids and an end token).
-        eos_token: Ends each document. By default the one that the tokenizer's files name.
-        bos_token: Starts each document. By default none.
+        eos_token: Ends each document. By default the one that the tokenizer's files name. Required
+            if that one ends a turn of a chat.
+        bos_token: Starts each document, or is none. Required if the tokenizer's files ask for one.
         doc_tokens: Keep documents of this many tokens, start and end included, such as 8192:131072
             or :2048.
         tokens: The size of the train split, such as 100B or 2e9. By default all.

@@ -112,7 +112,7 @@ def decoder_for(
         if definition := _kept_definition(part):
             return decoder_of(definition)
     if described := next((part.tokenizer for part in parts if part.tokenizer), None):
-        tokenizer = open_tokenizer(described["name"]).tokenizer
+        tokenizer = open_tokenizer(described["name"], described["sha256"]).tokenizer
         if tokenizer.sha256 != described["sha256"]:
             raise UsageError(
                 f"tokenizer {described['name']} has changed since the build, which keeps no copy "

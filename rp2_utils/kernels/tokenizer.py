@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,13 +21,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.errors import Rp2Error, UsageError, missing_extra
+from rp2_utils.errors import Rp2Error, UsageError, missing_extra, storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.reports import advise
 
 BYTES = "bytes"
 _BYTES_END = "<|end|>"
+_NAME_BOTH = "pass both --eos-token and --bos-token, which may be none"
+_CHAT_TEMPLATE = "chat_template.jinja"
 _DEFINITION, _CONFIGS = "tokenizer.json", ("tokenizer_config.json", "config.json")
 # Some tokenizers cache without bound, so one is loaded afresh after this many bytes of text.
 _RELOAD_AFTER = 1 << 29
@@ -65,7 +66,7 @@ class Tokenizer:
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256((self.definition or BYTES).encode()).hexdigest()
+        return _sha256_of(self.definition or BYTES)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -167,15 +168,24 @@ class TokenizerFiles:
         tokens = (one["content"] for one in self.outline.added_tokens if one.get("special"))
         return {self.vocabulary[token] for token in tokens if token in self.vocabulary}
 
+    def asks_for_start_token(self) -> bool:
+        """Either file may ask: which one counts depends on the version of `transformers`."""
+        in_definition = _put_first_by(self.outline.post_processor or {})
+        return bool(in_definition or self.config("tokenizer_config.json").get("add_bos_token"))
+
     def start_token(self) -> str | None:
-        """The token that the tokenizer's files would put before each text, if any."""
-        with suppress(UsageError):  # this is only for advice, so it needs no config
-            config = self.config("tokenizer_config.json")
-            if config.get("add_bos_token") is False:
-                return None
-            if config.get("add_bos_token") and config.get("bos_token"):
-                return _spelling(config["bos_token"])
-        return _put_first_by(self.outline.post_processor or {})
+        """The start token that the tokenizer's files name, whether or not they ask for it."""
+        if token := _put_first_by(self.outline.post_processor or {}):
+            return token
+        return self._named_in_configs("bos_token")
+
+    def chat_template(self) -> str:
+        """The text of the tokenizer's chat templates. It is empty if there are none."""
+        if templates := self.config("tokenizer_config.json").get("chat_template"):
+            return str(templates)
+        path = self.find(_CHAT_TEMPLATE)
+        with storage_errors(path):
+            return path.read_text(encoding="utf-8", errors="replace") if path else ""
 
     def id_of(self, option: str, token: str) -> int:
         if token not in self.vocabulary:
@@ -187,21 +197,29 @@ class TokenizerFiles:
 
     def end_token(self) -> str:
         """The end token that the tokenizer's files name. It is never guessed."""
-        if token := self.config("tokenizer_config.json").get("eos_token"):
-            return _spelling(token)
-        number = self.config("config.json").get("eos_token_id")
-        numbers = number if isinstance(number, list) else [number]
-        found = [token for token, its_number in self.vocabulary.items() if its_number in numbers]
-        if len(found) != 1:
+        if not (token := self._named_in_configs("eos_token")):
             raise UsageError(
                 f"tokenizer {self.tokenizer.name}: its tokenizer_config.json and config.json do "
                 "not name one end token of its vocabulary. Pass eos_token (--eos-token)."
             )
-        return found[0]
+        return token
+
+    def _named_in_configs(self, role: str) -> str | None:
+        if token := self.config("tokenizer_config.json").get(role):
+            return _spelling(token)
+        number = self.config("config.json").get(f"{role}_id")
+        numbers = number if isinstance(number, list) else [number]
+        found = [token for token, its_number in self.vocabulary.items() if its_number in numbers]
+        return found[0] if len(found) == 1 else None
 
 
-def open_tokenizer(name: str) -> TokenizerFiles:
-    """Find and load a tokenizer: `bytes`, a file, a folder, or a name on the Hub."""
+def open_tokenizer(name: str, known_as: str | None = None) -> TokenizerFiles:
+    """Find and load a tokenizer: `bytes`, a file, a folder, or a name on the Hub.
+
+    BPE dropout is taken out of its definition, which thereby gets another SHA-256, so that no work
+    with random ids is reused. `known_as` is the SHA-256 in a finished build's manifest. If the file
+    has that one, it keeps it, though dropout is off all the same.
+    """
     if name.lower() == BYTES:
         config = {"eos_token": _BYTES_END}
         return TokenizerFiles(Tokenizer(BYTES, None, 256), {_BYTES_END: 256}, lambda _: config)
@@ -230,20 +248,18 @@ def open_tokenizer(name: str) -> TokenizerFiles:
         outline = msgspec.json.decode(definition, type=_Outline)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"tokenizer {path} cannot be read ({error}). Fetch it again.") from None
-    no_dropout = f'Set "dropout" to null in a copy of {path}, and give that.'
+    if _sha256_of(definition) != known_as:
+        definition = _without_dropout(definition)
     try:
         loaded = load(definition)
         vocabulary = loaded.get_vocab()
     except Exception as error:  # the library raises plain Exception
-        other = f"Check that it is a {_DEFINITION}, or install another version of tokenizers."
         raise UsageError(
             f"tokenizer {name} cannot be loaded by tokenizers {tokenizers.__version__} ({error}). "
-            f"{no_dropout if outline.model.dropout else other}"
+            f"Check that it is a {_DEFINITION}, or install another version of tokenizers."
         ) from None
     if outline.model.dropout:
-        log.warning(
-            "Tokenizer %s has BPE dropout, so each run gives other ids. %s", name, no_dropout
-        )
+        advise("The BPE dropout of tokenizer %s is turned off, so that ids are not random.", name)
     if not is_version_1():
         advise(
             "tokenizers %s is installed. Version 1 gives the same ids over ten times as fast: pip "
@@ -270,11 +286,24 @@ def decoder_of(definition: str | None) -> Callable[[list[int]], str]:
     return lambda ids: str(loaded.decode(ids, skip_special_tokens=False))
 
 
+def _sha256_of(definition: str) -> str:
+    return hashlib.sha256(definition.encode()).hexdigest()
+
+
+def _without_dropout(definition: str) -> str:
+    """The definition itself, unless it has BPE dropout, which would make the ids random."""
+    if not msgspec.json.decode(definition, type=_Outline).model.dropout:
+        return definition
+    fields = json.loads(definition)
+    fields["model"]["dropout"] = None
+    return json.dumps(fields, ensure_ascii=False)
+
+
 def _read_config(path: Path | None) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path else {}
     except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"{path} cannot be read ({error}). Fix it, or pass eos_token.") from None
+        raise UsageError(f"{path} cannot be read ({error}). Fix it, or {_NAME_BOTH}.") from None
 
 
 def _from_hub(name: str, file: str) -> Path | None:
@@ -328,7 +357,7 @@ def load(definition: str) -> Any:
     """The library's tokenizer, ready to encode. Version 1 must compile it first."""
     import tokenizers
 
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    tokenizer = tokenizers.Tokenizer.from_str(_without_dropout(definition))
     return tokenizer.compile() if is_version_1() else tokenizer
 
 

@@ -263,9 +263,16 @@ class Declared:
         "an end token).",
     )
     eos_token: str | None = _build(
-        None, TOKEN, "Ends each document. By default the one that the tokenizer's files name."
+        None,
+        TOKEN,
+        "Ends each document. By default the one that the tokenizer's files name. Required if that "
+        "one ends a turn of a chat.",
     )
-    bos_token: str | None = _build(None, TOKEN, "Starts each document. By default none.")
+    bos_token: str | None = _build(
+        None,
+        TOKEN,
+        "Starts each document, or is none. Required if the tokenizer's files ask for one.",
+    )
     doc_tokens: tuple[int | None, int | None] | None = _build(
         None,
         Kind(values.amount_range, "str | tuple[int | None, int | None]", "MIN:MAX"),

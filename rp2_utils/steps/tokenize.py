@@ -1,6 +1,5 @@
 """A build's last steps: the column `input_ids`, and bounds on a document's number of tokens."""
 
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +13,6 @@ from rp2_utils.kernels.tokenizer import Tokenizer, TokenizerFiles
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
-from rp2_utils.reports import advise
 from rp2_utils.steps.recipe import TOO_FEW_TOKENS, TOO_MANY_TOKENS
 
 
@@ -30,16 +28,9 @@ class Tokenize(Step):
     counted_ids: Mapping[str, list[int]]
 
     @classmethod
-    def of(cls, files: TokenizerFiles, eos_token: str | None, bos_token: str | None) -> Self:
-        eos_token = eos_token or files.end_token()
+    def of(cls, files: TokenizerFiles, bos_token: str | None, eos_token: str) -> Self:
         bos_id = files.id_of("bos_token", bos_token) if bos_token else None
         eos_id = files.id_of("eos_token", eos_token)
-        if not bos_token and (asked_for := files.start_token()):
-            advise(
-                "The files of tokenizer %s ask for a start token, and this build adds none. To "
-                "start each document with it, pass --bos-token %s.",
-                *(files.tokenizer.name, shlex.quote(asked_for)),
-            )
         unknown = [] if files.unknown_id is None else [files.unknown_id]
         counted_ids = {
             "rows_with_end_token_inside": [eos_id],

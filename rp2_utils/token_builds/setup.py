@@ -27,6 +27,7 @@ from rp2_utils.storage.source import TOKENIZER_FOLDER
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
 from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
 from rp2_utils.token_builds.formats import BUILD_FORMATS
+from rp2_utils.token_builds.special_tokens import start_and_end
 
 # The options that decide a build's files, beside those that decide its rows.
 OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
@@ -60,8 +61,9 @@ class BuildSetup:
         _check(options, writer)
         files, tokenize, named = None, None, {}
         if options.tokenizer:
-            files = open_tokenizer(options.tokenizer)
-            tokenize = Tokenize.of(files, options.eos_token, options.bos_token)
+            known_as = earlier["settings"].get("tokenizer") if earlier.get("complete") else None
+            files = open_tokenizer(options.tokenizer, known_as)
+            tokenize = Tokenize.of(files, *start_and_end(files, options, earlier))
             named = {_NAME: _name_for_nanotron(files)} if name == "nanotron" else {}
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))

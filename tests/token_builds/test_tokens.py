@@ -1,5 +1,6 @@
 """The ids are those of the `tokenizers` library. Run on both of its interfaces."""
 
+import hashlib
 import json
 import os
 import resource
@@ -15,7 +16,7 @@ from tests.support.isolation import ROOT
 from tests.support.running import rp2
 from tests.support.server import Server
 from tools import made_up
-from tools.fetch_models import GPT2, T5, XLM_R, folder_of
+from tools.fetch_models import CHAT, CLASSIFIER, GPT2, T5, XLM_R, folder_of
 
 TAIL = "2023-06/0000/en_tail"  # it has no signals, which are slow to make for a long text
 IS_VERSION_1 = hasattr(tokenizers.Tokenizer, "compile")
@@ -61,6 +62,7 @@ def test_the_trainers_own_readers_read_a_build(corpus, tmp_path, name, end, widt
     from datatrove.utils.dataset import DatatroveFolderDataset
 
     options = {"source": corpus, "tokenizer": folder_of(name), "partition": "all"}
+    options["bos_token"] = "none"
     expected = expected_ids(name, end, corpus)
     rp2_utils.build(tmp_path / "m", file_size="40kB", **options)
     prefixes = sorted(path.with_suffix("") for path in tmp_path.glob("m/train/*.bin"))
@@ -87,7 +89,8 @@ def test_the_trainers_own_readers_read_a_build(corpus, tmp_path, name, end, widt
 )
 def test_text_that_spells_the_end_token_stays_text_or_is_counted(tmp_path, name, text, inside):
     made_up.write_corpus(tmp_path / "in", {corpora.PLAIN: [f"a{text}b", "other"]})
-    report = rp2_utils.build(tmp_path / "out", source=tmp_path / "in", tokenizer=folder_of(name))
+    options = {"source": tmp_path / "in", "tokenizer": folder_of(name), "bos_token": "none"}
+    report = rp2_utils.build(tmp_path / "out", **options)
     end = builds.manifest(tmp_path / "out")["tokenizer"]["eos_token_id"]
     assert by_id(tmp_path / "out") == expected_ids(name, end, tmp_path / "in")
     assert sum(ids.count(end) for ids in by_id(tmp_path / "out").values()) == 2 + inside
@@ -129,25 +132,124 @@ def gpt2_copy(folder, **model):
     return folder
 
 
-def test_a_start_token_that_the_files_ask_for_is_warned_of_and_not_added(tmp_path, caplog):
-    made_up.write_corpus(source := tmp_path / "in", {corpora.PLAIN: ["a b"]})
-    config = {"add_bos_token": True, "bos_token": "<|endoftext|>", "eos_token": "!"}
-    (gpt2_copy(folder := tmp_path / "own") / "tokenizer_config.json").write_text(json.dumps(config))
-    done = rp2("build", tmp_path / "out", "--source", source, "--tokenizer", folder)
-    assert "--bos-token '<|endoftext|>'" in done.stderr
-    assert "no start token, and the end token '!'" in done.stdout
-    assert by_id(tmp_path / "out") == expected_ids(GPT2, 0, source)
+def with_config(name, folder, **fields):
+    """A copy of a real tokenizer, with other fields in its tokenizer_config.json."""
+    path = shutil.copytree(folder_of(name), folder, dirs_exist_ok=True) / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+    return folder
 
-    report = rp2_utils.build(tmp_path / "given", source=source, tokenizer=folder, bos_token="?")
-    assert (report.bos_token, report.eos_token) == ("?", "!")
-    # The config is only advice once the end token is given.
+
+@pytest.fixture
+def source(tmp_path):
+    texts = ["The mill still turns on windy days, although it grinds nothing. " * 9, "a b"]
+    made_up.write_corpus(tmp_path / "in", {corpora.PLAIN: texts})
+    return tmp_path / "in"
+
+
+def test_a_chat_models_end_token_is_refused_until_one_is_given(source, host, tmp_path, out):
+    done = rp2("build", out, "--source", host.url, "--tokenizer", folder_of(CHAT), "--quiet")
+    assert (done.returncode, out.exists(), host.log) == (2, False, [])
+    assert "most likely --eos-token '<|endoftext|>'" in done.stderr
+    for token, number in (("<|endoftext|>", 0), ("<|im_end|>", 2)):
+        dest = tmp_path / str(number)
+        rp2_utils.build(dest, source=source, tokenizer=folder_of(CHAT), eos_token=token)
+        assert by_id(dest) == expected_ids(CHAT, number, source)
+    with pytest.raises(UsageError, match="eos_token cannot be none"):
+        rp2_utils.build(out, source=source, tokenizer=folder_of(GPT2), eos_token="none")
+
+
+def test_a_base_model_with_a_chat_template_needs_no_flag(source, tmp_path, out):
+    template = "{{ messages[0].content + eos_token }}"
+    base = with_config(CHAT, tmp_path / "base", eos_token="<|endoftext|>", chat_template=template)
+    rp2_utils.build(out, source=source, tokenizer=base)
+    assert by_id(out) == expected_ids(CHAT, 0, source)
+
+
+def test_the_end_of_a_turn_is_known_by_its_name_or_by_the_chat_template(source, tmp_path, out):
+    for number, (fields, in_own_file) in enumerate(
+        [
+            ({"eos_token": None, "chat_template": None}, None),  # config.json has its id
+            ({"eos_token": "<file_sep>", "chat_template": "{{ text }}<file_sep>"}, None),
+            ({"eos_token": "<file_sep>", "chat_template": None}, "{{ text + eos_token }}"),
+        ]
+    ):
+        folder = with_config(CHAT, tmp_path / str(number), **fields)
+        if in_own_file:
+            (folder / "chat_template.jinja").write_text(in_own_file)
+        with pytest.raises(UsageError, match="ends a turn of a chat"):
+            rp2_utils.build(out, source=source, tokenizer=folder)
+    (folder / "chat_template.jinja").unlink()
+    assert rp2_utils.build(out, source=source, tokenizer=folder).eos_token == "<file_sep>"
+
+
+def test_a_start_token_that_the_files_ask_for_must_be_named_or_declined(source, tmp_path, out):
+    folder = with_config(GPT2, tmp_path / "own", add_bos_token=True, bos_token={"content": "!"})
+    done = rp2("build", out, "--source", source, "--tokenizer", folder, "--quiet")
+    assert (done.returncode, out.exists()) == (2, False)
+    assert "--bos-token '!'" in done.stderr and "--bos-token none" in done.stderr
+    expected = expected_ids(GPT2, 50256, source)
+    for given, start in (("!", [0]), ("None", [])):
+        dest = tmp_path / str(len(start))
+        report = rp2_utils.build(dest, source=source, tokenizer=folder, bos_token=given)
+        assert by_id(dest) == {key: [*start, *ids] for key, ids in expected.items()}
+        assert report.bos_token == (given if start else None)
+
+    # With a damaged config, it is not known whether the files ask for one.
     (folder / "tokenizer_config.json").write_text("{")
-    rp2_utils.build(tmp_path / "damaged", source=source, tokenizer=folder, eos_token="!")
-    rp2_utils.build(tmp_path / "t5", source=source, tokenizer=folder_of(T5))
-    assert "--bos-token" not in caplog.text
-    # Only its tokenizer.json asks for one.
-    rp2_utils.build(tmp_path / "xlm", source=source, tokenizer=folder_of(XLM_R))
-    assert "--bos-token '<s>'" in caplog.text
+    with pytest.raises(UsageError, match=r"tokenizer_config\.json cannot be read.*--bos-token"):
+        rp2_utils.build(out, source=source, tokenizer=folder, eos_token="!")
+    rp2_utils.build(out, source=source, tokenizer=folder, eos_token="!", bos_token="none")
+
+
+def test_a_start_token_in_the_post_processor_counts_whatever_the_config_says(source, tmp_path, out):
+    folder = with_config(CLASSIFIER, tmp_path / "bert", add_bos_token=False)
+    with pytest.raises(UsageError, match=r"--bos-token '\[CLS\]'"):
+        rp2_utils.build(out, source=source, tokenizer=folder, eos_token="[SEP]")
+
+
+def test_an_earlier_build_is_intact_or_is_told_how_to_continue(source, tmp_path, out, caplog):
+    """An earlier release chose these tokens by default, and wrote the same files."""
+    folder = with_config(CHAT, tmp_path / "own", add_bos_token=True)
+    options = {"source": source, "tokenizer": folder}
+    chosen = {"eos_token": "<|im_end|>", "bos_token": "none"}
+    with pytest.raises(UsageError, match="too few"):
+        rp2_utils.build(out, tokens="1M", **options, **chosen)
+    with pytest.raises(UsageError, match=r"ends a turn.*ask for a start token") as refusal:
+        rp2_utils.build(out, **options)
+    assert "continues with --eos-token '<|im_end|>' --bos-token none." in str(refusal.value)
+    report, whole = rp2_utils.build(out, **options, **chosen), plain.files(out)
+    (out / "train/00000.bin").unlink()
+    assert rp2_utils.build(out, **options) == report == rp2_utils.build(out, **options, **chosen)
+    assert plain.files(out) == whole and "finished and intact" in caplog.text
+
+
+def test_dropout_is_off_in_the_ids_and_in_the_builds_copy(source, tmp_path, out):
+    folder = gpt2_copy(tmp_path / "own", dropout=0.5)
+    report = rp2_utils.build(out, source=source, tokenizer=folder)
+    assert by_id(out) == expected_ids(GPT2, 50256, source)
+    assert json.loads((out / "tokenizer/tokenizer.json").read_text())["model"]["dropout"] is None
+    # Work with random ids is known by the file's own SHA-256, and so is never reused.
+    assert builds.manifest(out)["settings"]["tokenizer"] != sha256_of(folder / "tokenizer.json")
+    assert rp2_utils.build(out, source=source, tokenizer=folder) == report
+
+
+def sha256_of(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def test_a_finished_build_that_had_dropout_is_intact_and_decodes(source, tmp_path, out):
+    definition = gpt2_copy(tmp_path / "own", dropout=0.5) / "tokenizer.json"
+    report = rp2_utils.build(out, source=source, tokenizer=definition.parent)
+    # An earlier release recorded and copied the file as it is.
+    copy = out / "tokenizer/tokenizer.json"
+    manifest = (out / "manifest.json").read_text().replace(sha256_of(copy), sha256_of(definition))
+    sizes = (f'"bytes": {path.stat().st_size}' for path in (copy, definition))
+    (out / "manifest.json").write_text(manifest.replace(*sizes))
+    copy.unlink()
+    assert rp2_utils.build(out, source=source, tokenizer=definition.parent) == report
+    assert copy.read_bytes() == definition.read_bytes()
+    [first] = rp2_utils.inspect(out, seq_len=1, items=0).items[0]
+    assert first["text"] in ("The", "a")
 
 
 def test_documents_with_unknown_or_other_special_ids_are_counted(tmp_path, caplog):
@@ -163,15 +265,9 @@ def test_documents_with_unknown_or_other_special_ids_are_counted(tmp_path, caplo
     assert "2 document(s) gives the unknown token" in caplog.text
 
 
-def test_a_tokenizer_that_cannot_be_used_gets_its_true_cause(tmp_path, caplog):
+def test_a_tokenizer_that_cannot_be_used_gets_its_true_cause(tmp_path):
     made_up.write_corpus(source := tmp_path / "in", {corpora.PLAIN: ["a", "b"]})
-    options = {"source": source, "tokenizer": gpt2_copy(tmp_path / "own", dropout=0.1)}
-    if IS_VERSION_1:
-        with pytest.raises(UsageError, match='Set "dropout" to null'):
-            rp2_utils.build(tmp_path / "random", **options)
-    else:
-        rp2_utils.build(tmp_path / "random", **options)
-        assert 'Set "dropout" to null' in caplog.text
+    options = {"source": source, "tokenizer": gpt2_copy(tmp_path / "own")}
     lacks_unknown = {"type": "WordLevel", "vocab": {"a": 0, "!": 1}, "unk_token": "?"}
     for content, cause in (
         ('{"model": {"ty', "Fetch it again"),
