@@ -50,7 +50,7 @@ def main(words: list[str] | None = None) -> None:
     tokenizer = rp2_utils.inspect(parts, seq_len=CONTEXT).tokenizer
     if tokenizer is None:
         parser.error("give at least one build, whose manifest says how large the vocabulary is")
-    ends = dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer["eos_token_id"])
+    ends = {name: tokenizer[name] for name in ("bos_token_id", "eos_token_id")}
     size = {"n_positions": CONTEXT, "n_embd": 32, "n_layer": 1, "n_head": 2}
     set_seed(0)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=tokenizer["vocabulary_size"], **size, **ends))

@@ -35,7 +35,14 @@ def check_builds_agree(parts: Sequence[Part]) -> None:
                 f"{own['eos_token']!r}. {_CURE}"
             )
         if own["bos_token"] != first["bos_token"]:
-            log.warning("%s and %s start their documents differently.", first_name, name)
+            starts = (
+                repr(one["bos_token"]) if one["bos_token"] else "no token" for one in (first, own)
+            )
+            log.warning(
+                "%s and %s start their documents differently, with %s and %s. Unless that is "
+                "meant, build them with one --bos-token.",
+                *(first_name, name, *starts),
+            )
 
 
 def check_other_tools_files(parts: Sequence[Part], opened: Sequence[tuple[Part, Split]]) -> None:
