@@ -1,6 +1,5 @@
 """The parts of a blend: a token build, or another tool's Megatron or nanotron files."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -26,8 +25,9 @@ from rp2_utils.storage.source import Bucket, Store
 
 _WHAT_TO_GIVE = (
     "Give the DEST of `rp2 build`, a Megatron prefix, or a folder of .bin or .ds files, on a disk "
-    "or in a bucket."
+    "or in a bucket. Its subfolders are not read."
 )
+_ENDINGS = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
 
 
 @dataclass(frozen=True)
@@ -151,15 +151,21 @@ def _other_tools_files(store: Store) -> tuple[Store, dict[str, int]]:
                 paths = (stem + suffix for suffix in suffixes)
                 if sizes := {path: n for path in paths if (n := parent.size(path)) is not None}:
                     return parent, sizes
-    found = dict(_files_near_the_top(store))
-    endings = tuple(suffix for suffix, _ in SUFFIXES.values())
-    if deeper := [path for path in found if "/" in path and path.endswith(endings)]:
-        logging.getLogger("rp2_utils").warning(
-            "%s has files of tokens in subfolders, such as %s, which are not read. Give each "
-            "subfolder as a part.",
-            *(store.label, deeper[0]),
+    found = dict(_files_in(store))
+    top = {path: size for path, size in found.items() if "/" not in path}
+    deeper = (
+        path
+        for path in sorted(found.keys() - top.keys())
+        for suffix, index_suffix in SUFFIXES.values()
+        if path.endswith(suffix) and path.removesuffix(suffix) + index_suffix in found
+    )
+    if any(path.endswith(_ENDINGS) for path in top) and (example := next(deeper, None)):
+        raise UsageError(
+            f"{store.label} also has files of tokens in subfolders, such as {example}, which may "
+            "be more data, copies or another split. Move those subfolders out, or give each file "
+            "that you want as a part."
         )
-    return store, {path: size for path, size in found.items() if "/" not in path}
+    return store, top
 
 
 def _parent_of(store: Store) -> Store | None:
@@ -171,11 +177,14 @@ def _parent_of(store: Store) -> Store | None:
     return replace(store, label=label, prefix="".join(above[:2])) if store.prefix else None
 
 
-def _files_near_the_top(store: Store) -> Iterator[tuple[str, int]]:
-    """The path and size of each file in the store, down to its subfolders at least."""
+def _files_in(store: Store) -> Iterator[tuple[str, int]]:
+    """The path and size of each file. A folder with no tokens at its top is not searched deeper."""
     if isinstance(store, Folder):
         with storage_errors(store.root):
-            for path in filter(Path.is_file, [*store.root.glob("*"), *store.root.glob("*/*")]):
+            paths = list(store.root.glob("*"))
+            if any(path.name.endswith(_ENDINGS) for path in paths):
+                paths += (one for one in store.root.glob("*/**/*") if one.name.endswith(_ENDINGS))
+            for path in filter(Path.is_file, paths):
                 yield str(path.relative_to(store.root)), path.stat().st_size
     elif isinstance(store, Bucket):
         yield from ((path, size) for path, size, _ in store.objects(""))

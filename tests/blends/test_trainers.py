@@ -219,11 +219,18 @@ def test_megatron_is_not_given_a_validation_split_that_it_may_train_on(tmp_path)
     assert "may train on its validation split" in done.stderr
 
 
-def test_files_that_are_not_read_and_another_name_for_the_tokenizer_are_warned_of(
-    made, tmp_path, caplog
-):
+def test_a_folder_with_more_tokens_in_its_subfolders_is_refused(made, s3, tmp_path):
     copy = shutil.copytree(made / "nanotron", tmp_path / "code")
-    shutil.copytree(made / "nanotron", copy / "more")
-    TokenDataset([made / "es", copy], 8)
-    assert "in subfolders, such as more/" in caplog.text
+    (copy / "model").mkdir()
+    (copy / "model/weights.bin").write_bytes(b"no tokens, since it has no index")
+    assert len(TokenDataset(copy, 8)) == len(TokenDataset(made / "nanotron", 8))
+    shutil.copytree(made / "nanotron", copy / "more/python")
+    clouds.upload(s3.put, copy, "nested")
+    for part in (copy, "s3://corpus/nested"):
+        with pytest.raises(UsageError, match="in subfolders, such as more/python/"):
+            TokenDataset(part, 8)
+
+
+def test_another_name_for_the_tokenizer_is_warned_of(made, caplog):
+    TokenDataset([made / "es", made / "nanotron"], 8)
     assert "name their tokenizer differently" in caplog.text
