@@ -1,5 +1,6 @@
 """A blend: which parts give to a split, how many items each, and where each item lies."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,14 +79,8 @@ class Blend:
         opened = [(part, part.open(options.split)) for part, _ in chosen]
         check_other_tools_files([part for part, _ in parts], opened)
         warn_of_other_names(opened)
-        if not is_train and any(split.tokens >= seq_len for _, split in opened):
-            opened = [(part, split) for part, split in opened if split.tokens >= seq_len]
-        for part, split in opened:
-            if split.tokens < seq_len:
-                raise UsageError(
-                    f"the {options.split} split of {part.name} has {split.tokens:,} tokens, too "
-                    f"few for one item of {seq_len:,}. Lower seq_len, or build a larger split."
-                )
+        has_weights = any(weight for _, weight in chosen)
+        opened = _with_an_item(opened, seq_len, options.split, has_weights)
         sizes = [split.tokens // seq_len for _, split in opened]
         weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
         order, length = Order(weights, [part.sort_key for part, _ in opened]), sum(sizes)
@@ -122,6 +117,25 @@ class Blend:
                 for one in pieces
             )
         return found
+
+
+def _with_an_item(
+    opened: list[tuple[Part, Split]], seq_len: int, name: str, has_weights: bool
+) -> list[tuple[Part, Split]]:
+    """The parts whose split fills an item. A shorter one could not give the share of a weight."""
+    kept = [(part, split) for part, split in opened if split.tokens >= seq_len]
+    for part, split in opened:
+        if split.tokens >= seq_len:
+            continue
+        cause = (
+            f"{name} split of {part.name} has {split.tokens:,} tokens, too few for one item of "
+            f"{seq_len:,}"
+        )
+        if has_weights or not kept:
+            leave_out = " leave that part out," if kept else ""
+            raise UsageError(f"the {cause}. Lower seq_len,{leave_out} or build a larger split.")
+        logging.getLogger("rp2_utils").warning("The %s, so that part is left out.", cause)
+    return kept
 
 
 def _for_training(parts: Weighted) -> Weighted:

@@ -100,6 +100,24 @@ def test_a_list_of_parts_has_every_item_once(made, split):
     assert sorted(tokens_of(TokenDataset(parts, LENGTH, split))) == sorted(expected)
 
 
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_a_part_of_a_list_that_is_shorter_than_an_item_is_left_out(made, split, caplog):
+    en, it = made / "en", made / "it"
+    length = len(plain_items(it, split, 1)) + 1
+    expected = [tokens for tokens, _ in plain_items(en, split, length)]
+    assert tokens_of(TokenDataset([it, en], length, split)) == expected
+    assert f"{it} has {length - 1:,} tokens, too few for one item" in caplog.text
+    assert list(rp2_utils.inspect([it, en], seq_len=length, split=split).parts) == [str(en)]
+    with pytest.raises(UsageError, match="Lower seq_len, or build"):
+        TokenDataset([it, en], 10**6, split)
+
+
+def test_a_part_with_a_weight_that_is_shorter_than_an_item_is_refused(made):
+    length = len(plain_items(made / "it", length=1)) + 1
+    with pytest.raises(UsageError, match=r"/it has .* too few .* leave that part out"):
+        TokenDataset({made / "en": 9, made / "it": 1}, length)
+
+
 def test_a_validation_build_is_the_only_one_validated_on_and_is_not_trained_on(made):
     parts = {made / "en": 1, made / "it": 1, made / "val": None}
     held_out = TokenDataset(parts, LENGTH, "validation", tokens="1T")
