@@ -194,7 +194,7 @@ def _restore(
             remove_work(dest.store, work)
             cause = (
                 "The source, the index of missing files, the tokenizer's files or a library has "
-                "changed since."
+                "changed since, or the build has the random ids of BPE dropout."
             )
             raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")
     files = {}
