@@ -9,7 +9,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -102,6 +101,22 @@ class Files(ABC):
         return error.with_cure("open a new one if the change is meant")
 
 
+class _Status(NamedTuple):
+    """What is kept of a file's `os.stat`, which is too large to keep for each of many files."""
+
+    written_at: int
+    # A program can set the time of writing back, but not this one.
+    changed_at: int
+    inode: int
+    # A hash of the mode, the owners and the number of hard links.
+    attributes: int
+
+    @staticmethod
+    def of(found: os.stat_result) -> "_Status":
+        attributes = hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
+        return _Status(found.st_mtime_ns, found.st_ctime_ns, found.st_ino, attributes)
+
+
 class _FolderFiles(Files):
     """Each read opens its file and closes it again, so a blend may have any number of files.
 
@@ -112,14 +127,15 @@ class _FolderFiles(Files):
         super().__init__(store, expected)
         self._root = str(store.root)
         # Each file's status, when it was last known to be the right one.
-        self._known: dict[str, os.stat_result] = {}
+        self._known: dict[str, _Status] = {}
         for path, (size, _) in expected.items():
             try:
-                self._known[path] = os.stat(f"{self._root}/{path}")
+                found = os.stat(f"{self._root}/{path}")
             except OSError as error:
                 raise self._failed(path, error) from None
-            if self._known[path].st_size != size:
+            if found.st_size != size:
                 raise self._absent(path)
+            self._known[path] = _Status.of(found)
 
     def read(self, path: str, start: int, stop: int) -> NDArray[np.uint8]:
         count = max(stop - start, 0)
@@ -142,31 +158,27 @@ class _FolderFiles(Files):
                 descriptor = os.open(f"{self._root}/{path}", os.O_RDONLY)
                 try:
                     found, now = read(descriptor), os.fstat(descriptor)
-                    if now.st_size != known.st_size:
+                    if now.st_size != self.expected[path].size:
                         raise self._absent(path)
-                    # A program can set the first time back, but not the second.
-                    if (now.st_mtime_ns, now.st_ctime_ns) == (known.st_mtime_ns, known.st_ctime_ns):
+                    if (now.st_mtime_ns, now.st_ctime_ns) == (known.written_at, known.changed_at):
                         return found
-                    if not self._has_same_bytes(path, descriptor, known, now):
+                    if not self._has_same_bytes(path, descriptor, known, _Status.of(now)):
                         break
-                    self._known[path] = now
+                    self._known[path] = _Status.of(now)
                 finally:
                     os.close(descriptor)
         except OSError as error:
             raise self._failed(path, error) from None
         raise self._changed(path)
 
-    def _has_same_bytes(
-        self, path: str, descriptor: int, known: os.stat_result, now: os.stat_result
-    ) -> bool:
+    def _has_same_bytes(self, path: str, descriptor: int, known: _Status, now: _Status) -> bool:
         """Whether a file with new times is sure to be the same, as one that was restored is."""
         if checksum := self.expected[path].sha256:
             with open(descriptor, "rb", closefd=False) as file:
                 return sha256_of(file) == checksum
         # Without a checksum, only a new mode, owner or hard link can account for the new time.
-        is_unwritten = (now.st_ino, now.st_mtime_ns) == (known.st_ino, known.st_mtime_ns)
-        attributes = attrgetter("st_mode", "st_uid", "st_gid", "st_nlink")
-        return is_unwritten and attributes(now) != attributes(known)
+        is_unwritten = (now.inode, now.written_at) == (known.inode, known.written_at)
+        return is_unwritten and now.attributes != known.attributes
 
     def _failed(self, path: str, error: OSError) -> Exception:
         if error.errno in _GONE:
