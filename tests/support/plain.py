@@ -125,7 +125,7 @@ def survivors(root, eligible, similarity):
     for path in Path(root, "minhash").rglob("*.parquet"):
         for row in pq.read_table(path).to_pylist():
             signatures[row["id"]] = row[f"signature_sim{similarity}"]
-    digests = {one["doc_id"]: one["digest"] for one in records(root)}
+    digests = {row["doc_id"]: row["meta"]["digest"] for row in eligible}
     ranked, first = ids(best_first(eligible)), {}
     edges = [
         (first.setdefault(band, place), place)
