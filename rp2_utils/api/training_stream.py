@@ -45,7 +45,8 @@ class TrainingStream(Stream):
         split: train (default), or validation.
         seed: Decides every random choice. By default 0.
         shuffle: Shuffle shards and rows, anew for each epoch.
-        epochs: How many passes to make. None never ends.
+        epochs: How often a pass reads the data. None never ends. By default once, but ranks of
+            torch.distributed among which the stream divides the rows must choose.
         weights: Each language's share of the rows, such as en=3,it=1. Needs epochs=None.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
@@ -82,7 +83,7 @@ class TrainingStream(Stream):
         split: str = "train",
         seed: int = 0,
         shuffle: bool = True,
-        epochs: int | None = 1,
+        epochs: int | str | None = "auto",
         weights: str | Mapping[str, float] | None = None,
         rank: int | None = None,
         world_size: int | None = None,

@@ -5,26 +5,26 @@ import ctypes
 import multiprocessing
 from collections.abc import Iterator, Mapping
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import Work, deal
-from rp2_utils.loading.world import Slot
+from rp2_utils.loading.world import MOST_WORKERS, Slot
 from rp2_utils.run.provenance import differing_options, step_advice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KIND = "rp2_utils.TrainingStream"
 _MAX_DEPTH = 8
-_MOST_WORKERS = 4096
 
 
 class Checkpoint(msgspec.Struct):
     """Where one worker stands.
 
     `deal` is a digest of the checkpoints that the run started from. All its workers share it.
+    `epoch` is the number from `set_epoch`, which decides the order that `work` refers to.
     """
 
     identity: dict[str, Any]
@@ -32,6 +32,7 @@ class Checkpoint(msgspec.Struct):
     slot: Slot
     yielded: int
     work: dict[str, Work]
+    epoch: Annotated[int, msgspec.Meta(ge=0)]
     kind: str = KIND
     format_version: int = FORMAT_VERSION
 
@@ -52,19 +53,25 @@ def checkpoints_in(state: object) -> list[Checkpoint]:
     """From our own state, a StatefulDataLoader's, or a list of either."""
     found = []
     for stored in _ours(state, _MAX_DEPTH):
-        check_version(stored, FORMAT_VERSION, "the checkpoint")
+        current = _migrated(check_version(stored, FORMAT_VERSION, "the checkpoint"))
         try:
-            found.append(msgspec.convert(stored, Checkpoint))
+            found.append(msgspec.convert(current, Checkpoint))
         except msgspec.ValidationError as error:
             raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
     if not found:
         raise UsageError("this holds no state of a TrainingStream. Pass what state_dict() gave.")
-    runs = {(one.deal, one.slot.world_size, one.slot.workers) for one in found}
+    runs = {(one.deal, one.epoch, one.slot.world_size, one.slot.workers) for one in found}
     if len(runs) > 1 or len({one.slot for one in found}) < len(found):
         raise UsageError(
-            "the states repeat a rank, or are of different runs. Give each rank's once."
+            "the states repeat a rank, or are of different runs or epochs. Give each rank's once."
         )
     return sorted(found, key=lambda checkpoint: checkpoint.slot)
+
+
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format_version"] == 1:  # every pass had the order that is now epoch 0's
+        return stored | {"epoch": 0, "format_version": 2}
+    return stored
 
 
 def _ours(state: object, depth: int) -> Iterator[Mapping[str, Any]]:
@@ -81,9 +88,16 @@ def _ours(state: object, depth: int) -> Iterator[Mapping[str, Any]]:
 
 
 def starting_point(
-    earlier: list[Checkpoint], slot: Slot, identity: dict[str, Any], sizes: Mapping[str, int]
+    earlier: list[Checkpoint],
+    slot: Slot,
+    identity: dict[str, Any],
+    sizes: Mapping[str, int],
+    epoch: int,
 ) -> Checkpoint:
-    """The slot's own checkpoint if the layout is the same, or else its share of what is left."""
+    """The slot's own checkpoint if the layout is the same, or else its share of what is left.
+
+    With no earlier checkpoints, it is the slot's share of `epoch`.
+    """
     for checkpoint in earlier:
         if checkpoint.slot == slot:
             return copy.deepcopy(checkpoint)
@@ -101,26 +115,27 @@ def starting_point(
         name: deal([one.work[name] for one in earlier], size, slot.index, slot.count)
         for name, size in sizes.items()
     }
-    return Checkpoint(identity, digest_of([one.to_json() for one in earlier]), slot, 0, work)
+    dealt = digest_of([one.to_json() for one in earlier])
+    return Checkpoint(identity, dealt, slot, 0, work, earlier[0].epoch if earlier else epoch)
 
 
 class LoadedState:
-    """Checkpoints that only the first pass after loading may use.
+    """Loaded checkpoints, and which workers have started a pass since.
 
     A DataLoader gives each pass's workers new copies of this, so the marks of use are in shared
     memory. Worker n leaves the number of workers in mark n when it starts.
     """
 
     def __init__(self, checkpoints: list[Checkpoint], marks: Any = None) -> None:
-        self._checkpoints = checkpoints
+        self.checkpoints = checkpoints
         if marks is None or isinstance(marks, list):
-            marks = multiprocessing.RawArray(ctypes.c_uint16, marks or _MOST_WORKERS)
+            marks = multiprocessing.RawArray(ctypes.c_uint16, marks or MOST_WORKERS)
         self._marks = marks
 
-    def for_worker(self, slot: Slot) -> list[Checkpoint]:
-        """The checkpoints, or none if an earlier pass has used them."""
+    def is_used(self, slot: Slot) -> bool:
+        """Whether this worker's pass is not the first since loading."""
         other_layouts = set(self._marks) - {0, slot.workers}
-        return [] if other_layouts or self._marks[slot.worker] else self._checkpoints
+        return bool(other_layouts or self._marks[slot.worker])
 
     def mark_used(self, slot: Slot) -> None:
         self._marks[slot.worker] = slot.workers
@@ -128,4 +143,4 @@ class LoadedState:
     def __reduce__(self) -> tuple[Any, ...]:
         # Shared memory can be passed on only to a process that is being started.
         is_for_worker = get_spawning_popen() is not None
-        return LoadedState, (self._checkpoints, self._marks if is_for_worker else list(self._marks))
+        return LoadedState, (self.checkpoints, self._marks if is_for_worker else list(self._marks))

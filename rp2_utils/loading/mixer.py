@@ -5,7 +5,7 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint
 from rp2_utils.loading.lanes import Piece, Work
+from rp2_utils.loading.passes import Taken
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.arrays import Ints, numbers
 from rp2_utils.read.reader import Reader
@@ -41,9 +42,25 @@ class ShardOrder:
 
     name: str
     selection: Selection
-    seed: int | None
+    seed: str | None
     epochs: int | None
     window: int
+
+    def for_epoch(self, epoch: int) -> Self:
+        """The order after `set_epoch(epoch)`.
+
+        It has a seed of its own. Were it a later part of this order, passes that are longer than
+        the data would overlap.
+        """
+        if self.seed is None or epoch == 0:
+            return self
+        return replace(self, seed=f"{self.seed}/epoch {epoch}")
+
+    def is_past_end(self, position: int) -> bool:
+        return self.epochs is not None and position // len(self.selection) >= self.epochs
+
+    def is_finished(self, work: Work) -> bool:
+        return not work.open and self.is_past_end(work.upcoming().next.position)
 
     def shard_at(self, position: int) -> Shard:
         epoch, index = divmod(position, len(self.selection))
@@ -68,8 +85,11 @@ class RowIterator:
         orders: list[ShardOrder],
         shares: list[float],
         at: Checkpoint,
+        taken: Taken,
     ) -> None:
-        self._at, self._key = at, key_of(at.identity["seed"], "mix", at.slot.index)
+        orders = [order.for_epoch(at.epoch) for order in orders]
+        self._at, self._taken, self._position = at, taken, taken.position
+        self._key = key_of(orders[0].seed or at.identity["seed"], "mix", at.slot.index)
         self._limits = [int(share * 2**32) for share in accumulate(shares)][:-1]
         prefetches = [Prefetch(reader, journal) for _ in orders]
         self._mixers = [
@@ -89,6 +109,8 @@ class RowIterator:
         if row is None:
             raise StopIteration
         self._at.yielded += 1
+        if self._taken.position == self._position:  # or else a later pass has the counter
+            self._taken.rows += 1
         return row
 
     def close(self) -> None:
@@ -141,7 +163,7 @@ class ShardMixer:
         size = len(order.selection)
         while True:
             position = work.upcoming().next.position
-            more = order.epochs is None or position // size < order.epochs
+            more = not order.is_past_end(position)
             same_epoch = not work.open or work.open[0].position // size == position // size
             if not (more and same_epoch and len(work.open) < order.window):
                 break

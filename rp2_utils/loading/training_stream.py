@@ -3,29 +3,29 @@
 import logging
 import mmap
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import Any, Self
 
+from msgspec import structs
+
+from rp2_utils.corpus.permutation import key_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
 from rp2_utils.loading.mixer import Row, RowIterator, ShardOrder
+from rp2_utils.loading.passes import MOST_REPEATED_ROWS, Passes
+from rp2_utils.loading.prepared import PassNote, PreparedLoader, Skip, prepared_loader
 from rp2_utils.loading.spool import Journal, warn_of_nulls
-from rp2_utils.loading.world import (
-    Slot,
-    launcher,
-    loader_worker,
-    prepared_loader,
-    process_group,
-)
-from rp2_utils.options.parsed import Options
+from rp2_utils.loading.world import Slot, launcher, loader_worker, process_group
+from rp2_utils.options import values
+from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.read.reader import Reader
 from rp2_utils.reports import ReadReport
 from rp2_utils.steps.pipeline import open_reader
-from rp2_utils.steps.validation import reading_split
+from rp2_utils.steps.validation import VALIDATION, reading_split
 
 try:
     from torch.utils.data import IterableDataset
@@ -44,6 +44,22 @@ def _digests(reader: Reader) -> dict[str, Any]:
         key: value if "version auto-" in str(value) else digest_of(value)
         for key, value in reader.identity().items()
     }
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    """A pass that fails at its first row.
+
+    An error from `iter()` would kill a persistent worker, and its message would not reach the user.
+    """
+
+    message: str
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Row:
+        raise UsageError(self.message)
 
 
 class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
@@ -65,12 +81,15 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         warn_of_nulls(reader)
 
         self._reader, self._shares = reader, shares or {"the selection": 1.0}
+        self._is_endless = is_endless
+        self._has_chosen_epochs = is_endless or options.epochs != "auto"
+        epochs = options.epochs if isinstance(options.epochs, int) else 1
         self._orders = [
             ShardOrder(
                 name,
                 self._shards_of(name),
-                options.seed if options.shuffle else None,
-                None if is_endless else options.epochs,
+                str(options.seed) if options.shuffle else None,
+                None if is_endless else epochs,
                 window,
             )
             for name in self._shares
@@ -88,7 +107,16 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._parents_ranks: tuple[int, int] | None = None
         self._journal = Journal.temporary(reader)
         self._loaded: LoadedState | None = None
+        self._is_loaded_in_worker = False
+        # A persistent worker's copy of this falls behind the count in `_passes`.
+        self._loads = 0
         self._checkpoint: Checkpoint | None = None
+        # How many rows the latest iterator had given when another epoch was set.
+        self._left_at: int | None = None
+        self._passes = Passes()
+        # Accelerate's latest count of passes, or None if the user has set the epoch since.
+        self._loaders_count: int | None = 0
+        self._skip: Skip | None = None
         # Shared with forked workers, which set it.
         self._in_workers = mmap.mmap(-1, 1)
 
@@ -107,52 +135,174 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             )
         return found
 
-    def _warn_of_accelerate(self) -> None:
-        """Warn of Accelerate's settings that give wrong rows. Only the first rank does so."""
-        if not (loader := prepared_loader()):
+    def _check_ranks(self, warns: bool) -> None:
+        """Refuse a way of reading on several ranks that would hang, or resume at a wrong row."""
+        if loader := prepared_loader():
+            loader.refuse_wrong_state()
+            rank, world_size = process_group() or launcher()
+            if warns and rank == 0 and world_size > 1 and not (loader.divides or self._given_ranks):
+                log.warning(
+                    "Accelerate prepared this loader for one data-parallel rank, so all %d ranks "
+                    "get the same rows, as tensor parallelism needs. If they should differ, give "
+                    "the stream rank and world_size.",
+                    world_size,
+                )
             return
-        rank, world_size = process_group() or launcher()
-        if rank or world_size == 1:
+        group_size = (process_group() or (0, 1))[1]
+        if not self._has_chosen_epochs and group_size > 1 and self._ranks()[1] > 1:
+            raise UsageError(
+                "the ranks of torch.distributed get different numbers of rows in an epoch, so when "
+                "one runs out, the others hang in their next collective. For training, pass "
+                "epochs=None and count steps. For a pass with no collectives, pass epochs=1."
+            )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next pass the order of this epoch, counted from 0. Call it on every rank.
+
+        A checkpoint that was just loaded is still continued, in the epoch that it holds.
+        """
+        epoch = parse_value("set_epoch", epoch, values.whole(0))
+        if epoch >= 2**63:
+            raise UsageError(f"set_epoch: {epoch} is too large. Epochs are below 2**63.")
+        self._passes.make_own()
+        loader = prepared_loader()
+        if not (loader and "set_epoch" in loader.methods):
+            self._loaders_count = self._skip = None
+            self._move_to(epoch)
             return
-        if loader.saves_wrong_state:
-            log.warning(
-                "With use_stateful_dataloader, Accelerate saves a wrong position while it "
-                "dispatches batches, so a resumed run skips or repeats rows. Pass "
-                "dispatch_batches=False, which resumes exactly."
+        # Accelerate's count starts at 0 in a resumed run, and omits a pass that was cut short. So
+        # it only moves the epoch on, from where the user or a checkpoint has put it.
+        steps = 0 if self._loaders_count is None else epoch - self._loaders_count
+        if self._skip and steps > 0:
+            self._skip.refuse_if_past_end(self._passes.rows_by_worker())
+            self._skip = None
+        self._loaders_count = epoch
+        self._move_to(max(0, self._passes.shared.epoch + steps))
+        if "__iter__" in loader.methods:
+            self._before_pass_of(loader)
+
+    def _move_to(self, epoch: int) -> None:
+        if self._checkpoint and epoch != self._passes.shared.epoch:
+            self._left_at = self._checkpoint.yielded
+        self._passes.set_epoch(epoch)
+
+    def _before_pass_of(self, loader: PreparedLoader) -> None:
+        """Follow a prepared loader that resumes, and have a stateful one save the epoch."""
+        self._skip = loader.skip_in(self)
+        if loader.loader.skip_batches:  # it resumes by reading again, as Trainer's does
+            self._passes.forget_taken()
+        if not loader.is_stateful:
+            return
+        epoch = self._passes.shared.epoch
+        if note := loader.loaded_note():
+            self._passes.forget_taken()
+            if loader.drop_finished_state():
+                self._move_to(max(epoch, note.epoch + 1))
+            else:
+                self._move_to(note.epoch)
+                if note.identity and loader.hides_checkpoint:
+                    self._check_reads_again(note)
+        elif (epoch or self._loaded) and loader.drop_early_iterator():
+            self._passes.forget_taken()
+            if self._loaded:  # that iterator may have used it
+                self._loaded = LoadedState(self._loaded.checkpoints)
+        loader.add_to_states(self._note_of_next_pass())
+
+    def _note_of_next_pass(self) -> PassNote:
+        earlier = self._to_continue(self._slot())
+        epoch = earlier[0].epoch if earlier else self._passes.shared.epoch
+        return PassNote(epoch, self._identity, digest_of([one.to_json() for one in earlier]))
+
+    def _check_reads_again(self, note: PassNote) -> None:
+        """Refuse to resume unless the next pass has the rows of the one that was noted."""
+        structs.replace(self._start(), identity=note.identity).check_is_of(self._identity)
+        if note.start != self._note_of_next_pass().start:
+            raise UsageError(
+                "the loader's state counts its batches from another start. Load into the stream "
+                "the same state, if any, as in the run that saved it."
             )
-        if not (loader.divides or self._given_ranks):
-            log.warning(
-                "Accelerate prepared this loader for one data-parallel rank, so all %d ranks get "
-                "the same rows, as tensor parallelism needs. If they should differ, give the "
-                "stream rank and world_size.",
-                world_size,
-            )
+
+    def _slot(self) -> Slot:
+        return Slot(*self._ranks(), *(loader_worker() or (0, 1)))
+
+    def _to_continue(self, slot: Slot) -> list[Checkpoint]:
+        """The loaded checkpoints, if this worker's next pass starts from them."""
+        if not self._loaded:
+            return []
+        checkpoints, shared = self._loaded.checkpoints, self._passes.shared
+        if self._loaded.is_used(slot):
+            return checkpoints if shared.restarts_at_checkpoint else []
+        # If their pass is over, continuing it would leave the later epoch that was set empty. A
+        # worker that was given only its own checkpoint cannot tell, but its loader can.
+        is_over = not self._is_loaded_in_worker and all(
+            order.is_finished(one.work[order.name]) for one in checkpoints for order in self._orders
+        )
+        return [] if is_over and shared.epoch > checkpoints[0].epoch else checkpoints
 
     def _start(self) -> Checkpoint:
-        slot = Slot(*self._ranks(), *(loader_worker() or (0, 1)))
+        slot = self._slot()
         sizes = {order.name: len(order.selection) for order in self._orders}
-        earlier = self._loaded.for_worker(slot) if self._loaded else []
-        return starting_point(earlier, slot, self._identity, sizes)
+        epoch = self._passes.shared.epoch
+        return starting_point(self._to_continue(slot), slot, self._identity, sizes, epoch)
 
     def __iter__(self) -> Iterator[Row]:
-        """Start from the state just loaded, or else from the beginning."""
-        self._checkpoint = at = self._start()
-        if at.slot.worker == 0:
-            self._warn_of_accelerate()
-        if self._loaded:
-            self._loaded.mark_used(at.slot)
-        self._in_workers[0] = loader_worker() is not None
+        """Start from the state just loaded, or else from the beginning of the epoch."""
+        if not (is_worker := loader_worker() is not None):
+            self._passes.make_own()
+        at, shared, options = self._start(), self._passes.shared, self._reader.options
+        slot = at.slot
+        self._check_ranks(warns=slot.worker == 0)
+        position = key_of(slot.rank, at.epoch if options.shuffle else 0)
+        taken = self._passes.taken_from(position, slot.worker)
+        if self._loaded and not self._loaded.is_used(slot):
+            # A state that the loader gave to its workers goes with them, so a later pass would
+            # repeat the rows before the checkpoint too.
+            taken.rows = at.yielded if self._is_loaded_in_worker else 0
+            if slot.worker == 0:
+                shared.epoch = max(shared.epoch, at.epoch)
+                shared.restarts_at_checkpoint = self._is_endless and not self._is_loaded_in_worker
+            self._loaded.mark_used(slot)
+            is_repeat = False
+        else:
+            is_repeat = self._is_endless and taken.rows >= MOST_REPEATED_ROWS
+        if message := self._refusal_of_pass(is_repeat):
+            if is_worker:
+                return _Refusal(message)
+            raise UsageError(message)
+        self._checkpoint, self._left_at, self._in_workers[0] = at, None, is_worker
         shares = list(self._shares.values())
-        return RowIterator(self._reader, self._journal, self._orders, shares, at)
+        return RowIterator(self._reader, self._journal, self._orders, shares, at, taken)
+
+    def _refusal_of_pass(self, is_repeat: bool) -> str | None:
+        options = self._reader.options
+        has_missed_load = self._loads != self._passes.shared.loads
+        if loader_worker() and has_missed_load and not self._is_loaded_in_worker:
+            return (
+                "a state was loaded into the stream after this loader's persistent workers had "
+                "started, and it cannot reach them. Make a new DataLoader."
+            )
+        if not is_repeat or options.split == VALIDATION:
+            return None
+        return (
+            "this endless stream would start again from the same position, and repeat the rows "
+            f"that it has given ({MOST_REPEATED_ROWS:,} or more). Keep one iterator, as in "
+            "batches = iter(loader), and take every batch from that. Or "
+            + ("" if options.shuffle else "pass shuffle=True, and ")
+            + "call the stream's set_epoch with a new number before each pass."
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        """Small JSON that says where this process's latest iterator stands."""
+        """Small JSON that says where this process's latest iterator stands.
+
+        Before the first pass, or once another epoch is set, it says where the next will start.
+        """
         if self._in_workers[0] and loader_worker() is None:
             raise UsageError(
                 "this stream is being read by DataLoader workers, and only they know their "
                 "positions. Use torchdata's StatefulDataLoader, and save the loader's state_dict()."
             )
-        return (self._checkpoint or self._start()).to_json()
+        latest = self._checkpoint
+        return (latest if latest and latest.yielded != self._left_at else self._start()).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any] | list[Any]) -> None:
         """Resume from a state or, on any number of ranks and workers, from all ranks' states.
@@ -167,7 +317,11 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         if self._reader.unidentified_steps:
             raise self._reader.refusal_to_reuse("the checkpoint")
         self._loaded, self._checkpoint = LoadedState(checkpoints), None
-        self._in_workers[0] = loader_worker() is not None
+        self._in_workers[0] = self._is_loaded_in_worker = loader_worker() is not None
+        if not self._is_loaded_in_worker:
+            self._passes.make_own()
+            self._passes.shared.loads += 1
+            self._loads = self._passes.shared.loads
 
     def _continue_version_1(self, recorded: dict[str, Any]) -> None:
         """If the checkpoint has this stream's identity of format version 1, adopt that."""
@@ -197,7 +351,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         state = {key: value for key, value in vars(self).items() if key != "_in_workers"}
         if get_spawning_popen() is not None:
             self._in_workers[0] = 1
-            self._warn_of_accelerate()
+            self._check_ranks(warns=True)
             if process_group():
                 state["_parents_ranks"] = self._ranks()
         return state

@@ -2,13 +2,13 @@
 
 import os
 import sys
-from types import FrameType
-from typing import Any
 
 from msgspec import Struct
 
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+
+MOST_WORKERS = 4096
 
 
 class Slot(Struct, frozen=True, order=True):
@@ -53,35 +53,3 @@ def loader_worker() -> tuple[int, int] | None:
     data = sys.modules.get("torch.utils.data")
     info = data.get_worker_info() if data else None
     return (info.id, info.num_workers) if info else None
-
-
-class Prepared(Struct, frozen=True):
-    """What a loader that Accelerate prepared does with the rows."""
-
-    # Whether the loader divides the rows among ranks itself: it reads on the first rank and hands
-    # batches out, or reads everything on each rank and keeps a share. A loader for ranks that all
-    # share one copy of a model does neither.
-    divides: bool
-    saves_wrong_state: bool
-
-
-def prepared_loader() -> Prepared | None:
-    """What the calling loader does, if Accelerate prepared it.
-
-    Accelerate tells the dataset nothing, so the call stack is the only evidence. A forked worker
-    has its parent's stack.
-    """
-    module = sys.modules.get("accelerate.data_loader")
-    frame: FrameType | None = sys._getframe()
-    while module and frame:
-        if frame.f_globals is vars(module):
-            caller: Any = frame.f_locals.get("self")
-            kind = type(caller)  # its __class__ is that of the loader which it wraps
-            if issubclass(kind, module.DataLoaderDispatcher):
-                return Prepared(True, getattr(caller, "use_stateful_dataloader", False))
-            if issubclass(kind, module.IterableDatasetShard):
-                return Prepared(True, False)
-            if issubclass(kind, module.DataLoaderShard):
-                return Prepared(isinstance(caller.dataset, module.IterableDatasetShard), False)
-        frame = frame.f_back
-    return None

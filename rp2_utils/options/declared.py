@@ -72,6 +72,10 @@ def _steps(value: object) -> tuple[StepLike, ...]:
     return tuple(steps)
 
 
+def _epochs(value: object) -> int | str:
+    return "auto" if str(value).strip().lower() == "auto" else values.whole(1)(value)
+
+
 STEPS = Kind(_steps, "StepLike | Iterable[StepLike]", "FILE.py:NAME...")
 FILES = Kind(values.files, "StrPath | Iterable[StrPath]", "FILE...")
 RECIPES = Kind(values.recipes, "StrPath | Iterable[StrPath]", "RECIPE...")
@@ -320,7 +324,12 @@ class Declared:
         "train", one_of("train", "validation"), "train (default), or validation."
     )
     shuffle: bool = _training(True, FLAG, "Shuffle shards and rows, anew for each epoch.")
-    epochs: int | None = _training(1, count(1), "How many passes to make. None never ends.")
+    epochs: int | str = _training(
+        "auto",
+        Kind(_epochs, "int | str", "N"),
+        "How often a pass reads the data. None never ends. By default once, but ranks of "
+        "torch.distributed among which the stream divides the rows must choose.",
+    )
     weights: tuple[tuple[str, float], ...] = _training(
         (),
         LANGUAGE_SHARES,

@@ -178,10 +178,11 @@ def test_the_whole_corpus_starts_with_five_shards_and_dropping_it_cleans_up(corp
 
     data = (corpus / corpora.SHARD.path("documents")).read_bytes()
     gc.collect()
-    before, others = open_temporaries(), set(threading.enumerate())
+    others = set(threading.enumerate())
     with Server(corpus) as host:
         host.policy = lambda *_: faults.changing(status=200, body=data)
-        rows = iter(TrainingStream(source=host.url, columns="doc_id"))
+        whole = TrainingStream(source=host.url, columns="doc_id")
+        before, rows = open_temporaries(), iter(whole)
         assert len({next(rows)["doc_id"][:7] for _ in range(20)}) == 4
         wait_until(lambda: len(host.log) == 5 and open_temporaries() == before + 5)
         del rows
@@ -204,7 +205,9 @@ def test_states_that_do_not_add_up_are_refused(root):
     rows = stream(root, rank=0, world_size=2)
     for bad, message in [
         ([*states, states[0]], "repeat a rank"),
-        (states[0] | {"format_version": 2}, "Upgrade"),
+        (states[0] | {"format_version": 3}, "Upgrade"),
+        (states[0] | {"epoch": -1}, "damaged"),
+        ([states[0], states[1] | {"epoch": 1}], "different runs or epochs"),
         (states[0] | {"work": 1}, "damaged"),
         ({}, "no state"),
     ]:
