@@ -1,6 +1,7 @@
 """The rows behind `load_dataset(streaming=True)`."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -11,11 +12,12 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.storage.read_ahead import prefetched
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # `datasets` splits by node without waste only if this divides by the world size. Most divide it.
 MOST_GROUPS = 15_360
 
@@ -37,6 +39,16 @@ def spools(
             yield shard, spool
 
 
+def _order_of(groups: list[range]) -> str:
+    return digest_of([group.start for group in groups])
+
+
+def _check_loader() -> None:
+    if loader := prepared_loader():
+        loader.refuse_wrong_state()
+        loader.refuse_state_of_later_epoch()
+
+
 class ShardStream(ExamplesIterable):
     """Resumes at the shard, where its base class would read the whole group again."""
 
@@ -52,8 +64,32 @@ class ShardStream(ExamplesIterable):
     def _like(self, plain: ExamplesIterable) -> "ShardStream":
         return ShardStream(plain.kwargs, self._features, self._reads_ahead)
 
-    def shuffle_data_sources(self, *args: Any, **arguments: Any) -> "ShardStream":
-        return self._like(super().shuffle_data_sources(*args, **arguments))
+    def shuffle_data_sources(self, generator: Any) -> "ShardStream":
+        # Not left to the base class, which on `datasets` 2 and 3 shuffles only as it iterates.
+        deepcopy(generator).shuffle(groups := list(self.kwargs["groups"]))
+        # The base class's list is the one that states of version 1 count in.
+        base = ExamplesIterable(None, {"groups": self._groups_of_version_1})
+        earlier = base.shuffle_data_sources(generator).kwargs["groups"]
+        kwargs = self.kwargs | {"groups": groups, "groups_of_version_1": earlier}
+        return ShardStream(kwargs, self._features, self._reads_ahead)
+
+    @property
+    def _groups_of_version_1(self) -> list[range]:
+        groups: list[range] = self.kwargs.get("groups_of_version_1", self.kwargs["groups"])
+        return groups
+
+    def _groups_for(self, state: dict[str, Any]) -> list[range]:
+        """The groups, in the order that this state's position counts in."""
+        if state["format_version"] == 1:  # it did not record its order
+            return self._groups_of_version_1
+        for groups in (self.kwargs["groups"], self._groups_of_version_1):
+            if state["order"] == _order_of(groups):
+                return list(groups)
+        raise UsageError(
+            "this state was saved with other shards, or another order of them, so rows would be "
+            "lost and repeated. Give each node its own state, and use the same seed for shuffle, "
+            "the same epoch, and the same numbers of nodes and workers."
+        )
 
     def shard_data_sources(self, *args: Any, **arguments: Any) -> "ShardStream":
         return self._like(super().shard_data_sources(*args, **arguments))
@@ -62,13 +98,20 @@ class ShardStream(ExamplesIterable):
         return self._like(self)
 
     def _init_state_dict(self) -> dict[str, Any]:
+        # `datasets` calls this as each pass starts. `__iter__` may run in a thread of its own.
+        _check_loader()
         self._state_dict = self._start()
         return self._state_dict
+
+    def __getstate__(self) -> dict[str, Any]:
+        _check_loader()  # a spawned worker cannot see the loader
+        return self.__dict__
 
     def _start(self) -> dict[str, Any]:
         identity = {
             "format_version": FORMAT_VERSION,
             "rows": digest_of(self.kwargs["reader"].identity()),
+            "order": _order_of(self.kwargs["groups"]),
         }
         return identity | {"group": 0, "shard": 0, "row": 0}
 
@@ -84,9 +127,12 @@ class ShardStream(ExamplesIterable):
                     'an export and you pass a filter, try partition="head_middle".'
                 )
             reader.warn_of_outdated_steps()
-        if reader.unidentified_steps and state != self._start():
+        has_begun = any(state[key] for key in ("group", "shard", "row"))
+        if reader.unidentified_steps and has_begun:
             raise reader.refusal_to_reuse("the stream's state")
-        groups, selection = self.kwargs["groups"], reader.selection
+        groups = self._groups_for(state) if has_begun else self.kwargs["groups"]
+        state.update(format_version=FORMAT_VERSION, order=_order_of(groups))
+        selection = reader.selection
         positions = (position for group in groups[state["group"] :] for position in group)
         shards = map(selection.__getitem__, islice(positions, state["shard"], None))
         for shard, spool in spools(reader, shards, self.kwargs["journal"], self._reads_ahead):
