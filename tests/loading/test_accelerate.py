@@ -1,4 +1,4 @@
-"""Two gloo ranks under Accelerate and Trainer, which divide the rows by themselves."""
+"""Two gloo ranks: alone, and under Accelerate and Trainer, which divide the rows by themselves."""
 
 import json
 import os
@@ -47,9 +47,9 @@ def model_parallel(kind, workers=0, **options):
     loader = DataLoader(stream(**options), collate_fn=collate, num_workers=workers)
     return read(prepare_data_loader(loader, dispatch_batches=False, torch_device_mesh=mesh))
 
-def stateful(dispatch, workers=0):
+def stateful(dispatch, workers=0, rows=None):
     config = DataLoaderConfiguration(dispatch_batches=dispatch, use_stateful_dataloader=True)
-    loader = DataLoader(stream(), collate_fn=collate, num_workers=workers)
+    loader = DataLoader(rows or stream(), collate_fn=collate, num_workers=workers)
     return Accelerator(cpu=True, dataloader_config=config).prepare(loader)
 
 def resumed(make_loader, from_first_rank=False):
@@ -60,6 +60,84 @@ def resumed(make_loader, from_first_rank=False):
     (loader := make_loader()).load_state_dict(states[0])
     return before + read(loader)
 
+def refusal(action):
+    try:
+        action()
+    except rp2_utils.UsageError as error:
+        return str(error)
+
+def resumed_in_second_pass(workers):
+    loader = stateful(False, workers)
+    first, end_of_first, second = read(loader), loader.state_dict(), []
+    for batch in loader:
+        second += names(batch["ids"])
+        if len(second) == 5:
+            middle = loader.state_dict()
+    found = {"undisturbed": [first, second, read(loader)]}
+    for name, state in (("middle", middle), ("end", end_of_first)):
+        (loader := stateful(False, workers)).load_state_dict(state)
+        found[name] = [read(loader), read(loader)]
+    (loader := stateful(False, workers, stream(seed=1))).load_state_dict(middle)
+    return found | {"other seed": refusal(lambda: read(loader))}
+
+def resumed_after_a_state_in_the_stream():
+    next(iter(alone := stream(rank=0, world_size=1)))
+    (rows := stream()).load_state_dict(alone.state_dict())
+    read(loader := stateful(False, rows=rows), 5)
+    (again := stateful(False)).load_state_dict(loader.state_dict())
+    return refusal(lambda: read(again))
+
+def unprepared(rank):
+    def through(context):
+        return read(DataLoader(stream(), 1, collate_fn=collate, num_workers=1,
+                               multiprocessing_context=context))
+
+    steps = 0
+    for _ in itertools.islice(stream(epochs=None), 500):
+        torch.distributed.all_reduce(step := torch.ones(1))
+        steps += step.item() / 2
+    actions = [
+        lambda: iter(stream()), lambda: iter(stream(rank=rank, world_size=2)),
+        lambda: through("fork"), lambda: through("spawn"),
+    ]
+    return {
+        "refusals": [refusal(action) for action in actions],
+        "undivided": len(list(stream(rank=0, world_size=1))),
+        "steps": steps,
+    }
+
+def dispatching(rank):
+    found = [refusal(lambda: stateful(True, workers)) for workers in (0, 1)]
+    rows = rp2_utils.load_dataset(source=source, columns="doc_id", streaming=True, split="train")
+    for one in (rows, rows.shuffle(seed=0)):
+        loader = stateful(True, rows=one)
+        if rank == 0:  # only it reads, and it fails before the first collective
+            found.append(refusal(lambda: read(loader)))
+    return found
+
+def trained(name, rows, steps, resume=None, size=16, **how):
+    seen[case] = []
+    arguments = TrainingArguments(
+        f"{out}/{name}", max_steps=steps, per_device_train_batch_size=size, use_cpu=True,
+        remove_unused_columns=False, save_steps=2, disable_tqdm=True, **how,
+    )
+    Trainer(Model(1, 1), arguments, collate, rows).train(resume and f"{out}/{resume}")
+    return seen.pop(case)
+
+def trained_in_passes(dispatch):
+    how = {"accelerator_config": {"dispatch_batches": dispatch}}
+    name = f"passes-{dispatch}"
+    found = {
+        "whole": trained(name, stream(), 12, **how),
+        "resumed": trained("again", stream(), 12, f"{name}/checkpoint-2", **how),
+    }
+    if not dispatch:  # or else only the first rank would stop
+        late = f"{name}/checkpoint-10"
+        found["late"] = refusal(lambda: trained("again", stream(), 12, late, **how))
+        (rows := stream()).set_epoch(9)
+        found["cured"] = trained("again", rows, 12, late, ignore_data_skip=True, **how)
+    return found
+
 def other_checks(rank):
     found = {
         "tp": model_parallel("tp"),
@@ -68,15 +146,21 @@ def other_checks(rank):
         "own ranks": model_parallel("tp", rank=rank, world_size=2),
         "undisturbed": [read(stateful(False, workers)) for workers in (0, 2)],
         "resumed": [resumed(lambda: stateful(False, workers)) for workers in (0, 2)],
-        "dispatching": warnings_of(lambda: read(stateful(True))),
+        "second pass": [resumed_in_second_pass(workers) for workers in (0, 2)],
+        "other start": resumed_after_a_state_in_the_stream(),
+        "unprepared": unprepared(rank),
+        "dispatching": dispatching(rank),
+        "Trainer's passes": [trained_in_passes(dispatch) for dispatch in (True, False)],
+        "Trainer": trained("whole", endless := stream(epochs=None), 24, size=64),
+        "Trainer resumed": trained("resumed", endless, 24, "whole/checkpoint-20", size=64),
         "not dispatching": warnings_of(lambda: read(stateful(False))),
         "gathered": resumed(
-            lambda: GatheringLoader(stream(), collate_fn=collate, num_workers=2), True
+            lambda: GatheringLoader(stream(epochs=1), collate_fn=collate, num_workers=2), True
         ),
     }
     try:
         found["not gathered"] = resumed(
-            lambda: StatefulDataLoader(stream(), collate_fn=collate), True
+            lambda: StatefulDataLoader(stream(epochs=1), collate_fn=collate), True
         )
     except rp2_utils.UsageError as error:
         found["not gathered"] = str(error)
@@ -103,12 +187,13 @@ if __name__ == "__main__":
             how = {"num_workers": workers, "multiprocessing_context": context}
             loader = accelerator.prepare(DataLoader(stream(), 1, collate_fn=collate, **how))
             seen[f"prepare {dispatch} {context}"] = [n for b in loader for n in names(b["ids"])]
-    seen["not prepared"] = [row["doc_id"] for row in stream()]
+    seen["not prepared"] = [row["doc_id"] for row in stream(epochs=1)]
     ranked = stream(rank=accelerator.process_index, world_size=2)
     try:
         next(iter(accelerator.prepare(DataLoader(ranked, collate_fn=collate))))
     except rp2_utils.UsageError as error:
         seen["error"] = str(error)
+    case = "latest"
     seen["other"] = other_checks(accelerator.process_index)
     json.dump(seen, open(f"{out}/{accelerator.process_index}.json", "w"))
     accelerator.end_training()
@@ -155,15 +240,43 @@ def test_ranks_that_share_a_model_get_the_same_rows(launched, expected):
     assert sorted(first["own ranks"] + second["own ranks"]) == sorted(expected)
 
 
-def test_a_stateful_loader_resumes_exactly_or_warns(launched):
+def test_a_stateful_loader_resumes_exactly(launched):
     for rank in launched["other"]:
         assert rank["resumed"] == rank["undisturbed"]
         assert rank["not dispatching"] == []
-    [warning] = launched["other"][0]["dispatching"]
-    assert "dispatch_batches=False" in warning
 
 
-def test_the_first_ranks_checkpoint_serves_all_if_it_was_gathered(launched, expected):
-    first, second = launched["other"]
-    assert sorted(first["gathered"] + second["gathered"]) == sorted(expected)
-    assert "all_gather_object" in second["not gathered"]
+def test_a_stateful_loader_resumes_in_its_epoch_and_goes_on_to_the_next(launched):
+    for rank in launched["other"]:
+        for found in rank["second pass"]:
+            first, second, third = found["undisturbed"]
+            assert first != second != third != first
+            assert found["middle"] == [second[5:], third]
+            assert found["end"] == [second, third]
+            assert "differs in seed" in found["other seed"]
+        assert "from another start" in rank["other start"]
+
+
+def test_a_stateful_loader_that_dispatches_is_refused(launched):
+    first, second = (rank["dispatching"] for rank in launched["other"])
+    assert ["dispatch_batches=False" in str(text) for text in first + second] == [True] * 6
+
+
+def test_ranks_that_divide_the_rows_must_choose_their_epochs(launched, expected):
+    for rank in launched["other"]:
+        found = rank["unprepared"]
+        for text in found["refusals"]:
+            assert re.search("training, pass epochs=None.*no collectives, pass epochs=1", str(text))
+        assert (found["undivided"], found["steps"]) == (len(expected), 500)
+
+
+def test_trainer_shuffles_each_pass_anew_and_resumes_exactly_or_is_refused(launched):
+    for rank in launched["other"]:
+        for found in rank["Trainer's passes"]:
+            whole = found["whole"]
+            assert len(set(whole)) < len(whole)
+            assert whole[:8] not in (whole[at : at + 8] for at in range(1, len(whole)))
+            assert found["resumed"] == whole[2 * 16 :]
+        assert "ignore_data_skip=True" in found["late"]
+        assert len(found["cured"]) == 2 * 16 and found["cured"][:8] != whole[:8]
+        assert rank["Trainer resumed"] == rank["Trainer"][20 * 64 :] != []
