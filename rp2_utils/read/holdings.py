@@ -62,7 +62,7 @@ class Holdings:
 
     def _note_stray(self, component: str, path: str) -> None:
         if match := _LIKE_A_SHARD.search(path.lower()):
-            meant = Shard.named(path.lower()[: match.end()])
+            meant = Shard.named(f"{path.rpartition('/')[0]}/{match[1]}_{match[2]}")
             if meant is None or self._options.selector()(meant):
                 self.unread[path] = meant.path(component) if meant else None
 
