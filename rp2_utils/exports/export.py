@@ -69,13 +69,15 @@ def _export(
             )
     refuse_source(store, reader.source)
     reader = reader.as_recorded_in(earlier.settings)
-    settings = reader.identity() | {"format": format_name, "similarity": similarity}
     with_comparison_columns(reader, similarity).announce()
     if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
         exclusion.prepare()
     with share.lock(store) as store, job_loop(options) as loop:
-        shards = ExportShards(Destination(store), reader, settings)
         earlier = EarlierExport.of(store)  # read again, this time under the lock
+        recorded, has_rows = earlier.head | earlier.settings, any(store.walk("data"))
+        reader = reader.continuing(recorded, "begun" if has_rows else "replaceable")
+        settings = reader.identity() | {"format": format_name, "similarity": similarity}
+        shards = ExportShards(Destination(store), reader, settings)
         earlier.continue_as(shards, can_grow=not compares_shards)
         manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)

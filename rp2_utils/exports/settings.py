@@ -141,7 +141,7 @@ class EarlierExport:
         return UsageError(
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
-            + step_advice(names, self.settings)
+            + step_advice(names, self.settings, reader)
             + (earlier_bound_advice(reader) if self._has_earlier_bound(reader, names) else "")
         )
 

@@ -13,6 +13,7 @@ from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import Work, deal
 from rp2_utils.loading.world import MOST_WORKERS, Slot
+from rp2_utils.read.reader import Reader
 from rp2_utils.run.provenance import differing_options, step_advice
 
 FORMAT_VERSION = 2
@@ -36,12 +37,12 @@ class Checkpoint(msgspec.Struct):
     kind: str = KIND
     format_version: int = FORMAT_VERSION
 
-    def check_is_of(self, identity: dict[str, Any]) -> None:
+    def check_is_of(self, identity: dict[str, Any], reader: Reader) -> None:
         if other := differing_options(self.identity, identity):
             raise UsageError(
                 f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
                 f"Build the stream with the same options and seed as before."
-                + step_advice(other, self.identity)
+                + step_advice(other, self.identity, reader)
             )
 
     def to_json(self) -> dict[str, Any]:

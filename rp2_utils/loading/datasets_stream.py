@@ -1,5 +1,6 @@
 """The rows behind `load_dataset(streaming=True)`."""
 
+import json
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -15,6 +16,8 @@ from rp2_utils.errors import UsageError
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
+from rp2_utils.run.provenance import step_advice
+from rp2_utils.steps.user_steps import recorded_without_inputs
 from rp2_utils.storage.read_ahead import prefetched
 
 FORMAT_VERSION = 2
@@ -41,6 +44,12 @@ def spools(
 
 def _order_of(groups: list[range]) -> str:
     return digest_of([group.start for group in groups])
+
+
+def _steps_of(reader: Reader) -> str:
+    """As text, because `datasets` merges a dict that it loads into the one that is there."""
+    identity = reader.identity()
+    return json.dumps({key: identity[key] for key in identity if key.startswith("step ")})
 
 
 def _check_loader() -> None:
@@ -108,10 +117,12 @@ class ShardStream(ExamplesIterable):
         return self.__dict__
 
     def _start(self) -> dict[str, Any]:
+        reader = self.kwargs["reader"]
         identity = {
             "format_version": FORMAT_VERSION,
-            "rows": digest_of(self.kwargs["reader"].identity()),
+            "rows": digest_of(reader.identity()),
             "order": _order_of(self.kwargs["groups"]),
+            "steps": _steps_of(reader),
         }
         return identity | {"group": 0, "shard": 0, "row": 0}
 
@@ -119,19 +130,23 @@ class ShardStream(ExamplesIterable):
         state = self._state_dict or self._start()
         check_version(state, FORMAT_VERSION, "the stream's state")
         reader: Reader = self.kwargs["reader"]
+        is_recorded = state["format_version"] > 1
+        steps = json.loads(state["steps"]) if is_recorded else recorded_without_inputs(reader)
+        reader = reader.continuing(steps)
         if state["rows"] != digest_of(reader.identity()):
+            advice = step_advice(steps, steps, reader)
             reader = reader.as_in_version_1()
             if state["rows"] != digest_of(reader.identity()):
                 raise UsageError(
                     "this state was saved with other options. Use the same ones. If the source is "
-                    'an export and you pass a filter, try partition="head_middle".'
+                    'an export and you pass a filter, try partition="head_middle".' + advice
                 )
             reader.warn_of_outdated_steps()
         has_begun = any(state[key] for key in ("group", "shard", "row"))
         if reader.unidentified_steps and has_begun:
             raise reader.refusal_to_reuse("the stream's state")
         groups = self._groups_for(state) if has_begun else self.kwargs["groups"]
-        state.update(format_version=FORMAT_VERSION, order=_order_of(groups))
+        state.update(format_version=FORMAT_VERSION, order=_order_of(groups), steps=_steps_of(reader))
         selection = reader.selection
         positions = (position for group in groups[state["group"] :] for position in group)
         shards = map(selection.__getitem__, islice(positions, state["shard"], None))

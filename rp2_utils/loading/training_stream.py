@@ -215,7 +215,9 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
 
     def _check_reads_again(self, note: PassNote) -> None:
         """Refuse to resume unless the next pass has the rows of the one that was noted."""
-        structs.replace(self._start(), identity=note.identity).check_is_of(self._identity)
+        reader = self._reader.continuing(note.identity)
+        noted = structs.replace(self._start(), identity=note.identity)
+        noted.check_is_of(self._identity | _digests(reader), reader)
         if note.start != self._note_of_next_pass().start:
             raise UsageError(
                 "the loader's state counts its batches from another start. Load into the stream "
@@ -313,9 +315,11 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         if checkpoints[0].identity != self._identity:
             self._continue_version_1(checkpoints[0].identity)
         for checkpoint in checkpoints:
-            checkpoint.check_is_of(self._identity)
-        if self._reader.unidentified_steps:
-            raise self._reader.refusal_to_reuse("the checkpoint")
+            reader = self._reader.continuing(checkpoint.identity)
+            checkpoint.check_is_of(self._identity | _digests(reader), reader)
+        if reader.unidentified_steps:
+            raise reader.refusal_to_reuse("the checkpoint")
+        self._reader, self._identity = reader, checkpoint.identity
         self._loaded, self._checkpoint = LoadedState(checkpoints), None
         self._in_workers[0] = self._is_loaded_in_worker = loader_worker() is not None
         if not self._is_loaded_in_worker:

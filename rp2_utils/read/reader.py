@@ -20,7 +20,7 @@ from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.read.step import Step, Unidentified
+from rp2_utils.read.step import Step, Unidentified, Work
 from rp2_utils.storage.damage import (
     Damage,
     Files,
@@ -243,6 +243,11 @@ class Reader:
     def as_in_version_1(self) -> Self:
         """The reader with each step as it was defined for work of format version 1."""
         steps = tuple(step.as_in_version_1() for step in self.steps)
+        return replace(self, steps=steps)
+
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Self:
+        """The reader with each step under its recorded identity, if it gives the same results."""
+        steps = tuple(step.continuing(recorded, work) for step in self.steps)
         return replace(self, steps=steps)
 
     def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:

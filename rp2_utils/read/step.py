@@ -4,11 +4,14 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.read.rows import Rows, Tally
+
+# The state of some earlier work. It is replaceable if another identity only has it done again.
+Work = Literal["replaceable", "begun", "finished build"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,17 @@ class Step(ABC):
     def unidentified(self) -> Unidentified | None:
         """Set if the identity does not cover all that decides the result."""
         return None
+
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> "Step":
+        """The step under the identity that some work has recorded, if it gives the same results.
+
+        `recorded` has the work's identity, and any `manifest_fields` beside it.
+        """
+        return self
+
+    def what_changed(self) -> Mapping[str, Sequence[str]]:
+        """If `continuing` found that it does not: why, by the key of its identity."""
+        return {}
 
     @property
     def outdated(self) -> str | None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -93,16 +93,24 @@ def same_where_both_apply(one: Any, other: Any) -> bool:
     return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])
 
 
-def step_advice(changed: Iterable[str], earlier: dict[str, Any]) -> str:
-    """Sentences to end a refusal with, if a user's step is among what changed."""
-    for name in changed:
-        found = re.search(r'"version (auto-\w+)"', json.dumps(earlier.get(name)))
-        if name.startswith("step ") and found:
-            return (
-                f" The code of {name} has changed, or a value that it uses, or the order of a "
-                f'dict. If its results are the same, give it version="{found[1]}" to continue.'
-            )
-    return ""
+def step_advice(changed: Collection[str], earlier: Mapping[str, Any], reader: Reader) -> str:
+    """Sentences to end a refusal with, if a user's step or the test sets are among what changed."""
+    advice = ""
+    for step in reader.continuing(earlier).steps:
+        for name, changes in step.what_changed().items():
+            found = re.search(r'"version (auto-\w+)"', json.dumps(earlier.get(name)))
+            if name in changed and changes and found:
+                more = f"; and {len(changes) - 5:,} more" if changes[5:] else ""
+                advice += (
+                    f" What has changed in {name}: {'; '.join(changes[:5])}{more}. If its results "
+                    f'are the same, give it version="{found[1]}" to continue.'
+                )
+    if "decontaminate" in changed and "decontaminate" in earlier:
+        advice += (
+            " The test sets give other texts than they did. To continue, give decontaminate just "
+            "the files that were read then, which a manifest lists under `decontamination`."
+        )
+    return advice
 
 
 def with_recorded_partition(options: Options, manifest: Mapping[str, Any]) -> Options:

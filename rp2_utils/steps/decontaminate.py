@@ -29,6 +29,9 @@ if TYPE_CHECKING:  # numba is imported only when the step is asked for
 
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
+# Raise this when a folder comes to give other files. It is no part of the identity, which is the
+# texts: a manifest has it, so that a finished build is still known by its command.
+_LISTING_VERSION, _LISTED_BY = 2, "decontamination_listing_version"
 # A document is dropped if it shares RUN words in a row with a text. A shorter text must match
 # whole, and one of fewer than SHORTEST words is not used.
 RUN, SHORTEST = 13, 8
@@ -48,6 +51,38 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
         step = _index_of(listing, _field_names(listing.paths, fields), _VERSION)
         _warn_of_short_texts(step.files)
         yield replace(step, fields=fields)
+
+
+def with_recorded_test_sets(options: Options, manifest: Mapping[str, Any]) -> Options:
+    """For a finished build whose folders gave other files than they do now: the files it read."""
+    read = manifest.get("decontamination")
+    if not read or manifest.get(_LISTED_BY) == _LISTING_VERSION:
+        return options
+    from rp2_utils.steps.test_sets import TextFile, files_found_by, has_known_suffix
+
+    named = [one for one in options.decontaminate if os.path.lexists(one) and not one.is_dir()]
+    found = [
+        path
+        for given in options.decontaminate
+        for path in ([given] if given in named else filter(has_known_suffix, files_found_by(given)))
+    ]
+    paths = [path for path in found if path in named or path.name in read or str(path) in read]
+    fields, table = _field_names(paths, options.decontaminate_fields), _table(_VERSION)
+    # A name alone may be shared with a file that gave no text.
+    paths = [
+        path
+        for path in paths
+        if path in named or len(_keys_in(TextFile(path, fields).texts(), table)[0])
+    ]
+    unread = sorted(set(found) - set(paths))
+    if unread and paths:
+        log.warning(
+            "This build was not decontaminated against %s. If a test set is among them, build to "
+            "another DEST.",
+            ", ".join(map(str, unread[:_PATHS_SHOWN]))
+            + (" and more" * (len(unread) > _PATHS_SHOWN)),
+        )
+    return replace(options, decontaminate=tuple(paths) or options.decontaminate)
 
 
 @dataclass(frozen=True)
@@ -75,7 +110,7 @@ class Decontaminate(Step):
 
     @property
     def manifest_fields(self) -> dict[str, Any]:
-        return {"decontamination": self.files}
+        return {"decontamination": self.files, _LISTED_BY: _LISTING_VERSION}
 
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
@@ -130,12 +165,14 @@ def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decont
 
     keys, counts, lengths, found = [], {}, set[int](), set[str]()
     lacks: dict[Path, str] = {}
+    without_fields = []
     for path in listing.paths:
         file = (Version1TextFile if version == 1 else TextFile)(path, fields)
         own, sizes = _keys_in(file.texts(), _table(version))
         found |= file.fields_found
         if fields and file.has_fields and not file.fields_found:
             lacks[path] = f"has no field {', '.join(fields)}. Check the names."
+            without_fields.append(path)
         elif not len(own):
             lacks[path] = (
                 f"has no text of {SHORTEST} words or more, so it would drop nothing. Check the "
@@ -147,6 +184,13 @@ def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decont
             used = int((sizes >= SHORTEST).sum())
             counts[path] = {"texts": used, "not_used": len(sizes) - used}
     _check_each_gives_a_text(listing, lacks)
+    for path in without_fields:
+        if len(_keys_in(TextFile(path, ()).texts(), _table(version))[0]):
+            raise UsageError(
+                f"decontaminate: {path} has texts, but no field {', '.join(fields)}, so it would "
+                "be ignored. Add its field to decontaminate_fields. If it is no test set, move it "
+                "away, or name the other files."
+            )
     if unfound := [name for name in fields if name not in found]:
         raise UsageError(
             f"decontaminate_fields: no file has {', '.join(unfound)}. Check the names."
@@ -172,8 +216,8 @@ def _check_each_gives_a_text(listing: "Listing", lacks: Mapping[Path, str]) -> N
     # The files that were read come first, since one of them may be a test set.
     if unused := list(dict.fromkeys([*lacks, *listing.passed_over])):
         log.warning(
-            "decontaminate: %d path(s) are not used, such as %s. Each is of an unknown kind, lacks "
-            "the fields, has no text of %d words, or is an output of rp2.",
+            "decontaminate: %d path(s) are not used, such as %s. Each is no test set by its name, "
+            "has no text of %d words, or is an output of rp2.",
             *(len(unused), ", ".join(map(str, unused[:_PATHS_SHOWN])), SHORTEST),
         )
 

@@ -1,14 +1,17 @@
 """Finding the files that a user decontaminates against, and reading their texts."""
 
+import bz2
 import csv
 import glob
 import gzip
+import io
 import json
+import lzma
 import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -24,8 +27,26 @@ from rp2_utils.storage.manifests import MANIFEST, holds_our_manifest
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_FILES = 1 << 16
-_KINDS = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".txt")
-_UNREADABLE = (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException, RecursionError)
+_ARROW_KINDS = (".arrow", ".arrows", ".feather", ".ipc")
+_KINDS = (".jsonl", ".ndjson", ".json", ".parquet", *_ARROW_KINDS, ".csv", ".tsv", ".txt")
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+}
+_UNREADABLE = (
+    *(OSError, EOFError, zlib.error, lzma.LZMAError),
+    *(csv.Error, pa.ArrowException, RecursionError),
+)
+# What comes with a test set, and is none: its papers, code, pictures, sounds and bookkeeping.
+_NO_TEST_SET = re.compile(
+    r"(readme|licen[cs]e)([_-][a-z]+)*(-\d\.\d)?(\.txt|\.html)?"
+    r"|(copying|notice|citation|authors|changelog)(\.txt)?"
+    r"|makefile|dockerfile|requirements\.txt|thumbs\.db|desktop\.ini|(md5|sha\d+)sums"
+    r"|dataset_(infos?|dict)\.json|.*\.(md|rst|pdf|bib|cff|py|pyc|ipynb|sh|toml|cfg|ya?ml|lock"
+    r"|md5|sha\d+|png|jpe?g|gif|svg|webp|wav|mp3|flac|mp4)"
+)
 _DELIMITERS = ",;\t"
 _ROWS_TO_JUDGE_BY = 100
 _ROWS_AFTER_A_TITLE = 5
@@ -39,7 +60,7 @@ Row = tuple[int, list[str]]
 class Listing:
     # For each file, folder or pattern that the user gave, the files to read.
     files: dict[Path, list[Path]]
-    # Files of other kinds, and our own outputs, that were found in a folder or by a pattern.
+    # Files that are no test sets, and our own outputs, that were found in a folder or by a pattern.
     passed_over: list[Path]
 
     @property
@@ -55,20 +76,49 @@ def list_test_sets(given: Iterable[Path]) -> Listing:
             listing.files[path] = [path]
             continue
         usable = listing.files[path] = []
-        for found in _found_by(path):
-            is_usable = has_known_suffix(found) and not os.path.isdir(found)
+        for found in files_found_by(path):
+            is_usable = not (os.path.isdir(found) or _is_no_test_set(found))
             (usable if is_usable else listing.passed_over).append(found)
         if not usable:
             raise UsageError(
                 f"decontaminate: {path} has no file that ends in one of {', '.join(_KINDS)}, "
                 "outside any export or build. Check the path."
             )
+        if unknown := [one for one in usable if not has_known_suffix(one)]:
+            raise UsageError(
+                f"decontaminate: {unknown[0]} may be a test set, and is of a kind that cannot be "
+                f"read. Unpack it, or save it as one of {', '.join(_KINDS)}. If it is no test set, "
+                "move it away, or name the other files with a pattern such as FOLDER/*.jsonl."
+            )
     if len(listing.paths) > MAX_FILES:
         raise UsageError(f"decontaminate takes up to {MAX_FILES:,} files. Join some of them.")
     return listing
 
 
-def _found_by(path: Path) -> list[Path]:
+def _is_no_test_set(path: Path) -> bool:
+    # Beside a dataset's own files, `datasets` keeps a list of them and the results of `map`.
+    if path.with_name("dataset_info.json").exists():
+        if path.name == "state.json":
+            _check_has_all_files(path)
+            return True
+        if re.fullmatch(r"cache-[0-9a-f]{16}\w*\.arrow", path.name):
+            return True
+    return bool(_NO_TEST_SET.fullmatch(path.name.lower()))
+
+
+def _check_has_all_files(state: Path) -> None:
+    try:
+        names = [one["filename"] for one in json.loads(state.read_bytes())["_data_files"]]
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UsageError(f"decontaminate: {state} is damaged. Save the dataset again.") from None
+    if absent := [name for name in names if not (state.parent / name).exists()]:
+        raise UsageError(
+            f"decontaminate: {state.parent} lacks {absent[0]}, which its {state.name} lists. Copy "
+            "or save the dataset again."
+        )
+
+
+def files_found_by(path: Path) -> list[Path]:
     """The files of a folder or pattern. An output of ours is listed itself, and not entered."""
     if os.path.isdir(path):
         found: Iterable[Path] = _files_under(path)
@@ -125,7 +175,8 @@ def has_known_suffix(path: Path) -> bool:
 
 
 def _kind_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    name = Path(path.name.lower())
+    return (name.with_suffix("") if name.suffix in _DECOMPRESSORS else name).suffix
 
 
 class TextFile:
@@ -169,9 +220,27 @@ class TextFile:
                 yield from self._strings(item, place, counts)
 
     def _open(self) -> IO[str]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        file: IO[str] = opener(self.path, "rt", encoding="utf-8-sig", newline="")
-        return file
+        return io.TextIOWrapper(self._open_bytes(), encoding="utf-8-sig", newline="")
+
+    def _open_bytes(self) -> Any:
+        decompress = _DECOMPRESSORS.get(self.path.suffix.lower())
+        return decompress(self.path) if decompress else self.path.open("rb")
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with self.path.open("rb") as file:
+            # pandas users name a file x.parquet.gz if it is compressed inside.
+            is_plain = file.read(4) == b"PAR1" or self.path.suffix.lower() not in _DECOMPRESSORS
+        with self.path.open("rb") if is_plain else self._open_bytes() as file:
+            source = file if is_plain else io.BytesIO(file.read())
+            is_arrow_file = source.read(6) == b"ARROW1"
+            source.seek(0)
+            if self._kind == ".parquet":
+                yield from pq.ParquetFile(source).iter_batches(1024)
+            elif is_arrow_file:
+                reader = pa.ipc.open_file(source)
+                yield from map(reader.get_batch, range(reader.num_record_batches))
+            else:  # the stream format, which `datasets` writes
+                yield from pa.ipc.open_stream(source)
 
     def _lines(self) -> Iterator[str]:
         with self._open() as file:
@@ -181,8 +250,8 @@ class TextFile:
                 yield line
 
     def _records(self) -> Iterator[Any]:
-        if self._kind == ".parquet":
-            for batch in pq.ParquetFile(self.path).iter_batches(1024):
+        if self._kind in (".parquet", *_ARROW_KINDS):
+            for batch in self._batches():
                 yield from batch.to_pylist()
         elif self._kind in (".csv", ".tsv"):
             csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
@@ -193,11 +262,12 @@ class TextFile:
             yield from self._json_records()
 
     def _json_records(self) -> Iterator[Any]:
-        for number, line in enumerate(self._lines(), 1):
+        lines = (pair for pair in enumerate(self._lines(), 1) if pair[1].strip())
+        for place, (number, line) in enumerate(lines):
             try:
-                yield json.loads(line) if line.strip() else None
+                yield json.loads(line)
             except ValueError as error:
-                if number > 1 or self._kind != ".json":
+                if place or self._kind != ".json":
                     raise self._refusal(f"line {number} is not JSON ({error}). Mend it") from None
                 break
         else:

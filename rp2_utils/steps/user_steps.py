@@ -1,8 +1,10 @@
 """`steps`: running a user's `Keep`, `Edit` and `Annotate`, and checking what they return."""
 
+import os
 import struct
 from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from rp2_utils.options.values import unknown
 from rp2_utils.read.arrays import type_named
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step, Unidentified
+from rp2_utils.read.step import Step, Unidentified, Work
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
 from rp2_utils.steps.recipe import (
@@ -29,6 +31,7 @@ from rp2_utils.steps.recipe import (
     TOO_MANY_TOKENS,
     Recipe,
 )
+from rp2_utils.steps.step_inputs import StepInputs
 from rp2_utils.steps.user_function import FAILURES, UserFunction
 
 
@@ -58,7 +61,7 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
                 raise UsageError(f"step {name}: the column {unknown(column, known)}")
         kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
         function = UserFunction(name, step.function, step.batched, gives_lists=is_column)
-        yield kind(function, columns, place, *_descriptions(step, name, sorted(columns)))
+        yield kind(function, columns, place, **_described(step, name, sorted(columns)))
         taken.add(name)
         if is_column:
             known.append(name)
@@ -80,28 +83,41 @@ def _name_of(step: UserStep, taken: Collection[str]) -> str:
     return str(name)
 
 
-def _descriptions(
-    step: UserStep, name: str, columns: list[str]
-) -> tuple[dict[str, Any], dict[str, Any], Unidentified | None]:
-    """The step's description, its description in format version 1, and any value left uncovered."""
+def _described(step: UserStep, name: str, columns: list[str]) -> dict[str, Any]:
+    """The fields of `_RunFunction` that say what the step's results depend on."""
 
-    def described(code: str, columns: list[str] | None) -> dict[str, Any]:
+    def described(code: str, columns: list[str] | None = None) -> dict[str, Any]:
         kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
         return {"kind": kind, "code": code, "columns": columns, **how}
 
     if step.version is not None:
-        return (versioned := described(f"version {step.version}", None)), versioned, None
+        versioned = described(f"version {step.version}")
+        return {"description": versioned, "version_1_description": versioned}
     try:
         earlier = described(version_1_digest(step.function), columns)
     except RecursionError:
         raise UsageError(
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
-    digest, unknown_type = digest_of_code(step.function)
+    inputs = StepInputs.of(step.function, columns)
     # The digest is recorded as a version, so that a user can pass it as `version=` to reuse work.
-    version = f"auto-{digest_of([digest, columns])}"
-    unidentified = Unidentified(name, unknown_type, version) if unknown_type else None
-    return described(f"version {version}", None), earlier, unidentified
+    version = f"auto-{digest_of(inputs.to_json())}"
+    code_alone = f"auto-{digest_of([digest_of_code(step.function)[0], columns])}"
+    return {
+        "description": described(f"version {version}") | {"inputs": inputs.to_json()},
+        "version_1_description": earlier,
+        "description_without_inputs": described(f"version {code_alone}"),
+        "inputs": inputs,
+    }
+
+
+def recorded_without_inputs(reader: Reader) -> dict[str, Any]:
+    """How work that lists no step's modules and files has recorded the reader's steps."""
+    return {
+        step.key: [step.place, step.description_without_inputs or step.description]
+        for step in reader.steps
+        if isinstance(step, _RunFunction)
+    }
 
 
 @dataclass(frozen=True)
@@ -114,7 +130,32 @@ class _RunFunction(Step):
     description: dict[str, Any]
     # Work in format version 1 is recorded under a digest that covers less of the code.
     version_1_description: dict[str, Any]
-    unknown: Unidentified | None
+    # Work that lists no modules and files is recorded under the step's own code alone.
+    description_without_inputs: dict[str, Any] | None = None
+    # None if a version stands for them.
+    inputs: StepInputs | None = None
+    # Why it cannot continue the work that it was last compared with.
+    changes: Sequence[str] = ()
+    # The machines and processes that have compared their files with the job's.
+    _checked: set[tuple[str, int]] = field(default_factory=set, compare=False)
+
+    @property
+    def key(self) -> str:
+        return f"step {self.function.name}"
+
+    @property
+    def _written_key(self) -> str:
+        return f"written by {self.key}"
+
+    @property
+    def _recorded_files(self) -> Collection[str]:
+        return list(self.description.get("inputs", {}).get("files", ()))
+
+    @property
+    def manifest_fields(self) -> dict[str, Any]:
+        """The files that were taken for inputs when the work began, and that it then wrote."""
+        written = self.inputs.written if self.inputs else ()
+        return {self._written_key: [one for one in self._recorded_files if one in written]}
 
     @property
     def reasons(self) -> Sequence[str]:
@@ -124,22 +165,64 @@ class _RunFunction(Step):
         return list(self.columns.values())
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {f"step {self.function.name}": [self.place, self.description]}
+        return {self.key: [self.place, self.description]}
 
     @property
     def unidentified(self) -> Unidentified | None:
-        return self.unknown
+        if not (self.inputs and self.inputs.unidentified):
+            return None
+        version = self.description["code"].removeprefix("version ")
+        return Unidentified(self.function.name, self.inputs.unidentified, version)
+
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
+        if self.inputs:
+            self.inputs.written.add(recorded.get(self._written_key, ()))
+        match recorded.get(self.key):
+            case [self.place, dict(then)] if all(
+                then.get(name) == self.description[name] for name in ("kind", "batched", "type")
+            ):
+                changes = self._changes_since(then, work)
+                return (
+                    replace(self, changes=changes) if changes else replace(self, description=then)
+                )
+        return self
+
+    def _changes_since(self, then: dict[str, Any], work: Work) -> list[str]:
+        if not self.inputs:
+            return [] if then["code"] == self.description["code"] else ["its version"]
+        if "inputs" in then:
+            return self.inputs.changes_since(then["inputs"], counts_new_files=work == "replaceable")
+        if then != self.description_without_inputs:
+            return ["its code, or a value that it uses, or its version"]
+        names = [] if work == "finished build" else [*self.inputs.modules, *self.inputs.files]
+        return [f"perhaps {name}, which that work did not record" for name in names]
+
+    def what_changed(self) -> dict[str, Sequence[str]]:
+        return {self.key: self.changes}
 
     def as_in_version_1(self) -> Step:
         if self.description == self.version_1_description:
             return self
-        return replace(self, description=self.version_1_description, unknown=None)
+        return replace(self, description=self.version_1_description, inputs=None)
 
     def setup(self) -> None:
-        self.function.setup()
+        if self.inputs:
+            self.inputs.check_modules_here(self.function.name)
+        with self._watched():
+            self.function.setup()
+
+    def _watched(self) -> AbstractContextManager[None]:
+        return self.inputs.written.watching() if self.inputs else nullcontext()
 
     def _results(self, rows: Rows) -> Sequence[Any]:
-        return self.function({key: rows.column(name) for key, name in self.columns.items()})
+        columns = {key: rows.column(name) for key, name in self.columns.items()}
+        with self._watched():
+            results = self.function(columns)
+        # By now the step has loaded what it reads, and shown what it writes.
+        if self.inputs and (process := (os.uname().nodename, os.getpid())) not in self._checked:
+            self.inputs.check_files_here(self.function.name, self._recorded_files)
+            self._checked.add(process)
+        return results
 
     def _refusal(self, rows: Rows, place: int, value: object, wanted: str) -> Exception:
         cause = f"it returned {repr(value)[:80]}, which is not {wanted}"

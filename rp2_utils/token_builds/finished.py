@@ -39,6 +39,7 @@ from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
+from rp2_utils.steps.decontaminate import with_recorded_test_sets
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
@@ -53,6 +54,7 @@ log = logging.getLogger("rp2_utils")
 
 
 def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport:
+    options = with_recorded_test_sets(options, manifest)
     setup = _same_command(store, manifest, options)
     work = work_folder(store, options.work_dir, BUILD)
     record, stored = _record_of(store, manifest), StoredFiles(store)
@@ -137,7 +139,7 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
-            + step_advice(changed, recorded)
+            + step_advice(changed, recorded, setup.reader)
         )
     setup.reader.warn_of_outdated_steps()
     if setup.reader.unidentified_steps:

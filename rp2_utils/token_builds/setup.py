@@ -76,6 +76,8 @@ class BuildSetup:
         else:
             reader = open_reader(options, Demands(default_partition="head_middle"))
         reader = reader.as_recorded_in(earlier.get("settings", {}))
+        recorded, is_finished = earlier | earlier.get("settings", {}), earlier.get("complete")
+        reader = reader.continuing(recorded, "finished build" if is_finished else "replaceable")
         reader.refuse_selection_dedupe("a build")
         if options.split == VALIDATION:
             reader = reading_split(reader, VALIDATION)
