@@ -12,11 +12,10 @@ from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
-from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
+from rp2_utils.run.corrections import earlier_bound_advice, has_earlier_bound
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.provenance import (
     differing_options,
-    same_where_both_apply,
     selectors_of,
     step_advice,
 )
@@ -138,16 +137,13 @@ class EarlierExport:
                 why = "some of its shards would be left out"
                 if is_wider:
                     why = "its rows would change, since they are compared across shards"
+        is_corrected = "filter" in names and has_earlier_bound(self.settings["filter"], reader)
         return UsageError(
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
             + step_advice(names, self.settings, reader)
-            + (earlier_bound_advice(reader) if self._has_earlier_bound(reader, names) else "")
+            + (earlier_bound_advice(reader) if is_corrected else "")
         )
-
-    def _has_earlier_bound(self, reader: Reader, changed: list[str]) -> bool:
-        filters = self.settings["filter"], with_earlier_bound(reader).identity()["filter"]
-        return "filter" in changed and all(filters) and same_where_both_apply(*filters)
 
 
 def save_settings(shards: ExportShards) -> None:

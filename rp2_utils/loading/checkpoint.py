@@ -14,6 +14,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import Work, deal
 from rp2_utils.loading.world import MOST_WORKERS, Slot
 from rp2_utils.read.reader import Reader
+from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
 from rp2_utils.run.provenance import differing_options, step_advice
 
 FORMAT_VERSION = 2
@@ -43,7 +44,12 @@ class Checkpoint(msgspec.Struct):
                 f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
                 f"Build the stream with the same options and seed as before."
                 + step_advice(other, self.identity, reader)
+                + (earlier_bound_advice(reader) if self._has_earlier_bound(reader, other) else "")
             )
+
+    def _has_earlier_bound(self, reader: Reader, changed: list[str]) -> bool:
+        earlier = digest_of(with_earlier_bound(reader).identity()["filter"])
+        return "filter" in changed and self.identity.get("filter") == earlier
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

@@ -16,6 +16,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
+from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
 from rp2_utils.run.provenance import step_advice
 from rp2_utils.steps.user_steps import recorded_without_inputs
 from rp2_utils.storage.read_ahead import prefetched
@@ -135,6 +136,8 @@ class ShardStream(ExamplesIterable):
         reader = reader.continuing(steps)
         if state["rows"] != digest_of(reader.identity()):
             advice = step_advice(steps, steps, reader)
+            if state["rows"] == digest_of(with_earlier_bound(reader).identity()):
+                advice += earlier_bound_advice(reader)
             reader = reader.as_in_version_1()
             if state["rows"] != digest_of(reader.identity()):
                 raise UsageError(
@@ -146,7 +149,9 @@ class ShardStream(ExamplesIterable):
         if reader.unidentified_steps and has_begun:
             raise reader.refusal_to_reuse("the stream's state")
         groups = self._groups_for(state) if has_begun else self.kwargs["groups"]
-        state.update(format_version=FORMAT_VERSION, order=_order_of(groups), steps=_steps_of(reader))
+        state.update(
+            format_version=FORMAT_VERSION, order=_order_of(groups), steps=_steps_of(reader)
+        )
         selection = reader.selection
         positions = (position for group in groups[state["group"] :] for position in group)
         shards = map(selection.__getitem__, islice(positions, state["shard"], None))

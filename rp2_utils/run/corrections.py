@@ -13,6 +13,7 @@ from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read.json_lines import STRAY_LINES
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
+from rp2_utils.run.provenance import same_where_both_apply
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.recipe import Rule
 
@@ -59,12 +60,18 @@ def with_earlier_bound(reader: Reader) -> Reader:
     return replace(reader, steps=tuple(steps))
 
 
+def has_earlier_bound(recorded_filter: Any, reader: Reader) -> bool:
+    """Whether a manifest's description of a recipe is that of `with_earlier_bound`."""
+    earlier = with_earlier_bound(reader).identity()["filter"]
+    return bool(recorded_filter and earlier) and same_where_both_apply(recorded_filter, earlier)
+
+
 def earlier_bound_advice(reader: Reader) -> str:
     """Sentences to end a refusal with, for work that has the filter of `with_earlier_bound`."""
     given = str(reader.options.filter)
     return (
         f" It was made with {_RULE} at most {_EARLIER_BOUND}, which `gopher` has since corrected "
-        f"to {_BOUND}. To continue it, give as the filter a .toml file with the lines "
+        f"to {_BOUND}. To continue or restore it, give as the filter a .toml file with the lines "
         f'`extends = "{abspath(given) if exists(given) else given}"` and '
         f"`rules.{_RULE}.max = {_EARLIER_BOUND}`."
     )

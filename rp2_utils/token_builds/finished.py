@@ -32,6 +32,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Tally
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
+from rp2_utils.run.corrections import EDITION, earlier_bound_advice, has_earlier_bound
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.provenance import differing_options, selectors_of, source_name, step_advice
@@ -55,9 +56,9 @@ log = logging.getLogger("rp2_utils")
 
 def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport:
     options = with_recorded_test_sets(options, manifest)
-    setup = _same_command(store, manifest, options)
-    work = work_folder(store, options.work_dir, BUILD)
     record, stored = _record_of(store, manifest), StoredFiles(store)
+    setup = _same_command(store, manifest, record, options)
+    work = work_folder(store, options.work_dir, BUILD)
     if source_name(options) != manifest["options"]["source"]:
         _refuse_other_source(store, manifest, record, setup.reader)
     lost = list(filterfalse(stored.has_intact, record.files or ()))
@@ -93,7 +94,7 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
 def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source, tally: Tally) -> Record:
     """What a build that has just finished saves as FILES_RECORD."""
     inputs = {path: found for one in drawn for path, found in (one.record.inputs or {}).items()}
-    return Record(files, source=source.label, inputs=inputs, tally=tally.to_json())
+    return Record(files, source=source.label, inputs=inputs, tally=tally.to_json(), edition=EDITION)
 
 
 def _record_of(store: Store, manifest: Manifest) -> Record:
@@ -127,7 +128,7 @@ def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reade
             )
 
 
-def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSetup:
+def _same_command(store: Store, manifest: Manifest, record: Record, options: Options) -> BuildSetup:
     """The build's setup, after refusing options that would give another build.
 
     The source is opened only if the options name another source or other shards.
@@ -135,12 +136,20 @@ def _same_command(store: Store, manifest: Manifest, options: Options) -> BuildSe
     recorded, stand_in = manifest["settings"], _stand_in(manifest, with_mixed_languages(options))
     setup = BuildSetup.of(options, manifest, stand_in).as_finished(manifest)
     changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
+    advice = ""
+    if "filter" in changed and has_earlier_bound(recorded["filter"], setup.reader):
+        advice = earlier_bound_advice(setup.reader)
+        if record.edition < EDITION and options.filter == manifest["options"]["filter"]:
+            changed.remove("filter")  # it is the same command
     if changed := [name for name in changed if not (stand_in and name in FROM_THE_SOURCE)]:
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
             + step_advice(changed, recorded, setup.reader)
+            + (advice if "filter" in changed else "")
         )
+    if advice:
+        log.warning("%s keeps the filter that it was built with.%s", store.label, advice)
     setup.reader.warn_of_outdated_steps()
     if setup.reader.unidentified_steps:
         raise setup.reader.refusal_to_reuse(f"the build in {store.label}")
@@ -195,7 +204,7 @@ def _restore(
         if checksums.get(entry.path) != entry.sha256:
             remove_work(dest.store, work)
             cause = (
-                "The source, the index of missing files, the tokenizer's files or a library has "
+                "The source, the index of missing files, the tokenizer, rp2_utils or a library has "
                 "changed since, or the build has the random ids of BPE dropout."
             )
             raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")

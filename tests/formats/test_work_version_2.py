@@ -13,7 +13,7 @@ import rp2_utils
 from rp2_utils import MissingFileError, UsageError
 from rp2_utils.storage.locate import DEMO
 from tests.support import builds, plain
-from tests.support.running import export_rows
+from tests.support.running import export_rows, recipe_named_in
 from tests.support.server import Server
 
 STORED = Path(__file__).with_name("work_v2")
@@ -55,10 +55,13 @@ def test_a_finished_build_verifies_is_read_and_is_an_exclusion(tmp_path):
     assert rest and not held & set(plain.ids(rest))
 
 
-def test_the_same_command_finds_a_finished_build_intact(tmp_path):
+def test_the_same_command_finds_a_finished_build_intact_and_restores_it(tmp_path):
     out = copy_of("build", tmp_path)
     before = plain.files(out)
     assert rp2_utils.build(out, source=GONE, **BUILD).rows == builds.manifest(out)["rows"]
+    assert plain.files(out) == before
+    os.remove(out / "train/00001.bin")
+    rp2_utils.build(out, source="demo", **BUILD)
     assert plain.files(out) == before
 
 
@@ -101,10 +104,19 @@ STREAMS = {"training-stream": training_stream_after, "datasets-stream": datasets
 
 
 @pytest.mark.parametrize("kind", STREAMS)
-@pytest.mark.parametrize(("name", "recipe"), [("lines", LINES), ("gopher", "gopher")])
-def test_a_checkpoint_continues_at_the_same_row(kind, name, recipe):
-    stored = json.loads((STORED / f"{kind}-{name}.json").read_text())
-    assert STREAMS[kind](stored["state"], recipe) == stored["next"]
+def test_a_checkpoint_continues_at_the_same_row(kind):
+    stored = json.loads((STORED / f"{kind}-lines.json").read_text())
+    assert STREAMS[kind](stored["state"], LINES) == stored["next"]
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_checkpoint_with_gophers_earlier_bound_continues_as_its_refusal_says(kind, tmp_path):
+    stored = json.loads((STORED / f"{kind}-gopher.json").read_text())
+    with pytest.raises(UsageError) as refusal:
+        STREAMS[kind](stored["state"], "gopher")
+    assert (
+        STREAMS[kind](stored["state"], recipe_named_in(refusal.value, tmp_path)) == stored["next"]
+    )
 
 
 @with_step

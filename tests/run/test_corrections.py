@@ -60,3 +60,12 @@ def test_an_export_with_gophers_earlier_bound_is_refused_with_the_recipe_that_co
     assert report.shards > report.shards_reused == first.shards
     with pytest.raises(rp2_utils.UsageError, match=r"another DEST\.$"):
         rp2_utils.export(out, source=corpus, filter="lucie")
+
+
+def test_a_new_build_with_the_earlier_bound_is_not_taken_for_one_with_todays(corpus, tmp_path, out):
+    recipe = tmp_path / "mine.toml"
+    recipe.write_text('extends = "gopher"\nrules.frac_no_alph_words.max = 0.2')
+    rp2_utils.build(out, source=corpus, filter=recipe, rows=5)
+    recipe.write_text('extends = "gopher"')
+    with pytest.raises(rp2_utils.UsageError, match="differs in filter"):
+        rp2_utils.build(out, source=corpus, filter=recipe, rows=5)
