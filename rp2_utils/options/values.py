@@ -360,6 +360,11 @@ def signal_named(word: str, columns: Collection[str] = ()) -> str:
             "" if columns else " A column such as a score is known if its export is the source."
         )
         raise ValueError(f"{unknown(word, spellings)}{others}")
+    if word in SPELLINGS and word in map(str.lower, columns):
+        raise ValueError(
+            f"{word!r} is both a column of the source and short for {SPELLINGS[word]}. For the "
+            "signal, write its full name. For the column, export it under another name."
+        )
     return spellings[word]
 
 

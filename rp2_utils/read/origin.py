@@ -10,7 +10,7 @@ import pyarrow as pa
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.signals import FIELD_SIGNALS, SPELLINGS
+from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of
@@ -68,13 +68,13 @@ class Origin(ABC):
 
     @property
     def numeric_columns(self) -> list[str]:
-        """The stored columns of numbers, which a rule can name unless a signal has that name."""
+        """The stored columns of numbers, other than the signals and the fields that they repeat."""
         schema = schema_of(self.stored_columns, self.column_types)
         return [
             field.name
             for field in schema
             if (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
-            and field.name.lower() not in (*SPELLINGS, *FIELD_SIGNALS.values())
+            and field.name.lower() not in (*ALL_SIGNALS, *FIELD_SIGNALS.values())
         ]
 
     @property

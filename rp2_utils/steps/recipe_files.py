@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rp2_utils.corpus.shard import LANGUAGES
-from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS, short_name
+from rp2_utils.corpus.signals import ALL_SIGNALS, LINE_SIGNALS, SPELLINGS, short_name
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
@@ -35,6 +35,8 @@ def load_recipes(options: Options, columns: Collection[str] = ()) -> list[Recipe
 
     Their rules may name these `columns` as well as signals.
     """
+    if options.is_for_finished_build:  # where a name was ambiguous, it was built on the signal
+        columns = [name for name in columns if name.lower() not in SPELLINGS]
     recipes = [load_recipe(name, columns) for name in options.filters]
     for recipe in recipes:
         recipe.check_applies(options.languages, options)
@@ -98,6 +100,10 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         if "extends" in own:
             parent = _find_recipe(values.text(own["extends"]), path.parent)
             base = _merged(parent, (*children, path.resolve()))
+        if path in SHIPPED.values():  # its names are those of signals, whatever a source's columns
+            for table in ("rules", "lines"):
+                for name, rule in own.get(table, {}).items():
+                    rule["signal"] = signal_named(rule.get("signal", name))
         domains = _known(own.get("domains", {}), _DOMAIN_KEYS, "[domains]")
         allow, block = (domain_list(domains, kind, path.parent) for kind in ("allow", "block"))
         return {
@@ -173,6 +179,8 @@ def _merge_rule_tables(base: Tables, written: object, section: str) -> Tables:
             }
         except ValueError as error:
             raise ValueError(f"in [{section}.{key}], {error}") from None
+        if key in ALL_SIGNALS and name not in base:  # a full name is never taken for a column's
+            general.setdefault("signal", key)
         merged[name] = {
             language: base.get(name, {}).get(language, {}) | general | overrides.get(language, {})
             for language in LANGUAGES

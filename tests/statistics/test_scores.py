@@ -83,3 +83,16 @@ def test_bounds_are_at_the_quantiles_of_what_is_not_excluded(scored, tmp_path, o
     rp2_utils.stats(bounds="score=75%:", write_recipe=tmp_path / "r.toml", **options)
     kept = export_rows(out, filter=tmp_path / "r.toml", **options)
     assert sorted(plain.ids(kept)) == sorted(plain.ids(ranked[-20:-14]))
+
+
+def test_a_name_that_is_both_a_column_and_a_signal_is_refused_in_a_rule_of_the_users(tmp_path):
+    scored, recipe = tmp_path / "scored", tmp_path / "mine.toml"
+    step = rp2_utils.Annotate(lambda row: 0.0, name="word_count", type="float64")
+    rp2_utils.export(scored, source="demo", languages="it", steps=[step])
+    recipe.write_text("rules.word_count.min = 50")
+    with pytest.raises(rp2_utils.UsageError, match="both a column of the source and short for"):
+        rp2_utils.stats(source=scored, filter=recipe)
+    recipe.write_text("rules.rps_doc_word_count.min = 50")
+    for one in (recipe, "gopher-basic"):
+        expected = rp2_utils.stats(source="demo", languages="it", filter=one).rows_kept
+        assert rp2_utils.stats(source=scored, filter=one).rows_kept == expected > 0
