@@ -58,6 +58,7 @@ class Transfer:
             return
         try:
             with self.source.open(self.path, offset, version) as body:
+                self.watcher.pause()
                 if body.start == 0:
                     self._start_over(body.version)
                 elif (body.start, body.version) != (offset, version):
@@ -76,11 +77,11 @@ class Transfer:
 
     def _copy(self, body: Body) -> None:
         for chunk in body.chunks:
+            self.watcher.pause()  # a read may return long after its job has ended
             self.file.write(chunk)
             self.file.flush()
             self._check_size(self.file.tell())
             self.watcher.received(len(chunk))
-            self.watcher.pause()
         if body.version.size not in (None, self.file.tell()):
             raise Transient(f"cut at byte {self.file.tell()} of {body.version.size}")
 
