@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import distributed
+from distributed.worker import WORKER_ANY_RUNNING
 
 from rp2_utils.run.worker import portable
 from rp2_utils.run.worker_checks import Landmark
 from rp2_utils.storage import retry
+from rp2_utils.storage.holds import is_task_abandoned
 from rp2_utils.storage.read_ahead import Prefetcher
 
 # The kinds of event that a worker sends to the driver.
@@ -77,18 +79,24 @@ _jobs_lock = threading.RLock()
 def run_batch(pickled_work: bytes, pickled_task: bytes, pickled_items: bytes) -> bytes:
     """Run the task on the items in turn. Returns the results so far and any error, pickled."""
     results, worker = [], distributed.get_worker()
+    is_abandoned = _abandonment_test(worker)
+    earlier = is_task_abandoned.set(is_abandoned)
     try:
         work, items = pickle.loads(pickled_work), pickle.loads(pickled_items)
         task, prefetcher = _job_of(work, worker).load(work, pickled_task)
         for place, item in enumerate(items):
-            if _is_cancelled(worker):
+            if is_abandoned():
                 break
             if prefetcher:
                 for coming in items[place : place + 1 + prefetcher.lookahead]:
                     prefetcher.prefetch(coming)
             results.append(task(item))
     except Exception as error:
-        return pickle.dumps((results, portable(error)))
+        # Dask may ask for an abandoned batch again, and the driver then runs what is left of it.
+        if not is_abandoned():
+            return pickle.dumps((results, portable(error)))
+    finally:
+        is_task_abandoned.reset(earlier)
     return pickle.dumps((results, None))
 
 
@@ -115,10 +123,21 @@ def _job_of(work: Work, worker: Any) -> _Job:
         return _jobs[work.job]
 
 
-def _is_cancelled(worker: Any) -> bool:
-    """Whether the driver has given up on this batch. Dask cannot stop a task that has begun."""
-    state = worker.state.tasks.get(worker.get_current_task())
-    return state is None or state.state == "cancelled"
+def _abandonment_test(worker: Any) -> Callable[[], bool]:
+    """A test of whether the current batch was given up. Dask cannot stop a task that has begun.
+
+    The scheduler cancels the batches of a driver that has died, and a worker that loses its
+    scheduler closes.
+    """
+    key, was_abandoned = worker.get_current_task(), False
+
+    def is_abandoned() -> bool:
+        nonlocal was_abandoned
+        state = worker.state.tasks.get(key)
+        was_abandoned |= state is None or state.state == "cancelled"
+        return was_abandoned or worker.status not in WORKER_ANY_RUNNING
+
+    return is_abandoned
 
 
 def forget(job: str) -> None:

@@ -60,6 +60,7 @@ class Destination:
         """Delete the file if the path is claimed, and release the claim."""
         if not self.is_claimed(path):
             return
+        self.store.check_held()
         if self.has(path):
             self.check_no_link(path)
             self.store.delete(path)

@@ -1,28 +1,42 @@
-"""One rank's share of a job, and the lock that tells a second process who holds a folder."""
+"""One rank's share of a job, and the locks that let one run at a time write that share."""
 
 import errno
 import fcntl
+import io
+import json
 import os
 import shutil
 import socket
+import threading
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import filelock
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import StorageError, storage_errors
+from rp2_utils.errors import MissingFileError, StorageError, storage_errors
 from rp2_utils.options.parsed import Options
+from rp2_utils.reports import advise
 from rp2_utils.run.allocation import SLURM, Allocation
+from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
-from rp2_utils.storage.source import Store
+from rp2_utils.storage.holds import lost_hold
+from rp2_utils.storage.read_ahead import in_thread
+from rp2_utils.storage.retry import Transient
+from rp2_utils.storage.source import Bucket, Store
 
-_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+_RANKS = f"{RECORDS}/ranks"
+# Without flock, a run shows that it lives by changing a file this often. After the longer time with
+# no change it is taken to be dead.
+_PULSE_SECONDS, _DEAD_SECONDS = 1.0, 30.0
 
 S = TypeVar("S", bound=Store)
 
@@ -56,40 +70,151 @@ class RankShare:
     def lock(self, store: S) -> Iterator[S]:
         """Lock this rank's part of a folder, and give the rank its own temporary folder there.
 
-        A bucket has no locks, and is yielded as it is.
+        A bucket cannot show whether an earlier run still lives, so there the later run takes over.
         """
         if isinstance(store, Folder):
-            with holding(store, f"{RECORDS}/ranks/{self}") as held:
+            with holding(store, f"{_RANKS}/{self}") as held:
                 yield cast(S, held)
         else:
-            yield store
+            assert isinstance(store, Bucket)
+            yield cast(S, replace(store, hold=_BucketHold(store, f"{_RANKS}/{self}/holder")))
+
+    def stop_other_world_sizes(self, store: Store) -> None:
+        """Take over from runs with another world size, whose locks have other names than ours."""
+        for path in list(store.walk(_RANKS)):
+            share, _, name = path.removeprefix(f"{_RANKS}/").partition("/")
+            if name == "holder" and not share.endswith(f"-of-{self.world_size}"):
+                if isinstance(store, Folder):
+                    _remove_marks(store.root / _RANKS / share)
+                else:
+                    put_bytes(store, path, _new_bucket_mark())
+
+
+class _BucketHold:
+    """A run's hold on a bucket. Calling it is one attempt to check that the run still has it.
+
+    It is taken only when the run is about to write, so that a refused command stops no other run.
+    """
+
+    def __init__(self, bucket: Bucket, path: str) -> None:
+        self._bucket, self._path, self._mark = bucket, path, _new_bucket_mark()
+        self._is_taken = False
+
+    def __call__(self) -> None:
+        bucket = self._bucket
+        if not self._is_taken:
+            bucket.try_upload(self._path, io.BytesIO(self._mark))
+            self._is_taken = True
+            return
+        try:
+            with bucket.open(self._path, 0, None) as body:
+                mark = b"".join(body.chunks)
+        except MissingFileError:
+            cause = "it was removed, or the workers reach another store by that name"
+            raise lost_hold(bucket.label, cause) from None
+        if mark != self._mark:
+            try:
+                holder = json.loads(mark)["holder"]
+            except (ValueError, KeyError, TypeError):
+                raise Transient(f"{self._path} came damaged") from None
+            raise lost_hold(bucket.label, f"{holder} has taken it over")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Take the hold before a worker gets it. A worker must never take it: it may come late."""
+        if not self._is_taken:
+            self._bucket.retry(f"{self._bucket.label}/{self._path}", self)
+        return vars(self)
+
+
+def _this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def _new_bucket_mark() -> bytes:
+    mark = {"format_version": 1, "holder": _this_process(), "run": uuid.uuid4().hex}
+    return json.dumps(mark).encode()
 
 
 @contextmanager
 def holding(folder: Folder, place: str) -> Iterator[Folder]:
     """Lock the subfolder `place`. Yields the folder, set to keep its temporary files there."""
     own = folder.root / place
+    mark = _new_mark(own)
     with ExitStack() as stack:
         with storage_errors(folder.root):
             own.mkdir(parents=True, exist_ok=True)
-            kind: type[filelock.BaseFileLock] = filelock.FileLock
-            cure = "Wait for it to finish, or end it."
-            if not _has_flock(own / "holder"):
-                kind = filelock.SoftFileLock
-                cure += (
-                    " This file system has no flock, so a killed job leaves its lock behind. If "
-                    f"that process is gone, delete {own / 'lock'} and run the same command again."
-                )
-            try:
-                stack.enter_context(kind(own / "lock", timeout=0.5))
-            except filelock.Timeout:
+            has_flock = _has_flock(own / "holder")
+            if not (_takes_flock(own, stack) if has_flock else _has_no_pulse(own)):
                 holder = (own / "holder").read_text() or "another process"
-                raise StorageError(f"{folder.label} is being written by {holder}. {cure}") from None
-            (own / "holder").write_text(f"process {os.getpid()} on {socket.gethostname()}")
-        # Remove what a killed run or worker left behind.
-        shutil.rmtree(own / "tmp", ignore_errors=True)
-        stack.callback(shutil.rmtree, own / "tmp", ignore_errors=True)
-        yield replace(folder, temporary=f"{place}/tmp")
+                raise StorageError(
+                    f"{folder.label} is being written by {holder}. "
+                    "Wait for it to finish, or end it."
+                )
+            (own / "holder").write_text(_this_process())
+            # Ours comes first, so that of two runs that get this far at once, at most one goes on.
+            mark.mkdir()
+            stack.callback(_remove_mark, mark)
+            _remove_marks(own, but=mark)
+        if not has_flock:
+            stack.callback((ended := threading.Event()).set)
+            in_thread(_beat, mark / "pulse", ended)
+        yield replace(folder, temporary=f"{place}/{mark.name}", is_held=True)
+
+
+def _new_mark(own: Path) -> Path:
+    """A name for one run's temporary folder."""
+    return own / f"tmp-{uuid.uuid4().hex}"
+
+
+def _remove_marks(own: Path, but: Path | None = None) -> None:
+    for mark in set(own.glob("tmp*")) - {but}:
+        _remove_mark(mark)
+
+
+def _remove_mark(mark: Path) -> None:
+    # It is renamed first, since a task that still makes files in it would keep it from going.
+    with suppress(OSError):
+        shutil.rmtree(mark.rename(_new_mark(mark.parent)), ignore_errors=True)
+
+
+def _takes_flock(own: Path, stack: ExitStack) -> bool:
+    try:
+        stack.enter_context(filelock.FileLock(own / "lock", timeout=0.5))
+    except filelock.Timeout:
+        return False
+    return True
+
+
+def _beat(pulse: Path, ended: threading.Event) -> None:
+    for number in count():
+        with suppress(OSError):  # a run that has lost its folder finds out when it next writes
+            pulse.write_text(str(number))
+        if ended.wait(_PULSE_SECONDS):
+            return
+
+
+def _has_no_pulse(own: Path) -> bool:
+    """Watch for signs of life from an earlier run. This needs no agreement between clocks."""
+
+    def pulses() -> set[str]:
+        found = set()
+        for path in own.glob("tmp-*/pulse"):
+            with suppress(FileNotFoundError):
+                found.add(path.read_text())
+        return found
+
+    began, first, is_told = time.monotonic(), pulses(), False
+    while (now := pulses()) and (waited := time.monotonic() - began) < _DEAD_SECONDS:
+        if now != first:
+            return False
+        if waited > 3 * _PULSE_SECONDS and not is_told:
+            is_told = True
+            advise(
+                "%s is locked by a run that seems to have died. It is taken over after %g s.",
+                *(own, _DEAD_SECONDS),
+            )
+        time.sleep(_PULSE_SECONDS / 4)
+    return True
 
 
 def _has_flock(path: Path) -> bool:

@@ -10,6 +10,7 @@ from typing import IO, Any, TypeVar
 
 from rp2_utils.corpus.shard import COMPONENTS
 from rp2_utils.errors import AccessError, MissingFileError, storage_errors
+from rp2_utils.storage.holds import lost_hold, refuse_abandoned_task
 from rp2_utils.storage.retry import retry
 from rp2_utils.storage.source import Body, Store, Version, fingerprint_of, level_hint
 
@@ -23,6 +24,9 @@ class Folder(Store):
     root: Path
     # Where `scratch` makes its files, relative to the root.
     temporary: str = f"{RECORDS}/tmp"
+    # Whether a run has locked the folder. `temporary` is then that run's own, and is its mark: as
+    # each file is renamed from there, none can get its name once that folder is gone.
+    is_held: bool = False
 
     @classmethod
     def at(cls, root: Path) -> "Folder":
@@ -82,8 +86,10 @@ class Folder(Store):
     @contextmanager
     def scratch(self) -> Iterator[IO[bytes]]:
         path = self.root / self.temporary / f".{uuid.uuid4().hex}.tmp"
+        self.check_held()
         with storage_errors(self.root):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.is_held:
+                path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with path.open("w+b") as file:
                     yield file
@@ -95,12 +101,23 @@ class Folder(Store):
         with storage_errors(self.root / path):
             file.flush()
             os.fsync(file.fileno())
+            self.check_held()
             (self.root / path).parent.mkdir(parents=True, exist_ok=True)
             os.replace(file.name, self.root / path)
 
     def delete(self, path: str) -> None:
+        self.check_held()
         with storage_errors(self.root / path):
             (self.root / path).unlink(missing_ok=True)
+
+    def check_held(self) -> None:
+        refuse_abandoned_task(self.label)
+        if self.is_held and self.stamp(self.temporary) is None:
+            raise lost_hold(
+                self.label,
+                "it was removed, another run has taken it over, or the workers have a disk of "
+                "their own at that path",
+            )
 
     def holds_corpus(self) -> bool:
         """Whether it is a mirror or an export, even an unfinished one."""

@@ -21,6 +21,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 from rp2_utils.corpus.shard import COMPONENTS, PUBLIC_HOST
 from rp2_utils.errors import AccessError, MissingFileError, StorageError, storage_errors
 from rp2_utils.storage import clients
+from rp2_utils.storage.holds import refuse_abandoned_task
 from rp2_utils.storage.retry import Throttle, Watcher, retry
 
 MAX_FILE_BYTES = 4 << 30  # as transferred, and again once inflated
@@ -169,6 +170,10 @@ class Store(Source):
         """A temporary file to fill and `put`."""
         return temporary_file()
 
+    @abstractmethod
+    def check_held(self) -> None:
+        """Raise if the run that locked this store has ended, or has lost it. See `holds`."""
+
 
 @dataclass(frozen=True)
 class Bucket(Store):
@@ -177,6 +182,8 @@ class Bucket(Store):
     bucket: str
     prefix: str  # empty, or ends in a slash
     anonymous: bool
+    # One attempt to check that the run still holds the bucket. None if no run has locked it.
+    hold: Callable[[], None] | None = field(default=None, kw_only=True, compare=False)
 
     @abstractmethod
     def open(
@@ -219,14 +226,17 @@ class Bucket(Store):
 
     def put(self, path: str, file: IO[bytes]) -> None:
         key, size = self.prefix + path, file.seek(0, io.SEEK_END)
-        retried = partial(self.retry, f"{self.label}/{path}")
 
-        def attempt() -> None:
-            file.seek(0)
-            self._upload(key, file)
+        def retried(request: Callable[[], T]) -> T:
+            # An upload can take long, so the run may end between two of its parts or tries.
+            def if_held() -> T:
+                self._try_hold()
+                return request()
+
+            return self.retry(f"{self.label}/{path}", if_held)
 
         if size <= PART_BYTES:
-            return retried(attempt)
+            return retried(partial(self.try_upload, path, file))
         # A store forgets an upload once it is complete. If the reply to that last request is lost,
         # the retry finds no upload, so we send the file once more.
         for _ in range(2):
@@ -237,8 +247,21 @@ class Bucket(Store):
             "that nothing aborts unfinished uploads so soon, then run the same command again."
         )
 
+    def try_upload(self, path: str, file: IO[bytes]) -> None:
+        """One attempt to upload a small file, with no check of the hold."""
+        file.seek(0)
+        self._upload(self.prefix + path, file)
+
     def delete(self, path: str) -> None:
         self.retry(f"{self.label}/{path}", partial(self._remove, self.prefix + path))
+
+    def check_held(self) -> None:
+        self.retry(self.label, self._try_hold)
+
+    def _try_hold(self) -> None:
+        if self.hold:
+            self.hold()
+        refuse_abandoned_task(self.label)
 
     def hint(self) -> str:
         return level_hint(self.label, islice(self.walk(""), 1000))

@@ -190,6 +190,8 @@ def _restore(
         dest.check_no_link(entry.path)
     made = replace(work, label=str(work.root / "restored"), root=work.root / "restored")
     shutil.rmtree(made.root, ignore_errors=True)
+    with storage_errors(made.root):
+        (made.root / made.temporary).mkdir(parents=True)
     try:
         paths, into = {entry.path for entry in lost}, Destination(made)
         copies = {path: data for path, data in setup.tokenizer_copies().items() if path in paths}

@@ -1,9 +1,7 @@
 """Locks on a file system that has no flock."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -24,19 +22,26 @@ sys.exit(main())
 """
 
 
-@pytest.mark.parametrize("code", ["ENOSYS", "ENOLCK"])
-def test_after_a_kill_on_another_node_the_lock_to_delete_is_named(host, tmp_path, code):
-    def download(node):
-        words = ["--source", host.url, "--snapshots=2023-06", "--languages=en"]
-        words += ["--partition=head", "--shards=0"]
-        return [sys.executable, "-c", ON_A_NODE, node, code, "download", tmp_path, *words]
+def download(host, dest, node, code="ENOSYS"):
+    words = ["--source", host.url, "--snapshots=2023-06", "--languages=en"]
+    words += ["--partition=head", "--shards=0"]
+    return [sys.executable, "-c", ON_A_NODE, node, code, "download", dest, *words]
 
+
+@pytest.mark.parametrize("code", ["ENOSYS", "ENOLCK"])
+def test_a_second_run_is_told_of_a_live_one_on_another_node(host, out, code):
     host.inject("documents", faults.halfway("stall"))
-    with started(download("node-1")) as first:
+    with started(download(host, out, "node-1", code)) as first:
         wait_until(lambda: host.log or first.poll() is not None)
-    told = subprocess.run(download("node-2"), capture_output=True, text=True).stderr
-    named = re.search(rf"process {first.pid} on node-1.* delete (\S+)", told)
-    assert named, told
-    Path(named[1]).unlink()
-    assert subprocess.run(download("node-2")).returncode == 0
-    assert not Path(named[1]).exists()
+        told = subprocess.run(download(host, out, "node-2", code), capture_output=True, text=True)
+    assert f"being written by process {first.pid} on node-1. Wait" in told.stderr
+
+
+@pytest.mark.slow
+def test_after_a_kill_on_another_node_the_same_command_continues(host, out):
+    host.inject("documents", faults.halfway("stall"))
+    with started(download(host, out, "node-1")) as first:
+        wait_until(lambda: host.log or first.poll() is not None)
+    second = subprocess.run(download(host, out, "node-2"), capture_output=True, text=True)
+    assert (second.returncode, "seems to have died" in second.stderr) == (0, True), second.stderr
+    assert not list(out.rglob("pulse"))
