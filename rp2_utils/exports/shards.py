@@ -243,6 +243,7 @@ class ExportShards:
         Their files are claimed first, so that they can be replaced, or deleted at the end of the
         run.
         """
+        self.share.stop_other_world_sizes(self.dest.store)
         for _, entry in self._ledger.entries():
             for file in Record.from_json(entry).files or ():
                 if self.dest.has(file.path):

@@ -245,6 +245,7 @@ class PartialFiles:
             note = {"format_version": FORMAT_VERSION, "source": self.source.label}
             partial.with_suffix(".json").write_text(json.dumps(note | {"version": version}))
 
+        self.mirror.check_held()
         with storage_errors(partial):
             partial.parent.mkdir(parents=True, exist_ok=True)
             partial.touch()

@@ -29,6 +29,7 @@ def _count(event, args):
     if name.endswith("lock") or "rp2-journal-" in name:
         return
     is_scratch = event == "os.remove" and name.endswith(".tmp")
+    is_scratch |= event == "os.rename" and name.rpartition("/")[2].startswith("tmp-")
     _COUNTDOWN.writes_left -= not is_scratch
     if _COUNTDOWN.writes_left < 0:
         raise Killed
