@@ -4,9 +4,7 @@ Pools with one shared queue hang when a worker is killed while it holds the queu
 also send the task with every item, and cannot tell a worker which items it will get next.
 """
 
-import os
 import pickle
-import signal
 import socket
 import subprocess
 import sys
@@ -20,7 +18,8 @@ import cloudpickle
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, storage_errors
-from rp2_utils.run.worker import ending
+from rp2_utils.run.cores import environment_with_threads, usable_cores
+from rp2_utils.run.worker import end_group_after, ending
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread
 
 # The worker neither inherits our threads nor imports the user's script again.
@@ -44,7 +43,7 @@ def lost_worker(item: object, cause: str) -> Rp2Error:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self.items: deque[tuple[int, Any]] = deque()
         self.has_task = False
         with storage_errors("starting a worker"):
@@ -57,17 +56,12 @@ class _Worker:
                     [sys.executable, "-P", "-c", _START, *map(str, [*descriptors, *sys.path])],
                     stdin=subprocess.DEVNULL,
                     pass_fds=descriptors,
-                    env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+                    env=environment_with_threads(threads),
                     process_group=0,  # Ctrl-C is for the parent, which then ends its workers
                 )
                 self.connection = Connection(ours.detach())
-        self._watch = in_thread(self._end_children_after_it)
-
-    def _end_children_after_it(self) -> None:
-        """End what a dead worker forked: it would hold the socket open, and so hide the death."""
-        with suppress(OSError):
-            os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
-            os.killpg(self.process.pid, signal.SIGKILL)
+        # What a dead worker forked would hold the socket open, and so hide the death.
+        self._watch = in_thread(end_group_after, self.process)
 
     def give(self, numbered: tuple[int, Any], task: bytes) -> None:
         self.items.append(numbered)
@@ -76,13 +70,11 @@ class _Worker:
         self.has_task = True
 
     def end(self) -> int:
-        # Popen.kill would reap a dead worker, whose id must stay taken until its group has ended.
-        with suppress(ProcessLookupError):
-            os.kill(self.process.pid, signal.SIGKILL)
-        self._watch.result()
+        self.process.kill()
+        status = self._watch.result()
         self.connection.close()
         self._lifeline.close()
-        return self.process.wait()
+        return status
 
 
 class ProcessPool:
@@ -135,7 +127,7 @@ class ProcessPool:
 
     def _least_busy(self) -> _Worker:
         if len(self._workers) < self._size and all(worker.items for worker in self._workers):
-            self._workers.append(_Worker())
+            self._workers.append(_Worker(usable_cores() // self._size))
         return min(self._workers, key=lambda worker: len(worker.items))
 
     def close(self) -> None:

@@ -4,8 +4,10 @@ import fcntl
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
@@ -37,13 +39,22 @@ def ending(status: int) -> str:
     return f"with status {status}" if status >= 0 else f"by signal: {signal.strsignal(-status)}"
 
 
+def end_group_after(leader: "subprocess.Popen[bytes]") -> int:
+    """Wait for a process, kill what is left of its group, and return its exit status."""
+    status = leader.wait()
+    # Its id is given to no other process while its group has members.
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for zombies
+        os.killpg(leader.pid, signal.SIGKILL)
+    return status
+
+
 def kill_when_closed(lifeline: int, target: int) -> None:
     """Have the kernel kill a process when the socket's other end closes, or a group if negative.
 
     No thread of ours could do it while a step holds the GIL, as in a regular expression.
     """
     os.set_inheritable(lifeline, False)
-    if hasattr(fcntl, "F_SETSIG"):  # on Linux
+    if sys.platform == "linux":
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, target)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
+from rp2_utils.options.parsed import Options
+from rp2_utils.run.loop import job_loop
 from tests.support import corpora, plain
 from tests.support.running import (
     command,
@@ -162,3 +164,45 @@ def test_a_step_that_crashes_the_interpreter_is_blamed_with_its_shard(corpus, tm
         rp2_utils.export(
             tmp_path / "out", source=corpus, workers=2, steps=step_file(tmp_path, body)
         )
+
+
+def threads_of_libraries(_):
+    import numba
+    import polars
+    import pyarrow
+
+    counts = {"polars": polars.thread_pool_size(), "pyarrow": pyarrow.cpu_count()}
+    counts["numba"] = numba.config.NUMBA_NUM_THREADS
+    return counts | {name: os.environ.get(f"{name}_NUM_THREADS") for name in ("RAYON", "OPENBLAS")}
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, {}),
+        ({"POLARS_MAX_THREADS": "3", "OMP_NUM_THREADS": "5"}, {"polars": 3, "pyarrow": 5}),
+    ],
+)
+def test_workers_share_the_cores_unless_the_user_has_set_their_threads(monkeypatch, own, expected):
+    for name in [name for name in os.environ if name.endswith("_THREADS")]:
+        monkeypatch.delenv(name)
+    for name, value in own.items():
+        monkeypatch.setenv(name, value)
+    found = {}
+    with job_loop(Options(workers=2 * os.cpu_count())) as loop:
+        loop.run(threads_of_libraries, [0], lambda _, counts: found.update(counts))
+    # OpenBLAS follows the user's OMP_NUM_THREADS only while its own variable is not set.
+    shared = {"polars": 1, "pyarrow": 1, "numba": 1, "RAYON": "1", "OPENBLAS": None if own else "1"}
+    assert found == shared | expected
+
+
+def test_workers_run_without_the_calls_that_macos_lacks(corpus, out):
+    code = """if True:
+        import os, sys, rp2_utils
+        del os.waitid, os.sched_getaffinity
+        import polars, pyarrow.parquet
+        sys.platform = "darwin"
+        rp2_utils.export(sys.argv[1], source=sys.argv[2], workers=2)
+    """
+    python(code, out, corpus)
+    assert plain.exported(out) == plain.rows(corpus)
