@@ -64,6 +64,7 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/mypy --platform darwin --python-version 3.11 --cache-dir .mypy_cache/darwin
 	.venv/bin/lint-imports
 
 # For example: make bench BENCH="--mirror FOLDER export load"

@@ -13,6 +13,7 @@ from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.options.parsed import ACCEPTED, Options
 from rp2_utils.reports import FOR_SUMMARY, IN_REPORT, IS_ADVICE
+from rp2_utils.run.cores import blas_limit
 
 _DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
 # In the order of the work, with upkeep last.
@@ -143,8 +144,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
     for name in ("distributed.client", "tornado.application"):
         logging.getLogger(name).addFilter(lambda record: not record.exc_info)
-    # numpy would start a thread for each core, for linear algebra that we never do.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.update(blas_limit())
     try:
         if given.get("urls") and not as_json:
             _print_urls(given)

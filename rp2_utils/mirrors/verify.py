@@ -14,6 +14,7 @@ from rp2_utils.read.holdings import Holdings
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
+from rp2_utils.run.cores import usable_cores
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.verify import verify_against_manifest
@@ -31,7 +32,7 @@ Findings = dict[str, str | None]
 
 def verify(target: object, options: Options) -> VerifyReport:
     """Check an export or a build against its manifest, or else check a mirror."""
-    workers = options.workers or min(_MOST_DEFAULT_WORKERS, os.cpu_count() or 1)
+    workers = options.workers or min(_MOST_DEFAULT_WORKERS, usable_cores())
     options = replace(options, workers=workers)
     is_packaged_demo = target == "demo" and not os.path.isdir("demo")
     store = store_at(DEMO if is_packaged_demo else target, options)
