@@ -8,10 +8,10 @@
 #
 # sbatch examples/export.sbatch DEST --source MIRROR --languages it --dedupe --filter gopher
 #
-# The array must count from 0. Submit the whole array again to finish what is left.
+# Submit the whole array again to finish what is left.
 set -euo pipefail
 
 rp2 export "$@" \
-    --rank "$SLURM_ARRAY_TASK_ID" \
+    --rank "$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN))" \
     --world-size "$SLURM_ARRAY_TASK_COUNT" \
     --workers "$SLURM_CPUS_PER_TASK"

@@ -15,7 +15,8 @@ from tests.support.server import Server
 
 def test_three_slurm_ranks_equal_a_local_run_and_say_what_is_outstanding(corpus, tmp_path, out):
     def rank(number):
-        slurm = {"ARRAY_TASK_ID": number, "ARRAY_TASK_COUNT": 3, "CPUS_PER_TASK": 1}
+        slurm = {"ARRAY_TASK_ID": number + 1, "ARRAY_TASK_MIN": 1, "ARRAY_TASK_COUNT": 3}
+        slurm["CPUS_PER_TASK"] = 1
         env = os.environ | {f"SLURM_{name}": str(value) for name, value in slurm.items()}
         env["PATH"] = f"{BIN}:{env['PATH']}"
         return started(
