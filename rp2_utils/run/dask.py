@@ -60,7 +60,7 @@ log = logging.getLogger("rp2_utils")
 class DaskPool:
     """A Pool on the Dask scheduler at `address`, or on a cluster of its own under Slurm."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, memory: int | None = None) -> None:
         self._address, self._job, self._runs = address, f"rp2-{uuid.uuid4().hex}", count()
         self._landmarks: list[Landmark] = []
         self._bans: dict[str, float] = {}
@@ -68,11 +68,12 @@ class DaskPool:
         self._thread_count, self._counted = 1, -math.inf
         with ExitStack() as stack:
             stack.enter_context(dask.config.set(_NO_ADVICE))
-            self._slurm = stack.enter_context(SlurmCluster()) if address == SLURM else None
+            self._slurm = stack.enter_context(SlurmCluster(memory)) if address == SLURM else None
             self._client = self._slurm.connect() if self._slurm else _connect(address)
             stack.callback(self._disconnect)
             with self._errors_of_connection():
                 self._client.subscribe_topic(self._job, self._on_event)
+                self._client.subscribe_topic("all", _warn_of_lost_worker)
             self._stack = stack.pop_all()
 
     def check_workers_see(self, source: Source | None, written: dict[str, Source | None]) -> None:
@@ -168,20 +169,25 @@ class DaskPool:
     def _threads(self) -> int:
         """How many threads the cluster has, or will have once Slurm has started them."""
         if self._slurm:
-            return self._slurm.allocation.tasks
+            return self._slurm.workers
         if time.monotonic() - self._counted > _COUNT_EVERY:
-            self._thread_count = max(1, sum(self._client.nthreads().values()))
-            self._counted = time.monotonic()
-        return self._thread_count
+            threads = sum(self._client.nthreads().values())
+            if self._thread_count and not threads:
+                log.warning("The Dask cluster at %s has no worker. Waiting for one.", self._address)
+            self._thread_count, self._counted = threads, time.monotonic()
+        return max(1, self._thread_count)
 
     def _on_event(self, event: tuple[float, Any]) -> None:
-        """Runs in the thread of Dask's client, which must not be kept waiting."""
+        """Runs in the thread of Dask's client, which must not be kept waiting.
+
+        The event's time, and that of a ban, are by the scheduler's clock.
+        """
         kind, subject, value = event[1]
         if kind == dask_worker.WARNING:
             log.warning("on %s: %s", subject, value)
         elif value > self._bans.get(subject, 0.0):
             self._bans[subject] = value + _BAN_MARGIN
-            hold_back(subject, value)
+            hold_back(subject, time.time() + value - event[0])
             plugin = dask_worker.Bans(dict(self._bans))
             self._telling = in_thread(self._client.register_plugin, plugin, self._job)
 
@@ -241,6 +247,19 @@ class _Batches:
                 return
             size = min(self._most, math.ceil(len(self._waiting) / shares))
             yield [self._waiting.popleft() for _ in range(size)]
+
+
+def _warn_of_lost_worker(event: tuple[float, Any]) -> None:
+    news = event[1]
+    if (
+        isinstance(news, dict)
+        and news.get("action") == "remove-worker"
+        and news["processing-tasks"]
+    ):
+        log.warning(
+            "The worker at %s has died, frozen or been cut off. Its work goes to the others.",
+            news["worker"],
+        )
 
 
 def _connect(address: str) -> Any:

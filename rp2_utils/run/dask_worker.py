@@ -60,7 +60,8 @@ class _Job(logging.Handler):
         self._worker.log_event(self._topic, [WARNING, socket.gethostname(), text])
 
     def tell_of_ban(self, wait_file: str, until: float) -> None:
-        self._worker.log_event(self._topic, [BAN, wait_file, until])
+        by_scheduler = until + self._worker.scheduler_delay  # the machines' clocks may differ
+        self._worker.log_event(self._topic, [BAN, wait_file, by_scheduler])
 
     def end_reports(self) -> None:
         log.removeHandler(self)
@@ -154,4 +155,4 @@ class Bans(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         for wait_file, until in self._bans.items():
-            retry.hold_back(wait_file, until)
+            retry.hold_back(wait_file, until - worker.scheduler_delay)

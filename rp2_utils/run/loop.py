@@ -100,7 +100,7 @@ def job_loop(options: Options) -> Iterator[JobLoop]:
             from rp2_utils.run.dask import DaskPool
         except ImportError as error:
             raise missing_extra("scheduler", "dask", error) from None
-        pool = DaskPool(options.scheduler)
+        pool = DaskPool(options.scheduler, options.memory)
     elif options.workers and options.workers > 1:
         from rp2_utils.run.processes import ProcessPool
 

@@ -24,7 +24,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import MissingFileError, StorageError, storage_errors
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import advise
-from rp2_utils.run.allocation import SLURM, Allocation
+from rp2_utils.run.allocation import SLURM, check_environment
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.holds import lost_hold
@@ -51,7 +51,7 @@ class RankShare:
     @classmethod
     def of(cls, options: Options) -> Self:
         if options.scheduler == SLURM:
-            Allocation.current()  # refuses srun's copies of the command, before they fight for DEST
+            check_environment()  # refuses srun's copies of the command, before they fight for DEST
         return cls(options.rank or 0, options.world_size or 1)
 
     def __str__(self) -> str:

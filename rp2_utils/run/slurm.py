@@ -1,8 +1,10 @@
-"""A Dask cluster for one job: a scheduler in this process, and a worker in each Slurm task."""
+"""A Dask cluster for one job: a scheduler in this process, and workers in the Slurm tasks."""
 
 import ipaddress
 import logging
+import os
 import pickle
+import re
 import resource
 import socket
 import subprocess
@@ -15,8 +17,9 @@ import dask
 import distributed
 
 from rp2_utils.errors import Rp2Error, UsageError, missing_extra
-from rp2_utils.run.allocation import Allocation
-from rp2_utils.run.slurm_task import DASK_SETTINGS, python_calling
+from rp2_utils.reports import advise
+from rp2_utils.run.allocation import Allocation, not_on_path
+from rp2_utils.run.slurm_task import DASK_SETTINGS, Invitation, python_calling
 from rp2_utils.run.worker import kill_when_closed
 from rp2_utils.storage.read_ahead import in_thread
 
@@ -31,7 +34,17 @@ _SRUN = (
     "--export=ALL",
     "--input=all",
     "--mpi=none",
+    "--mem=0",  # all of the job's
+    "--distribution=cyclic",
 )
+# srun takes these as options. They may be those of the job that submitted this one, or count nodes
+# that are lost, so we give the options ourselves.
+_OVERRIDDEN = re.compile(
+    r"SLURM_(MEM_PER_.*|NTASKS|NTASKS_PER_NODE|NPROCS|NNODES|JOB_NUM_NODES|DISTRIBUTION|CPU_BIND.*)"
+    r"|(SLURM|SRUN)_CPUS_PER_TASK"
+)
+# What srun says of a node that is down before Slurm knows it. It then ends the tasks of all nodes.
+_UNREACHABLE = re.compile(r"Task launch for \S+ failed on node (\S+): ")
 _SCHEDULER_SETTINGS = {
     # A worker gets a batch only when it is free. No batch then waits behind a slow one, or takes
     # the blame when its neighbour kills the worker.
@@ -40,7 +53,7 @@ _SCHEDULER_SETTINGS = {
     # It would drop a worker's copy of the task between two batches.
     "distributed.scheduler.active-memory-manager.start": False,
 }
-# How many seconds to wait for the first worker, and for srun to end by itself.
+# How many seconds to go on with no worker, and for srun to end by itself.
 _START_SECONDS, _END_SECONDS = 600, 10
 _LINES_KEPT = 10
 
@@ -55,30 +68,41 @@ class _Scheduler(distributed.Scheduler):
 class SlurmCluster:
     """Entering it starts the cluster, and waits for the first worker. The rest join as they can."""
 
-    def __init__(self) -> None:
-        self.allocation = Allocation.current()
+    def __init__(self, memory: int | None) -> None:
+        self._allocation, self._memory = Allocation.current(), memory
+        if self._allocation.is_heterogeneous:
+            raise UsageError(
+                "scheduler slurm: this job is heterogeneous, and all its components but one would "
+                "lie idle. Submit it as one component, with no ':' or hetjob line."
+            )
         try:
             self._security = distributed.Security.temporary()
         except ImportError as error:
             raise missing_extra("scheduler slurm", "dask", error) from None
         self._said: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._unreachable: set[str] = set()
         self._is_ending = False
-        # Slurm counts each hardware thread as a CPU, so a task on one core may have two.
-        if (cpus := self.allocation.cpus) > 2 * (tasks := self.allocation.tasks):
-            log.warning(
-                f"Each Slurm task becomes one worker, and this allocation has {tasks:,} task(s) "
-                f"for its {cpus:,} CPUs. To use them all, ask for a task for each core with "
-                "--ntasks-per-node, and put no srun before the command."
+        # Slurm counts each hardware thread as a CPU, so a worker on one core may have two.
+        if (cpus := sum(node.cpus for node in self._allocation.nodes)) > 2 * self.workers:
+            cure = "more memory" if self._allocation.fills_nodes else "a task for each core"
+            advise(
+                f"This allocation has {self.workers:,} worker(s) for its {cpus:,} CPUs. Unless "
+                f"your steps use the rest, ask Slurm for {cure}."
             )
+
+    @property
+    def workers(self) -> int:
+        """How many there will be, once Slurm has started them."""
+        allocation = self._allocation
+        return sum(allocation.workers_on(node, self._memory) for node in allocation.nodes)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._cluster = stack.enter_context(self._start_scheduler())
-            self._start_workers(stack)
-            deadline = time.monotonic() + _START_SECONDS
+            self._step = stack.enter_context(ExitStack())
+            self._start_workers(self._step)
             while not self._cluster.scheduler.workers:
-                if self._srun.poll() is not None or time.monotonic() > deadline:
-                    raise self._failure("no worker started", "Fix that, then submit the job again")
+                self._check("no worker started", "Fix that, then submit the job again")
                 time.sleep(0.05)
             self._stack = stack.pop_all()
         return self
@@ -91,51 +115,105 @@ class SlurmCluster:
         return distributed.Client(address, security=self._security, set_as_default=False)
 
     def check_running(self) -> None:
-        if self._srun.poll() is not None:
-            raise self._failure("all workers have ended", "Submit the job again to continue")
+        self._check("all workers have ended", "Submit the job again to continue")
+
+    def _check(self, what: str, cure: str) -> None:
+        if self._cluster.scheduler.workers:
+            self._deadline = time.monotonic() + _START_SECONDS
+        has_ended = self._srun.poll() is not None
+        if (has_ended and not self._restart_on_fewer_nodes()) or time.monotonic() > self._deadline:
+            raise self._failure(what, cure)
+
+    def _restart_on_fewer_nodes(self) -> bool:
+        """Start the workers again if srun has ended and a node is lost. Returns whether it did."""
+        with suppress(TimeoutError):
+            self._listening.result(_END_SECONDS)
+        try:
+            left = Allocation.current(without=self._unreachable)
+        except Rp2Error:  # the job itself has ended, and srun has said why
+            return False
+        if not 0 < len(left.nodes) < len(self._allocation.nodes):
+            return False
+        log.warning("A node is lost, so the workers start again on the %d left.", len(left.nodes))
+        self._step.close()
+        self._allocation, self._is_ending = left, False
+        self._start_workers(self._step)
+        return True
 
     def _start_scheduler(self) -> Any:
         # Each worker keeps several connections open, and the usual limit is 1,024 files.
         with suppress(ValueError, OSError):
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        host = "127.0.0.1" if self.allocation.is_one_machine else _own_address()
+        host = "127.0.0.1" if self._allocation.is_one_machine else _own_address()
         options = {"host": host, "port": 0, "protocol": "tls", "security": self._security}
-        with dask.config.set(DASK_SETTINGS | _SCHEDULER_SETTINGS):
-            return distributed.SpecCluster(
-                scheduler={"cls": _Scheduler, "options": options | {"dashboard": False}},
-                security=self._security,
-                silence_logs=logging.CRITICAL,
-            )
+        try:
+            with dask.config.set(DASK_SETTINGS | _SCHEDULER_SETTINGS):
+                return distributed.SpecCluster(
+                    scheduler={"cls": _Scheduler, "options": options | {"dashboard": False}},
+                    security=self._security,
+                    silence_logs=logging.CRITICAL,
+                )
+        except RuntimeError as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            name = socket.gethostname()
+            raise Rp2Error(
+                f"scheduler slurm: the scheduler cannot start on {host or name}: {cause}. Check "
+                f"that the name {name} leads to an address of this machine, and that it may open "
+                "a port there. Then submit the job again."
+            ) from None
+
+    def _srun_command(self) -> tuple[list[str], dict[str, str]]:
+        """The words and the environment that start the tasks, on the nodes that are left."""
+        allocation = self._allocation
+        words = [*_SRUN, f"--nodes={len(allocation.nodes)}", f"--ntasks={allocation.tasks}"]
+        env = {name: value for name, value in os.environ.items() if not _OVERRIDDEN.fullmatch(name)}
+        if self._unreachable:
+            words.append(f"--exclude={','.join(self._unreachable)}")
+        if allocation.fills_nodes:  # the task's workers need all of the node's CPUs
+            words.append("--cpu-bind=none")
+            env.pop("SLURM_TRES_PER_TASK", None)
+        elif allocation.cpus_per_task > 1:
+            words.append(f"--cpus-per-task={allocation.cpus_per_task}")
+        return [*words, *python_calling("supervise")], env
+
+    def _invitation(self) -> Invitation:
+        shares = {}
+        for node in self._allocation.nodes:
+            workers = self._allocation.workers_on(node, self._memory)
+            shares[node.name] = workers // node.tasks, node.cpus // workers
+        access = pickle.dumps((self._cluster.scheduler_address, self._security))
+        return Invitation(access, shares, self._cluster.scheduler.worker_ttl)
 
     def _start_workers(self, stack: ExitStack) -> None:
         # Nothing is ever sent on this pair. If we are killed, the kernel kills srun, and Slurm
         # then kills its tasks.
         lifeline, theirs = socket.socketpair()
         stack.enter_context(lifeline)
+        words, env = self._srun_command()
+        self._deadline = time.monotonic() + _START_SECONDS
         with theirs:
             try:
                 self._srun = subprocess.Popen(
-                    [*_SRUN, *python_calling("supervise")],
+                    words,
+                    env=env,
                     stdin=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     pass_fds=[theirs.fileno()],
                     process_group=0,  # Ctrl-C is for us, and we then end srun
                 )
             except OSError as error:
-                raise UsageError(
-                    f"scheduler slurm cannot run srun: {error.strerror}. Put Slurm on PATH."
-                ) from None
+                raise not_on_path("srun", error) from None
             kill_when_closed(theirs.fileno(), self._srun.pid)
         assert self._srun.stdin
         self._listening = in_thread(self._pass_on, self._srun.stderr)
         stack.callback(self._end_workers, self._srun.stdin)
         # The keys go to the tasks' standard input. Unlike arguments and variables, that shows in no
         # listing, and unlike a file, it needs no shared folder and leaves nothing behind.
-        invitation = pickle.dumps((self._cluster.scheduler_address, self._security))
         with suppress(BrokenPipeError):  # srun has failed already, and its message follows
-            # Pickled twice, so that a task needs no Dask to pass it on.
-            pickle.dump(invitation, self._srun.stdin)
+            pickle.dump(self._invitation(), self._srun.stdin)
             self._srun.stdin.flush()
 
     def _pass_on(self, errors: IO[bytes]) -> None:
@@ -143,6 +221,7 @@ class SlurmCluster:
             for line in errors:
                 if not self._is_ending and (text := line.decode(errors="replace").rstrip()):
                     self._said.append(text)
+                    self._unreachable.update(_UNREACHABLE.findall(text))
                     log.warning("%s", text)
 
     def _failure(self, what: str, cure: str) -> Rp2Error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.allocation import SLURM, Allocation
+from rp2_utils.run.allocation import SHARE_OF_MEMORY, SLURM, Allocation
 from rp2_utils.run.ranks import holding
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
@@ -23,8 +23,6 @@ _NOTES = f"{RECORDS}/folders"
 # The memory of a process with its libraries loaded, and the least that leaves it room to work.
 BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
 _DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
-# How much of a Slurm task's memory a worker takes by default. Dask and the driver need the rest.
-_SHARE_OF_TASK = 0.75
 
 
 def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
@@ -88,7 +86,7 @@ def spare_bytes(options: Options) -> int:
 
 def _within_allocation(memory: int | None) -> int | None:
     """A worker's memory under Slurm, which kills a job that takes more than it asked for."""
-    if not (given := Allocation.current().task_bytes):
+    if not (given := Allocation.current().worker_bytes(memory)):
         return memory
     if (needed := memory or _LEAST_BYTES) > given:
         raise UsageError(
@@ -96,4 +94,4 @@ def _within_allocation(memory: int | None) -> int | None:
             f"{given / 1e6:,.0f} MB. Raise Slurm's --mem-per-cpu"
             + (", or lower --memory, which on a cluster is for one worker." if memory else ".")
         )
-    return memory or max(_LEAST_BYTES, min(_DEFAULT_BYTES, int(given * _SHARE_OF_TASK)))
+    return memory or max(_LEAST_BYTES, min(_DEFAULT_BYTES, int(given * SHARE_OF_MEMORY)))

@@ -2,8 +2,11 @@
 
 import logging
 import os
+import re
 import shutil
+import signal
 import socket
+import sys
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +22,7 @@ from rp2_utils.run.loop import job_loop
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import source_of
+from rp2_utils.storage.read_ahead import in_thread
 from tests.support import faults
 from tests.support.corpora import SHARD
 from tests.support.running import BIN, started, wait_until
@@ -36,9 +40,9 @@ def own_cluster(workers=0, **settings):
         yield cluster.scheduler_address
 
 
-def worker(address, **how):
+def worker(address, program=(BIN / "dask",), **how):
     here = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-    return started([BIN / "dask", "worker", address, "--no-nanny", "--nthreads=1", *here], **how)
+    return started([*program, "worker", address, "--no-nanny", "--nthreads=1", *here], **how)
 
 
 def results_of(loop, task, items, **how):
@@ -88,6 +92,15 @@ def test_a_large_task_brings_no_advice_from_dask(scheduler, recwarn):
     assert not [one for one in recwarn if "large graph" in str(one.message)]
 
 
+# `dask`, on a machine whose clock is two hours ahead.
+AHEAD = """
+import time
+real, time.time = time.time, lambda: real() + 7200
+from dask.__main__ import main
+main()
+"""
+
+
 def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, tmp_path):
     # No one can write the wait file, which is as if each worker had a machine of its own.
     source = source_of(Options(source=host.url, retry_for=5))
@@ -104,7 +117,7 @@ def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, t
     with own_cluster() as address, job_loop(Options(scheduler=address)) as loop:
         with worker(address):
             assert "429" in results_of(loop, fetch, [0])[0]
-        with worker(address):
+        with worker(address, [sys.executable, "-c", AHEAD]):
             assert "not requested" in results_of(loop, fetch, [0])[0]
     assert len(host.log) == 1
 
@@ -178,3 +191,22 @@ def test_a_worker_leaves_the_rest_of_its_batch_once_the_job_has_failed(scheduler
         (tmp_path / "go").touch()
         wait_until(lambda: not any(client.run(states).values()))
     assert not (tmp_path / "begun-1").exists()
+
+
+@pytest.mark.slow
+def test_a_frozen_worker_is_named_and_so_is_the_wait_for_another(tmp_path, caplog):
+    def freeze_once(_):
+        if not (tmp_path / "frozen").exists():
+            (tmp_path / "frozen").touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return "done"
+
+    with (
+        own_cluster(worker_ttl="5s") as address,
+        job_loop(Options(scheduler=address)) as loop,
+        worker(address),
+    ):
+        results = in_thread(results_of, loop, freeze_once, [0])
+        wait_until(lambda: re.search("(?s)The worker at tcp://127.*has no worker", caplog.text))
+        with worker(address):
+            assert results.result(60) == {0: "done"}

@@ -179,7 +179,7 @@ def test_the_example_array_gives_the_bytes_of_one_machine(
     cluster, reading, on_one_machine, out, log
 ):
     script = [ROOT / "examples/export.sbatch", out, *reading, *JOBS["export"]]
-    job = cluster.submit(log, "--array=0-2", "--cpus-per-task=2", *script)
+    job = cluster.submit(log, "--array=1-3", "--cpus-per-task=2", *script)
     assert ended(cluster, job).split() == ["COMPLETED"] * 3
     assert plain.files(out) == on_one_machine["export"]
 
@@ -253,7 +253,7 @@ def test_a_folder_that_one_node_lacks_is_refused_and_nothing_outlives_the_comman
 
 
 def test_if_no_worker_starts_the_error_has_the_message_of_srun(cluster, reading, out, log):
-    line = f"SLURM_NTASKS=99 {on_slurm('export', out, *reading)}"
+    line = f"SLURM_GRES=absent:1 {on_slurm('export', out, *reading)}"
     assert ended(cluster, cluster.submit(log, "--nodes=2", "--wrap", line)) == "FAILED"
     error = log.read_text().partition("rp2: error: ")[2]
     assert "no worker started" in error and "srun: error: " in error
@@ -275,3 +275,102 @@ def test_if_all_workers_are_lost_the_job_says_so_and_a_requeue_finishes_it(
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     assert ended(cluster, job) == "COMPLETED"
     assert plain.files(out) == on_one_machine["export"]
+
+
+@pytest.mark.parametrize(
+    ("inherited", "asked"),
+    [("SLURM_MEM_PER_CPU=100", "--mem=4G"), ("SLURM_MEM_PER_NODE=100", "--mem-per-cpu=4G")],
+)
+def test_the_variables_of_the_job_that_submitted_this_one_do_not_count(
+    cluster, reading, on_one_machine, out, log, inherited, asked
+):
+    line = on_slurm("near-dedupe", out, *reading, "--memory=3GB")
+    words = ["sbatch", "--parsable", f"--output={log}", "--nodes=2", asked, "--wrap", line]
+    job = cluster.run("env", inherited, "SLURM_NTASKS=7", *words)
+    assert ended(cluster, job) == "COMPLETED"
+    assert plain.files(out) == on_one_machine["near-dedupe"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "memory", "hosts"),
+    [
+        ("--nodes=2 --exclusive --mem=4G", ["--memory=3GB"], ["node1", "node2"]),
+        ("--nodes=2 --exclusive --mem=2G", [], ["node1", "node1", "node2", "node2"]),
+        ("--ntasks=1 --cpus-per-task=3", [], ["node1"] * 3),
+        ("--nodes=2 --ntasks=3 --cpus-per-task=2", [], ["node1", "node1", "node2"]),
+    ],
+)
+def test_workers_fill_the_cpus_as_far_as_memory_allows_and_share_them(
+    cluster, reading, gate, out, log, asked, memory, hosts
+):
+    gate.shut(at=1)
+    line = on_slurm("near-dedupe", out, *reading, *memory)
+    job = cluster.submit(log, *asked.split(), "--wrap", f"RAYON_NUM_THREADS=9 {line}")
+    waiting = gate.waiting(len(hosts))
+    assert [host for host, _ in waiting] == hosts
+    environment = cluster.run("cat", f"/proc/{waiting[0][1]}/environ").split("\0")
+    assert "RAYON_NUM_THREADS=9" in environment
+    assert any(re.fullmatch("OMP_NUM_THREADS=[1-4]", one) for one in environment)
+    gate.open()
+    assert ended(cluster, job) == "COMPLETED"
+    assert len(set((gate.folder / "begun").read_text().splitlines())) == len(hosts)
+
+
+def test_a_heterogeneous_job_is_refused(cluster, reading, out, tmp_path, log):
+    (tmp_path / "job").write_text(f"#!/bin/sh\n{on_slurm('export', out, *reading)}\n")
+    cluster.submit(log, "--ntasks=1", ":", "--ntasks=2", tmp_path / "job")
+    eventually(lambda: not cluster.run("squeue", "--noheader"))
+    assert re.search("rp2: error: .* is heterogeneous.* one component", log.read_text())
+    assert not plain.files(out)
+
+
+@pytest.mark.parametrize("slurm_knows", [True, False])
+def test_a_job_that_lost_a_node_before_the_command_runs_on_the_rest(
+    cluster, reading, on_one_machine, gate, out, tmp_path, log, slurm_knows
+):
+    line = f"echo ready; until [ -e {tmp_path}/go ]; do sleep 0.1; done; "
+    line += on_slurm("export", out, *reading, *JOBS["export"])
+    job = cluster.submit(log, "--nodes=2", "--ntasks-per-node=2", "--no-kill", "--wrap", line)
+    eventually(lambda: "ready" in log.read_text())
+    if slurm_knows:
+        cluster.run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=test")
+    else:
+        cluster.run("ip", "link", "set", "node2", "down")
+    gate.shut(at=1)
+    (tmp_path / "go").touch()
+    eventually(lambda: slurm_knows or "the workers start again on the 1 left" in log.read_text())
+    gate.open()
+    eventually(lambda: cluster.state(job) != "RUNNING")
+    cluster.run("ip", "link", "set", "node2", "up")
+    assert ended(cluster, job) == "COMPLETED"
+    assert plain.files(out) == on_one_machine["export"]
+
+
+def test_a_frozen_worker_is_replaced_and_one_that_is_cut_off_ends(
+    cluster, reading, on_one_machine, gate, out, log
+):
+    gate.shut(at=1)
+    line = on_slurm("export", out, *reading, *JOBS["export"])
+    line = f"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=10s {line}"
+    job = cluster.submit(log, "--nodes=2", "--no-kill", "--wrap", line)
+    workers = dict(gate.waiting(2))
+    cluster.run("kill", "-STOP", workers["node1"])
+    cluster.run("ip", "link", "set", "node2", "down")
+    eventually(lambda: not cluster.run("ps", "-o", "pid=", *workers.values(), check=False))
+    eventually(lambda: "on node1 was frozen or cut off for 10 s, and is being" in log.read_text())
+    eventually(lambda: re.search(f"worker at tls://{slurm.HOSTS['node2']}", log.read_text()))
+    cluster.run("ip", "link", "set", "node2", "up")
+    gate.open()
+    assert ended(cluster, job) == "COMPLETED"
+    assert plain.files(out) == on_one_machine["export"]
+
+
+def test_a_scheduler_that_cannot_start_is_one_of_our_errors(cluster, reading, out, tmp_path, log):
+    wrong = f"{slurm.NETWORK}77"
+    hosts = (cluster.root / "hosts").read_text().replace(f"{slurm.HOSTS['node1']} ", f"{wrong} ")
+    (tmp_path / "hosts").write_text(hosts)
+    line = f"mount --bind {tmp_path}/hosts /etc/hosts; {on_slurm('export', out, *reading)}"
+    job = cluster.submit(log, "--nodes=2", "--wrap", f"unshare --mount sh -c {shlex.quote(line)}")
+    assert ended(cluster, job) == "FAILED"
+    assert f"rp2: error: scheduler slurm: the scheduler cannot start on {wrong}" in log.read_text()
+    assert "Traceback" not in log.read_text()

@@ -24,7 +24,7 @@ SlurmdLogFile={root}/%n.log
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillOnBadExit=1
@@ -61,6 +61,7 @@ class Cluster:
         eventually(lambda: self.run("sinfo", "--noheader", "--format=%D %t") == "2 idle")
 
     def reset(self):
+        self.run("ip", "link", "set", "node2", "up")
         self.run("scancel", "--partition=all")
         self.run("scontrol", "update", "NodeName=node2", "State=RESUME", check=False)
         self.wait_until_idle()
