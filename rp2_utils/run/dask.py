@@ -216,6 +216,10 @@ class DaskPool:
         )
 
     def _disconnect(self) -> None:
+        # The scheduler would try to tell us that we have left, and log its failure.
+        if self._client.status == "running":
+            with suppress(OSError, ValueError):  # the second if we never subscribed
+                self._client.unsubscribe_topic("all")
         # The user's cluster lives on, so it must not keep anything of this job.
         if self._client.status == "running" and not self._slurm:
             with suppress(OSError, TimeoutError):

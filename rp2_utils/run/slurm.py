@@ -45,6 +45,8 @@ _OVERRIDDEN = re.compile(
 )
 # What srun says of a node that is down before Slurm knows it. It then ends the tasks of all nodes.
 _UNREACHABLE = re.compile(r"Task launch for \S+ failed on node (\S+): ")
+# What srun answers to --cpu-bind=none at a site that binds no task anyway.
+_NO_BINDING = "lacks support for cpu binding"
 _SCHEDULER_SETTINGS = {
     # A worker gets a batch only when it is free. No batch then waits behind a slow one, or takes
     # the blame when its neighbour kills the worker.
@@ -219,7 +221,8 @@ class SlurmCluster:
     def _pass_on(self, errors: IO[bytes]) -> None:
         with errors:
             for line in errors:
-                if not self._is_ending and (text := line.decode(errors="replace").rstrip()):
+                text = line.decode(errors="replace").rstrip()
+                if text and not self._is_ending and not text.endswith(_NO_BINDING):
                     self._said.append(text)
                     self._unreachable.update(_UNREACHABLE.findall(text))
                     log.warning("%s", text)
