@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from tqdm import tqdm
@@ -82,7 +83,11 @@ class JobLoop:
                 else:
                     yield item
 
-        results: Any = self.pool.run(task, left_to_do(), prefetcher)
+        # Sending a task takes the hold on its bucket, and a run with nothing to do writes nothing.
+        left = left_to_do()
+        if not (first := list(islice(left, 1))):
+            return
+        results: Any = self.pool.run(task, chain(first, left), prefetcher)
         try:
             for item, result in results:
                 record(item, result)
