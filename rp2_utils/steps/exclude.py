@@ -16,8 +16,8 @@ from rp2_utils.read.origin import Origin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
+from rp2_utils.steps.entries import DOMAIN, ID, URL, Entries
 from rp2_utils.steps.excluded_builds import BuildIndex, ExcludedBuild
-from rp2_utils.steps.excluded_entries import DOMAIN, ID, URL, Entries
 from rp2_utils.steps.recipe import EXCLUDED
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate

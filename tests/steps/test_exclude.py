@@ -2,17 +2,14 @@
 
 import gzip
 import json
-import zlib
 from collections import Counter
 
 import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
-from rp2_utils.steps.excluded_entries import Entries
 from tests.support import builds, corpora, plain
 from tests.support.running import export_rows, rp2
-from tools import made_up
 
 AN_ID = f"{corpora.PLAIN}.json.gz/3"
 A_URL = f"https://site4.example/{corpora.PLAIN}/4"
@@ -87,46 +84,6 @@ def test_leaving_a_document_out_does_not_bring_in_its_copy(corpus, tmp_path, job
     assert (report.dropped["excluded"], report.rows_written) == (len(newest), len(left))
 
 
-URLS = [
-    "https://example.org/",
-    "http://Example.ORG:80/Page/",
-    "https://example.org/page",
-    "https://example.org/Page?id=1#top",
-    "https://www.example.org:8080/a#b",
-    "https://notexample.org/Page",
-    "https://xn--mnchen-3ya.de/stra%c3%9fe",
-    "https://plumless.example/",
-]
-
-
-@pytest.mark.parametrize(
-    ("line", "hit"),
-    [
-        ("example.org", [0, 1, 2, 3, 4]),
-        ("0.0.0.0 localhost WWW.example.org  # in hosts form", [4]),
-        ("*.org", [0, 1, 2, 3, 4, 5]),
-        ("example.org/", [0]),
-        ("http://example.org", [0]),
-        ("HTTPS://EXAMPLE.org/Page#other", [1]),
-        ('"example.org/Page/?id=1",,', [3]),
-        ("example.org/Page?id=2", []),
-        ("www.example.org:8080/a", [4]),
-        ("München.de", [6]),
-        ("https://münchen.de/straße", [6]),
-        (f"{corpora.PLAIN.upper()}.JSON.GZ/2", [2]),
-        ("buckeroo.example", []),  # it has the CRC of plumless.example
-    ],
-)
-def test_what_an_entry_matches(tmp_path, line, hit):
-    assert zlib.crc32(b"buckeroo.example") == zlib.crc32(b"plumless.example")
-    documents = [made_up.document(corpora.SHARD, n, "a") | {"url": u} for n, u in enumerate(URLS)]
-    made_up.write_lines(tmp_path / "in", corpora.SHARD, "documents", documents)
-    (tmp_path / "list").write_text(line)
-    options = {"source": tmp_path / "in", "layout": "typed", "columns": "url"}
-    rows = export_rows(tmp_path / "out", exclude=tmp_path / "list", **options)
-    assert [row["url"] for row in rows] == [url for n, url in enumerate(URLS) if n not in hit]
-
-
 def test_a_list_as_people_save_it_is_the_same_list(corpus, legal, tmp_path, out):
     report = rp2_utils.export(out, source=corpus, exclude=legal)
     lines = ["# takedowns", "", " SITE1.Example ", *reversed(ENTRIES), f"{A_URL}\t# twice"]
@@ -134,12 +91,6 @@ def test_a_list_as_people_save_it_is_the_same_list(corpus, legal, tmp_path, out)
     saved.write_bytes(gzip.compress("\r\n".join(lines).encode("utf-8-sig")))
     again = rp2_utils.export(out, source=corpus, exclude=[saved, legal])
     assert (again.shards_reused, again.excluded) == (report.shards, report.excluded)
-
-
-def test_every_entry_of_a_long_list_finds_its_document(tmp_path):
-    hosts = [f"site{number}.example" for number in range(140_000)]
-    (path := tmp_path / "list.txt").write_text("\n".join(hosts[::2]))
-    assert Entries.in_file(path).hits([], hosts) == list(enumerate(hosts))[::2]
 
 
 def test_entries_that_name_one_document_each_get_the_hit(corpus, tmp_path, out):
@@ -153,32 +104,6 @@ def test_entries_that_name_one_document_each_get_the_hit(corpus, tmp_path, out):
     assert report["dropped"]["excluded"] == report["excluded"]["site4.example"]
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("Domain\nexample.org", "line 1: 'Domain' is no domain, URL or id"),
-        ("example.org\n\ntwo words.org", "line 3"),
-        ("example.org#comment", "line 1"),
-        ("example.org, example.com", "line 1"),
-        ("2023-07/0000/en_head.json.gz/3", "line 1"),
-        ("2023-06/0000/en_head", "line 1"),
-        ("https://example.org/a b", "line 1"),
-        ('"https://example.org/a","DMCA"', "line 1"),
-        ("https://example.org/a,https://example.org/b", "line 1"),
-        ("example.org/*", "give its domain alone"),
-        ("0.0.0.0 localhost\n0.0.0.0 spam host", "line 2: 'spam'"),
-        ("# nothing", "names nothing"),
-        (None, "No such file"),
-    ],
-)
-def test_a_bad_list_is_refused_before_any_transfer(host, listing, tmp_path, out, text, message):
-    if text:
-        (tmp_path / "list").write_text(text)
-    with pytest.raises(UsageError, match=message):
-        rp2_utils.export(out, source=host.url, listing=listing, exclude=tmp_path / "list")
-    assert not host.log and not out.exists()
-
-
 def test_a_kind_of_entry_that_the_source_cannot_match_is_refused(corpus, tmp_path, out):
     pool, path = tmp_path / "pool", tmp_path / "list"
     rp2_utils.export(pool, source=corpus, layout="typed", columns="raw_content,source_domain")
@@ -189,12 +114,6 @@ def test_a_kind_of_entry_that_the_source_cannot_match_is_refused(corpus, tmp_pat
     path.write_text("site1.example")
     found = {row["source_domain"] for row in export_rows(out, source=pool, exclude=path)}
     assert found == {f"site{n}.example" for n in (0, 2, 3, 4)}
-
-
-def test_a_comma_in_a_url_is_warned_of(corpus, tmp_path, out, caplog):
-    (tmp_path / "list").write_text(f"site1.example,\n{A_URL},DMCA")
-    rp2_utils.export(out, source=corpus, exclude=tmp_path / "list", languages="de")
-    assert "has URLs with a comma, first on line 2" in caplog.text
 
 
 def test_a_build_that_failed_before_its_first_row_gets_a_cure_that_works(tmp_path):

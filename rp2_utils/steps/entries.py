@@ -9,13 +9,11 @@ import logging
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +23,13 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Mask
+from rp2_utils.steps.addresses import URL_PARTS, host_and_rest, page_key, plain_host, url_key
 from rp2_utils.steps.list_files import entries_on, numbered_lines
 
-DOMAIN, URL, ID = "domain", "URL", "id"
+__all__ = ["DIGEST", "DOMAIN", "ID", "PREFIX", "SITES", "URL", "Entries", "url_key"]
+
+DOMAIN, PREFIX, URL, ID, DIGEST = "domain", "URL prefix", "URL", "id", "digest"
+SITES = (DOMAIN, PREFIX)
 # The most text that all lists together may hold. Each worker keeps it in memory.
 MOST_BYTES = 1 << 30
 _ENTRIES_AT_ONCE = 1 << 16
@@ -39,11 +41,9 @@ _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _ID = re.compile(r"([^/]+/[^/]+/[^/]+\.json\.gz)/(\d{1,9})")
 _DOMAIN = re.compile(r"(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?")
 _HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d+)?")
-# The scheme, the host with its port, the path and the query. Every text matches.
-_URL = re.compile(r"((?:[a-zA-Z][\w+.-]*:)?//|)(?:[^/?#@]*@)?([^/?#]*)([^?#]*)([^#]*)")
 # What is no single URL: white space, several cells or URLs, or a pattern.
-_NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://|/\*$', re.IGNORECASE)
-_ESCAPE_OR_WIDE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]+")
+_NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://', re.IGNORECASE)
+_DIGEST = re.compile(r"sha1:([a-z2-7]{32})")
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,36 @@ class Entries:
         digest.update(offsets.astype("<i8").data)
         return digest.hexdigest()[:16]
 
-    def hits(self, ids: Sequence[str], places: Sequence[str | None]) -> list[tuple[int, str]]:
+    def only(self, *kinds: str) -> Self | None:
+        """The entries of these kinds, or None if there are none."""
+        if not (shared := self.kinds.intersection(kinds)):
+            return None
+        if shared == self.kinds:
+            return self
+        is_kept = np.array([_entry(name)[0] in shared for name in self.names.to_pylist()])
+        names = self.names.filter(arrays.booleans(is_kept))
+        return type(self)(names, self.checksums[is_kept], shared)
+
+    def hits(
+        self,
+        ids: Sequence[str],
+        places: Sequence[str | None],
+        digests: Sequence[str | None] = (),
+    ) -> list[tuple[int, str]]:
         """Each hit, as the document's position and the entry's name.
 
-        `places` are the documents' URLs. Their hosts will do if no entry is a URL.
+        `places` are the documents' URLs. Their hosts will do if no entry is a URL or a prefix.
         """
-        found = list(self._matches(ids))
-        parts = [_URL.match(place or "").group(2, 3, 4) for place in places]  # type: ignore[union-attr]
-        hosts = [_plain_host(host) for host, _, _ in parts]
+        found = [*self._matches(ids), *self._matches([digest or "" for digest in digests])]
+        parts = [host_and_rest(place or "") for place in places]
         if URL in self.kinds:
-            keys = [_url_key(host, *part[1:]) for host, part in zip(hosts, parts, strict=True)]
-            found += self._matches(keys)
-        domains = [host.partition(":")[0] for host in hosts] if DOMAIN in self.kinds else []
+            found += self._matches([page_key(*part) for part in parts])
+        if PREFIX in self.kinds:
+            whole = [f"//{host.removeprefix('www.')}{rest or '/'}" for host, rest in parts]
+            for length in range(max(map(len, whole), default=0) + 1):
+                found += self._matches([f"{u[:length]}*" * (len(u) >= length) for u in whole])
+        domains = [host.partition(":")[0] for host, _ in parts] if DOMAIN in self.kinds else []
+        found += self._matches([f"www.{domain}" for domain in domains])
         while any(domains):  # a.example.org, then example.org, then org
             found += self._matches(domains)
             domains = [domain.partition(".")[2] for domain in domains]
@@ -173,41 +191,26 @@ def _entries_in(path: Path) -> Iterator[tuple[str, str, str]]:
 def _entry(written: str) -> tuple[str, str, str]:
     """An entry's kind, name and key. Its name, written as an entry, gives the same three."""
     lowered = written.lower()
+    if match := _DIGEST.fullmatch(lowered):
+        return DIGEST, (digest := f"sha1:{match[1].upper()}"), digest
     if "/" not in written:
         if (match := _DOMAIN.fullmatch(lowered)) and (match[1] or "." in match[2]):
-            return DOMAIN, match[2] if "." in match[2] else f".{match[2]}", _plain_host(match[2])
+            return DOMAIN, match[2] if "." in match[2] else f".{match[2]}", plain_host(match[2])
     elif (match := _ID.fullmatch(lowered)) and (shard := Shard.named(match[1])):
         return ID, (doc_id := f"{shard.id_prefix}{int(match[2])}"), doc_id
     elif (
         written.isprintable()
         and not _NOT_ONE_URL.search(written)
-        and (match := _URL.match(written))
+        and (match := URL_PARTS.match(written))
     ):
-        scheme, host, path, query = match.groups()
-        if _HOST.fullmatch(plain := _plain_host(host)) and (scheme or "." in plain):
+        scheme, host = match.group(1, 2)
+        if _HOST.fullmatch(plain := plain_host(host)) and (scheme or "." in plain):
             name = scheme.lower() + host.lower() + written[match.end(2) :]
-            return URL, name if "/" in name else f"{name}/", _url_key(plain, path, query)
+            if name.endswith("*"):
+                return PREFIX, name, f"//{plain.removeprefix('www.')}{host_and_rest(name)[1]}"
+            return URL, name if "/" in name else f"{name}/", url_key(name)
     raise ValueError(
         f"{written[:80]!r} is no domain, URL or id. Give one on each line, such as example.org, "
         "https://example.org/page or 2023-06/0000/en_head.json.gz/7. Put # before a title or a "
         "comment, and a dot before a top-level domain. For a whole site, give its domain alone."
     )
-
-
-def _plain_host(host: str) -> str:
-    """In lower case and ASCII, without a last dot or the port that a scheme implies."""
-    host = host.lower()
-    if ":" in host:
-        host = host.removesuffix(":80").removesuffix(":443")
-    if not host.isascii():
-        with suppress(UnicodeError):
-            host = host.encode("idna").decode()
-    return host.rstrip(".")
-
-
-def _url_key(host: str, path: str, query: str) -> str:
-    rest = (path.rstrip("/") + query).rstrip("/,;") if query else path.rstrip("/,;")
-    # A browser shows and copies letters that the corpus has in percent form.
-    if "%" in rest or " " in rest or not rest.isascii():
-        rest = _ESCAPE_OR_WIDE.sub(lambda found: quote(found[0], "%").upper(), rest)
-    return f"//{host}{rest}"
