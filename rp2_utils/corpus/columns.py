@@ -36,3 +36,5 @@ TEXT, CLUSTER_SIZE, INPUT_IDS = "raw_content", "cluster_size", "input_ids"
 ROW = "_row"
 # Also for its own use: the URL that a token build lists beside a document's id.
 LISTED_URL = "_url"
+# The URL before any mask, to match rows by. Any source with `url` offers it. No output holds it.
+REAL_URL = "_real_url"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, ROW, TEXT, UPSTREAM
+from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, REAL_URL, ROW, TEXT, UPSTREAM
 from rp2_utils.corpus.shard import BANDS, DUPLICATES, SIGNALS, Shard, bands_column
 from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import UsageError
@@ -65,6 +65,8 @@ class ExportColumns:
         held = self.held
         if column in held:
             return [column]
+        if column == REAL_URL:
+            return self._stored_in("url")
         if column == ROW:  # without ids, a row's place in its file stands in for its number
             return ["doc_id"] if "doc_id" in held else []
         if column in FROM_SHARD or (
@@ -98,7 +100,8 @@ class ExportColumns:
 
     def check(self, columns: Collection[str], for_rules: Collection[str] = ()) -> None:
         """Refuse the columns that cannot be had, and say how to export them."""
-        lacking = [name for name in columns if not self.offers(name)]
+        named = dict.fromkeys("url" if name == REAL_URL else name for name in columns)
+        lacking = [name for name in named if not self.offers(name)]
         # Computing cannot make up for a field that the export has in no form.
         for signal, name in FIELD_SIGNALS.items():
             is_lost = not (name in FROM_TEXT or self.stores(name) or self.stores(signal))
@@ -126,6 +129,8 @@ def rows_from_batch(
     count, numbers = len(batch), np.arange(start, start + len(batch))
     if "doc_id" in built:
         numbers = rows_of(built["doc_id"].to_pylist(), shard, path)
+    if REAL_URL in wanted:
+        wanted = {*wanted, "url"}
     fields = [name for name in META_FIELDS if name in wanted and name not in built]
     if fields and "meta" in built:
         metas = list(map(msgspec.json.decode, built["meta"].to_pylist()))

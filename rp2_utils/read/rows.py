@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import META_FIELDS, ROW, TEXT
+from rp2_utils.corpus.columns import META_FIELDS, REAL_URL, ROW, TEXT
 from rp2_utils.corpus.shard import BUCKETS, DOCUMENTS, MINHASH, SIGNALS, Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, FIELD_SIGNALS, LINE_SIGNALS
 from rp2_utils.errors import FileError
@@ -111,6 +111,8 @@ class Rows:
             return self._meta()
         if name == WHOLE:
             return self._signals_with_mark()
+        if name == REAL_URL:
+            return self.column("url")
         if name == ROW:
             return arrays.numbers(self.numbers)
         if name in DOCUMENT_SIGNALS:
