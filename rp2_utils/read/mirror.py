@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 
-from rp2_utils.corpus.columns import TEXT
+from rp2_utils.corpus.columns import REAL_URL, TEXT
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
@@ -110,7 +110,8 @@ class MirrorOrigin(Origin):
     ) -> tuple[Origin, list[str]]:
         """A document's signals say how long it is, so the documents need not be fetched."""
         has_tail = not all(shard.has(SIGNALS) for shard in selection.examples())
-        return replace(self, with_documents=TEXT in needed or "url" in needed or has_tail), []
+        needs_documents = has_tail or not {TEXT, "url", REAL_URL}.isdisjoint(needed)
+        return replace(self, with_documents=needs_documents), []
 
     def refuse_lacking(self, reader: "Reader") -> None:
         """A mirror with no file at all of a needed component would lose every shard."""
