@@ -5,7 +5,7 @@
 
 from typing import TYPE_CHECKING
 
-from rp2_utils.api.describing import inspect, plan, recipes, show, stats
+from rp2_utils.api.describing import find, inspect, plan, recipes, show, stats
 from rp2_utils.api.mirroring import download, index_refresh, verify, withdraw
 from rp2_utils.api.writing import build, export, near_dedupe
 from rp2_utils.errors import (
@@ -26,6 +26,8 @@ from rp2_utils.reports import (
     ExportReport,
     FailedRule,
     Failure,
+    FindReport,
+    FoundDocument,
     InspectReport,
     PlanReport,
     ReadReport,
@@ -58,6 +60,8 @@ __all__ = [
     "FailedRule",
     "Failure",
     "FileError",
+    "FindReport",
+    "FoundDocument",
     "InspectReport",
     "Keep",
     "MissingFileError",
@@ -81,6 +85,7 @@ __all__ = [
     "build",
     "download",
     "export",
+    "find",
     "index_refresh",
     "inspect",
     "load_dataset",

@@ -99,7 +99,8 @@ class ReadReport(Report):
 
     `contaminated` counts rows by file, `edited` rows by step, `masked` addresses by kind, and
     `computed` the rows whose signals or minhash were computed. `excluded` counts rows by the entry
-    of an exclusion list that names them, and `entries_without_hits` the entries that named none.
+    of an exclusion list that names them or their text, and `entries_without_hits` the entries that
+    named none. `entries_unknown` had no hit either, but the source cannot show that they name none.
     """
 
     shards: int
@@ -114,6 +115,7 @@ class ReadReport(Report):
     computed: dict[str, int]
     excluded: dict[str, int] = field(default_factory=dict)
     entries_without_hits: int = 0
+    entries_unknown: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +144,36 @@ class BuildReport(ReadReport):
     bos_token: str | None = None
     eos_token: str | None = None
     shards_used_up: int = 0
+
+
+@dataclass(frozen=True)
+class FoundDocument:
+    """A document that a list names or, with `is_copy`, one that has the text of such a document.
+
+    A field is None if the source does not hold it.
+    """
+
+    digest: str | None
+    doc_id: str | None
+    url: str | None
+    is_copy: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindReport(Report):
+    """What `find` found. `hits` counts the documents by entry.
+
+    `entries_without_hits` name nothing in the source. `entries_unknown` had no hit either, but the
+    source cannot show that their text is absent.
+    """
+
+    source: str
+    shards: int
+    documents: list[FoundDocument]
+    hits: dict[str, int]
+    entries_without_hits: int
+    entries_unknown: int
+    failed: list[Failure]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from rp2_utils.options.declared import Parts, StepLike, StrPath, Words
 from rp2_utils.options.parsed import Options
 from rp2_utils.options.values import suggests_keywords
-from rp2_utils.reports import InspectReport, PlanReport, RecipesReport, ShowReport, StatsReport
+from rp2_utils.reports import (
+    FindReport,
+    InspectReport,
+    PlanReport,
+    RecipesReport,
+    ShowReport,
+    StatsReport,
+)
 
 
 @suggests_keywords
@@ -126,8 +133,8 @@ def stats(
         filter: A recipe's name or file, or several to compare.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
-        exclude: Leave out the documents of a finished build, or those that a text file names by
-            domain, URL or id.
+        exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
+            id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
@@ -178,6 +185,58 @@ def show(
     from rp2_utils.statistics.show import show as run
 
     return run(doc_id, Options.of("show", locals()))
+
+
+@suggests_keywords
+def find(
+    entries: StrPath | Iterable[StrPath],
+    *,
+    name: str = "default",
+    snapshots: int | Words | None = None,
+    languages: Words | None = None,
+    partition: str | None = None,
+    shards: int | str | Iterable[int] | None = None,
+    listing: StrPath | None = None,
+    source: StrPath | None = None,
+    retry_for: float = 300.0,
+    timeout: float = 60.0,
+    anonymous: bool = False,
+    connections: int | None = None,
+    all: bool = False,
+    on_error: str = "raise",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> FindReport:
+    """The documents of a mirror, an export or a build that a list names, and their copies.
+
+    `entries` is the list's path, or anything else that `exclude` takes. These are the documents
+    that `exclude` would drop.
+
+    Options:
+        name: The config: default, sample, sample-10B, sample-100B, sample-1T.
+        snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
+        languages: Of en, de, fr, es and it. By default all.
+        partition: One of all, head_middle, head, middle, tail. By default all, or head_middle for a
+            build and where signals are needed.
+        shards: Shard numbers from 0 to 4999, such as 0-9,171. By default all.
+        listing: A text file or URL with one tag, path or URL on each line.
+        source: A mirror, an export or a build (a folder or a URL), or demo. By default the public
+            host.
+        retry_for: How many seconds to retry without progress. By default 300.
+        timeout: How many seconds a connection may stall. By default 60.
+        anonymous: Use a bucket without credentials.
+        connections: How many files each worker fetches at once. By default 1.
+        all: Take the whole corpus from the public host.
+        on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
+        workers: How many processes to use. By default 1.
+        scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
+            allocation.
+        progress: Show progress on stderr.
+    """
+    from rp2_utils.statistics.find import find as run
+
+    return run(entries, Options.of("find", locals()))
 
 
 @suggests_keywords

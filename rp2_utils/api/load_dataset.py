@@ -165,8 +165,8 @@ def load_dataset(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
-        exclude: Leave out the documents of a finished build, or those that a text file names by
-            domain, URL or id.
+        exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
+            id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.

@@ -87,7 +87,8 @@ class Split:
         try:
             parquet, starts = self._id_files.get(path, lambda: self._open_ids(path))
             groups = range(bisect_right(starts, first) - 1, bisect_right(starts, stop - 1))
-            table = parquet.read_row_groups(groups, use_threads=False)
+            columns = [name for name in parquet.schema_arrow.names if name in unknown]
+            table = parquet.read_row_groups(groups, columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             cause = f"it cannot be read ({error}). Run the same build again to restore it."
             raise CorruptFileError.about(f"{self.files.store.label}/{path}", cause) from None

@@ -95,6 +95,14 @@ COMMANDS = (
         ("parts", "PART[=WEIGHT]...", "a token build, a Megatron prefix, or a folder of .ds files"),
     ),
     Command(
+        "find",
+        rp2_utils.find,
+        "list the documents of a mirror, an export or a build that a list names, as digests",
+        "rp2 find legal.txt --source pool > digests.txt",
+        summaries.of_find,
+        ("entries", "LIST", "a file with a domain, URL, id or digest on each line"),
+    ),
+    Command(
         "verify",
         rp2_utils.verify,
         "read every file of a mirror, an export or a build, and report what is wrong",
@@ -152,8 +160,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, report = command.summary_for(given), command.run(given)
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
-        else:
-            print(printable("\n".join([*summary(report), *dict.fromkeys(notes)])))
+        elif lines := [*summary(report), *dict.fromkeys(notes)]:
+            print(printable("\n".join(lines)))
         sys.stdout.flush()
     except Rp2Error as error:
         print(f"rp2: error: {error}", file=sys.stderr)

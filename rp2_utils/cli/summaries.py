@@ -10,6 +10,7 @@ from rp2_utils.reports import (
     DownloadReport,
     ExportReport,
     Failure,
+    FindReport,
     InspectReport,
     PlanReport,
     ReadReport,
@@ -211,6 +212,14 @@ def _value(value: object) -> str:
     return text if len(text) <= _WIDEST_VALUE else f"{text[:_WIDEST_VALUE]}..."
 
 
+def of_find(report: FindReport) -> Iterator[str]:
+    """These lines are themselves a list, so all but the entry is a comment."""
+    for one in report.documents:
+        entry, *about = filter(None, (one.digest, one.doc_id, one.url, "(a copy)" * one.is_copy))
+        yield " ".join([entry, *(["#"] if about else []), *" ".join(about).split()])
+    yield from (f"# {line}" for line in _failures("Skipped", report.failed))
+
+
 def of_inspect(report: InspectReport) -> Iterator[str]:
     if report.arguments:
         yield report.arguments
@@ -265,13 +274,15 @@ def of_index_refresh(report: RefreshReport) -> Iterator[str]:
 
 def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
     yield from _counts("Dropped", report.dropped)
-    if report.excluded or report.entries_without_hits:
+    if report.excluded or report.entries_without_hits or report.entries_unknown:
         most = sorted(report.excluded.items(), key=lambda pair: -pair[1])[:_ENTRIES_SHOWN]
         yield from _counts("Excluded, by entry", dict(most))
         if len(report.excluded) > len(most):
             yield f"  and {len(report.excluded) - len(most):,} more; --json lists them all"
         without = report.entries_without_hits
         yield f"Entries with no hit in these {report.shards:,} shards: {without:,}"
+        if report.entries_unknown:
+            yield f"Entries that are unknown, whose text may be here: {report.entries_unknown:,}"
     yield from _counts("Contaminated, by file", report.contaminated)
     yield from _counts("Edited", report.edited)
     yield from _counts("Masked", report.masked)

@@ -34,7 +34,7 @@ META_FIELDS = ("url", "language", "source_domain", "date_download", "digest")
 TEXT, CLUSTER_SIZE, INPUT_IDS = "raw_content", "cluster_size", "input_ids"
 # For the package's own use: a document's row number in its shard.
 ROW = "_row"
-# Also for its own use: the URL that a token build lists beside a document's id.
-LISTED_URL = "_url"
+# Also for its own use: the URL and digest that a token build lists beside a document's id.
+LISTED_URL, LISTED_DIGEST = "_url", "_digest"
 # The URL before any mask, to match rows by. Any source with `url` offers it. No output holds it.
 REAL_URL = "_real_url"

@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,7 @@ from rp2_utils.exports.graph import (
     rows_in,
     to_nodes,
 )
+from rp2_utils.exports.remembering import Remembering
 from rp2_utils.exports.sorted_runs import (
     RunFile,
     SortedRuns,
@@ -49,18 +50,21 @@ from rp2_utils.run.staging import (
     Stager,
     Stages,
     Staging,
+    batch_writer,
     batches_in,
     digest_of_files,
     rows_path,
 )
 from rp2_utils.steps.compute import DIFFERENT
-from rp2_utils.steps.exclude import Exclude, exclusion_in
+from rp2_utils.steps.document_keys import KEYS, KeyColumns
+from rp2_utils.steps.exclude import EXCLUDED_COPY, Exclude, exclusion_in
 from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 
 # The two kinds of fingerprint: of a text's digest, and of a minhash band. Each names a folder.
 DIGESTS, BAND_RECORDS = "digests", "bands"
+_KEYS = "keys"
 _NO_RECORDS = np.empty((3, 0), np.uint64)
 
 T = TypeVar("T")
@@ -83,6 +87,8 @@ class Survivors:
     clusters: Clusters | None
     # Applied after the comparison, so that leaving a document out does not bring in its copy.
     exclusion: Exclude | None
+    # (a survivor's key, the number of an entry that names the text of one of its near-duplicates)
+    named_clusters: SortedRuns
 
     def read(
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
@@ -95,15 +101,20 @@ class Survivors:
         part, clusters = part_of(shard), self.clusters or Clusters(NO_PAIRS, NO_PAIRS)
         copies, members = (rows_in(runs.read(part)[0]) for runs in (self.copies, clusters.members))
         tally.dropped.update({DUPLICATE: len(copies), NEAR_DUPLICATE: len(members)})
-        beaten = np.concatenate([copies, members])
-        keys, counts = clusters.sizes.read(part)
-        size_of = dict(zip(rows_in(keys).tolist(), counts.tolist(), strict=True))
+        beaten, size_of = np.concatenate([copies, members]), self.sizes(shard)
+        keys = _keys_of(self.stager.folder, shard) if self.exclusion else None
+        named = self.named_clusters.read(part)
         for batch in batches_in(self.stager.folder, rows_path(shard)):
             batch = batch.filter(arrays.booleans(~np.isin(_numbers(batch), beaten)))
-            if self.exclusion:
-                is_excluded = self.exclusion.find(shard, _numbers(batch), batch.column, tally)
-                tally.dropped[EXCLUDED] += int(is_excluded.sum())
-                batch = batch.filter(arrays.booleans(~is_excluded))
+            if self.exclusion and (numbers := _numbers(batch)).size:
+                is_here = np.isin(rows_in(named[0]), numbers)
+                positions = numbers.searchsorted(rows_in(named[0][is_here]))
+                also = positions, named[1][is_here].view(np.int64)
+                verdict = self.exclusion.judge(_keys_at(keys, numbers), shard, also)
+                verdict.count_hits(tally)
+                tally.dropped[EXCLUDED] += int(verdict.is_named.sum())
+                tally.dropped[EXCLUDED_COPY] += int(verdict.is_copy.sum())
+                batch = batch.filter(arrays.booleans(~(verdict.is_named | verdict.is_copy)))
             sizes = [size_of.get(row, 1) for row in _numbers(batch).tolist()]
             if self.clusters:
                 tally.cluster_sizes.update(sizes)
@@ -114,12 +125,46 @@ class Survivors:
                 ]
                 yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
-    def dropped_members(self, shard: Shard) -> pa.RecordBatch:
-        """The id of each near-duplicate that the shard loses, beside the id of its survivor."""
+    def keys(self, shard: Shard) -> Batches:
+        """Those of all the rows that the source had."""
+        return batches_in(self.stager.folder, _keys_path(shard))
+
+    def sizes(self, shard: Shard) -> dict[int, int]:
+        """The size of each cluster above 1 that has its survivor in the shard, by that row."""
+        keys, counts = (self.clusters.sizes if self.clusters else NO_PAIRS).read(part_of(shard))
+        return dict(sorted(zip(rows_in(keys).tolist(), counts.tolist(), strict=True)))
+
+    def survivor_ids(self, shard: Shard) -> dict[int, str]:
+        """For each row that the shard loses as a near-duplicate, in order, its survivor's id."""
         assert self.clusters
         pairs = to_nodes(self.clusters.members.read(part_of(shard)))
-        columns = [arrays.strings(ids_of(nodes)) for nodes in pairs[:, np.argsort(pairs[0])]]
-        return pa.RecordBatch.from_arrays(columns, schema=schema_of(("doc_id", "survivor_id")))
+        members, survivors = pairs[:, np.argsort(pairs[0])]
+        return dict(zip(rows_in(members).tolist(), ids_of(survivors), strict=True))
+
+
+def _keys_path(shard: Shard) -> str:
+    return f"keys/{shard.tag}.arrow"
+
+
+def _keys_of(folder: Folder, shard: Shard) -> pa.RecordBatch | None:
+    batches = list(batches_in(folder, _keys_path(shard)))
+    return arrays.joined(batches) if batches else None
+
+
+def _keys_at(keys: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
+    return keys.take(arrays.numbers(_numbers(keys).searchsorted(rows)))
+
+
+def _named_clusters(
+    exclusion: Exclude, members: SortedRuns, folder: Folder, shard: Shard
+) -> list[Table]:
+    """A shard's part of `Survivors.named_clusters`."""
+    own, survivors = members.read(part_of(shard))
+    if not len(own):
+        return []
+    keys = _keys_at(_keys_of(folder, shard), rows_in(own))
+    positions, entries = exclusion.texts_among(keys, shard)
+    return [np.unique(np.stack([survivors[positions], entries.view(np.uint64)]), axis=1)]
 
 
 def _numbers(staged: pa.RecordBatch) -> Ints:
@@ -135,7 +180,7 @@ def find_survivors(
     then dropped from what is left.
     """
     by_digest = reader.options.dedupe == "selection"
-    notes = Fingerprints(by_digest, similarity)
+    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin))
     stager = stage_shards(reader, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
     for shard in reader.selection:
@@ -160,7 +205,7 @@ def find_survivors(
         )
         return workspace.runs_of(entries, 3)
 
-    copies, clusters = NO_PAIRS, None
+    copies, clusters, named, exclusion = NO_PAIRS, None, NO_PAIRS, exclusion_in(reader.steps)
     if by_digest:
         exact = workspace.within("exact")
         copies = exact.for_lookups("copies", link(records(DIGESTS), exact))
@@ -170,8 +215,12 @@ def find_survivors(
             pairs = zip(staged(), bands.files, strict=True)
             bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
         clusters = cluster(bands, near)
+        if exclusion and (exclusion.takes_copies or exclusion.builds):
+            excluding = near.within(f"exclude-{digest_of(exclusion.identity(()))}")
+            task = partial(_named_clusters, exclusion, clusters.members, work)
+            named = excluding.for_lookups("named", excluding.step("named", task, staged(), 2))
     digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion_in(reader.steps))
+    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion, named)
 
 
 def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
@@ -204,26 +253,28 @@ def _without_copies(copies: SortedRuns, staged: tuple[Shard, RunFile]) -> list[T
 
 
 def with_comparison_columns(reader: Reader, similarity: str | None) -> Reader:
-    """The reader of the first pass. It has the columns by which rows are compared or excluded."""
+    """The reader of the first pass. It has the columns by which rows are compared."""
     columns = [name for name in reader.columns if name != CLUSTER_SIZE] + [ROW]
     if reader.options.dedupe == "selection" or (similarity and reader.origin.offers("digest")):
         columns.append("digest")
     if similarity:
         columns.append(bands_column(similarity))
-    if (similarity or reader.options.dedupe == "selection") and (
-        exclusion := exclusion_in(reader.steps)
-    ):
-        columns += exclusion.needs(reader.selection[0])
+    if similarity or reader.options.dedupe == "selection":
+        exclusion = exclusion_in(reader.steps)
         reader = replace(reader, steps=tuple(one for one in reader.steps if one is not exclusion))
     return reader.with_steps([], columns)
 
 
 @dataclass(frozen=True)
-class Fingerprints(Notes[dict[str, Table]]):
-    """A staged shard's (fingerprint, node) records: one sorted file for each kind."""
+class Fingerprints(Notes[dict[str, Any]]):
+    """A staged shard's (fingerprint, node) records: one sorted file for each kind.
+
+    A further file has the keys of all its rows, to exclude them by and for the pool to remember.
+    """
 
     by_digest: bool
     similarity: str | None
+    columns: KeyColumns
 
     @property
     def kinds(self) -> list[str]:
@@ -233,7 +284,11 @@ class Fingerprints(Notes[dict[str, Table]]):
         return f"{kind}/{shard.tag}.u64"
 
     def paths(self, shard: Shard) -> list[str]:
-        return [rows_path(shard), *(self.path(kind, shard) for kind in self.kinds)]
+        runs = (self.path(kind, shard) for kind in self.kinds)
+        return [rows_path(shard), *runs, _keys_path(shard)]
+
+    def of_source(self, rows: Rows) -> list[dict[str, Any]]:
+        return [{_KEYS: self.columns.keys_of(rows)}]
 
     def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Table]:
         records = {}
@@ -249,19 +304,27 @@ class Fingerprints(Notes[dict[str, Table]]):
                 records[BAND_RECORDS] = np.concatenate(both, axis=1)
         return records
 
-    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Table]]) -> list[FileEntry]:
+    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Any]]) -> list[FileEntry]:
         files = [FileEntry.of(folder, rows_path(shard))]
         for kind in self.kinds:
-            table = np.concatenate([_NO_RECORDS, *(one[kind] for one in notes)], axis=1)
-            files.append(write_run(folder, self.path(kind, shard), table))
-        return files
+            tables = [_NO_RECORDS, *(one[kind] for one in notes if kind in one)]
+            files.append(write_run(folder, self.path(kind, shard), np.concatenate(tables, axis=1)))
+        with folder.scratch() as file:
+            with batch_writer(file, KEYS) as writer:
+                for keys in (one[_KEYS] for one in notes if _KEYS in one):
+                    writer.write_batch(keys)
+            folder.put(_keys_path(shard), file)
+        return [*files, FileEntry.of(folder, _keys_path(shard))]
 
 
 def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
     """Stage every shard that is not staged yet."""
+    written = Remembering.of(reader).written_columns
     reader, total = with_comparison_columns(reader, notes.similarity), Tally()
+    reader = reader.with_steps([], (*reader.columns, *written))
     bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
+    reader = reader.with_steps([], (*reader.columns, *notes.columns.needed))
     stager = Stager(reader, work, schema, notes)
 
     def check(shard: Shard, record: Record | Rp2Error) -> None:

@@ -4,28 +4,34 @@ A rerun does only what is left: `settings` checks that DEST holds this export, a
 which of its shards are finished.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.errors import FileError, UsageError, storage_errors
 from rp2_utils.exports.dedupe import Survivors, find_survivors, gaps_digest, with_comparison_columns
 from rp2_utils.exports.manifest import Manifest
+from rp2_utils.exports.remembering import Remembering, ShardChanges
 from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.reader import Batches, Reader, ShardReader
+from rp2_utils.read.arrays import schema_of, strings
+from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import ExportReport
 from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
+from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.provenance import with_recorded_partition
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
 from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
-from rp2_utils.steps.exclude import entry_count, exclusion_in
+from rp2_utils.steps.exclude import ListSize, exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
@@ -67,6 +73,8 @@ def _export(
                 "ranks work apart, so they cannot compare rows across shards. "
                 "Use --workers or --scheduler in place of --rank and --world-size."
             )
+    if share.world_size > 1:
+        refuse_urls(reader, "One rank of several")
     refuse_source(store, reader.source)
     reader = reader.as_recorded_in(earlier.settings)
     with_comparison_columns(reader, similarity).announce()
@@ -79,26 +87,29 @@ def _export(
         settings = reader.identity() | {"format": format_name, "similarity": similarity}
         shards = ExportShards(Destination(store), reader, settings)
         earlier.continue_as(shards, can_grow=not compares_shards)
-        manifest = Manifest(shards, earlier)
         work = work_folder(store, options.work_dir, settings)
         loop.check_workers_see(reader.source, store)
+        if exclusion:
+            shards = replace(shards, reader=after_look(reader, loop, store))
+        manifest = Manifest(shards, earlier)
+        manifest.index.inherit(loop)
         if compares_shards:
             with working_in(store, work) as work:
                 loop.check_workers_see(work=work)
                 survivors, survey = _first_pass(manifest, work, loop)
                 report = _write_shards(manifest, survey, loop, survivors)
         else:
-            report = _write_shards(manifest, manifest.survey(), loop, reader)
+            report = _write_shards(manifest, manifest.survey(), loop, None)
         # After a skip the work folder stays, so that the next run fetches only what is lacking.
         if report.ok:
             remove_work(store, work)
     return report
 
 
-def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardReader, Survey]:
+def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[Survivors | None, Survey]:
     """Compare the rows of all shards, unless an earlier run has finished the export.
 
-    Returns what to read the surviving rows from, and the shards that need not be written again.
+    Returns the surviving rows, if any must be written, and the shards that are finished.
     """
     shards, reader = manifest.shards, manifest.shards.reader
     # If the last comparison still holds, the records of all finished shards agree on it.
@@ -109,19 +120,22 @@ def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[ShardR
     shards.inputs_digest = next(finished, None) or next(any_shard, None)
     survey = manifest.survey()
     if len(survey.finished) == len(reader.selection):
-        return reader, survey
+        return None, survey
     survivors = find_survivors(reader, shards.settings["similarity"], work, loop)
     shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
     return survivors, manifest.survey()
 
 
 def _write_shards(
-    manifest: Manifest, survey: Survey, loop: JobLoop, reader: ShardReader
+    manifest: Manifest, survey: Survey, loop: JobLoop, survivors: Survivors | None
 ) -> ExportReport:
     """Write this rank's unfinished shards, record each, and then write the manifest."""
     shards, totals = manifest.shards, survey.totals
     writer = EXPORT_FORMATS[shards.settings["format"]]
-    task, reused = ShardWriter(reader, shards.dest, writer), len(survey.finished)
+    reader, how = shards.reader, Remembering.of(shards.reader)
+    wide = reader.with_steps([], (*reader.columns, *how.written_columns, *how.columns.needed))
+    task = ShardWriter(survivors or wide, reader.schema, reader.added, how, shards.dest, writer)
+    reused = len(survey.finished)
 
     def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
         if not outcome.error:
@@ -133,7 +147,7 @@ def _write_shards(
     try:
         with loop.progress("export", shards.share.count(shards.reader.selection)) as progress:
             progress.advance(reused)
-            prefetcher = reader if isinstance(reader, Reader) else None
+            prefetcher = None if survivors else wide
             try:
                 loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
             finally:
@@ -148,33 +162,76 @@ def _write_shards(
         shards_outstanding=manifest.finish(),
         rows_written=totals.tally.rows_kept,
         cluster_sizes=dict(sorted(totals.tally.cluster_sizes.items())),
-        **totals.finish(entry_count(shards.reader)),
+        **totals.finish(ListSize.of(shards.reader.steps)),
     )
 
 
 @dataclass(frozen=True)
 class ShardWriter:
-    """The task that a worker runs for a shard: it writes the data file, and any cluster file."""
+    """The task that a worker runs for a shard.
 
-    reader: ShardReader
+    It writes the data file, any cluster file, and what the pool must remember of the shard.
+    """
+
+    reader: Reader | Survivors
+    schema: pa.Schema
+    column_types: Mapping[str, str]
+    remembering: Remembering
     dest: Destination
     writer: Writer
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]]:
         store, path, files = self.dest.store, f"data/{shard.tag}{self.writer.suffixes[0]}", []
+        changes = ShardChanges(self.remembering)
+
+        def noted(batch: pa.RecordBatch) -> pa.RecordBatch:
+            changes.note_written(batch)
+            return batch.select(self.schema.names)
+
         with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
 
             def write(batches: Batches) -> None:
                 file.truncate(file.seek(0))
-                self.writer.write(batches, self.reader.schema, [file])
+                changes.clear()
+                self.writer.write(map(noted, batches), self.schema, [file])
 
-            outcome = self.reader.read(shard, write)
+            outcome = self._read(shard, write, changes)
+            if outcome.error:
+                return Outcome(files, outcome.tally, outcome.error, outcome.inputs)
             # A shard with no rows gets no file, since some tools cannot read an empty one.
             if rows := outcome.tally.rows_kept:
                 files.append(self.dest.write(path, file, rows))
-        if isinstance(self.reader, Survivors) and self.reader.clusters and not outcome.error:
-            path, members = f"clusters/{shard.tag}.parquet", self.reader.dropped_members(shard)
-            with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
-                Parquet().write([members], members.schema, [file])
-                files.append(self.dest.write(path, file, len(members)))
-        return Outcome(files, outcome.tally, outcome.error, outcome.inputs)
+        survivors: dict[int, str] = {}
+        leaders: list[int] = []
+        if isinstance(self.reader, Survivors) and self.reader.clusters:
+            survivors, leaders = self.reader.survivor_ids(shard), [*self.reader.sizes(shard)]
+            files.append(self._write_clusters(shard, survivors))
+        if self.remembering.needs_file(rows < outcome.tally.rows_read) or leaders:
+            files.append(changes.save(store, shard, survivors, leaders))
+        return Outcome(files, outcome.tally, None, outcome.inputs)
+
+    def _read(
+        self, shard: Shard, write: Callable[[Batches], None], changes: ShardChanges
+    ) -> Outcome[None]:
+        """Pass the shard's rows to `write`, and give `changes` the keys of all that it had."""
+        how, names = self.remembering, (*self.schema.names, *self.remembering.written_columns)
+        schema = schema_of(dict.fromkeys(names), self.column_types)
+        if isinstance(self.reader, Survivors):
+            outcome = replace(self.reader, schema=schema).read(shard, write)
+            changes.read += [] if outcome.error else self.reader.keys(shard)
+            return outcome
+        return self.reader.read_rows(
+            shard,
+            lambda blocks, _: write(rows.to_batch(schema) for rows in blocks),
+            before_steps=lambda rows: changes.read.append(how.columns.keys_of(rows)),
+        )
+
+    def _write_clusters(self, shard: Shard, survivors: dict[int, str]) -> FileEntry:
+        """The id of each near-duplicate that the shard loses, beside the id of its survivor."""
+        store, path = self.dest.store, f"clusters/{shard.tag}.parquet"
+        ids = [f"{shard.id_prefix}{row}" for row in survivors], list(survivors.values())
+        schema = schema_of(("doc_id", "survivor_id"))
+        members = pa.RecordBatch.from_arrays(list(map(strings, ids)), schema=schema)
+        with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
+            Parquet().write([members], schema, [file])
+            return self.dest.write(path, file, len(members))

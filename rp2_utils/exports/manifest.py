@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ import pyarrow as pa
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import MissingFileError, storage_errors
+from rp2_utils.exports.remembering import PoolIndex, is_remembered_file
 from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.rows import Tally
@@ -23,6 +24,7 @@ from rp2_utils.run.destination import not_seen
 from rp2_utils.run.provenance import provenance_of
 from rp2_utils.run.records import FileEntry
 from rp2_utils.run.reuse import StoredFiles
+from rp2_utils.steps.exclude import ListSize
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import RECORDS
@@ -53,6 +55,7 @@ class Manifest:
         self.shards, self._earlier = shards, earlier
         self._store, self._reader = shards.dest.store, shards.reader
         self._has_changes = False
+        self.index = PoolIndex(self._store, self._reader, bool(shards.settings["similarity"]))
 
     def survey(self) -> Survey:
         """Survey the shards, and mark the manifest unfinished if it is absent or untrue."""
@@ -99,6 +102,9 @@ class Manifest:
                 if own := list(filter(self.shards.is_own, unseen_files)):
                     raise not_seen(unseen_files[own[0]], store)
                 return outstanding
+            if not head["shards"]["outstanding"]:
+                records = self.shards.records()
+                self.index.write(one for one in records if self.shards.counts_as_finished(*one))
             card = card_of(head, self._reader.schema)
             # A finished export to which nothing was added keeps its manifest, as when a wider
             # selection found no new shard.
@@ -139,7 +145,7 @@ class Manifest:
                 if is_finished or record.error:
                     counts["finished" if is_finished else "skipped"] += 1
                     settled.add(shard)
-                for entry in record.files or ():
+                for entry in filterfalse(is_remembered_file, record.files or ()):
                     name = "files" if entry.path.startswith("data/") else "cluster_files"
                     _append(lists[name if is_finished else "stale_files"], entry.for_manifest())
             head = self._head(counts, total, settled.build())
@@ -166,7 +172,7 @@ class Manifest:
                 "skipped": counts["skipped"],
                 "outstanding": len(selection) - len(settled),
             },
-            **total.to_manifest(),
+            **ListSize.of(self._reader.steps).manifest_of(total),
         }
         if len(settled) < len(selection):
             size = self.shards.share.world_size

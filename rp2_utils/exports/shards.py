@@ -12,6 +12,7 @@ from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import with_comparison_columns
+from rp2_utils.exports.remembering import is_remembered_file
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
@@ -194,7 +195,7 @@ class ExportShards:
         if outcome.error:  # an earlier file stays until it can be replaced
             earlier = self._record_of(shard)
             return self._put(shard, structs.replace(earlier, error=Failure.of(outcome.error)))
-        written = [entry.path for entry in outcome.value or ()]
+        written = _claimed_paths(outcome.value)
         if isinstance(self.dest.store, Folder):
             check_seen(outcome.value or (), self.dest.store)
         for path in self.paths(shard):
@@ -207,7 +208,7 @@ class ExportShards:
         return Record.from_json(self._ledger.get(shard))
 
     def _paths_in_record(self, shard: Shard) -> list[str]:
-        return [entry.path for entry in self._record_of(shard).files or ()]
+        return _claimed_paths(self._record_of(shard).files)
 
     def _put(self, shard: Shard, record: Record) -> None:
         if self._ledger.put(shard, record.to_json()):
@@ -245,9 +246,8 @@ class ExportShards:
         """
         self.share.stop_other_world_sizes(self.dest.store)
         for _, entry in self._ledger.entries():
-            for file in Record.from_json(entry).files or ():
-                if self.dest.has(file.path):
-                    self.dest.claim(file.path)
+            for path in filter(self.dest.has, _claimed_paths(Record.from_json(entry).files)):
+                self.dest.claim(path)
         self._ledger.clear()
 
 
@@ -257,6 +257,11 @@ def shard_of_output(path: str) -> Shard | None:
     shard = Shard.named(stem)
     is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))
     return shard if shard and is_ours and stem == f"{folder}/{shard.tag}" else None
+
+
+def _claimed_paths(files: list[FileEntry] | None) -> list[str]:
+    """A file in `.rp2/` needs no claim."""
+    return [entry.path for entry in files or () if not is_remembered_file(entry)]
 
 
 def _as_finished(record: Record) -> Record:

@@ -25,7 +25,10 @@ from rp2_utils.options.parsed import ACCEPTED, Options
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.read.selection import Demands
 from rp2_utils.reports import ReadReport
+from rp2_utils.run.look import after_look, refuse_urls
+from rp2_utils.run.loop import job_loop
 from rp2_utils.run.reuse import digest_of_inputs
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import TRAIN, VALIDATION, reading_split
 
@@ -68,7 +71,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         # if it is whole and still right.
         earlier = reader.as_in_version_1()
         is_right = not any(step.outdated for step in earlier.steps)
-        if is_right and earlier.identity() != reader.identity():
+        if is_right and not options.exclude and earlier.identity() != reader.identity():
             self._open(earlier, arguments)
             cached = self._cached(self._cache_dir)
             if cached.is_whole() and cached.reusable_reports(reader, digest_of_inputs(reader)):
@@ -88,6 +91,19 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
             self._key = uuid.uuid4().hex[:16]
         with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
             super().__init__(**arguments, cache_key=self._key)
+
+    def as_streaming_dataset(self, *args: Any, **arguments: Any) -> Any:
+        refuse_urls(self.reader, "A stream")
+        self._look()
+        return super().as_streaming_dataset(*args, **arguments)
+
+    def _look(self, workers: int | None = None) -> None:
+        """Find the texts that `exclude` names. The folder in the cache stays the same."""
+        if exclusion_in(self.reader.steps):
+            with job_loop(replace(self.reader.options, workers=workers)) as loop:
+                self.reader = after_look(self.reader, loop)
+            self._readers = {split: reading_split(self.reader, split) for split in self._splits}
+            self.journals = {split: Journal.temporary(self.reader) for split in self._splits}
 
     def _cached(self, folder: str) -> cache.CachedBuild:
         return cache.CachedBuild(self._fs, folder, self.dataset_name)
@@ -142,7 +158,10 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
 
     def download_and_prepare(self, output_dir: Any = None, **arguments: Any) -> None:
         """Build the dataset in the cache, unless the one that is there can be reused."""
+        self._look(arguments.get("num_proc"))
         self._inputs, self.reports = digest_of_inputs(self.reader), {}
+        if (exclusion := exclusion_in(self.reader.steps)) and exclusion.takes_copies:
+            self._inputs = digest_of([self._inputs, exclusion.identity(())])
         with storage_errors(output_dir or self._cache_dir_root):
             if output_dir is None and self.reader.skips_errors:
                 # A build that may lack shards goes beside a whole one, and does not replace it.

@@ -28,6 +28,7 @@ from rp2_utils.run.ranks import holding
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
 from rp2_utils.run.work_folder import WORK
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
 
 _RECEIPT = "rp2-receipt.json"
@@ -101,8 +102,9 @@ class CachedBuild:
         a correction would change its rows.
         """
         version, record, reports = self._load()
+        exclusion = exclusion_in(reader.steps)
         for report, shard in product(reports.values(), reader.selection.examples()):
-            if correction_of(record.edition, asdict(report), reader, shard):
+            if correction_of(record.edition, asdict(report), reader, shard, exclusion):
                 return {}
         if version == 1:
             inputs = digest_of_inputs(reader, with_etags=False)

@@ -17,7 +17,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read.reader import Batches, Reader, ShardReader
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, ReadReport
-from rp2_utils.steps.exclude import entry_count
+from rp2_utils.steps.exclude import ListSize
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
 
@@ -28,8 +28,8 @@ PAGE_ROWS = 256
 class Journal:
     """A file to which any process on this machine adds a line for each shard that it has read."""
 
-    def __init__(self, path: str, entry_count: int) -> None:
-        self.path, self._entry_count = path, entry_count
+    def __init__(self, path: str, lists: ListSize) -> None:
+        self.path, self._lists = path, lists
 
     @classmethod
     def temporary(cls, reader: Reader) -> Self:
@@ -37,7 +37,9 @@ class Journal:
         with scratch_errors():
             descriptor, path = tempfile.mkstemp(prefix="rp2-journal-")
         os.close(descriptor)
-        weakref.finalize(journal := cls(path, entry_count(reader)), _remove, path, os.getpid())
+        weakref.finalize(
+            journal := cls(path, ListSize.of(reader.steps)), _remove, path, os.getpid()
+        )
         return journal
 
     def __deepcopy__(self, _: object) -> Self:
@@ -63,7 +65,7 @@ class Journal:
         for counts, _ in latest.values():
             total.add(Tally.from_json(counts))
         failed = sorted(Failure(*error) for _, error in latest.values() if error)
-        return ReadReport(shards=len(latest), failed=failed, **total.to_report(self._entry_count))
+        return ReadReport(shards=len(latest), failed=failed, **self._lists.report_of(total))
 
 
 def _remove(path: str, owner: int) -> None:

@@ -24,6 +24,7 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.read.reader import Reader
 from rp2_utils.reports import ReadReport
+from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import VALIDATION, reading_split
 
@@ -77,7 +78,9 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         reader = open_reader(replace(options, languages=languages, connections=connections))
         reader = reading_split(reader, options.split)
         reader.refuse_selection_dedupe("TrainingStream")
+        refuse_urls(reader, "A stream")
         reader.announce()
+        reader = after_look(reader)
         warn_of_nulls(reader)
 
         self._reader, self._shares = reader, shares or {"the selection": 1.0}

@@ -176,8 +176,8 @@ class Declared:
     exclude: tuple[str, ...] = _rows(
         (),
         Kind(values.places, "StrPath | Iterable[StrPath]", "PATH..."),
-        "Leave out the documents of a finished build, or those that a text file names by domain, "
-        "URL or id.",
+        "Leave out the texts of a finished build, or what a text file names by domain, URL, id or "
+        "digest. A text goes with its copies.",
     )
     decontaminate: tuple[Path, ...] = _rows(
         (),

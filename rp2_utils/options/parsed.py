@@ -37,6 +37,7 @@ ACCEPTED = {
     "build": (*_READING, "all", *_BUILD, *_CLUSTER, "memory", "work_dir"),
     "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, "tokenizer", *_STATS),
     "show": (*_TRANSFER, "filter", *_COMPUTE),
+    "find": (*_FETCHING, "all", "on_error", *_CLUSTER),
     "inspect": (*_BLEND, "seq_len", "items", "trainer", *_NETWORK),
     "index_refresh": _TRANSFER,
     "recipes": (),
@@ -113,6 +114,11 @@ _EXCEPTIONS = {
         heading="Training set",
         help="The split that the size and mix apply to: train (default), or validation, which is "
         "then the only one written.",
+    ),
+    ("find", "source"): replace(
+        DECLARED["source"],
+        help="A mirror, an export or a build (a folder or a URL), or demo. By default the public "
+        "host.",
     ),
     ("inspect", "split"): replace(DECLARED["split"], heading="Blend"),
     ("inspect", "seed"): replace(DECLARED["seed"], heading="Blend"),

@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TYPED, UPSTREAM
@@ -103,6 +103,11 @@ class ExportOrigin(Origin):
     def settings(self) -> dict[str, Any]:
         return dict(self.head["settings"])
 
+    @cached_property
+    def shards(self) -> Selection:
+        """Those that have a file."""
+        return Selection.of(map(Shard.at, self.ordinals))
+
     @property
     def has_edited_text(self) -> bool:
         recipe = self.settings["filter"]
@@ -133,7 +138,7 @@ class ExportOrigin(Origin):
         return self._columns.offers(column)
 
     @property
-    def _lacks_rows(self) -> bool:
+    def lacks_rows(self) -> bool:
         """Whether a row's place in its file may differ from its number in the shard."""
         head = self.head
         is_parent_whole = "parent" not in head or head["parent"].get("has_every_row")
@@ -154,7 +159,7 @@ class ExportOrigin(Origin):
             "parent": {
                 "source": self.source.label,
                 "settings": self.settings,
-                "has_every_row": not self._lacks_rows,
+                "has_every_row": not self.lacks_rows,
                 **({"column_types": self.column_types} if self.column_types else {}),
             },
             "computed_signals": self.head.get("computed_signals"),
@@ -165,9 +170,9 @@ class ExportOrigin(Origin):
         if demands.component == MINHASH:
             if not options.compute:
                 refuse_export(self.source, f"{demands.job} without compute")
-            if self._lacks_rows:  # `clusters/` names documents by their ids
+            if self.lacks_rows:  # `clusters/` names documents by their ids
                 self._columns.check(["doc_id"])
-        held, wanted = Selection.of(map(Shard.at, self.ordinals)), options.selector()
+        held, wanted = self.shards, options.selector()
         if options.name == "sample":
             held = Selection.of(filter(held.__contains__, sample_shards(options, None, None)))
         if options.listing:

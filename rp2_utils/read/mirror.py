@@ -110,7 +110,7 @@ class MirrorOrigin(Origin):
     ) -> tuple[Origin, list[str]]:
         """A document's signals say how long it is, so the documents need not be fetched."""
         has_tail = not all(shard.has(SIGNALS) for shard in selection.examples())
-        needs_documents = has_tail or not {TEXT, "url", REAL_URL}.isdisjoint(needed)
+        needs_documents = has_tail or not {TEXT, "url", REAL_URL, "digest"}.isdisjoint(needed)
         return replace(self, with_documents=needs_documents), []
 
     def refuse_lacking(self, reader: "Reader") -> None:

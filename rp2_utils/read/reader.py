@@ -135,8 +135,12 @@ class Reader:
         shard: Shard,
         consume: Callable[[Iterator[Rows], Tally], T],
         watcher: Watcher | None = None,
+        before_steps: Callable[[Rows], object] | None = None,
     ) -> Outcome[T]:
-        """Like `read`, for a job that builds its own columns."""
+        """Like `read`, for a job that builds its own columns.
+
+        While `consume` reads, `before_steps` is shown each block as the source has it.
+        """
         paths, queue = self.paths(shard), self._state.current().queue
         fetch = queue.take if queue else partial(local_copy, self.source, watcher=watcher)
         outcome: Outcome[T] | None = None
@@ -147,7 +151,8 @@ class Reader:
                 while outcome is None:
                     tally = Tally()
                     try:
-                        value = consume(self._rows(shard, files, tally, must_sort, watcher), tally)
+                        blocks = self._rows(shard, files, tally, must_sort, watcher, before_steps)
+                        value = consume(blocks, tally)
                     except OutOfOrder:
                         must_sort = True
                     except Damage as damage:
@@ -170,7 +175,13 @@ class Reader:
         return outcome
 
     def _rows(
-        self, shard: Shard, files: Files, tally: Tally, sort: bool, watcher: Watcher | None
+        self,
+        shard: Shard,
+        files: Files,
+        tally: Tally,
+        sort: bool,
+        watcher: Watcher | None,
+        before_steps: Callable[[Rows], object] | None,
     ) -> Iterator[Rows]:
         self._set_up_steps()
         needed = self.needs(shard)
@@ -178,6 +189,8 @@ class Reader:
             if watcher:
                 watcher.pause()
             rows = replace(rows, needed=needed)
+            if before_steps and rows:
+                before_steps(rows)
             for step in self.steps:
                 rows = step.apply(rows, tally) if rows else rows
             if rows:

@@ -15,6 +15,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.run.provenance import same_where_both_apply
 from rp2_utils.steps.apply_recipe import ApplyRecipe
+from rp2_utils.steps.exclude import Exclude
 from rp2_utils.steps.recipe import Rule
 
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
@@ -25,19 +26,23 @@ _RULE, _BOUND, _EARLIER_BOUND = "frac_no_alph_words", 0.4, 0.2
 
 
 def correction_of(
-    edition: int, counts: Mapping[str, Any], reader: Reader, shard: Shard
+    edition: int, counts: Mapping[str, Any], reader: Reader, shard: Shard, exclusion: Exclude | None
 ) -> str | None:
     """What today's rules would do otherwise for this shard, or None if they give the same rows.
 
-    `edition` and `counts` are those that the earlier work recorded.
+    `edition` and `counts` are those that the earlier work recorded. `exclusion` is the job's, which
+    the reader of a first pass lacks.
     """
     if edition >= EDITION:
         return None
     needed, gaps = reader.needs(shard), counts["gaps"]
     if max(gaps.get("bad_document_lines", 0), gaps.get("bad_signal_lines", 0)) > STRAY_LINES:
         return "a file with many bad lines is now refused"
-    if reader.options.dedupe != "selection" and needed & set(map(bands_column, BANDS)):
+    is_near_dedupe = not needed.isdisjoint(map(bands_column, BANDS))
+    if reader.options.dedupe != "selection" and is_near_dedupe:
         return "near-dedupe now joins exact copies that have no minhash"
+    if exclusion and (exclusion.takes_copies or (is_near_dedupe and exclusion.builds)):
+        return "exclude now takes the copies of a text too"
     if WHOLE in needed and any(step.changes_text for step in reader.steps):
         return "the signals of an edited row now have no offsets"
     if WHOLE in needed and counts.get("computed", {}).get("signals"):

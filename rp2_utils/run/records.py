@@ -13,6 +13,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import FileError, MissingFileError, storage_errors
 from rp2_utils.read.rows import Outcome, Tally
 from rp2_utils.reports import Failure, warn_of_failures
+from rp2_utils.steps.exclude import ListSize
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Fingerprint, Store
@@ -158,11 +159,12 @@ class Totals:
         skipped = f", {len(self.failed):,} shards skipped" if self.failed else ""
         return f"{self.tally.rows_kept:,} rows{skipped}"
 
-    def finish(self, entry_count: int = 0) -> dict[str, Any]:
+    def finish(self, lists: ListSize | None = None) -> dict[str, Any]:
         """Warn of the skipped shards, and return the fields of a ReadReport."""
         self.tally.warn_of_tokens()
         warn_of_failures("Skipped a shard.", failed := sorted(self.failed))
-        return {"shards": self.shards, "failed": failed, **self.tally.to_report(entry_count)}
+        counts = (lists or ListSize()).report_of(self.tally)
+        return {"shards": self.shards, "failed": failed, **counts}
 
 
 def size_and_stamp(store: Store, path: str) -> tuple[int, int | str] | None:

@@ -15,6 +15,7 @@ from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure, advise
 from rp2_utils.run.corrections import EDITION, correction_of
 from rp2_utils.run.records import FileEntry, Record, size_and_stamp
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
@@ -90,7 +91,8 @@ class ShardBases:
         def correction(record: Record) -> str | None:
             if record.tally is None:  # it is a record of inputs alone
                 return None
-            return correction_of(record.edition, record.tally, self._reader, shard)
+            exclusion = exclusion_in(self._identity_reader.steps)
+            return correction_of(record.edition, record.tally, self._reader, shard, exclusion)
 
         listed = self._reader.listed(shard)
         return Basis(self._identities[shard.language], listed, None, has_same_inputs, correction)

@@ -40,6 +40,10 @@ class Notes(ABC, Generic[Note]):
     def paths(self, shard: Shard) -> list[str]:
         """The files that a staged shard must have."""
 
+    def of_source(self, rows: Rows) -> list[Note]:
+        """Any notes on rows as the source has them, before a step drops or changes some."""
+        return []
+
     @abstractmethod
     def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> Note: ...
 
@@ -69,7 +73,12 @@ class Stager:
         """Stage a shard. An error is returned, since a build may not need the shard."""
         try:
             with self.folder.scratch() as file:
-                outcome = self.reader.read_rows(shard, partial(self._write, file))
+                notes: list[Any] = []
+                outcome = self.reader.read_rows(
+                    shard,
+                    partial(self._write, file, notes),
+                    before_steps=lambda rows: notes.extend(self.notes.of_source(rows)),
+                )
                 self.folder.delete(_record_path(shard))
                 if outcome.value is None:
                     return Outcome(None, outcome.tally, outcome.error)
@@ -81,9 +90,11 @@ class Stager:
         files = self.notes.save(self.folder, shard, outcome.value)
         return Outcome(files, outcome.tally, None, outcome.inputs)
 
-    def _write(self, file: IO[bytes], blocks: Iterator[Rows], tally: Tally) -> list[Any]:
+    def _write(
+        self, file: IO[bytes], notes: list[Any], blocks: Iterator[Rows], tally: Tally
+    ) -> list[Any]:
         file.truncate(file.seek(0))
-        notes = []
+        notes.clear()
         with batch_writer(file, self.schema, self.compression) as writer:
             for rows in blocks:
                 writer.write_batch(batch := rows.to_batch(self.schema))

@@ -17,6 +17,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import StatsReport
+from rp2_utils.run.look import after_look
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.records import Totals
 from rp2_utils.statistics.measure import DOMAIN, Comparison, ItemisedRecipe, Measures, measure
@@ -24,7 +25,7 @@ from rp2_utils.statistics.page import COLUMNS, Samples, find_samples, page_of
 from rp2_utils.statistics.summary import recipe_text, summarise
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
-from rp2_utils.steps.exclude import entry_count
+from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
 
@@ -50,14 +51,18 @@ def stats(options: Options) -> StatsReport:
         measured[shard.language].add(outcome.value or Measures())
         totals.add(shard, outcome)
 
-    with job_loop(options) as loop, loop.progress("stats", len(reader.selection)) as progress:
+    with job_loop(options) as loop:
         loop.check_workers_see(reader.source)
-        task = partial(measure, reading, comparison)
-        loop.run(task, reader.selection, record, progress, prefetcher=reading)
+        if options.exclude:
+            comparison = comparison_for(reader := after_look(reader, loop))
+            reading = reading_for(reader, comparison)
+        with loop.progress("stats", len(reader.selection)) as progress:
+            task = partial(measure, reading, comparison)
+            loop.run(task, reader.selection, record, progress, prefetcher=reading)
     names = [name for name in ALL_SIGNALS if name in reading.columns]
     names += reader.origin.numeric_columns
     fields = summarise(measured, comparison, names, options.quantiles)
-    report = StatsReport(**fields, **totals.finish(entry_count(reader)))
+    report = StatsReport(**fields, **totals.finish(ListSize.of(reader.steps)))
     if options.write_recipe:
         _write(options.write_recipe, recipe_text(options, measured))
     if options.html:

@@ -23,6 +23,7 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step, Unidentified, Work
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
+from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.recipe import (
     EXCLUDED,
     REASONS,
@@ -38,7 +39,7 @@ from rp2_utils.steps.user_function import FAILURES, UserFunction
 def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
     if reader.options.exclude:
-        taken.add(EXCLUDED)
+        taken.update((EXCLUDED, EXCLUDED_COPY))
     if reader.options.doc_tokens:
         taken.update((TOO_FEW_TOKENS, TOO_MANY_TOKENS))
     for recipe in recipes:

@@ -53,6 +53,15 @@ def holds_our_manifest(store: Store) -> bool:
     return store.holds(EXPORT_SETTINGS)
 
 
+def is_build(store: Store) -> bool:
+    """Whether the store's manifest is a build's. Only its head is decoded."""
+    with suppress(MissingFileError, *UNREADABLE):
+        if has_manifest(store):
+            with local_copy(store, MANIFEST) as manifest:
+                return manifest_head(manifest).get("kind") == BUILD
+    return False
+
+
 def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any] | None:
     """The manifest of the build in the store, or None if it holds none. It must be finished.
 

@@ -9,6 +9,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
+from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.provenance import with_recorded_partition
 from rp2_utils.run.ranks import RankShare
@@ -51,6 +52,8 @@ def build(dest: object, options: Options) -> BuildReport:
     if earlier.get("complete"):
         return run_again(store, earlier, replace(options, is_for_finished_build=True))
     setup = BuildSetup.of(options, earlier).without_used_up_shards()
+    if options.tokens or options.rows:
+        refuse_urls(setup.reader, "A build with a budget")
     setup.reader.announce()
     setup.warn_of_shortfalls()
     # The work folder does not depend on the budget or mix, so a run with new ones reuses its
@@ -77,6 +80,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
         write_manifest(dest, setup, unfinished_manifest(setup))
     with job_loop(options) as loop:
         loop.check_workers_see(setup.reader.source, store, work)
+        setup = replace(setup, reader=after_look(setup.reader, loop, store))
         drawn = draw_shards(setup, work, loop)
         _check_rows(drawn, setup)
 

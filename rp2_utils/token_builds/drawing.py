@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.corpus.columns import INPUT_IDS, LISTED_URL, ROW
+from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, UsageError
@@ -236,8 +236,8 @@ def _sizes_in(record: Record) -> dict[str, Size]:
 
 def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
     """Each row's size in each unit. A size depends on the row alone, and not on its batch."""
-    if LISTED_URL in batch.schema.names:  # it must not move the cuts between files
-        batch = batch.drop_columns([LISTED_URL])
+    # What is listed in `ids/` must not move the cuts between files.
+    batch = batch.drop_columns(list({LISTED_URL, LISTED_DIGEST} & set(batch.schema.names)))
     ones = np.ones(len(batch), np.int64)
     sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):

@@ -38,7 +38,7 @@ def used_up_by_excluded(reader: Reader, settings: dict[str, Any]) -> Callable[[S
     now, bases = json.loads(json.dumps(settings)), ShardBases(reader)
     records: defaultdict[Shard, list[Record]] = defaultdict(list)
     exclusion = exclusion_in(reader.steps)
-    for store in (index.build.store for index in exclusion.indexes) if exclusion else ():
+    for store in (build.store for build in exclusion.builds) if exclusion else ():
         manifest = finished_build(store)
         assert manifest
         _refuse_smaller_share(reader, store, manifest["settings"]["validation"])

@@ -34,6 +34,7 @@ from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.corrections import EDITION, earlier_bound_advice, has_earlier_bound
 from rp2_utils.run.destination import Destination
+from rp2_utils.run.look import after_look
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.provenance import differing_options, selectors_of, source_name, step_advice
 from rp2_utils.run.ranks import RankShare
@@ -234,6 +235,10 @@ def _made_again(
     setup = replace(setup.as_finished(manifest), quotas=quotas)
     with job_loop(options) as loop:
         loop.check_workers_see(setup.reader.source, into.store, work)
+        # With a budget, URLs are looked for in no more of a mirror than the build has read.
+        has_budget, is_pool = options.tokens or options.rows, "parent" in manifest
+        within = Selection.of(used) if has_budget and not is_pool else None
+        setup = replace(setup, reader=after_look(setup.reader, loop, within=within))
         drawn = draw_shards(setup, work, loop)
         return write_splits(setup, drawn, work, loop, into, only=paths)
 

@@ -23,6 +23,7 @@ from rp2_utils.run.destination import Destination
 from rp2_utils.run.provenance import provenance_of
 from rp2_utils.run.records import FileEntry, Record, Totals
 from rp2_utils.run.writers import Writer
+from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.recipe import EXCLUDED, OVER_BUDGET
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.manifests import (
@@ -121,7 +122,7 @@ def finished_manifest(
         "shards": shards,
         "rows": by_split_and_language("rows"),
         "tokens": by_split_and_language("tokens") if setup.tokenize else {},
-        **totals.tally.to_manifest(),
+        **ListSize.of(setup.reader.steps).manifest_of(totals.tally),
         "used_shards": [tag for tag, error in errors.items() if not error],
         "skipped": [
             {"shard": tag, "path": error.path, "error": error.error}
@@ -142,6 +143,8 @@ def report_of(store: Store, manifest: Manifest, record: Record) -> BuildReport:
     tokenizer, tally = manifest["tokenizer"] or {}, Tally.from_json(manifest)
     tally.details[EXCLUDED].update((record.tally or {}).get(EXCLUDED))
     with_hits = manifest.get("entries_with_hits", 0)
+    unknown = manifest.get("entries_unknown", 0)
+    without_hits = manifest.get("list_entries", 0) - with_hits - unknown
     if with_hits and not tally.details[EXCLUDED]:
         logging.getLogger("rp2_utils").warning(
             "%d entries had hits, but which is not known: %s is gone.", with_hits, FILES_RECORD
@@ -156,7 +159,8 @@ def report_of(store: Store, manifest: Manifest, record: Record) -> BuildReport:
         eos_token=tokenizer.get("eos_token"),
         failed=sorted(Failure(one["path"], one["error"]) for one in manifest["skipped"]),
         shards_used_up=manifest["shards"].get("used_up", 0),
-        **tally.to_report() | {"entries_without_hits": manifest.get("list_entries", 0) - with_hits},
+        entries_unknown=unknown,
+        **tally.to_report() | {"entries_without_hits": without_hits},
     )
 
 

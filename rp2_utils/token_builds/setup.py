@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import INPUT_IDS, LISTED_URL, ROW
+from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
@@ -19,6 +19,7 @@ from rp2_utils.read.step import Step
 from rp2_utils.reports import advise
 from rp2_utils.run.work_folder import spare_bytes
 from rp2_utils.run.writers import Writer, format_named
+from rp2_utils.steps.document_keys import KeyColumns
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes
 from rp2_utils.steps.tokenize import BoundTokens, Tokenize
@@ -95,12 +96,17 @@ class BuildSetup:
         staged = staged.with_steps([], (*staged.columns, ROW, IS_HELD_OUT))
         # A build that an earlier release began is finished, and restored, as that one would have:
         # with no URLs, and no copy of its tokenizer.
-        id_columns = ["doc_id", "url"] if writer.holds_tokens_alone else []
+        id_columns = ["doc_id", "url", "digest"] if writer.holds_tokens_alone else []
         if earlier and "id_columns" not in earlier:
             id_columns, files = ["doc_id"], None
+        elif is_finished:  # it is restored with the columns that it has
+            id_columns = earlier["id_columns"]
         if "url" in id_columns:
             listing = _ListUrl(reader.origin.offers("url"))
             staged = staged.with_steps([listing], (*staged.columns, LISTED_URL))
+        if "digest" in id_columns:
+            digests = _ListDigest(KeyColumns(digest=KeyColumns.of(reader.origin).digest))
+            staged = staged.with_steps([digests], (*staged.columns, LISTED_DIGEST))
         quotas = quotas_of(reader.options, reader.selection)
         return cls(staged, tokenize, writer, schema, quotas, settings | named, id_columns, files)
 
@@ -166,6 +172,26 @@ class _ListUrl(Step):
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         urls = rows.column("url") if self.source_has_urls else strings([None] * len(rows))
         return rows.with_column(LISTED_URL, urls)
+
+
+@dataclass(frozen=True)
+class _ListDigest(Step):
+    """Adds the digest for `ids/`, which is ours of the text if the source has none."""
+
+    columns: KeyColumns
+
+    @property
+    def adds(self) -> Mapping[str, str]:
+        return {LISTED_DIGEST: "string"}
+
+    def needs(self, shard: Shard) -> Collection[str]:
+        return self.columns.needed
+
+    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+        return {}
+
+    def apply(self, rows: Rows, tally: Tally) -> Rows:
+        return rows.with_column(LISTED_DIGEST, self.columns.keys_of(rows).column("digest"))
 
 
 def _name_for_nanotron(files: TokenizerFiles) -> str:

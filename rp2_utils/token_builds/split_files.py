@@ -10,7 +10,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.corpus.columns import LISTED_URL
+from rp2_utils.corpus.columns import LISTED_DIGEST, LISTED_URL
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
@@ -153,7 +153,7 @@ class _FileWriter:
                 ):
                     rows += len(batch)
                     if ids:
-                        staged = ["doc_id", LISTED_URL][: len(self.ids_schema)]
+                        staged = ["doc_id", LISTED_URL, LISTED_DIGEST][: len(self.ids_schema)]
                         ids.write_batch(
                             pa.RecordBatch.from_arrays(
                                 batch.select(staged).columns, schema=self.ids_schema
