@@ -22,7 +22,7 @@ BENCHMARKS = {
             reading.stream,
         ),
         *(text.build, text.compute, text.decontaminate, text.sizes),
-        *(training_sets.blend, training_sets.exclude),
+        *(training_sets.blend, training_sets.exclude, training_sets.look),
         *(network.overlap, network.connections, reading.workers, reading.near),
         driver.driver,
     )

@@ -1,10 +1,14 @@
 """Blends and exclusion. Run as a module, it takes one measurement and prints it as JSON."""
 
+import base64
 import hashlib
 import json
+import pickle
 import random
+import re
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,7 +18,7 @@ from benchmarks.bench import Bench
 from benchmarks.measure import RP2, Measured, agree, once, script, table
 
 SEQ_LEN, FILE_TOKENS, SHARD_TOKENS = 4096, 500_000_000, 7_700_000
-EXCLUDED_DOCUMENTS, LIST_ENTRIES = 10_000_000, 1_000_000
+EXCLUDED_DOCUMENTS, LIST_ENTRIES, EXCLUDING_SHARDS = 10_000_000, 1_000_000, 2
 
 
 def blend(bench: Bench) -> None:
@@ -55,21 +59,39 @@ def blend(bench: Bench) -> None:
 
 
 def exclude(bench: Bench) -> None:
-    mirror, folder = bench.mirror(4), bench.work / "exclusions"
-    once([RP2, "build", folder / "model", "--source=demo", "--tokenizer=bytes"])
+    mirror, folder = bench.mirror(EXCLUDING_SHARDS), bench.work / "exclusions"
     ways = {
         "Nothing": [],
-        f"A build of {EXCLUDED_DOCUMENTS:,} documents": [_build_of_ids(folder)],
-        f"A list of {LIST_ENTRIES:,} domains, URLs and ids": [_long_list(folder)],
+        **{
+            f"A build of {documents:,} documents": [_build_of_ids(folder, documents)]
+            for documents in (EXCLUDED_DOCUMENTS // 10, EXCLUDED_DOCUMENTS)
+        },
+        f"A list of {LIST_ENTRIES:,} domains, URLs, ids and digests": [_long_list(folder)],
     }
     results = bench.compare(
         {name: _measuring("shards", mirror, *way) for name, way in ways.items()}
     )
     found = {name: json.loads(one.printed[0]) for name, one in results.items()}
     agree("rows before exclusion", {name: one["rows"] for name, one in found.items()})
-    columns = _figures(results, "CPU s a shard", "CPU s of the load")
+    figures = ("CPU s a shard", "CPU s of the load", "CPU s of the look", "Worker's MB")
+    columns = _figures(results, *figures)
     columns["Rows excluded"] = {name: str(one["excluded"]) for name, one in found.items()}
     table("Filtered export, excluding", results, **columns)
+    shutil.rmtree(folder)
+
+
+def look(bench: Bench) -> None:
+    mirror, folder = bench.mirror(EXCLUDING_SHARDS), bench.work / "pools"
+    pools = {"The default columns": [], "Typed columns": ["--layout=typed"]}
+    for number, words in enumerate(pools.values()):
+        once([RP2, "export", folder / str(number), "--source", mirror, "--dedupe", *words])
+    notice = folder / "list.txt"
+    notice.write_text("\n".join(f"https://news.example/article-{n}" for n in range(100)))
+    results = bench.compare(
+        {name: _measuring("look", folder / str(n), notice, "OUT") for n, name in enumerate(pools)}
+    )
+    figures = ("CPU s of the look", "CPU s of exporting again", "Share")
+    table("The look for URLs in a deduplicated export", results, **_figures(results, *figures))
     shutil.rmtree(folder)
 
 
@@ -113,22 +135,26 @@ def _pretend_build(model: Path, root: Path, tokens: int) -> Path:
     return root
 
 
-def _build_of_ids(folder: Path) -> Path:
+def _build_of_ids(folder: Path, documents: int) -> Path:
     """A build's ids and manifest. It holds few of the measured rows, so that no work is saved."""
     import numpy as np
     import polars as pl
 
     from benchmarks.generate import ROWS, shard
 
-    rng, root, files = np.random.default_rng(0), folder / "model", []
-    shards = 4 + 2 * EXCLUDED_DOCUMENTS // ROWS
-    numbers = rng.permutation((shards - 4) * ROWS)[:EXCLUDED_DOCUMENTS] + 4 * ROWS
-    numbers[:400] = np.arange(400) * (ROWS // 100)
+    rng, root, files = np.random.default_rng(0), folder / f"build-{documents}", []
+    once([RP2, "build", root, "--source=demo", "--tokenizer=bytes"])
+    shards = EXCLUDING_SHARDS + 2 * documents // ROWS
+    numbers = rng.permutation((shards - EXCLUDING_SHARDS) * ROWS)[:documents]
+    numbers += EXCLUDING_SHARDS * ROWS
+    numbers[: 100 * EXCLUDING_SHARDS] = np.arange(100 * EXCLUDING_SHARDS) * (ROWS // 100)
     prefixes = pl.Series([shard(number).id_prefix for number in range(shards)])
-    for place, some in enumerate(np.array_split(numbers, 30)):
+    for place, some in enumerate(np.array_split(numbers, documents // 330_000)):
+        written = pl.Series(some).cast(pl.String)
         ids = prefixes.gather(some // ROWS) + pl.Series(some % ROWS).cast(pl.String)
         path = f"ids/train/{place:05d}.parquet"
-        pl.DataFrame({"doc_id": ids}).write_parquet(root / path, row_group_size=1400)
+        table = pl.DataFrame({"doc_id": ids, "digest": "sha1:" + written.str.zfill(32)})
+        table.write_parquet(root / path, row_group_size=1400)
         checksum = hashlib.sha256((root / path).read_bytes()).hexdigest()
         files.append({"path": path, "rows": len(some), "sha256": checksum})
     manifest = json.loads((root / "manifest.json").read_text())
@@ -142,8 +168,12 @@ def _long_list(folder: Path) -> Path:
         "site-{0:x}.example",
         "https://www.news-{0:x}.example/2021/an-article-with-a-long-name-{0}?page=2",
         "2023-06/0000/en_head.json.gz/{0}00",
+        "sha1:{1}",
     )
-    lines = (forms[number % 3].format(number) for number in range(LIST_ENTRIES))
+    lines = (
+        forms[number % 4].format(number, base64.b32encode(number.to_bytes(20)).decode())
+        for number in range(LIST_ENTRIES)
+    )
     (folder / "list.txt").write_text("\n".join(lines))
     return folder / "list.txt"
 
@@ -173,33 +203,75 @@ def _measure_blend(what: str, parts: str) -> dict[str, float]:
 
 
 def _measure_shards(mirror: str, *exclude: str) -> dict[str, float]:
-    """The reading and writing of the filtered export, apart from what comes before it."""
+    """What comes before the filtered export's shards, and then those, in a worker of their own."""
     from rp2_utils.options.parsed import ACCEPTED, Options
-    from rp2_utils.run.writers import Parquet
+    from rp2_utils.run.look import after_look
     from rp2_utils.steps.pipeline import open_reader
 
     given = {"source": mirror, "dedupe": True, "filter": "gopher-basic", "exclude": exclude}
-    given |= {"layout": "typed", "columns": "doc_id,raw_content,url"}
+    given |= {"layout": "typed", "columns": "doc_id,raw_content,url", "progress": False}
     began = time.process_time()
     reader = open_reader(Options.parse(given, ACCEPTED["export"]))
     reader.announce()
-    loaded, rows, excluded = time.process_time(), 0, 0
+    loaded = time.process_time()
+    reader = after_look(reader)
+    before = {
+        "CPU s of the load": loaded - began,
+        "CPU s of the look": time.process_time() - loaded,
+    }
+    worker = subprocess.run(
+        _measuring("worker"), input=pickle.dumps(reader), stdout=subprocess.PIPE, check=True
+    )
+    return before | json.loads(worker.stdout)
+
+
+def _measure_worker() -> dict[str, float]:
+    """The second round over the shards is timed, so that no import or first use counts."""
+    from rp2_utils.run.writers import Parquet
+
+    reader = pickle.load(sys.stdin.buffer)
 
     def write(batches) -> None:
         with tempfile.TemporaryFile() as file:
             Parquet().write(batches, reader.schema, [file])
 
-    for shard in reader.selection:
-        tally = reader.read(shard, write).tally
-        rows, excluded = rows + tally.rows_kept, excluded + tally.dropped["excluded"]
+    for _ in range(2):
+        began = time.process_time()
+        tallies = [reader.read(shard, write).tally for shard in reader.selection]
+    excluded = sum(one.dropped["excluded"] + one.dropped["excluded_copy"] for one in tallies)
+    # Unlike ru_maxrss, this peak does not start at that of the parent.
+    peak = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]
     return {
-        "CPU s a shard": (time.process_time() - loaded) / len(reader.selection),
-        "CPU s of the load": loaded - began,
-        "rows": rows + excluded,
+        "CPU s a shard": (time.process_time() - began) / len(tallies),
+        "Worker's MB": int(peak) * 1024 // 10**6,
+        "rows": sum(one.rows_kept for one in tallies) + excluded,
         "excluded": excluded,
+    }
+
+
+def _measure_look(pool: str, entries: str, out: str) -> dict[str, float]:
+    """The second of two rounds is timed. Neither finds anything of the other's."""
+    from rp2_utils import export
+    from rp2_utils.options.parsed import ACCEPTED, Options
+    from rp2_utils.run.look import after_look
+    from rp2_utils.steps.pipeline import open_reader
+    from rp2_utils.storage.folder import Folder
+
+    options = Options.parse({"source": pool, "exclude": entries}, ACCEPTED["export"])
+    for number in range(2):
+        began = time.process_time()
+        after_look(open_reader(options), dest=Folder.at(Path(out, f"look-{number}")))
+        looking = time.process_time() - began
+        export(Path(out, f"export-{number}"), source=pool)
+        exporting = time.process_time() - began - looking
+    return {
+        "CPU s of the look": looking,
+        "CPU s of exporting again": exporting,
+        "Share": looking / exporting,
     }
 
 
 if __name__ == "__main__":
     what, *words = sys.argv[1:]
-    print(json.dumps(_measure_shards(*words) if what == "shards" else _measure_blend(what, *words)))
+    own = {"shards": _measure_shards, "worker": _measure_worker, "look": _measure_look}
+    print(json.dumps(own[what](*words) if what in own else _measure_blend(what, *words)))

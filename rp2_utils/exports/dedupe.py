@@ -125,9 +125,11 @@ class Survivors:
                 ]
                 yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
-    def keys(self, shard: Shard) -> Batches:
-        """Those of all the rows that the source had."""
-        return batches_in(self.stager.folder, _keys_path(shard))
+    def keys(self, shard: Shard) -> list[pa.RecordBatch] | None:
+        """Those of all the rows that the source had. None if they were not staged."""
+        path, staged = _keys_path(shard), self.stager.record_of(shard).files or ()
+        has_keys = any(entry.path == path for entry in staged)
+        return list(batches_in(self.stager.folder, path)) if has_keys else None
 
     def sizes(self, shard: Shard) -> dict[int, int]:
         """The size of each cluster above 1 that has its survivor in the shard, by that row."""
@@ -180,7 +182,8 @@ def find_survivors(
     then dropped from what is left.
     """
     by_digest = reader.options.dedupe == "selection"
-    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin))
+    exclusion = exclusion_in(reader.steps)
+    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin), bool(exclusion))
     stager = stage_shards(reader, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
     for shard in reader.selection:
@@ -205,7 +208,7 @@ def find_survivors(
         )
         return workspace.runs_of(entries, 3)
 
-    copies, clusters, named, exclusion = NO_PAIRS, None, NO_PAIRS, exclusion_in(reader.steps)
+    copies, clusters, named = NO_PAIRS, None, NO_PAIRS
     if by_digest:
         exact = workspace.within("exact")
         copies = exact.for_lookups("copies", link(records(DIGESTS), exact))
@@ -275,6 +278,7 @@ class Fingerprints(Notes[dict[str, Any]]):
     by_digest: bool
     similarity: str | None
     columns: KeyColumns
+    excludes: bool
 
     @property
     def kinds(self) -> list[str]:
@@ -285,7 +289,12 @@ class Fingerprints(Notes[dict[str, Any]]):
 
     def paths(self, shard: Shard) -> list[str]:
         runs = (self.path(kind, shard) for kind in self.kinds)
-        return [rows_path(shard), *runs, _keys_path(shard)]
+        # An earlier release staged no keys. Without them the pool only remembers less.
+        return [rows_path(shard), *runs, *[_keys_path(shard)] * self.excludes]
+
+    @property
+    def needs(self) -> list[str]:
+        return self.columns.needed
 
     def of_source(self, rows: Rows) -> list[dict[str, Any]]:
         return [{_KEYS: self.columns.keys_of(rows)}]
@@ -319,12 +328,11 @@ class Fingerprints(Notes[dict[str, Any]]):
 
 def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
     """Stage every shard that is not staged yet."""
-    written = Remembering.of(reader).written_columns
+    written = Remembering.of(reader, notes.similarity).written_columns
     reader, total = with_comparison_columns(reader, notes.similarity), Tally()
     reader = reader.with_steps([], (*reader.columns, *written))
     bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
-    reader = reader.with_steps([], (*reader.columns, *notes.columns.needed))
     stager = Stager(reader, work, schema, notes)
 
     def check(shard: Shard, record: Record | Rp2Error) -> None:

@@ -132,7 +132,7 @@ def _write_shards(
     """Write this rank's unfinished shards, record each, and then write the manifest."""
     shards, totals = manifest.shards, survey.totals
     writer = EXPORT_FORMATS[shards.settings["format"]]
-    reader, how = shards.reader, Remembering.of(shards.reader)
+    reader, how = shards.reader, Remembering.of(shards.reader, shards.settings["similarity"])
     wide = reader.with_steps([], (*reader.columns, *how.written_columns, *how.columns.needed))
     task = ShardWriter(survivors or wide, reader.schema, reader.added, how, shards.dest, writer)
     reused = len(survey.finished)
@@ -181,8 +181,8 @@ class ShardWriter:
     writer: Writer
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]]:
-        store, path, files = self.dest.store, f"data/{shard.tag}{self.writer.suffixes[0]}", []
-        changes = ShardChanges(self.remembering)
+        store, path = self.dest.store, f"data/{shard.tag}{self.writer.suffixes[0]}"
+        files, changes = list[FileEntry](), ShardChanges(self.remembering)
 
         def noted(batch: pa.RecordBatch) -> pa.RecordBatch:
             changes.note_written(batch)
@@ -206,20 +206,21 @@ class ShardWriter:
         if isinstance(self.reader, Survivors) and self.reader.clusters:
             survivors, leaders = self.reader.survivor_ids(shard), [*self.reader.sizes(shard)]
             files.append(self._write_clusters(shard, survivors))
-        if self.remembering.needs_file(rows < outcome.tally.rows_read) or leaders:
-            files.append(changes.save(store, shard, survivors, leaders))
+        if self.remembering.needs_file(rows < outcome.tally.rows_read):
+            keys = self.reader.keys(shard) if isinstance(self.reader, Survivors) else changes.read
+            if keys is not None:
+                changes.read = keys
+                files.append(changes.save(store, shard, survivors, leaders))
         return Outcome(files, outcome.tally, None, outcome.inputs)
 
     def _read(
         self, shard: Shard, write: Callable[[Batches], None], changes: ShardChanges
     ) -> Outcome[None]:
-        """Pass the shard's rows to `write`, and give `changes` the keys of all that it had."""
+        """Pass the shard's rows to `write`. In one pass, `changes` gets the keys of all it had."""
         how, names = self.remembering, (*self.schema.names, *self.remembering.written_columns)
         schema = schema_of(dict.fromkeys(names), self.column_types)
         if isinstance(self.reader, Survivors):
-            outcome = replace(self.reader, schema=schema).read(shard, write)
-            changes.read += [] if outcome.error else self.reader.keys(shard)
-            return outcome
+            return replace(self.reader, schema=schema).read(shard, write)
         return self.reader.read_rows(
             shard,
             lambda blocks, _: write(rows.to_batch(schema) for rows in blocks),

@@ -55,7 +55,7 @@ class Manifest:
         self.shards, self._earlier = shards, earlier
         self._store, self._reader = shards.dest.store, shards.reader
         self._has_changes = False
-        self.index = PoolIndex(self._store, self._reader, bool(shards.settings["similarity"]))
+        self.index = PoolIndex(self._store, self._reader, shards.settings["similarity"])
 
     def survey(self) -> Survey:
         """Survey the shards, and mark the manifest unfinished if it is absent or untrue."""

@@ -53,14 +53,15 @@ class Remembering:
 
     columns: KeyColumns
     masks: bool
+    has_clusters: bool
     # Whether the export has no digests, so that its rows must be known by their text.
     links_texts: bool
 
     @classmethod
-    def of(cls, reader: Reader) -> Self:
+    def of(cls, reader: Reader, similarity: str | None) -> Self:
         links_texts = TEXT in reader.columns and not has_digests(reader.columns)
         columns = replace(KeyColumns.of(reader.origin), doc_id=None)
-        return cls(columns, bool(reader.options.mask), links_texts)
+        return cls(columns, bool(reader.options.mask), bool(similarity), links_texts)
 
     @property
     def compares_urls(self) -> bool:
@@ -72,7 +73,7 @@ class Remembering:
         return [ROW, *["url"] * self.compares_urls]
 
     def needs_file(self, has_dropped_rows: bool) -> bool:
-        return has_dropped_rows or self.masks or self.links_texts
+        return has_dropped_rows or self.masks or self.has_clusters or self.links_texts
 
 
 @dataclass
@@ -160,7 +161,7 @@ class PoolIndex:
 
     store: Store
     reader: Reader
-    has_clusters: bool
+    similarity: str | None
 
     @cached_property
     def _parent(self) -> Remembered | None:
@@ -182,7 +183,7 @@ class PoolIndex:
 
     def write(self, finished: Iterable[tuple[Shard, Record]]) -> None:
         """Write the index of the finished shards, unless the stored one is the same."""
-        how, checksums = Remembering.of(self.reader), bytearray()
+        how, checksums = Remembering.of(self.reader, self.similarity), bytearray()
         shards, files = SelectionBuilder(), list[RememberedFile]()
         # With neither digests nor texts, the rows that are left cannot be told to be copies.
         is_whole = how.links_texts or has_digests(self.reader.columns)
@@ -194,9 +195,9 @@ class PoolIndex:
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
             if not own and how.needs_file(bool(record.outcome().tally.dropped)):
                 is_whole = False  # an earlier release wrote the shard
-        links = 2 * self.has_clusters + how.links_texts
+        links = 2 * how.has_clusters + how.links_texts
         runs, data_digest = shards.build().runs, digest_of_data(bytes(checksums))
-        index = Index(data_digest, is_whole, runs, links, self.has_clusters, how.masks, files)
+        index = Index(data_digest, is_whole, runs, links, how.has_clusters, how.masks, files)
         content = msgspec.json.encode(self._with_inherited(index).sealed())
         if not (self.store.holds(INDEX) and fetch_bytes(self.store, INDEX) == content):
             put_bytes(self.store, INDEX, content)

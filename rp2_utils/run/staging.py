@@ -5,9 +5,9 @@ as the rounds of a shuffle. Both keep a record of each finished task, and skip i
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, Any, Generic, TypeVar
 
 import msgspec
@@ -36,6 +36,11 @@ Task = Callable[[Item, str], list[FileEntry]]
 class Notes(ABC, Generic[Note]):
     """What a job works out from the rows while they are staged, for its second pass."""
 
+    @property
+    def needs(self) -> Sequence[str]:
+        """The columns that `of_source` reads."""
+        return ()
+
     @abstractmethod
     def paths(self, shard: Shard) -> list[str]:
         """The files that a staged shard must have."""
@@ -49,7 +54,7 @@ class Notes(ABC, Generic[Note]):
 
     @abstractmethod
     def save(self, folder: Folder, shard: Shard, notes: list[Note]) -> list[FileEntry]:
-        """Write any files beside the rows. Returns the entries of all `paths`, in their order."""
+        """Write any files beside the rows. Returns their entries, after that of the rows."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,11 @@ class Stager:
     schema: pa.Schema
     notes: Notes[Any]
     compression: str | None = "zstd"
+
+    @cached_property
+    def reading(self) -> Reader:
+        """The reader with the columns that the notes need, which decide no staged row."""
+        return self.reader.with_steps([], (*self.reader.columns, *self.notes.needs))
 
     def record_of(self, shard: Shard) -> Record:
         record = Record.load(self.folder, _record_path(shard))
@@ -74,7 +84,7 @@ class Stager:
         try:
             with self.folder.scratch() as file:
                 notes: list[Any] = []
-                outcome = self.reader.read_rows(
+                outcome = self.reading.read_rows(
                     shard,
                     partial(self._write, file, notes),
                     before_steps=lambda rows: notes.extend(self.notes.of_source(rows)),
@@ -137,7 +147,7 @@ class Staging:
             record.save_in_place(folder, _record_path(shard))
             return finished(shard, record)
 
-        loop.run(stager, shards, save, progress, is_done, stager.reader)
+        loop.run(stager, shards, save, progress, is_done, stager.reading)
 
 
 @dataclass(frozen=True)
