@@ -13,7 +13,7 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.reports import FailedRule, ShowReport
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
 from rp2_utils.steps.pipeline import open_reader
-from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule, covers
+from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule
 
 
 def show(doc_id: object, options: Options) -> ShowReport:
@@ -56,12 +56,11 @@ def show(doc_id: object, options: Options) -> ShowReport:
 
 def _failed_rules(step: ApplyRecipe, row: Rows) -> Iterator[FailedRule]:
     recipe, language = step.recipe, row.shard.language
-    if recipe.uses_domains:
-        [domain] = row.values("source_domain")
-        if recipe.allow is not None and not covers(recipe.allow, domain):
-            yield FailedRule(NOT_ALLOWED, domain, "a domain on the allow list")
-        if covers(recipe.block, domain):
-            yield FailedRule(BLOCKED, domain, "a domain that is not on the block list")
+    if (allow := recipe.allow) and not allow.covers(row)[0]:
+        yield FailedRule(NOT_ALLOWED, row.values(allow.column)[0], "an address on the allow list")
+    if (block := recipe.block) and block.covers(row)[0]:
+        asks = "an address that is not on the block list"
+        yield FailedRule(BLOCKED, row.values(block.column)[0], asks)
     if recipe.signals(language) and not row.scores.present[0]:
         yield FailedRule(NO_SIGNALS, None, "signals")
         return

@@ -8,10 +8,12 @@ from urllib.parse import quote, unquote_to_bytes
 import idna
 
 # The scheme, the host with its port, the path and the query. Every text matches.
-URL_PARTS = re.compile(r"((?:[a-zA-Z][\w+.-]*:)?//|)(?:[^/?#@]*@)?([^/?#]*)([^?#]*)([^#]*)")
-# Those characters that a URL may hold as they are, beside letters, digits and _.-~
-_RESERVED = "!#$&'()*+,/:;=?@[]"
-_ESCAPE_OR_UNSAFE = re.compile(rf"%[0-9a-fA-F]{{2}}|[^A-Za-z0-9_.~%{re.escape(_RESERVED)}-]+")
+URL_PARTS = re.compile(r"((?:[a-zA-Z][\w+.-]*+:)?//|)(?:[^/?#@]*+@)?([^/?#]*)([^?#]*)([^#]*)")
+_HOST = re.compile(r"(?:(?:[a-zA-Z][\w+.-]*+:)?//|)(?:[^/?#@]*+@)?([^/?#]*)")
+# The characters that a URL may hold as they are.
+_ALLOWED = r"A-Za-z0-9_.~!#$&'()*+,/:;=?@\[\]-"
+_SAFE = re.compile(rf"[{_ALLOWED}]*+")
+_ESCAPE_OR_UNSAFE = re.compile(rf"%[0-9a-fA-F]{{2}}|[^%{_ALLOWED}]+")
 
 
 def url_key(url: str) -> str:
@@ -26,15 +28,37 @@ def url_key(url: str) -> str:
 def host_and_rest(url: str) -> tuple[str, str]:
     """A URL's `plain_host`, and its path and query with escapes spelled in one way."""
     host, path, query = URL_PARTS.match(url).group(2, 3, 4)  # type: ignore[union-attr]
-    return plain_host(host), _ESCAPE_OR_UNSAFE.sub(_escaped, path + query)
+    rest = path + query
+    if not _SAFE.fullmatch(rest):
+        rest = _ESCAPE_OR_UNSAFE.sub(_escaped, rest)
+    return plain_host(host), rest
 
 
 def page_key(host: str, rest: str) -> str:
     """`url_key`, from what `host_and_rest` gives."""
-    if "/?" in rest:
-        path, mark, query = rest.partition("?")
-        rest = path.rstrip("/") + mark + query
+    if "?" in rest:
+        path, _, query = rest.partition("?")
+        rest = f"{path.rstrip('/')}?{query}" if query else path
     return f"//{host.removeprefix('www.')}{rest.rstrip('/,;')}"
+
+
+def prefixed_key(host: str, rest: str) -> str:
+    """The form of a URL that starts with the `prefix_key` of each prefix that covers it.
+
+    Its path ends in a slash, so that example.org/user/* covers example.org/user too.
+    """
+    path, mark, query = rest.partition("?")
+    return f"//{host.removeprefix('www.')}{path.rstrip('/')}/{mark}{query}"
+
+
+def prefix_key(host: str, rest: str) -> str:
+    """The form of a prefix, given without its star."""
+    return prefixed_key(host, rest) if "?" in rest else f"//{host.removeprefix('www.')}{rest}"
+
+
+def host_name(place: str) -> str:
+    """The `plain_host` of a URL or a host, without any port."""
+    return plain_host(_HOST.match(place)[1]).partition(":")[0]  # type: ignore[index]
 
 
 def plain_host(host: str) -> str:
@@ -43,7 +67,7 @@ def plain_host(host: str) -> str:
         name, _, port = host.rpartition(":")
         if port in ("", "80", "443"):
             host = name
-        elif port.isdecimal():
+        elif port.isascii() and port.isdecimal():
             return f"{_plain_name(name)}:{port}"
     return _plain_name(host)
 

@@ -1,7 +1,7 @@
 """`filter`: drop the documents and remove the lines that a recipe's rules refuse."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -20,7 +20,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
 from rp2_utils.read.selection import compute_cure
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, Work
 from rp2_utils.steps.recipe import (
     BLOCKED,
     NO_LINES_LEFT,
@@ -28,7 +28,6 @@ from rp2_utils.steps.recipe import (
     NOT_ALLOWED,
     Recipe,
     Rule,
-    covers,
 )
 from rp2_utils.storage.damage import Damage
 
@@ -57,6 +56,8 @@ class ApplyRecipe(Step):
     recipe: Recipe
     # True if signals are computed for the shards that the host has none for.
     all_have_signals: bool
+    # The state of the work that it continues, if that names the lists as edition 1 did.
+    earlier_work: Work | None = None
 
     @property
     def changes_text(self) -> bool:
@@ -86,8 +87,7 @@ class ApplyRecipe(Step):
         if self._uses_fields(shard):
             needed = [FIELD_SIGNALS[name] for name in needed]
         needed += [name for rule in self.recipe.rules[shard.language] for name in rule.columns]
-        if self.recipe.uses_domains:
-            needed.append("source_domain")
+        needed += [listed.column for listed in self.recipe.lists.values()]
         if self.recipe.line_rules[shard.language]:
             needed.append(TEXT)
         return needed
@@ -96,7 +96,31 @@ class ApplyRecipe(Step):
         return self.recipe.signals(language)
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"filter": self.recipe.describe(languages)}
+        earlier = self.earlier_digests if self.earlier_work else {}
+        return {"filter": self.recipe.describe(languages) | earlier}
+
+    @property
+    def earlier_digests(self) -> dict[str, str]:
+        """Those of the lists that match other documents than they did in edition 1."""
+        lists = self.recipe.lists.items()
+        return {kind: one.earlier_digest for kind, one in lists if one.earlier_digest != one.digest}
+
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
+        """An export then does its earlier shards again. A checkpoint, which cannot, is refused."""
+        described, earlier = recorded.get("filter"), self.earlier_digests
+        if work == "replaceable" or not earlier or not isinstance(described, dict):
+            return self
+        return replace(self, earlier_work=work) if earlier.items() <= described.items() else self
+
+    @property
+    def outdated(self) -> str | None:
+        if self.earlier_work != "finished build":
+            return None
+        return (
+            f"This build was made when the lists of recipe {self.recipe.name} matched fewer pages: "
+            "www.example.org did not name example.org, and names that are not ASCII were missed. "
+            "To apply them in full, build to another DEST."
+        )
 
     def with_its_signals(self, rows: Rows) -> Rows:
         """The rows, with the scores that the rules are to judge."""
@@ -121,10 +145,10 @@ class ApplyRecipe(Step):
         recipe, language = self.recipe, rows.shard.language
         if recipe.signals(language):
             rows = tally.keep(NO_SIGNALS, rows, rows.scores.present)
-        if recipe.allow is not None:
-            rows = tally.keep(NOT_ALLOWED, rows, _covered(recipe.allow, rows))
+        if recipe.allow:
+            rows = tally.keep(NOT_ALLOWED, rows, recipe.allow.covers(rows))
         if recipe.block:
-            rows = tally.keep(BLOCKED, rows, ~_covered(recipe.block, rows))
+            rows = tally.keep(BLOCKED, rows, ~recipe.block.covers(rows))
         for rule in recipe.rules[language]:
             rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows)))
         return rows
@@ -163,10 +187,6 @@ def passes(rule: Rule, values: Floats) -> Mask:
     low = -np.inf if rule.min is None else rule.min
     high = np.inf if rule.max is None else rule.max
     return (values >= low) & (values <= high) | (null & (rule.null == "keep"))
-
-
-def _covered(domains: frozenset[str], rows: Rows) -> Mask:
-    return np.array([covers(domains, host) for host in rows.values("source_domain")], bool)
 
 
 def kept_lines(rules: Sequence[Rule], scores: Scores) -> LineScores:

@@ -1,17 +1,15 @@
-"""The domains, URLs and ids in the lists that `exclude` names, and the documents that they match.
+"""The entries of a list, packed, and the documents that they match.
 
-An entry has a name, under which its hits are reported, and a key. A document has a key for its id,
-one for its URL, and one for each domain that covers its host. It is hit where two keys are equal.
+A document has a key for its id, one for its digest, one for its URL, one for each start of that
+URL, and one for each domain that covers its host. It is hit where such a key equals an entry's.
 """
 
 import hashlib
-import logging
-import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -19,124 +17,234 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
-from rp2_utils.read.arrays import Mask
-from rp2_utils.steps.addresses import URL_PARTS, host_and_rest, page_key, plain_host, url_key
-from rp2_utils.steps.list_files import entries_on, numbered_lines
+from rp2_utils.read.arrays import Ints, Mask
+from rp2_utils.steps.addresses import host_and_rest, host_name, page_key, prefixed_key, url_key
+from rp2_utils.steps.earlier_lists import digest_in_edition_1, has_other_matches, packed_digest
+from rp2_utils.steps.entry import (
+    DIGEST,
+    DOMAIN,
+    ID,
+    KINDS,
+    PREFIX,
+    SITES,
+    URL,
+    Entry,
+    digest_key,
+    entry_named,
+    parse_entry,
+    plain_entry,
+)
+from rp2_utils.steps.list_files import ListFile, check_size
 
 __all__ = ["DIGEST", "DOMAIN", "ID", "PREFIX", "SITES", "URL", "Entries", "url_key"]
 
-DOMAIN, PREFIX, URL, ID, DIGEST = "domain", "URL prefix", "URL", "id", "digest"
-SITES = (DOMAIN, PREFIX)
-# The most text that all lists together may hold. Each worker keeps it in memory.
-MOST_BYTES = 1 << 30
+Checksums = NDArray[np.uint32]
+# A document's position, and the name of an entry that matches it.
+Hit = tuple[int, str]
+
+_CODES = {kind: code for code, kind in enumerate(KINDS)}
 _ENTRIES_AT_ONCE = 1 << 16
 # The size of `Entries._is_taken`, a byte a slot. With ten slots for each entry, nine in ten of the
 # keys that match nothing find an empty one.
 _SLOTS_AN_ENTRY, _MOST_SLOTS = 10, 1 << 24
-
-_COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
-_ID = re.compile(r"([^/]+/[^/]+/[^/]+\.json\.gz)/(\d{1,9})")
-_DOMAIN = re.compile(r"(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?")
-_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d+)?")
-# What is no single URL: white space, several cells or URLs, or a pattern.
-_NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://', re.IGNORECASE)
-_DIGEST = re.compile(r"sha1:([a-z2-7]{32})")
+# Arbitrary but fixed, since they decide the order of a list's prefixes, and so its digest.
+_WEIGHTS = np.frombuffer(hashlib.shake_128(b"prefixes").digest(4 * 1024), "<u4") | np.uint32(1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entries:
-    """Distinct entries, packed: each takes 8 bytes beside its text."""
+    """Distinct entries, packed: each takes 9 bytes beside its text."""
 
     names: pa.Array
-    # The CRC-32 of each entry's key, in rising order. A match is confirmed by the key itself.
-    checksums: NDArray[np.uint32]
-    kinds: frozenset[str]
+    # Of each entry's key, in rising order. A match is confirmed by the key itself.
+    checksums: Checksums
+    # Each entry's kind, as its place in KINDS.
+    codes: NDArray[np.uint8]
 
     @classmethod
-    def in_file(cls, path: Path) -> Self:
-        entries, pieces, size = _entries_in(path), [], 0
-        while some := list(islice(entries, _ENTRIES_AT_ONCE)):
-            kinds, names, keys = zip(*some, strict=True)
-            pieces.append(cls(arrays.strings(names), _checksums(keys), frozenset(kinds)))
-            _check_size(size := size + pieces[-1].names.nbytes)
-        if not pieces:
-            raise UsageError(f"exclude: {path} names nothing. Fill it, or leave it out.")
-        return cls.joined(pieces)
+    def in_file(
+        cls,
+        path: Path,
+        is_for_finished_build: bool = False,
+        parse: Callable[[str], Entry] = parse_entry,
+    ) -> Self:
+        """`parse` may refuse or reinterpret any entry but a plain domain.
+
+        A finished build's list may be a table, or past the limit, as its release allowed.
+        """
+        file, pieces, count = ListFile(path, is_for_finished_build), [], 0
+        for entries in _entries_in(file, parse):
+            pieces.append(cls._unsorted(entries))
+            file.check_size(0, count := count + len(entries))
+        if not count:
+            raise UsageError(f"{path} names nothing. Fill it, or leave it out.")
+        file.check_is_no_table(count)
+        whole = cls._concatenated(pieces)
+        pieces.clear()  # to free their memory before the sort
+        return whole._sorted()
 
     @classmethod
-    def joined(cls, pieces: Sequence[Self]) -> Self:
+    def of(cls, entries: Sequence[Entry]) -> Self:
+        return cls._unsorted(entries)._sorted()
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self], is_for_finished_build: bool = False) -> Self:
         """The entries of all pieces, each once, in an order that depends on the entries alone."""
+        if len(pieces) == 1:
+            return pieces[0]
+        if not is_for_finished_build:
+            size = sum(piece.names.nbytes - 4 * len(piece) for piece in pieces)  # less the offsets
+            check_size("the lists together", size, sum(map(len, pieces)))
+        return cls._concatenated(pieces)._sorted()
+
+    @classmethod
+    def _unsorted(cls, entries: Sequence[Entry]) -> Self:
+        codes = np.array([_CODES[entry[0]] for entry in entries], np.uint8)
+        keys = [entry[2] for entry in entries]
+        checksums = _checksums(keys)
+        if (is_prefix := codes == _CODES[PREFIX]).any():
+            running, offsets = _running_checksums(list(compress(keys, is_prefix)))
+            checksums[is_prefix] = running[offsets[1:] - 1]
+        return cls(arrays.encoded([entry[1].encode() for entry in entries]), checksums, codes)
+
+    @classmethod
+    def _concatenated(cls, pieces: Sequence[Self]) -> Self:
+        return cls(
+            pa.concat_arrays([piece.names for piece in pieces]),
+            np.concatenate([piece.checksums for piece in pieces]),
+            np.concatenate([piece.codes for piece in pieces]),
+        )
+
+    def _sorted(self) -> Self:
+        """In the order of checksum and then name, without repeats."""
         import pyarrow.compute as pc
 
-        _check_size(sum(piece.names.nbytes for piece in pieces))
-        names = pa.concat_arrays([piece.names for piece in pieces])
-        checksums = np.concatenate([piece.checksums for piece in pieces])
-        table = pa.RecordBatch.from_arrays([arrays.numbers(checksums), names], ["checksum", "name"])
-        order = pc.sort_indices(table, [("checksum", "ascending"), ("name", "ascending")])
-        names, checksums = names.take(order), checksums[arrays.as_numpy(order, np.uint64)]
-        is_new = np.append(True, arrays.as_mask(pc.not_equal(names[1:], names[:-1])))
-        if not is_new.all():
-            names, checksums = names.filter(arrays.booleans(is_new)), checksums[is_new]
-        return cls(names, checksums, frozenset().union(*(piece.kinds for piece in pieces)))
+        order = self.checksums.argsort()
+        checksums = self.checksums[order]
+        # Few entries share a checksum, so only those have their names compared.
+        is_shared = np.append(False, checksums[1:] == checksums[:-1])
+        tied = np.flatnonzero(is_shared | np.append(is_shared[1:], False))
+        if len(tied):
+            columns = [
+                arrays.numbers(checksums[tied]),
+                self.names.take(arrays.numbers(order[tied])),
+            ]
+            table = pa.RecordBatch.from_arrays(columns, ["checksum", "name"])
+            ranks = pc.sort_indices(table, [("checksum", "ascending"), ("name", "ascending")])
+            order[tied] = order[tied][arrays.as_numpy(ranks, np.uint64)]
+            names = columns[1].take(ranks)
+            order = np.delete(order, tied[1:][arrays.as_mask(pc.equal(names[1:], names[:-1]))])
+        return self._at(order)
+
+    def _at(self, places: Ints) -> Self:
+        names = self.names.take(arrays.numbers(places))
+        return type(self)(names, self.checksums[places], self.codes[places])
 
     def __len__(self) -> int:
         return len(self.checksums)
 
-    def digest(self) -> str:
-        """It does not change with the order of the lines, or with comments and repeats."""
-        data, offsets = arrays.bytes_of(self.names)
-        digest = hashlib.sha256(data.data)
-        digest.update(offsets.astype("<i8").data)
-        return digest.hexdigest()[:16]
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        return frozenset(kind for kind, code in _CODES.items() if code in self.codes)
 
     def only(self, *kinds: str) -> Self | None:
         """The entries of these kinds, or None if there are none."""
-        if not (shared := self.kinds.intersection(kinds)):
+        if self.kinds.isdisjoint(kinds):
             return None
-        if shared == self.kinds:
+        if self.kinds.issubset(kinds):
             return self
-        is_kept = np.array([_entry(name)[0] in shared for name in self.names.to_pylist()])
-        names = self.names.filter(arrays.booleans(is_kept))
-        return type(self)(names, self.checksums[is_kept], shared)
+        return self._at(np.flatnonzero(np.isin(self.codes, [_CODES[kind] for kind in kinds])))
+
+    def digest(self) -> str:
+        """It does not change with the order of the lines, or with comments and repeats.
+
+        It is `earlier_digest` unless the entries now match other documents than in edition 1.
+        """
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        is_changed = has_other_matches(self.names, self.kinds)
+        return packed_digest(self.names, b"edition 2" if is_changed else b"")
+
+    def earlier_digest(self) -> str:
+        """What edition 1 of the rules recorded for this list, to recognise a finished build by."""
+        is_changed = has_other_matches(self.names, self.kinds)
+        return digest_in_edition_1(self.names) if is_changed else self.digest()
 
     def hits(
         self,
         ids: Sequence[str],
         places: Sequence[str | None],
         digests: Sequence[str | None] = (),
-    ) -> list[tuple[int, str]]:
+    ) -> list[Hit]:
         """Each hit, as the document's position and the entry's name.
 
         `places` are the documents' URLs. Their hosts will do if no entry is a URL or a prefix.
         """
-        found = [*self._matches(ids), *self._matches([digest or "" for digest in digests])]
-        parts = [host_and_rest(place or "") for place in places]
-        if URL in self.kinds:
-            found += self._matches([page_key(*part) for part in parts])
-        if PREFIX in self.kinds:
-            whole = [f"//{host.removeprefix('www.')}{rest or '/'}" for host, rest in parts]
-            for length in range(max(map(len, whole), default=0) + 1):
-                found += self._matches([f"{u[:length]}*" * (len(u) >= length) for u in whole])
-        domains = [host.partition(":")[0] for host, _ in parts] if DOMAIN in self.kinds else []
-        found += self._matches([f"www.{domain}" for domain in domains])
-        while any(domains):  # a.example.org, then example.org, then org
-            found += self._matches(domains)
-            domains = [domain.partition(".")[2] for domain in domains]
+        found: list[Hit] = []
+        if ID in self.kinds:
+            found += self._equal_to(ids)
+        if DIGEST in self.kinds:
+            found += self._equal_to([digest_key(digest or "") for digest in digests])
+        if self.kinds & {URL, PREFIX}:
+            parts = [host_and_rest(place or "") for place in places]
+            if URL in self.kinds:
+                found += self._equal_to([page_key(host, rest) for host, rest in parts])
+            if PREFIX in self.kinds:
+                found += self._starting([prefixed_key(host, rest) for host, rest in parts])
+        if DOMAIN in self.kinds:
+            found += self._covering([host_name(place or "") for place in places])
         return found
 
-    def _matches(self, keys: Sequence[str]) -> Iterator[tuple[int, str]]:
-        wanted = _checksums(keys)
-        positions = np.flatnonzero(self._is_taken[wanted % len(self._is_taken)])
-        firsts = self.checksums.searchsorted(wanted[positions]).clip(max=len(self) - 1)
-        is_equal = self.checksums[firsts] == wanted[positions]
-        for position, first in zip(positions[is_equal].tolist(), firsts[is_equal], strict=True):
-            stop = self.checksums.searchsorted(wanted[position], "right")
-            for name in self.names[first:stop].to_pylist():
-                if _entry(name)[2] == keys[position]:
-                    yield position, name
+    def _equal_to(self, keys: Sequence[str]) -> list[Hit]:
+        return [
+            (position, name)
+            for position, name in self._candidates(_checksums(keys))
+            if name == keys[position] or _has_key(name, keys[position], as_prefix=False)
+        ]
+
+    def _starting(self, keys: Sequence[str]) -> list[Hit]:
+        """The hits of the prefixes that these keys start with."""
+        running, offsets = _running_checksums(keys)
+        candidates = self._candidates(running)
+        positions = offsets.searchsorted([end for end, _ in candidates], "right") - 1
+        return [
+            (position, name)
+            for position, (end, name) in zip(positions.tolist(), candidates, strict=True)
+            if _has_key(name, keys[position][: end + 1 - offsets[position]], as_prefix=True)
+        ]
+
+    def _covering(self, hosts: Sequence[str]) -> list[Hit]:
+        """The hits of the domains that cover these hosts. Each distinct host is looked up once."""
+        owners, keys = [], []
+        for host in set(hosts):
+            # a.example.org is named by www.a.example.org, by itself, by example.org and by org.
+            domain = f"www.{host}"
+            while domain:
+                owners.append(host)
+                keys.append(domain)
+                domain = domain.partition(".")[2]
+        names: dict[str, list[str]] = {}
+        for place, name in self._equal_to(keys):
+            names.setdefault(owners[place], []).append(name)
+        return [(place, name) for place, host in enumerate(hosts) for name in names.get(host, ())]
+
+    def _candidates(self, wanted: Checksums) -> list[tuple[int, str]]:
+        """Each place in `wanted` with the name of each entry that has its checksum."""
+        places = np.flatnonzero(self._is_taken[wanted % len(self._is_taken)])
+        firsts = self.checksums.searchsorted(wanted[places])
+        found: list[tuple[int, str]] = []
+        while len(places):  # once more for each further entry with the same checksum
+            is_equal = self.checksums.take(firsts, mode="clip") == wanted[places]
+            is_equal &= firsts < len(self)
+            places, firsts = places[is_equal], firsts[is_equal]
+            names = self.names.take(arrays.numbers(firsts)).to_pylist() if len(firsts) else []
+            found += zip(places.tolist(), names, strict=True)
+            firsts = firsts + 1
+        return found
 
     @cached_property
     def _is_taken(self) -> Mask:
@@ -150,67 +258,43 @@ class Entries:
         return is_taken
 
 
-def _checksums(keys: Sequence[str]) -> NDArray[np.uint32]:
+def _entries_in(file: ListFile, parse: Callable[[str], Entry]) -> Iterator[list[Entry]]:
+    number = 0
+    for lines in file.blocks():
+        entries: list[Entry] = []
+        for line in lines:
+            number += 1
+            try:
+                if not (entry := plain_entry(line)):
+                    entries += map(parse, file.written_on(line, number))
+                elif entry[0] == DOMAIN or parse is parse_entry:
+                    entries.append(entry)
+                else:
+                    entries.append(parse(entry[1]))
+            except ValueError as error:
+                raise UsageError(f"{file.path}, line {number}: {error}") from None
+        if entries:
+            yield entries
+
+
+def _has_key(name: str, key: str, as_prefix: bool) -> bool:
+    kind, _, own = entry_named(name)
+    return own == key and (kind == PREFIX) == as_prefix
+
+
+def _checksums(keys: Sequence[str]) -> Checksums:
     return np.fromiter(map(zlib.crc32, map(str.encode, keys)), np.uint32, len(keys))
 
 
-def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise UsageError(
-            f"exclude: the lists hold over {MOST_BYTES >> 30} GiB. List domains in place of their "
-            "URLs, or exclude in several exports, one from another."
-        )
+def _running_checksums(keys: Sequence[str]) -> tuple[Checksums, Ints]:
+    """For each character of some ASCII keys, a checksum of its key up to there; and their offsets.
 
-
-def _entries_in(path: Path) -> Iterator[tuple[str, str, str]]:
-    first_with_comma = None
-    try:
-        for number, line in numbered_lines(path):
-            line = _COMMENT.sub("", line) if "#" in line else line
-            # A spreadsheet quotes a cell, and ends the line with its empty cells.
-            line = line.strip().rstrip(",;").rstrip()
-            if not first_with_comma and "," in line:
-                first_with_comma = number
-            for written in entries_on(line[1:-1] if line[:1] == line[-1:] == '"' else line):
-                try:
-                    yield _entry(written)
-                except ValueError as error:
-                    raise ValueError(f"{path}, line {number}: {error}") from None
-    except ValueError as error:
-        raise UsageError(f"exclude: {error}") from None
-    except OSError as error:
-        raise UsageError(f"exclude: {path}: {error.strerror}. Check the path.") from None
-    if first_with_comma:
-        logging.getLogger("rp2_utils").warning(
-            "%s has URLs with a comma, first on line %d. All that follows it is taken for part of "
-            "the URL, so remove any further columns.",
-            *(path, first_with_comma),
-        )
-
-
-def _entry(written: str) -> tuple[str, str, str]:
-    """An entry's kind, name and key. Its name, written as an entry, gives the same three."""
-    lowered = written.lower()
-    if match := _DIGEST.fullmatch(lowered):
-        return DIGEST, (digest := f"sha1:{match[1].upper()}"), digest
-    if "/" not in written:
-        if (match := _DOMAIN.fullmatch(lowered)) and (match[1] or "." in match[2]):
-            return DOMAIN, match[2] if "." in match[2] else f".{match[2]}", plain_host(match[2])
-    elif (match := _ID.fullmatch(lowered)) and (shard := Shard.named(match[1])):
-        return ID, (doc_id := f"{shard.id_prefix}{int(match[2])}"), doc_id
-    elif (
-        written.isprintable()
-        and not _NOT_ONE_URL.search(written)
-        and (match := URL_PARTS.match(written))
-    ):
-        scheme, host = match.group(1, 2)
-        if _HOST.fullmatch(plain := plain_host(host)) and (scheme or "." in plain):
-            name = scheme.lower() + host.lower() + written[match.end(2) :]
-            if name.endswith("*"):
-                return PREFIX, name, f"//{plain.removeprefix('www.')}{host_and_rest(name)[1]}"
-            return URL, name if "/" in name else f"{name}/", url_key(name)
-    raise ValueError(
-        f"{written[:80]!r} is no domain, URL or id. Give one on each line, such as example.org, "
-        "https://example.org/page or 2023-06/0000/en_head.json.gz/7. Put # before a title or a "
-        "comment, and a dot before a top-level domain. For a whole site, give its domain alone."
-    )
+    It is a weighted sum of the characters, so that one pass gives those of all prefixes.
+    """
+    offsets = arrays.offsets_of(keys)
+    starts, lengths = offsets[:-1], np.diff(offsets)
+    characters = np.frombuffer("".join(keys).encode("ascii"), np.uint8)
+    places = np.arange(len(characters)) - np.repeat(starts, lengths)
+    sums = np.zeros(len(characters) + 1, np.uint32)
+    np.cumsum(characters * _WEIGHTS.take(places, mode="wrap"), out=sums[1:], dtype=np.uint32)
+    return sums[1:] - np.repeat(sums[starts], lengths), offsets

@@ -1,42 +1,124 @@
-"""Reading the text files in which users list domains, URLs or ids, one to a line."""
+"""Reading the text files in which users list entries: their lines, comments, and limits."""
 
 import gzip
 import ipaddress
+import logging
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-_LONGEST_LINE = 1 << 20
+from rp2_utils.errors import UsageError
+
+# The most that a list may hold. Each worker keeps it in memory.
+MOST_BYTES, MOST_LINES = 200 * 10**6, 8 * 10**6
+_LONGEST_LINE, _BLOCK_SIZE = 1 << 20, 1 << 20
+
+_COMMENT = re.compile(r"(?:^|\s)#")
+# What parts the cells of a table. A URL's own semicolon has a parameter after it: ;id=7
+_SEPARATOR = re.compile(r",|;(?![\w.-]+=)")
 # The names by which a hosts file means the machine itself.
 _OWN_NAME = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-\w+|0\.0\.0\.0", re.I)
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines of a file that may be gzipped. Raises ValueError if it is no text."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                if len(line) == _LONGEST_LINE:
-                    raise ValueError(f"{path}, line {number} is over 1 MiB. Give one per line.")
-                yield number, line
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{path} is not UTF-8. Save it as UTF-8 or, if it is gzipped, end its name in .gz."
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}. Fetch it again.") from None
+def check_size(what: object, size: int, lines: int) -> None:
+    if size > MOST_BYTES or lines > MOST_LINES:
+        raise UsageError(
+            f"{what}: over the limit of {MOST_BYTES // 10**6} MB of text or {MOST_LINES:,} lines, "
+            "since each worker holds it in memory. List domains or prefixes in place of their "
+            "URLs, or apply it in parts, in several exports, one from another."
+        )
 
 
-def entries_on(line: str) -> list[str]:
-    """A line, without its comment, is one entry or, as in a hosts file, an address and names."""
-    words = line.split()
-    if len(words) > 1 and _is_address(words[0]):
-        return [name for name in words[1:] if not _OWN_NAME.fullmatch(name)]
-    return [line] if line else []
+class ListFile:
+    """A list's file, which may be gzipped. It is read once, so it may be a pipe.
+
+    A finished build's list is spared the refusals that came after the build's release.
+    """
+
+    def __init__(self, path: Path, is_for_finished_build: bool) -> None:
+        self.path, self._is_for_finished_build = path, is_for_finished_build
+        self._lines_with_separator = 0
+        self._first_with_second_cell: int | None = None
+
+    def blocks(self) -> Iterator[list[str]]:
+        """The lines, some thousands at a time. The limit is checked before the first is given."""
+        try:
+            blocks = deque(self._read())
+        except UnicodeDecodeError:
+            raise UsageError(
+                f"{self.path} is not UTF-8. Save it as UTF-8 or, if it is gzipped, end its name "
+                "in .gz."
+            ) from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UsageError(
+                f"{self.path} is not a whole gzip file: {error}. Fetch it again."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"{self.path}: {error.strerror}. Check the path.") from None
+        while blocks:
+            yield blocks.popleft().decode().removesuffix("\n").split("\n")
+
+    def _read(self) -> Iterator[bytes]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        size = lines = 0
+        self.check_size(self.path.stat().st_size, lines)
+        with opener(self.path, "rt", encoding="utf-8-sig") as file:
+            while text := file.read(_BLOCK_SIZE):
+                block = (text + file.readline(_LONGEST_LINE)).encode()
+                if len(block) - block.rfind(b"\n", 0, -1) > _LONGEST_LINE:
+                    number = lines + block.count(b"\n", 0, -1) + 1
+                    raise UsageError(
+                        f"{self.path}, line {number} is over 1 MiB. Give one entry on each line."
+                    )
+                size, lines = size + len(block), lines + block.count(b"\n")
+                self.check_size(size, lines)
+                yield block
+
+    def check_size(self, size: int, lines: int) -> None:
+        if not self._is_for_finished_build:
+            check_size(self.path, size, lines)
+
+    def written_on(self, line: str, number: int) -> list[str]:
+        """A line holds one entry, or none or, as in a hosts file, an address and several."""
+        if "#" in line and (comment := _COMMENT.search(line)):
+            line = line[: comment.start()]
+        # A spreadsheet quotes a cell, and ends the line with its empty cells.
+        cell = line.strip().rstrip(",;").rstrip()
+        if cell[:1] == cell[-1:] == '"':
+            cell = cell[1:-1].strip()
+        elif cell and ("," in line or ";" in line) and _SEPARATOR.search(line):
+            self._lines_with_separator += 1
+            if not self._first_with_second_cell and _SEPARATOR.search(cell):
+                self._first_with_second_cell = number
+        words = cell.split()
+        if len(words) < 2 or not _is_address(words[0]):
+            return [cell] if cell else []
+        names = [
+            name for name in cell.partition("#")[0].split()[1:] if not _OWN_NAME.fullmatch(name)
+        ]
+        if words[0] == "0.0.0.0" and not self._is_for_finished_build:
+            return names
+        # At an address that may be a real one, a name without a dot is that of a local machine.
+        return [name for name in names if "." in name]
+
+    def check_is_no_table(self, entries: int) -> None:
+        """Call it after the last line, with the number of entries that the lines gave."""
+        if not (first := self._first_with_second_cell):
+            return
+        if 1 < entries == self._lines_with_separator and not self._is_for_finished_build:
+            raise UsageError(
+                f"{self.path} is a table: each of its lines has a comma or a semicolon. Keep only "
+                "the column of URLs. If these are part of the URLs, put each in double quotes."
+            )
+        logging.getLogger("rp2_utils").warning(
+            "%s has URLs with a comma or a semicolon, first on line %d. All that follows it is "
+            "taken for part of the URL, so remove any further columns.",
+            *(self.path, first),
+        )
 
 
 @lru_cache(maxsize=16)  # a list repeats one address on each of a million lines

@@ -1,20 +1,16 @@
-"""A recipe's rules and domain lists, and the names under which dropped rows are counted."""
+"""A recipe's rules and lists, and the names under which dropped rows are counted."""
 
-import logging
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.signals import ALL_SIGNALS, exists_in
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.options import values
 from rp2_utils.options.parsed import Options
-from rp2_utils.steps.list_files import entries_on, numbered_lines
+
+if TYPE_CHECKING:  # it imports Arrow
+    from rp2_utils.steps.recipe_lists import AddressList
 
 # The reasons for a drop that are not the name of a rule.
 DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
@@ -28,8 +24,6 @@ CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 # A step may have one of these names, except in a job that has the option which drops rows so.
 EXCLUDED, TOO_FEW_TOKENS, TOO_MANY_TOKENS = "excluded", "too_few_tokens", "too_many_tokens"
-
-_ENTRY = re.compile(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
 
 
 @dataclass(frozen=True)
@@ -69,14 +63,15 @@ class Recipe:
     description: str
     rules: Mapping[str, tuple[Rule, ...]]
     line_rules: Mapping[str, tuple[Rule, ...]]
-    allow: frozenset[str] | None
-    block: frozenset[str]
+    allow: "AddressList | None"
+    block: "AddressList | None"
     # Those that its bounds were made for. In another language they would let every row pass.
     languages: tuple[str, ...] = LANGUAGES
 
     @property
-    def uses_domains(self) -> bool:
-        return self.allow is not None or bool(self.block)
+    def lists(self) -> dict[str, "AddressList"]:
+        both = {"allow": self.allow, "block": self.block}
+        return {kind: listed for kind, listed in both.items() if listed}
 
     def signals(self, language: str) -> tuple[str, ...]:
         rules = self.rules[language] + self.line_rules[language]
@@ -115,69 +110,10 @@ class Recipe:
             )
 
     def describe(self, languages: Iterable[str]) -> dict[str, Any]:
-        """All that decides the rows of these languages, as JSON. Domain lists are digests."""
+        """All that decides the rows of these languages, as JSON. Lists are digests."""
         return {
             "rules": {name: list(map(asdict, self.rules[name])) for name in languages},
             "lines": {name: list(map(asdict, self.line_rules[name])) for name in languages},
-            **self._domain_digests,
+            "allow": self.allow.digest if self.allow else None,
+            "block": self.block.digest if self.block else None,
         }
-
-    @cached_property
-    def _domain_digests(self) -> dict[str, str | None]:
-        return {
-            "allow": None if self.allow is None else digest_of(sorted(self.allow)),
-            "block": digest_of(sorted(self.block)) if self.block else None,
-        }
-
-
-def covers(domains: frozenset[str], host: str | None) -> bool:
-    """Whether the host is one of the domains, or a subdomain of one."""
-    name = (host or "").lower().partition(":")[0].rstrip(".")
-    while name and name not in domains:
-        name = name.partition(".")[2]
-    return bool(name)
-
-
-def domain_list(table: dict[str, Any], kind: str, folder: Path) -> frozenset[str] | None:
-    """The domains under `kind` and in the file under `kind`_file, or None if neither is given."""
-    if kind not in table and f"{kind}_file" not in table:
-        return None
-    inline = table.get(kind, [])
-    found = {
-        _domain(str(entry), kind) for entry in (inline if isinstance(inline, list) else [inline])
-    }
-    if f"{kind}_file" in table:
-        path = folder / Path(values.text(table[f"{kind}_file"])).expanduser()
-        if not (listed := set(_domains_in(path))):
-            raise ValueError(f"{path} names no domain. Fill it, or remove {kind}_file.")
-        found |= listed
-    if kind == "allow" and not found:
-        raise ValueError("the allow list is empty, which would drop everything. Fill or remove it.")
-    return frozenset(found)
-
-
-def _domains_in(path: Path) -> Iterator[str]:
-    is_first = True
-    for number, line in numbered_lines(path):
-        for entry in entries_on(line := line.partition("#")[0].strip()):
-            if entry != line and "." not in entry:  # a machine's name in a hosts file
-                continue
-            yield _domain(entry, f"{path}, line {number}")
-            # A title such as Website or Name is also a top-level domain.
-            if is_first and "." not in entry:
-                _warn_of_title(path, entry)
-            is_first = False
-
-
-def _warn_of_title(path: Path, entry: str) -> None:
-    logging.getLogger("rp2_utils").warning(
-        "%s starts with %r, which covers every domain that ends in .%s. If it is a title, put # "
-        "before it. If it is meant, put a dot before it.",
-        *(path, entry, entry.lower()),
-    )
-
-
-def _domain(entry: str, place: str) -> str:
-    if not (match := _ENTRY.fullmatch(entry.strip().lower())):
-        raise ValueError(f"{place}: {entry[:80]!r} is not a domain. Write one like example.org.")
-    return match[1]

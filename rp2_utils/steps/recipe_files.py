@@ -15,7 +15,7 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import signal_named
 from rp2_utils.reports import RecipesReport
-from rp2_utils.steps.recipe import REASONS, Recipe, Rule, domain_list
+from rp2_utils.steps.recipe import REASONS, Recipe, Rule
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
@@ -37,15 +37,19 @@ def load_recipes(options: Options, columns: Collection[str] = ()) -> list[Recipe
     """
     if options.is_for_finished_build:  # where a name was ambiguous, it was built on the signal
         columns = [name for name in columns if name.lower() not in SPELLINGS]
-    recipes = [load_recipe(name, columns) for name in options.filters]
+    recipes = [
+        load_recipe(name, columns, options.is_for_finished_build) for name in options.filters
+    ]
     for recipe in recipes:
         recipe.check_applies(options.languages, options)
     return recipes
 
 
-def load_recipe(name: str, columns: Collection[str] = ()) -> Recipe:
+def load_recipe(
+    name: str, columns: Collection[str] = (), is_for_finished_build: bool = False
+) -> Recipe:
     path = _find_recipe(name)
-    merged = _merged(path, ())
+    merged = _merged(path, (), is_for_finished_build)
     try:
         recipe = Recipe(
             path.stem,
@@ -88,7 +92,7 @@ def recipes(name: object) -> RecipesReport:
     return RecipesReport(descriptions, text)
 
 
-def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+def _merged(path: Path, children: tuple[Path, ...], is_for_finished_build: bool) -> dict[str, Any]:
     """The file's content laid over that of the recipe that it extends."""
     try:
         if path.resolve() in children or len(children) >= MAX_DEPTH:
@@ -96,23 +100,21 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         own = _known(_read(path), _KEYS, "the top level")
         if own.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
             raise ValueError(f"this release reads format_version {FORMAT_VERSION}. Upgrade it.")
-        base: dict[str, Any] = {"rules": {}, "lines": {}, "allow": None, "block": frozenset()}
+        base: dict[str, Any] = {"rules": {}, "lines": {}, "allow": None, "block": None}
         if "extends" in own:
             parent = _find_recipe(values.text(own["extends"]), path.parent)
-            base = _merged(parent, (*children, path.resolve()))
+            base = _merged(parent, (*children, path.resolve()), is_for_finished_build)
         if path in SHIPPED.values():  # its names are those of signals, whatever a source's columns
             for table in ("rules", "lines"):
                 for name, rule in own.get(table, {}).items():
                     rule["signal"] = signal_named(rule.get("signal", name))
         domains = _known(own.get("domains", {}), _DOMAIN_KEYS, "[domains]")
-        allow, block = (domain_list(domains, kind, path.parent) for kind in ("allow", "block"))
         return {
             "description": str(own.get("description", "")),
             "languages": _languages_of(own) or base.get("languages"),
             "rules": _merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
             "lines": _merge_rule_tables(base["lines"], own.get("lines", {}), "lines"),
-            "allow": base["allow"] if allow is None else allow,
-            "block": base["block"] | (block or frozenset()),
+            **_merge_lists(base, domains, path.parent, is_for_finished_build),
         }
     except UsageError:
         raise
@@ -122,6 +124,23 @@ def _merged(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         raise UsageError(f"recipe {path} is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
         raise UsageError(f"recipe {path}: {error}") from None
+
+
+def _merge_lists(
+    base: dict[str, Any], domains: dict[str, Any], folder: Path, is_for_finished_build: bool
+) -> dict[str, Any]:
+    """A file's allow list replaces the inherited one, and its block list adds to it."""
+    allow = block = None
+    if domains:
+        from rp2_utils.steps.recipe_lists import AddressList  # it imports Arrow
+
+        allow, block = (
+            AddressList.in_table(domains, kind, folder, is_for_finished_build)
+            for kind in ("allow", "block")
+        )
+    if block and base["block"]:
+        block = block.plus(base["block"], is_for_finished_build)
+    return {"allow": allow or base["allow"], "block": block or base["block"]}
 
 
 def _languages_of(own: dict[str, Any]) -> tuple[str, ...]:

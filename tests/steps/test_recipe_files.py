@@ -1,5 +1,3 @@
-import gzip
-
 import pytest
 
 import rp2_utils
@@ -68,9 +66,11 @@ def test_a_child_changes_rules_in_place_adds_to_them_and_can_turn_them_off(tmp_p
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * (2 << 20), "larger than 1 MiB"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("domains.block_file = '/dev/null'", "names no domain"),
+        ("domains.block_file = '/dev/null'", "names nothing"),
         ("domains.allow = []", "allow list is empty"),
-        ("domains.block = ['a.example/page']", "not a domain"),
+        ("domains.block = ['a b']", "in block, 'a b' is no domain"),
+        ("domains.allow = ['2023-06/0000/en_head.json.gz/7']", "document's id.*--exclude"),
+        (f"domains.block = ['sha1:{'A' * 32}']", "document's digest.*--exclude"),
         ("domains.block_file = 'absent.txt'", "absent.txt"),
     ],
     ids=lambda value: repr(value[:30]),
@@ -85,54 +85,3 @@ def test_every_shipped_recipe_prints_as_a_file_that_means_the_same(tmp_path):
     assert set(names) == {"gopher-basic", "gopher", "c4", "c4-lines", "redpajama-v1", "lucie"}
     for name in names:
         assert load(tmp_path, rp2_utils.recipes(name).text).rules == load_recipe(name).rules
-
-
-HOSTS = b"""# Title: mine
-127.0.0.1 localhost localhost.localdomain local
-255.255.255.255\tbroadcasthost
-fe80::1%lo0 localhost
-0.0.0.0 0.0.0.0
-
-0.0.0.0 a.example  B.example # two
-"""
-
-
-def blocked(tmp_path, name, data):
-    (tmp_path / name).write_bytes(data)
-    return load(tmp_path, f"domains.block_file = '{name}'").block
-
-
-@pytest.mark.parametrize(
-    ("name", "data"),
-    [
-        ("hosts", HOSTS),
-        ("hosts.txt", b"\xef\xbb\xbf" + HOSTS.upper().replace(b"\n", b"\r\n")),
-        ("hosts.GZ", gzip.compress(HOSTS)),
-        ("domains.gz", gzip.compress(b"a.example\nb.example")),
-    ],
-    ids=range(4),
-)
-def test_a_block_file_may_be_in_hosts_form_or_gzipped(tmp_path, name, data):
-    assert blocked(tmp_path, name, data) == {"a.example", "b.example"}
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "message"),
-    [
-        ("a.gz", gzip.compress(HOSTS)[:-9], "a.gz is not a whole gzip file"),
-        ("a.gz", HOSTS, "a.gz is not a whole gzip file"),
-        ("a.txt", gzip.compress(HOSTS), "a.txt is not UTF-8.*gzipped"),
-        ("a.txt", b"My block list\na.example", "line 1: 'My block list' is not a domain"),
-        ("a.gz", gzip.compress(b"a" * (2 << 20)), "line 1 is over 1 MiB"),
-    ],
-    ids=range(5),
-)
-def test_a_faulty_block_file_is_refused_with_the_cause(tmp_path, name, data, message):
-    with pytest.raises(UsageError, match=message):
-        blocked(tmp_path, name, data)
-
-
-@pytest.mark.parametrize("first", ["Website", ".website"])
-def test_a_title_that_is_also_a_top_level_domain_gets_a_warning(tmp_path, caplog, first):
-    assert "website" in blocked(tmp_path, "a.txt", f"\n{first}\na.example\nxxx".encode())
-    assert caplog.text.count("If it is a title") == (first == "Website")

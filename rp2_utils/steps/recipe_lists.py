@@ -1,0 +1,117 @@
+"""A recipe's allow and block lists, which drop documents by their address alone."""
+
+import hashlib
+import json
+import logging
+import re
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rp2_utils.corpus.versions import digest_of
+from rp2_utils.errors import UsageError
+from rp2_utils.options import values
+from rp2_utils.read.arrays import Mask
+from rp2_utils.read.rows import Rows
+from rp2_utils.steps.earlier_lists import has_other_matches_in_recipe
+from rp2_utils.steps.entries import Entries
+from rp2_utils.steps.entry import DIGEST, DOMAIN, ID, URL, Entry, entry_named, parse_entry
+
+# An address with no path. In a recipe it names the whole site, and stored recipes rely on that.
+_SITE = re.compile(r"(https?://)?(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?(/?)(?:#.*)?", re.IGNORECASE)
+_NAMES_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class AddressList:
+    """Domains, URL prefixes and URLs."""
+
+    entries: Entries
+
+    @classmethod
+    def in_table(
+        cls, table: dict[str, Any], kind: str, folder: Path, is_for_finished_build: bool
+    ) -> Self | None:
+        """What `[domains]` has under `kind` and in the file under `kind`_file, if anything."""
+        pieces = []
+        inline = table.get(kind, [])
+        if written := inline if isinstance(inline, list) else [inline]:
+            try:
+                pieces.append(Entries.of([_address(str(one).strip(), []) for one in written]))
+            except ValueError as error:
+                raise ValueError(f"in {kind}, {error}") from None
+        if f"{kind}_file" in table:
+            path = folder / Path(values.text(table[f"{kind}_file"])).expanduser()
+            pieces.append(_in_file(path, is_for_finished_build))
+        if kind == "allow" and kind in table and not pieces:
+            raise ValueError(
+                "the allow list is empty, which would drop everything. Fill or remove it."
+            )
+        return cls(Entries.joined(pieces, is_for_finished_build)) if pieces else None
+
+    def plus(self, other: Self, is_for_finished_build: bool) -> Self:
+        return type(self)(Entries.joined([self.entries, other.entries], is_for_finished_build))
+
+    @property
+    def column(self) -> str:
+        """The column to judge. The signals files have the domain, so `stats` needs no others."""
+        return "source_domain" if self.entries.kinds == {DOMAIN} else "url"
+
+    def covers(self, rows: Rows) -> Mask:
+        is_covered = np.zeros(len(rows), bool)
+        is_covered[[place for place, _ in self.entries.hits((), rows.values(self.column))]] = True
+        return is_covered
+
+    @cached_property
+    def digest(self) -> str:
+        """It is `earlier_digest` unless the list now matches other documents than in edition 1."""
+        is_changed = has_other_matches_in_recipe(self.entries.names)
+        return digest_of([self.earlier_digest, "edition 2"]) if is_changed else self.earlier_digest
+
+    @cached_property
+    def earlier_digest(self) -> str:
+        """`digest_of` the sorted names, taken in parts, since millions of strings fill memory."""
+        import pyarrow.compute as pc
+
+        names = pc.ascii_ltrim(self.entries.names, ".")
+        order, digest = pc.sort_indices(names), hashlib.sha256(b"[")
+        for start in range(0, len(order), _NAMES_AT_ONCE):
+            part = json.dumps(names.take(order[start : start + _NAMES_AT_ONCE]).to_pylist())
+            digest.update(f"{', ' if start else ''}{part[1:-1]}".encode())
+        digest.update(b"]")
+        return digest.hexdigest()[:16]
+
+
+def _in_file(path: Path, is_for_finished_build: bool) -> Entries:
+    home_pages: list[str] = []
+    parse = partial(_address, home_pages=home_pages, may_be_title=not is_for_finished_build)
+    try:
+        entries = Entries.in_file(path, is_for_finished_build, parse)
+    except UsageError as error:
+        raise ValueError(error) from None  # so that the recipe gets named too
+    if home_pages and URL in entries.kinds:
+        logging.getLogger("rp2_utils").warning(
+            "%s lists pages, and also addresses with no path, such as %s. In a recipe each of "
+            "those names its whole site. For the home page alone, write example.org/? instead.",
+            *(path, home_pages[0]),
+        )
+    return entries
+
+
+def _address(written: str, home_pages: list[str], may_be_title: bool = False) -> Entry:
+    """The first home page that is taken for its site is noted in `home_pages`."""
+    if site := _SITE.fullmatch(written):
+        scheme, dot, domain, slash = site.groups()
+        if (scheme or slash) and not home_pages:
+            home_pages.append(written)
+        return parse_entry(domain if may_be_title and not (scheme or dot) else f".{domain}")
+    entry = entry_named(written)
+    if entry[0] in (ID, DIGEST):
+        raise ValueError(
+            f"{written!r} is a document's {entry[0]}, and a recipe drops by address alone. Give "
+            "ids and digests in a list to exclude (--exclude)."
+        )
+    return entry
