@@ -42,6 +42,8 @@ def correction_of(
         return "the signals of an edited row now have no offsets"
     if WHOLE in needed and counts.get("computed", {}).get("signals"):
         return "computed counts of words are now floats"
+    if any(isinstance(step, ApplyRecipe) and step.earlier_digests for step in reader.steps):
+        return "a recipe's lists now match without a first www., and under IDNA 2008"
     return None
 
 

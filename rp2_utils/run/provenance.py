@@ -105,6 +105,12 @@ def step_advice(changed: Collection[str], earlier: Mapping[str, Any], reader: Re
                     f" What has changed in {name}: {'; '.join(changes[:5])}{more}. If its results "
                     f'are the same, give it version="{found[1]}" to continue.'
                 )
+    recipes = [step for step in reader.steps if isinstance(step, ApplyRecipe)]
+    if "filter" in changed and any(step.earlier_digests for step in recipes):
+        advice += (
+            " If an earlier release made it: the recipe's lists now match more pages (without a "
+            "first www., and under IDNA 2008), so a stream must start afresh."
+        )
     if "decontaminate" in changed and "decontaminate" in earlier:
         advice += (
             " The test sets give other texts than they did. To continue, give decontaminate just "
