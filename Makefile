@@ -5,8 +5,8 @@ PYTEST = -m pytest -q -n 3 --dist worksteal
 # The tests that depend on a library's version, which other environments run again.
 ON_DATASETS_AND_TOKENIZERS = tests/loading/test_load_dataset.py tests/loading/test_datasets_order.py \
 	tests/token_builds/test_tokens.py
-# pyarrow, polars, numpy, msgspec and isal
-ON_THE_REST = tests/read tests/steps/test_recipe_files.py \
+# pyarrow, polars, numpy, msgspec, isal and idna
+ON_THE_REST = tests/read tests/steps/test_recipe_files.py tests/steps/test_lists.py \
 	tests/exports/test_near_dedupe.py tests/exports/test_selection_dedupe.py
 # cloudpickle, numba and ijson
 ON_THE_REST += tests/steps/test_own_steps.py tests/steps/test_decontaminate.py
