@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any, Generic, Self, TypeVar
@@ -52,6 +52,9 @@ class Rows:
     places: dict[str, Ints] = field(default_factory=dict)
     # Every column that the job or one of its steps will ask for.
     needed: Collection[str] = ()
+    # Gives a named column without its addresses. It also covers the columns that are added later.
+    mask: Callable[[str, pa.Array], pa.Array] | None = None
+    _masked: dict[str, pa.Array] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -66,9 +69,8 @@ class Rows:
             for name in self.built
         }
         scores = self.scores.of(places)
-        return Rows(
-            self.shard, self.numbers[places], documents, scores, dict(self.built), left, self.needed
-        )
+        numbers, built = self.numbers[places], dict(self.built)
+        return Rows(self.shard, numbers, documents, scores, built, left, self.needed, self.mask)
 
     def with_column(self, name: str, column: pa.Array) -> "Rows":
         places = {other: found for other, found in self.places.items() if other != name}
@@ -82,13 +84,21 @@ class Rows:
 
     def original_text(self) -> pa.Array:
         """The text before any step edited it."""
-        return self.column(_ORIGINAL if _ORIGINAL in self.built else TEXT)
+        return self.unmasked(_ORIGINAL if _ORIGINAL in self.built else TEXT)
 
     @property
     def has_text(self) -> bool:
         return self.documents is not None or TEXT in self.built
 
     def column(self, name: str) -> pa.Array:
+        if self.mask is None:
+            return self.unmasked(name)
+        if name not in self._masked:
+            self._masked[name] = self.mask(name, self.unmasked(name))
+        return self._masked[name]
+
+    def unmasked(self, name: str) -> pa.Array:
+        """A column before `mask`, which must not reach an output."""
         if name not in self.built:
             self.built[name] = self._build(name)
         elif name in self.places:
@@ -112,7 +122,7 @@ class Rows:
         if name == WHOLE:
             return self._signals_with_mark()
         if name == REAL_URL:
-            return self.column("url")
+            return self.unmasked("url")
         if name == ROW:
             return arrays.numbers(self.numbers)
         if name in DOCUMENT_SIGNALS:
@@ -126,7 +136,7 @@ class Rows:
 
     def _meta(self) -> pa.Array:
         partition = "tail" if self.shard.is_tail else "head_middle"
-        urls, *others = map(self.values, META_FIELDS)
+        urls, *others = (self.unmasked(name).to_pylist() for name in META_FIELDS)
         metas = map(_Meta, urls, repeat(partition), *others)
         return arrays.encoded(list(map(msgspec.json.encode, metas)))
 
@@ -135,7 +145,7 @@ class Rows:
             return []
         import pyarrow.compute as pc
 
-        is_edited = arrays.as_mask(pc.not_equal(self.column(_ORIGINAL), self.column(TEXT)))
+        is_edited = arrays.as_mask(pc.not_equal(self.original_text(), self.column(TEXT)))
         return list(np.flatnonzero(is_edited))
 
     def _signals_with_mark(self) -> pa.Array:

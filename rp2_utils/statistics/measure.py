@@ -28,6 +28,7 @@ from rp2_utils.steps.apply_recipe import (
     without_lines,
 )
 from rp2_utils.steps.exclude import exclusion_in
+from rp2_utils.steps.mask import MaskAddresses, mask_in
 from rp2_utils.steps.recipe import Rule
 
 # An array of three counts: rows, characters and tokens.
@@ -159,6 +160,11 @@ class Comparison(Step):
     def adds(self) -> Mapping[str, str]:
         return {name: kind for step in self._steps for name, kind in step.adds.items()}
 
+    @property
+    def mask(self) -> MaskAddresses | None:
+        """For whatever is shown of rows that have not come as far as that step."""
+        return mask_in(self.after)
+
     def reasons_of(self, name: str) -> list[str]:
         steps = [*self.before, self.recipes[name], *self.after]
         return [reason for step in filter(None, steps) for reason in step.reasons]
@@ -188,6 +194,8 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
     """Read a shard once, and measure it under every recipe. The tally is the first recipe's."""
 
     def domains_of(rows: Rows) -> Iterator[str]:
+        if comparison.mask:
+            rows = comparison.mask.cover(rows)
         return filter(None, rows.values(DOMAIN) if DOMAIN in reader.columns else ())
 
     def consume(blocks: Iterator[Rows], tally: Tally) -> Measures:

@@ -27,6 +27,7 @@ from rp2_utils.statistics.measure import (
 )
 from rp2_utils.statistics.sketches import Sketch
 from rp2_utils.steps.apply_recipe import value_of
+from rp2_utils.steps.mask import MaskAddresses
 from rp2_utils.steps.recipe import Recipe, Rule
 
 # Shards are random samples of their snapshot, and a documents file is large, so a few will do.
@@ -48,7 +49,7 @@ class Sample:
     doc_id: str
     value: float | None
     url: str
-    excerpt: str
+    text: str
 
 
 # Samples of dropped documents have the key (recipe, reason). Samples near a rule's bound have the
@@ -100,7 +101,16 @@ def find_samples(
             outcome.warn_if_skipped()
             for key, found in (outcome.value or {}).items():
                 samples[key] = sorted(samples[key] + found)[:count]
+    for found in samples.values():
+        found[:] = [_as_shown(sample, comparison.mask) for sample in found]
     return samples
+
+
+def _as_shown(sample: Sample, mask: MaskAddresses | None) -> Sample:
+    # The mask comes first, since it would not know an address that is cut short.
+    if mask:
+        sample = replace(sample, url=mask.of_string(sample.url), text=mask.of_string(sample.text))
+    return replace(sample, text=sample.text[:EXCERPT])
 
 
 def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: Tally) -> Samples:
@@ -148,7 +158,7 @@ def _add_nearest(samples: Samples, name: str, step: ItemisedRecipe, rows: Rows, 
 
 def _sample(rows: Rows, place: int, distance: float, value: float | None) -> Sample:
     doc_id, url, text = (rows.column(name)[place].as_py() for name in COLUMNS)
-    return Sample(distance, doc_id, value, url, text[:EXCERPT])
+    return Sample(distance, doc_id, value, url, text)
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,8 @@ def comparison_for(reader: Reader) -> Comparison:
 
 def reading_for(reader: Reader, comparison: Comparison, more: Sequence[str] = ()) -> Reader:
     """The reader with the comparison as its step. It reads the text only if something needs it."""
+    masks_text = comparison.mask and reader.origin.offers(TEXT)
+    more = [*more, TEXT] if masks_text else more
     needed = {*more, *([TEXT] if comparison.tokenizer else [])}
     needed.update(*map(comparison.needs, reader.selection.examples()))
     has_line_rules = any(step.changes_text for step in comparison.recipes.values() if step)

@@ -1,44 +1,49 @@
-"""`mask`: replace e-mail addresses and public IP addresses in the text by placeholders.
+"""`mask`: replace e-mail addresses and public IP addresses by placeholders, in every string.
 
-Bytes are scanned for the few documents that can hold one. Every pattern is bounded in length, so
-the time is linear on any text.
+The text is edited at once, and its addresses are counted. Any other column is masked when it is
+read, so one that a later step adds is covered too, and one that no one reads costs nothing.
 """
 
-import ipaddress
+import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
-from rp2_utils.corpus.columns import TEXT
+from rp2_utils.corpus.columns import REAL_URL, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
-from rp2_utils.read.arrays import Ints
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.signals import WHOLE
+from rp2_utils.read.step import Step, Work
+from rp2_utils.steps.addresses import marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
 
-# Raise this when the patterns change, so that earlier work is not mixed with new.
+# Raising this refuses checkpoints. A change of the patterns keeps the same rows, so it belongs in
+# run/corrections.py instead.
 _VERSION = 1
-_LONGEST_MAILBOX = 64
-_DOMAIN = re.compile(
-    r"@(?:[^\W_][\w-]{0,62}+\.){1,8}(?:xn--[a-z0-9-]{1,59}|[^\W\d_]{2,24})(?![^\W_])"
-)
-_REVERSED_MAILBOX = re.compile(r"[\w.%+'-]*[\w%+-]")
-_IP = re.compile(
-    r"(?<!\w)(?:(?<![0-9]\.)[0-9]{1,3}+(?:\.[0-9]{1,3}+){3}(?!\w|\.[0-9])"
-    r"|(?<![0-9a-fA-F:]:)[23][0-9a-fA-F]{3}(?:::?[0-9a-fA-F]{1,4}+){1,7}+(?:::)?(?!\w|:[0-9a-fA-F]))"
-)
+# Other code relies on these as they are.
+_NEVER_MASKED = ("doc_id", "digest", "cc_segment", WHOLE, REAL_URL)
+# The manifest's field that says what the mask covered. Without it, that was the text alone.
+_COVERS = "mask_covers"
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
-Spans = Iterator[tuple[int, int]]
+
+def is_maskable(name: str, kind: pa.DataType) -> bool:
+    """Whether a column of this name and type can hold an address."""
+    item = kind.value_type if pa.types.is_list(kind) else kind
+    return item == pa.string() and name not in _NEVER_MASKED
 
 
 @dataclass(frozen=True)
 class MaskAddresses(Step):
     kinds: tuple[str, ...]
+    # Whether it stands for the mask of a finished build, which covered the text alone.
+    was_text_alone: bool = False
 
     @property
     def changes_text(self) -> bool:
@@ -48,68 +53,109 @@ class MaskAddresses(Step):
     def reasons(self) -> Sequence[str]:
         return (MASK,)
 
+    @property
+    def manifest_fields(self) -> dict[str, Any]:
+        return {_COVERS: "all strings"}
+
     def needs(self, shard: Shard) -> Collection[str]:
-        return (TEXT,)
+        return ()  # it masks whatever is read, so an export without the text will do
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
         return {"mask": [_VERSION, *self.kinds]}
 
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
+        return replace(self, was_text_alone=work == "finished build" and _COVERS not in recorded)
+
+    @property
+    def outdated(self) -> str | None:
+        if not self.was_text_alone:
+            return None
+        return (
+            "An earlier release made this build, and masked only plainly written addresses in the "
+            "text. Its ids/ and its other columns may hold addresses, and its text escaped ones. "
+            "To mask those too, build to another DEST."
+        )
+
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        data, offsets = arrays.bytes_of(rows.column(TEXT))
-        changed: dict[int, str] = {}
-        for name in self.kinds:
-            kind = _KINDS[name]
-            for place in set((offsets.searchsorted(kind.marks(data), "right") - 1).tolist()):
-                text = changed.get(place) or str(
-                    data[offsets[place] : offsets[place + 1]].data, "utf-8"
-                )
-                if edges := [edge for span in kind.find(text) for edge in span]:
-                    between = zip([0, *edges[1::2]], [*edges[::2], len(text)], strict=True)
-                    changed[place] = kind.placeholder.join(text[a:b] for a, b in between)
-                    tally.details["masked"][name] += len(edges) // 2
-        return tally.edit(MASK, rows, {place: text.encode() for place, text in changed.items()})
+        if rows.has_text:
+            counts, changes = tally.details["masked"], {}
+            for place, text, marks in self._candidates(rows.column(TEXT)):
+                if (masked := self._of_lines(text, marks, counts)) != text:
+                    changes[place] = masked
+            rows = tally.edit(MASK, rows, changes)
+        return self.cover(rows)
+
+    def cover(self, rows: Rows) -> Rows:
+        """The rows with every column masked, except for the text."""
+        return replace(rows, mask=self._of_column)
+
+    def of_string(self, value: str) -> str:
+        lines = value.split("\n")
+        return "\n".join(without_addresses(line, self.kinds, Counter()) for line in lines)
+
+    def _of_column(self, name: str, column: pa.Array) -> pa.Array:
+        if name == TEXT or not is_maskable(name, column.type):
+            return column
+        if pa.types.is_list(column.type):
+            items = self._of_column(name, column.values)
+            offsets = arrays.as_numpy(column.offsets, np.int32)
+            return arrays.lists(items, offsets, arrays.is_valid(column))
+        changes = {}
+        for place, value, marks in self._candidates(column):
+            if _is_json(value):
+                changes[place] = self._of_json(value.decode(), keeps_digest=name == "meta")
+            else:
+                changes[place] = self._of_lines(value, marks, Counter())
+        if not changes:
+            return column
+        data, offsets = arrays.bytes_of(arrays.replaced(column, changes))
+        return arrays.utf8(data, offsets, arrays.is_valid(column))
+
+    def _of_json(self, value: str, keeps_digest: bool) -> bytes:
+        """Each string is masked by itself, so that no address takes in part of an escape."""
+
+        def masked(literal: re.Match[str]) -> str:
+            if keeps_digest and value.endswith('"digest":', 0, literal.start()):
+                return literal[0]
+            old = json.loads(literal[0])
+            new = self.of_string(old)
+            return literal[0] if new == old else json.dumps(new, ensure_ascii=False)
+
+        # A lone surrogate becomes an escape again.
+        return _JSON_STRING.sub(masked, value).encode(errors="backslashreplace")
+
+    def _candidates(self, strings: pa.Array) -> Iterator[tuple[int, bytes, list[int]]]:
+        """Each string that may hold an address: its place, its UTF-8, and the marks in that."""
+        data, offsets = arrays.bytes_of(strings)
+        marks = marks_in(data, self.kinds)
+        firsts = marks.searchsorted(offsets)
+        for place in np.flatnonzero(np.diff(firsts)).tolist():
+            start, end = offsets[place : place + 2]
+            own = marks[firsts[place] : firsts[place + 1]] - start
+            yield place, data[start:end].tobytes(), own.tolist()
+
+    def _of_lines(self, text: bytes, marks: list[int], counts: Counter[str]) -> bytes:
+        """The text with the lines masked that have a mark. No address spans two lines."""
+        parts, end = [], 0
+        for mark in marks:
+            if mark >= end:
+                start = text.rfind(b"\n", 0, mark) + 1
+                parts.append(text[end:start])
+                end = text.find(b"\n", mark) + 1 or len(text)
+                line = without_addresses(text[start:end].decode(), self.kinds, counts)
+                parts.append(line.encode())
+        return b"".join([*parts, text[end:]])
 
 
-def _emails(text: str) -> Spans:
-    end = 0
-    for domain in _DOMAIN.finditer(text):
-        before = text[max(end, domain.start() - _LONGEST_MAILBOX) : domain.start()]
-        if mailbox := _REVERSED_MAILBOX.match(before[::-1]):
-            yield domain.start() - mailbox.end(), (end := domain.end())
+def _is_json(value: bytes) -> bool:
+    if not value.lstrip().startswith((b"{", b"[", b'"')):
+        return False
+    try:
+        json.loads(value.decode())
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
-def _public_ips(text: str) -> Spans:
-    for match in _IP.finditer(text):
-        try:
-            address = ipaddress.ip_address(match[0])
-        except ValueError:
-            continue
-        if address.is_global and not address.is_multicast:
-            yield match.span()
-
-
-def _at_signs(data: NDArray[np.uint8]) -> Ints:
-    return np.flatnonzero(data == ord("@"))
-
-
-def _ip_marks(data: NDArray[np.uint8]) -> Ints:
-    """Where three dots between digits come close together, or a colon follows 2xxx or 3xxx."""
-    dots = np.flatnonzero(data[1:-1] == ord("."))
-    dots = dots[(data[dots] - np.uint8(ord("0")) < 10) & (data[dots + 2] - np.uint8(ord("0")) < 10)]
-    colons = np.flatnonzero(data[4:] == ord(":"))
-    colons = colons[(data[colons] | 1) == ord("3")]
-    return np.concatenate([dots[:-2][dots[2:] - dots[:-2] <= 8], colons])
-
-
-@dataclass(frozen=True)
-class _Kind:
-    placeholder: str
-    # A quick scan for bytes that may belong to an address. `find` reads only documents with one.
-    marks: Callable[[NDArray[np.uint8]], Ints]
-    find: Callable[[str], Spans]
-
-
-_KINDS = {
-    "emails": _Kind("<EMAIL>", _at_signs, _emails),
-    "ips": _Kind("<IP>", _ip_marks, _public_ips),
-}
+def mask_in(steps: Iterable[Step]) -> MaskAddresses | None:
+    return next((step for step in steps if isinstance(step, MaskAddresses)), None)
