@@ -9,12 +9,14 @@ from dataclasses import replace
 from os.path import abspath, exists
 from typing import Any
 
+from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read.json_lines import STRAY_LINES
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.run.provenance import same_where_both_apply
 from rp2_utils.steps.apply_recipe import ApplyRecipe
+from rp2_utils.steps.mask import is_maskable, mask_in
 from rp2_utils.steps.recipe import Rule
 
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
@@ -38,6 +40,10 @@ def correction_of(
         return "a file with many bad lines is now refused"
     if reader.options.dedupe != "selection" and needed & set(map(bands_column, BANDS)):
         return "near-dedupe now joins exact copies that have no minhash"
+    if mask_in(reader.steps) and any(
+        one.name == INPUT_IDS or is_maskable(one.name, one.type) for one in reader.schema
+    ):
+        return "a mask now covers every column, and escaped addresses"
     if WHOLE in needed and any(step.changes_text for step in reader.steps):
         return "the signals of an edited row now have no offsets"
     if WHOLE in needed and counts.get("computed", {}).get("signals"):
