@@ -9,7 +9,7 @@ import ipaddress
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -49,7 +49,7 @@ _ESCAPE = re.compile(
 
 def marks_in(data: Bytes, kinds: Sequence[str]) -> Ints:
     """Places in some UTF-8, in order. Each line that holds an address has at least one of them."""
-    escapes = [escape for name in kinds for escape in _KINDS[name].escapes]
+    escapes = {escape.encode() for name in kinds for escape in _KINDS[name].escapes}
     found = [*_places_of(escapes, data), *(_KINDS[name].marks(data) for name in kinds)]
     return np.sort(np.concatenate(found))
 
@@ -105,15 +105,20 @@ def _public_ips(text: str) -> Spans:
             yield match.span()
 
 
-def _places_of(words: Sequence[str], data: Bytes) -> Iterator[Ints]:
+def _places_of(words: Collection[bytes], data: Bytes) -> Iterator[Ints]:
     """Where each word starts, in any letter case. The data is read once for each first byte."""
     for first in {word[0] for word in words}:
-        starts = np.flatnonzero(data == ord(first))
-        for word in (word for word in words if word[0] == first):
-            places = starts[starts <= len(data) - len(word)]
-            for step, byte in enumerate(word[1:].encode(), 1):
-                places = places[data[places + step] | 0x20 == byte | 0x20]
-            yield places
+        starts = np.flatnonzero(data == first)
+        for word in words if len(starts) else ():
+            if word[0] == first:
+                yield _followed_by(word[1:], starts, data)
+
+
+def _followed_by(rest: bytes, places: Ints, data: Bytes) -> Ints:
+    for step, byte in enumerate(rest, 1):
+        if len(places):
+            places = places[data.take(places + step, mode="clip") | 0x20 == byte | 0x20]
+    return places
 
 
 def _at_signs(data: Bytes) -> Ints:
