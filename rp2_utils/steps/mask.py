@@ -20,7 +20,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step, Work
-from rp2_utils.steps.addresses import marks_in, without_addresses
+from rp2_utils.steps.mask_patterns import marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
 
 # Raising this refuses checkpoints. A change of the patterns keeps the same rows, so it belongs in
