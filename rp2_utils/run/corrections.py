@@ -9,6 +9,7 @@ from dataclasses import replace
 from os.path import abspath, exists
 from typing import Any
 
+from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
 from rp2_utils.read.json_lines import STRAY_LINES
 from rp2_utils.read.reader import Reader
@@ -16,6 +17,7 @@ from rp2_utils.read.signals import WHOLE
 from rp2_utils.run.provenance import same_where_both_apply
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.exclude import Exclude
+from rp2_utils.steps.mask import is_maskable, mask_in
 from rp2_utils.steps.recipe import Rule
 
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
@@ -43,6 +45,10 @@ def correction_of(
         return "near-dedupe now joins exact copies that have no minhash"
     if exclusion and (exclusion.takes_copies or (is_near_dedupe and exclusion.builds)):
         return "exclude now takes the copies of a text too"
+    if mask_in(reader.steps) and any(
+        one.name == INPUT_IDS or is_maskable(one.name, one.type) for one in reader.schema
+    ):
+        return "a mask now covers every column, and escaped addresses"
     if WHOLE in needed and any(step.changes_text for step in reader.steps):
         return "the signals of an edited row now have no offsets"
     if WHOLE in needed and counts.get("computed", {}).get("signals"):
