@@ -137,7 +137,7 @@ class ShardChanges:
         hidden = read.filter(arrays.booleans(~is_shown))
         urls = pa.nulls(len(hidden), pa.uint64())
         if self.how.columns.url == REAL_URL:
-            urls = arrays.numbers(url_hashes(hidden.column("url").to_pylist()))
+            urls = arrays.numbers(url_hashes(hidden.column("url")))
         clusters = pa.nulls(len(hidden), pa.string())
         if survivors:
             ids = map(survivors.get, numbers[~is_shown].tolist())

@@ -17,7 +17,7 @@ from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
-from rp2_utils.run.provenance import step_advice
+from rp2_utils.run.provenance import EXCLUSION_ADVICE, step_advice
 from rp2_utils.steps.user_steps import recorded_without_inputs
 from rp2_utils.storage.read_ahead import prefetched
 
@@ -136,6 +136,7 @@ class ShardStream(ExamplesIterable):
         reader = reader.continuing(steps)
         if state["rows"] != digest_of(reader.identity()):
             advice = step_advice(steps, steps, reader)
+            advice += EXCLUSION_ADVICE if reader.options.exclude else ""
             if state["rows"] == digest_of(with_earlier_bound(reader).identity()):
                 advice += earlier_bound_advice(reader)
             reader = reader.as_in_version_1()

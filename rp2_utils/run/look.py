@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Self
 
@@ -35,8 +35,16 @@ from rp2_utils.run.loop import JobLoop, ThisThread
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import Record
 from rp2_utils.run.reuse import ShardBases, can_reuse
-from rp2_utils.steps.document_keys import EntriesByKey, Hashes, KeyColumns, hashes_of, url_hashes
+from rp2_utils.steps.document_keys import (
+    EntriesByKey,
+    Hashes,
+    KeyColumns,
+    hashes_of,
+    url_hashes,
+    utf8_of,
+)
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, URL, Entries
+from rp2_utils.steps.entry import KINDS
 from rp2_utils.steps.exclude import TEXTS, Exclude, NamedTexts, exclusion_in, hits_of
 from rp2_utils.steps.key_sets import KeySet
 from rp2_utils.steps.remembered import Remembered, RememberedFile
@@ -94,11 +102,7 @@ def after_look(
 
 def numbers_of(entries: Entries, *kinds: str) -> Ints:
     """The numbers of the entries of these kinds, in order."""
-    if entries.kinds.issubset(kinds):
-        return np.arange(len(entries))
-    if not (some := entries.only(*kinds)):
-        return np.empty(0, np.int64)
-    return np.flatnonzero(np.isin(hashes_of(entries.names), hashes_of(some.names)))
+    return np.flatnonzero(np.isin(entries.codes, list(map(KINDS.index, kinds))))
 
 
 def hashed_hits(entries: Entries, keys: pa.RecordBatch) -> list[tuple[int, int]]:
@@ -111,9 +115,9 @@ def hashed_hits(entries: Entries, keys: pa.RecordBatch) -> list[tuple[int, int]]
 
 def by_number(entries: Entries, hits: list[tuple[int, int]]) -> Found:
     names, digests = np.array(hits, np.uint64).reshape(-1, 2).T
-    by_name = EntriesByKey.of([(hashes_of(entries.names), np.arange(len(entries)))])
-    positions, numbers = by_name.matches(names)
-    return digests[positions], numbers
+    by_name = EntriesByKey.of([(names, np.arange(len(names)))])
+    numbers, places = by_name.matches(hashes_of(entries.names if hits else entries.names[:0]))
+    return digests[places], numbers
 
 
 def hidden_by_masks(entries: Entries) -> Ints:
@@ -215,7 +219,7 @@ class _Look:
             offered.url if URL in kinds else None,
             offered.digest,
         )
-        reader = replace(self.reader, steps=(), columns=tuple(columns.needed))
+        reader = replace(self.reader, selection=shards, steps=(), columns=tuple(columns.needed))
         bases, hits, unread = ShardBases(reader), list[tuple[int, int]](), list[Shard]()
 
         def is_left(shard: Shard) -> bool:
@@ -270,7 +274,7 @@ class _Look:
     ) -> list[Found]:
         if not pool.index.files or not (len(names[URL]) or len(names[ID])):
             return []
-        urls = EntriesByKey.of([(url_hashes(names[URL].to_pylist()), numbers[URL])])
+        urls = EntriesByKey.of([(url_hashes(names[URL]), numbers[URL])])
         ids = EntriesByKey.of([(hashes_of(names[ID]), numbers[ID])])
         return self._each_file(pool, partial(_remembered_among, pool, urls, ids))
 
@@ -368,9 +372,14 @@ class _ShardReading:
 
 def _shards_of(ids: pa.Array) -> Ints:
     """The ordinal of each id's shard."""
-    tags = [one.rpartition("/")[0] for one in ids.to_pylist()]
-    ordinals = {tag: shard.ordinal for tag in set(tags) if (shard := Shard.named(tag))}
-    return np.array([ordinals[tag] for tag in tags], np.int64)
+
+    @cache
+    def ordinal(tag: bytes) -> int:
+        shard = Shard.named(tag.decode())
+        assert shard
+        return shard.ordinal
+
+    return np.fromiter((ordinal(one.rpartition(b"/")[0]) for one in utf8_of(ids)), np.int64)
 
 
 def _remembered_among(

@@ -11,7 +11,13 @@ from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.reader import Reader
 from rp2_utils.steps.apply_recipe import ApplyRecipe
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.locate import locate, source_of
+
+EXCLUSION_ADVICE = (
+    " If exclude is as it was: it now names other texts in the source, or the state is from a "
+    "release that left their copies in. Then start afresh."
+)
 
 
 def selectors_of(options: Options) -> dict[str, Any]:
@@ -111,6 +117,9 @@ def step_advice(changed: Collection[str], earlier: Mapping[str, Any], reader: Re
             " If an earlier release made it: the recipe's lists now match more pages (without a "
             "first www., and under IDNA 2008), so a stream must start afresh."
         )
+    exclusion = exclusion_in(reader.steps)
+    if "exclude" in changed and exclusion and exclusion.named:  # so it is a checkpoint
+        advice += EXCLUSION_ADVICE
     if "decontaminate" in changed and "decontaminate" in earlier:
         advice += (
             " The test sets give other texts than they did. To continue, give decontaminate just "

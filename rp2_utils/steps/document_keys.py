@@ -1,8 +1,8 @@
 """The keys by which a list or a build can name a document: its id, its address and its digest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,7 @@ Hashes = NDArray[np.uint64]
 KEYS = arrays.schema_of((ROW, "doc_id", "url", "digest"))
 # How the corpus's digests start, and how ours do, which are of the text of a source that has none.
 CORPUS_DIGEST, TEXT_DIGEST = "sha1:", "xxh128:"
+_STRINGS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,15 @@ def text_digests(texts: pa.Array) -> pa.Array:
     return arrays.strings([TEXT_DIGEST + xxh3_128_hexdigest(text) for text in each])
 
 
-def utf8_of(strings: pa.Array) -> list[bytes]:
-    """The bytes of each string. A null is empty."""
-    view, offsets = arrays.bytes_of(strings)
-    data = view.tobytes()
-    return [data[start:stop] for start, stop in pairwise(offsets.tolist())]
+def utf8_of(strings: pa.Array) -> Iterator[bytes]:
+    """The bytes of each string, of which only some are in memory at once. A null is empty."""
+
+    def piece(first: int) -> list[bytes]:
+        view, offsets = arrays.bytes_of(strings.slice(first, _STRINGS_AT_ONCE))
+        data = view.tobytes()
+        return [data[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+    return chain.from_iterable(map(piece, range(0, len(strings), _STRINGS_AT_ONCE)))
 
 
 def hashes_of(strings: pa.Array) -> Hashes:
@@ -70,9 +75,9 @@ def hashes_of(strings: pa.Array) -> Hashes:
     return np.fromiter(map(xxh3_64_intdigest, utf8_of(strings)), np.uint64, len(strings))
 
 
-def url_hashes(urls: Iterable[str | None]) -> Hashes:
+def url_hashes(urls: pa.Array) -> Hashes:
     """They are equal for two ways of writing one URL."""
-    keys = (url_key(url or "").encode() for url in urls)
+    keys = (url_key(url.decode()).encode() for url in utf8_of(urls))
     return np.fromiter(map(xxh3_64_intdigest, keys), np.uint64)
 
 

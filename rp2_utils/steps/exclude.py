@@ -6,7 +6,7 @@ applied, `run.look` turns the URLs and ids of the lists into digests.
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +23,8 @@ from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step
-from rp2_utils.steps.document_keys import EntriesByKey, KeyColumns, hashes_of, utf8_of
+from rp2_utils.read.step import Step, Work
+from rp2_utils.steps.document_keys import EntriesByKey, KeyColumns, hashes_of
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, SITES, URL, Entries
 from rp2_utils.steps.excluded_builds import ExcludedBuild
 from rp2_utils.steps.key_sets import KeySet
@@ -99,6 +99,10 @@ class Exclude(Step):
     columns: KeyColumns
     # What a manifest says of each build and list. It gets published, so it names no entry.
     described: list[dict[str, Any]]
+    # Each list alone, to recognise earlier work by. Workers do not get these.
+    lists: tuple[Entries, ...]
+    # Whether it continues work that was begun when the lists matched fewer pages.
+    has_earlier_digests: bool = False
     # None until the look is done.
     named: NamedTexts | None = None
 
@@ -110,7 +114,7 @@ class Exclude(Step):
         for given in options.exclude:
             place = locate(given, options)
             if isinstance(place, Folder) and not os.path.isdir(place.root):
-                entries = Entries.in_file(Path(place.root))
+                entries = Entries.in_file(Path(place.root), options.is_for_finished_build)
                 lists[entries.digest()], kinds = entries, entries.kinds
             elif isinstance(place, Store) and (manifest := finished_build(place)):
                 build = ExcludedBuild.of(place, manifest)
@@ -129,10 +133,13 @@ class Exclude(Step):
         ]
         described.sort(key=lambda one: str(one["digest"]))
         pieces = [*lists.values()]
-        merged = Entries.joined(pieces) if pieces[1:] else next(iter(pieces), None)
+        merged = Entries.joined(pieces, options.is_for_finished_build) if pieces else None
         sites = merged.only(*SITES) if merged else None
-        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described)
+        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described, tuple(pieces))
         return replace(step, columns=step._columns_to_read(origin)) if origin else step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lists": ()}
 
     def _columns_to_read(self, origin: Origin) -> KeyColumns:
         offered = KeyColumns.of(origin)
@@ -151,6 +158,11 @@ class Exclude(Step):
         return not self.kinds.isdisjoint(TEXTS) or any(one.offers("digest") for one in self.builds)
 
     @property
+    def drops_more_than_edition_1(self) -> bool:
+        """As far as the stored work that it continues tells."""
+        return self.takes_copies or self.has_earlier_digests
+
+    @property
     def reasons(self) -> Sequence[str]:
         return (EXCLUDED, EXCLUDED_COPY) if self.takes_copies else (EXCLUDED,)
 
@@ -165,6 +177,21 @@ class Exclude(Step):
         """After the look it also covers what that found. A job's settings are from before."""
         found = [f"texts {self.named.digest}"] if self.named and self.takes_copies else []
         return {"exclude": [*(one["digest"] for one in self.described), *found]}
+
+    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
+        """An export then does its earlier shards again. A checkpoint, which cannot, is refused."""
+        digests = recorded.get("exclude")
+        if work == "replaceable" or not isinstance(digests, list) or self.named:
+            return self
+        if digests == self.identity(())["exclude"]:
+            return self
+        earlier = {one.digest(): one.earlier_digest() for one in self.lists}
+        described = [
+            one | {"digest": earlier.get(one["digest"], one["digest"])} for one in self.described
+        ]
+        described.sort(key=lambda one: str(one["digest"]))
+        then = replace(self, described=described, has_earlier_digests=True)
+        return then if digests == then.identity(())["exclude"] else self
 
     @cached_property
     def _indexes(self) -> list[KeySet]:
@@ -219,10 +246,15 @@ class Exclude(Step):
         digests = keys.column("digest")
         is_in_build, is_text_of_build = np.zeros((2, len(keys)), bool)
         for build, index in zip(self.builds, self._indexes, strict=True):
-            if shard is None or shard in build.shards:
-                is_in_build |= index.holds(keys.column("doc_id"))
-            if build.offers("digest"):
-                is_text_of_build |= index.holds(digests)
+            has_text = index.holds(digests) if build.offers("digest") else np.zeros(len(keys), bool)
+            is_text_of_build |= has_text
+            if build.has_corpus_digests and self.columns.digest == "digest":
+                # The build's own documents are among those that have its digests.
+                rows = np.flatnonzero(has_text)
+            else:
+                rows = np.arange(len(keys) if shard is None or shard in build.shards else 0)
+            if len(rows):
+                is_in_build[rows] |= index.holds(keys.column("doc_id").take(arrays.numbers(rows)))
         for linked in self.named.linked:
             is_text_of_build |= linked.holds(digests)
         positions = np.flatnonzero(is_in_build | is_text_of_build)
@@ -267,8 +299,10 @@ class ListSize:
         """How many entries had no hit, and may yet name a text that is there."""
         if not self.unjudged:
             return 0
-        hits = tally.details[EXCLUDED]
-        return sum(name.decode() not in hits for name in utf8_of(self.unjudged))
+        import pyarrow.compute as pc
+
+        has_hit = pc.is_in(self.unjudged, arrays.strings(list(tally.details[EXCLUDED])))
+        return int((~arrays.as_mask(has_hit)).sum())
 
     def manifest_of(self, tally: Tally) -> dict[str, Any]:
         """The counts that a manifest has."""

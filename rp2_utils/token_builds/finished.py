@@ -42,6 +42,7 @@ from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.steps.decontaminate import with_recorded_test_sets
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
 from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
@@ -151,6 +152,13 @@ def _same_command(store: Store, manifest: Manifest, record: Record, options: Opt
         )
     if advice:
         log.warning("%s keeps the filter that it was built with.%s", store.label, advice)
+    exclusion = exclusion_in(setup.reader.steps)
+    if exclusion and exclusion.drops_more_than_edition_1 and record.tally and record.edition < 2:
+        log.warning(
+            "%s was built when exclude left the copies of a text in, and matched fewer addresses. "
+            "To apply the exclusion in full, build to another DEST.",
+            store.label,
+        )
     setup.reader.warn_of_outdated_steps()
     if setup.reader.unidentified_steps:
         raise setup.reader.refusal_to_reuse(f"the build in {store.label}")

@@ -18,9 +18,7 @@ def test_a_stored_build_verifies_reads_and_is_made_again_the_same(tmp_path, kind
     rp2_utils.build(tmp_path, format=kind, **options)
     documents = builds.rows(tmp_path)
     stored = builds.rows(STORED / kind)
-    assert [
-        row | {"url": new["url"]} for row, new in zip(stored, documents, strict=True)
-    ] == documents
+    assert [new | row for row, new in zip(stored, documents, strict=True)] == documents
     assert plain.files(STORED / kind, "train") == plain.files(tmp_path, "train")
     tokens = [token for document in documents for token in document["input_ids"]]
     assert rp2_utils.TokenDataset(STORED / kind, len(tokens))[0]["input_ids"].tolist() == tokens

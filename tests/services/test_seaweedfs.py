@@ -100,3 +100,31 @@ def test_export_build_verify_read_back_and_run_again(store, tmp_path, monkeypatc
     assert not rp2_utils.verify(EXPORT, workers=1).ok
     assert export().shards_reused == 2
     assert rp2_utils.verify(EXPORT, workers=1).ok
+
+
+def test_a_list_is_removed_from_a_pool_and_a_build_in_the_bucket(store, corpus, tmp_path):
+    rows, clean = plain.rows(corpus), f"s3://{BUCKET}/clean"
+    named = next(row for row in rows if row["quality_signals"]["is_duplicate"])
+    kept = plain.rows(corpus, dedupe=True)
+    left = [row for row in kept if row["raw_content"] != named["raw_content"]]
+    (legal := tmp_path / "legal.txt").write_text(named["meta"]["url"])
+    rp2_utils.export(EXPORT, source=corpus, dedupe=True)
+
+    def export():
+        return rp2_utils.export(clean, source=EXPORT, exclude=legal, workers=2)
+
+    report = export()
+    assert report.dropped == {"excluded_copy": len(kept) - len(left)} and len(left) < len(kept)
+    assert plain.exported(copied(store, "clean", tmp_path)) == left
+    before = objects(store, "")
+    time.sleep(1)  # a listing's times are in seconds
+    assert (export().shards_reused, objects(store, "")) == (report.shards, before)
+
+    options = {"source": EXPORT, "exclude": legal, "tokenizer": "bytes", "partition": "all"}
+    rp2_utils.build(BUILD, **options)
+    assert sorted(builds.ids(copied(store, "build", tmp_path))) == sorted(plain.ids(left))
+    (digests := tmp_path / "digests.txt").write_text(named["meta"]["digest"])
+    assert rp2_utils.find(digests, source=EXPORT).documents
+    for source in (clean, BUILD):
+        found = rp2_utils.find(digests, source=source)
+        assert (found.documents, found.entries_without_hits) == ([], 1)

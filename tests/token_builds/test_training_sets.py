@@ -4,11 +4,14 @@ import json
 import os
 import random
 import shutil
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
+from rp2_utils.steps.key_sets import KeySet
 from tests.support import builds, corpora, plain
 from tests.support.isolation import ROOT
 from tests.support.running import export_rows
@@ -48,6 +51,13 @@ def all_ids(*dests):
     ]
 
 
+def left_by(dest, rows):
+    """The ids of the rows that are neither in the build, nor copies of one that is."""
+    held = set(all_ids(dest))
+    texts = {row["raw_content"] for row in rows if row["doc_id"] in held}
+    return {row["doc_id"] for row in rows if row["raw_content"] not in texts}
+
+
 def fetched(server):
     tags = {corpora.Shard.named(one.path).tag for one in server.log}
     server.reset()
@@ -82,7 +92,7 @@ def test_three_arms_at_one_budget_never_train_on_their_one_validation_set(root, 
 @pytest.mark.parametrize("mix", [None, "en=1,it=1"])
 def test_a_main_set_an_annealing_set_and_more_are_disjoint(server, tmp_path, mix):
     main, anneal, more = (tmp_path / name for name in ("main", "anneal", "more"))
-    options = {"source": server.url, **GRID, **TOKENS, "mix": mix}
+    options = {"source": server.url, **GRID, **TOKENS, "mix": mix, "dedupe": True}
     first = rp2_utils.build(main, tokens="20k", **options)
     used = builds.manifest(main)["used_shards"]
     cut = set({tag[-7:] if mix else "": tag for tag in used}.values())
@@ -113,7 +123,8 @@ def test_a_shard_is_fetched_unless_that_is_sure_to_change_nothing(root, tmp_path
     grown = builds.manifest(main)["used_shards"][0]
     made_up.write_corpus(source, {grown: [f"new {n}" for n in range(40)]})
     everything = [row for row in plain.rows(source) if "/en_" in row["doc_id"]]
-    left = {row["doc_id"] for row in everything} - set(builds.ids(main))
+    held = {row["raw_content"] for row in builds.rows(main)}
+    left = {row["doc_id"] for row in everything if row["raw_content"] not in held}
     listed = {row["doc_id"] for row in everything if "site1" in row["meta"]["url"]}
     report = rp2_utils.build(tmp_path / "a", exclude=main, **options)
     assert (set(builds.ids(tmp_path / "a")), report.shards_used_up) == (left, 0)
@@ -127,9 +138,8 @@ def test_a_build_of_any_format_is_excluded_from_a_bucket(root, s3, tmp_path, kin
     for dest in (f"s3://corpus/excluded-{kind}", tmp_path / "copy"):
         rp2_utils.build(dest, **options)
     rows = export_rows(tmp_path / "out", source=root, exclude=f"s3://corpus/excluded-{kind}")
-    assert sorted(plain.ids(rows) + all_ids(tmp_path / "copy")) == sorted(
-        plain.ids(plain.rows(root))
-    )
+    assert set(plain.ids(rows)) == left_by(tmp_path / "copy", plain.rows(root))
+    assert len(rows) + len(all_ids(tmp_path / "copy")) < len(plain.rows(root))
 
 
 def test_a_build_of_format_version_1_is_excluded_and_a_cut_index_is_made_again(tmp_path):
@@ -138,7 +148,7 @@ def test_a_build_of_format_version_1_is_excluded_and_a_cut_index_is_made_again(t
     for dest in ("a", "b"):
         left = plain.ids(export_rows(tmp_path / dest, source="demo", exclude=stored))
         assert sorted(left + builds.ids(stored)) == sorted(everything)
-        [index] = (rp2_utils.corpus.versions.cache_folder()).glob("excluded-1/*.bits")
+        [index] = (rp2_utils.corpus.versions.cache_folder()).glob("excluded-2/*.keys")
         os.truncate(index, index.stat().st_size - 1)
 
 
@@ -217,7 +227,48 @@ def test_a_finished_build_does_not_read_the_ids_that_it_excluded(root, tmp_path,
 def test_a_shortfall_says_what_was_left_out(root, tmp_path, out):
     options = {"source": root, "languages": "it", "tokenizer": "bytes"}
     rp2_utils.build(tmp_path / "main", rows=220, **options)
-    with pytest.raises(UsageError, match=r"Dropped: excluded 10\. .* used up 7 shard"):
+    with pytest.raises(
+        UsageError, match=r"Dropped: excluded 10, excluded_copy 2\. .* used up 7 shard"
+    ):
         rp2_utils.build(out, rows=50, exclude=tmp_path / "main", **options)
     with pytest.raises(UsageError, match=r"no row is left.* Dropped: too_few_tokens 240\."):
         rp2_utils.build(out, doc_tokens="1M:", **options)
+
+
+@pytest.mark.parametrize("columns", [None, "doc_id,raw_content"])
+def test_a_second_build_has_no_text_of_the_first(root, tmp_path, out, columns):
+    rp2_utils.export(pool := tmp_path / "pool", source=root, columns=columns)
+    rp2_utils.build(tmp_path / "main", source=pool, rows=40, tokenizer="bytes")
+    report = rp2_utils.build(out, source=pool, exclude=tmp_path / "main")
+    assert set(builds.ids(out)) == left_by(tmp_path / "main", plain.rows(root))
+    assert (report.dropped["excluded"], report.shards_used_up) == (10, 1)
+    assert report.dropped["excluded_copy"] >= 5 * 14
+
+
+def test_an_index_with_changed_bits_is_made_again(root, tmp_path):
+    rp2_utils.build(tmp_path / "main", source=root, rows=200, tokenizer="bytes")
+    options = {"source": root, "exclude": tmp_path / "main", "columns": "doc_id"}
+    expected = export_rows(tmp_path / "first", **options)
+    [index] = Path(os.environ["RP2_CACHE"]).glob("excluded-2/*.keys")
+    sound = index.read_bytes()
+    flipped = sound[:-2000] + bytes([sound[-2000] ^ 1]) + sound[-1999:]
+    for number, damaged in enumerate([bytes(len(sound)), flipped, sound[:-2048], sound[::-1]]):
+        index.write_bytes(damaged)
+        assert export_rows(tmp_path / str(number), **options) == expected
+        assert index.read_bytes() == sound
+
+
+def test_builds_that_differ_only_in_their_used_shards_do_not_mislead_each_other(root, tmp_path):
+    rp2_utils.build(tmp_path / "a", source=root, rows=70, tokenizer="bytes")
+    manifest = builds.manifest(shutil.copytree(tmp_path / "a", tmp_path / "b"))
+    manifest["used_shards"].insert(0, "2022-05/0000/en_head")
+    (tmp_path / "b/manifest.json").write_text(json.dumps(manifest))
+    for name in "ab":
+        rows = export_rows(tmp_path / f"without-{name}", source=root, exclude=tmp_path / name)
+        assert set(plain.ids(rows)) == left_by(tmp_path / name, plain.rows(root))
+
+
+def test_an_index_that_is_made_in_parts_holds_its_keys_and_no_others():
+    keys = pa.array([f"key {n}" for n in range(400_000)])
+    index = KeySet("parts", lambda: [keys[:200_000], keys[:9].take([3] * 1000)], "some keys")
+    assert index.holds(keys[::20]).tolist() == [True] * 10_000 + [False] * 10_000
