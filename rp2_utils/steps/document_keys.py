@@ -55,7 +55,8 @@ class KeyColumns:
 
 def text_digests(texts: pa.Array) -> pa.Array:
     data, offsets = arrays.bytes_of(texts)
-    each = (data.data[start:stop] for start, stop in pairwise(offsets.tolist()))
+    view = data.data
+    each = (view[start:stop] for start, stop in pairwise(offsets.tolist()))
     return arrays.strings([TEXT_DIGEST + xxh3_128_hexdigest(text) for text in each])
 
 
