@@ -195,9 +195,12 @@ class PoolIndex:
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
             if not own and how.needs_file(bool(record.outcome().tally.dropped)):
                 is_whole = False  # an earlier release wrote the shard
+        knows_digests = is_whole or has_digests(self.reader.columns)
         links = 2 * how.has_clusters + how.links_texts
         runs, data_digest = shards.build().runs, digest_of_data(bytes(checksums))
-        index = Index(data_digest, is_whole, runs, links, how.has_clusters, how.masks, files)
+        index = Index(
+            data_digest, is_whole, runs, knows_digests, links, how.has_clusters, how.masks, files
+        )
         content = msgspec.json.encode(self._with_inherited(index).sealed())
         if not (self.store.holds(INDEX) and fetch_bytes(self.store, INDEX) == content):
             put_bytes(self.store, INDEX, content)
@@ -211,6 +214,7 @@ class PoolIndex:
             own.data,
             own.is_whole and parent.is_whole,
             Selection.of(chain(Selection(own.shards), emptied)).runs,
+            own.knows_digests and parent.knows_digests,
             own.links + parent.links,
             own.has_clusters or parent.has_clusters,
             own.has_masks or parent.has_masks,

@@ -141,15 +141,9 @@ class _Look:
         origin, options = self.reader.origin, self.reader.options
         return Remembered.of(origin, options) if isinstance(origin, ExportOrigin) else None
 
-    @cached_property
-    def _source_has_digests(self) -> bool:
-        return self.reader.origin.offers("digest")
-
     @property
     def _knows_corpus_digests(self) -> bool:
-        """Whether the corpus's digest of each row is there, or is linked to the row's text."""
-        index = self._pool and self._pool.index
-        return self._source_has_digests or bool(index and index.is_whole and index.links)
+        return not self._pool or self._pool.index.knows_digests
 
     def run(self, within: Selection) -> NamedTexts:
         linked = tuple(self._linked_to_builds())
@@ -172,6 +166,11 @@ class _Look:
         located = np.concatenate([np.empty(0, np.int64), *(piece[1] for piece in found)])
         digests = EntriesByKey.of([*found, (hashes_of(names[DIGEST]), numbers[DIGEST])])
         has_gaps = any(shard in self.reader.selection for shard in unread)
+        if has_gaps:
+            log.warning(
+                "The look for a list's URLs and ids skipped some shards, so copies of the texts "
+                "that it names there stay in the result. Run again when those can be read."
+            )
         unjudged = self._unjudged(entries, numbers, id_shards, unread, has_gaps, located)
         digests = self._with_links(self._pool, digests) if self._pool else digests
         return NamedTexts(
@@ -314,7 +313,7 @@ class _Look:
                 "Make the pool again in a new DEST." if index.has_clusters else on_a_mirror,
             )
         if has_gaps:
-            add(numbers[URL], "Some selected shards were not read", "Run again when they can be.")
+            add(numbers[URL], "Some selected shards were not read", "Mend their files.")
         lacking = [shard.ordinal for shard in unread]
         if index:
             known = Selection(index.shards)

@@ -60,6 +60,8 @@ class Index(msgspec.Struct, frozen=True):
     is_whole: bool
     # The shards of which that is so, as runs.
     shards: Sequence[tuple[int, int]]
+    # Whether the corpus's digest of each row is in the pool, or is linked to the row's text.
+    knows_digests: bool
     # The longest chain of links.
     links: int
     # Whether near-dedupe, or a mask, went into making the pool.
@@ -174,6 +176,7 @@ def _index_of_nothing(origin: ExportOrigin) -> Index:
         data="",
         is_whole=not (origin.lacks_rows or has_masks),
         shards=origin.shards.runs,
+        knows_digests=origin.offers("digest"),
         links=0,
         has_clusters=has_more_stages or any(one.get("similarity") for one in stages),
         has_masks=has_masks,

@@ -253,3 +253,18 @@ def test_find_in_a_build_gives_what_it_holds_and_does_not_vouch_for_a_url(corpus
     assert (found.doc_id, found.url) == (original["doc_id"], original["meta"]["url"])
     report = rp2_utils.find(entries, source=out, snapshots="2023-06")
     assert (report.documents, report.entries_without_hits, report.entries_unknown) == ([], 1, 0)
+
+
+def test_digests_are_refused_in_a_pool_that_never_knew_them(corpus, tmp_path, out):
+    pool, child, entries = (
+        tmp_path / "pool",
+        tmp_path / "child",
+        listed(tmp_path, "sha1:" + "A" * 32),
+    )
+    rp2_utils.export(pool, source=corpus, languages="de", columns="doc_id,raw_content")
+    assert rp2_utils.find(entries, source=pool).entries_without_hits == 1
+    shutil.rmtree(pool / ".rp2")
+    rp2_utils.export(child, source=pool)
+    for source in (pool, child):
+        with pytest.raises(UsageError, match="neither holds nor remembers digests"):
+            rp2_utils.find(entries, source=source)
