@@ -9,11 +9,11 @@ import idna
 
 # The scheme, the host with its port, the path and the query. Every text matches.
 URL_PARTS = re.compile(r"((?:[a-zA-Z][\w+.-]*+:)?//|)(?:[^/?#@]*+@)?([^/?#]*)([^?#]*)([^#]*)")
-_HOST = re.compile(r"(?:(?:[a-zA-Z][\w+.-]*+:)?//|)(?:[^/?#@]*+@)?([^/?#]*)")
-# The characters that a URL may hold as they are.
-_ALLOWED = r"A-Za-z0-9_.~!#$&'()*+,/:;=?@\[\]-"
-_SAFE = re.compile(rf"[{_ALLOWED}]*+")
+# The characters that a path or a query may hold as they are.
+_ALLOWED = r"A-Za-z0-9_.~!$&'()*+,/:;=?@\[\]-"
 _ESCAPE_OR_UNSAFE = re.compile(rf"%[0-9a-fA-F]{{2}}|[^%{_ALLOWED}]+")
+# Nearly all of the corpus's URLs, whose host and rest need no change.
+_PLAIN_URL = re.compile(rf"https?://([a-z0-9.-]++)(?<!\.)(/[{_ALLOWED}]*+)")
 
 
 def url_key(url: str) -> str:
@@ -27,11 +27,10 @@ def url_key(url: str) -> str:
 
 def host_and_rest(url: str) -> tuple[str, str]:
     """A URL's `plain_host`, and its path and query with escapes spelled in one way."""
+    if plain := _PLAIN_URL.fullmatch(url):
+        return plain[1], plain[2]
     host, path, query = URL_PARTS.match(url).group(2, 3, 4)  # type: ignore[union-attr]
-    rest = path + query
-    if not _SAFE.fullmatch(rest):
-        rest = _ESCAPE_OR_UNSAFE.sub(_escaped, rest)
-    return plain_host(host), rest
+    return plain_host(host), _ESCAPE_OR_UNSAFE.sub(_escaped, path + query)
 
 
 def page_key(host: str, rest: str) -> str:
@@ -54,11 +53,6 @@ def prefixed_key(host: str, rest: str) -> str:
 def prefix_key(host: str, rest: str) -> str:
     """The form of a prefix, given without its star."""
     return prefixed_key(host, rest) if "?" in rest else f"//{host.removeprefix('www.')}{rest}"
-
-
-def host_name(place: str) -> str:
-    """The `plain_host` of a URL or a host, without any port."""
-    return plain_host(_HOST.match(place)[1]).partition(":")[0]  # type: ignore[index]
 
 
 def plain_host(host: str) -> str:

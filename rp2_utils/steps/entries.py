@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.steps.addresses import host_and_rest, host_name, page_key, prefixed_key, url_key
+from rp2_utils.steps.addresses import host_and_rest, page_key, prefixed_key, url_key
 from rp2_utils.steps.earlier_lists import digest_in_edition_1, has_other_matches, packed_digest
 from rp2_utils.steps.entry import (
     DIGEST,
@@ -83,7 +83,9 @@ class Entries:
         file.check_is_no_table(count)
         whole = cls._concatenated(pieces)
         pieces.clear()  # to free their memory before the sort
-        return whole._sorted()
+        whole = whole._sorted()
+        pa.default_memory_pool().release_unused()
+        return whole
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> Self:
@@ -189,14 +191,15 @@ class Entries:
             found += self._equal_to(ids)
         if DIGEST in self.kinds:
             found += self._equal_to([digest_key(digest or "") for digest in digests])
-        if self.kinds & {URL, PREFIX}:
-            parts = [host_and_rest(place or "") for place in places]
-            if URL in self.kinds:
-                found += self._equal_to([page_key(host, rest) for host, rest in parts])
-            if PREFIX in self.kinds:
-                found += self._starting([prefixed_key(host, rest) for host, rest in parts])
+        if self.kinds.isdisjoint((URL, *SITES)):
+            return found
+        parts = [host_and_rest(place or "") for place in places]
+        if URL in self.kinds:
+            found += self._equal_to([page_key(host, rest) for host, rest in parts])
+        if PREFIX in self.kinds:
+            found += self._starting([prefixed_key(host, rest) for host, rest in parts])
         if DOMAIN in self.kinds:
-            found += self._covering([host_name(place or "") for place in places])
+            found += self._covering([host for host, _ in parts])
         return found
 
     def _equal_to(self, keys: Sequence[str]) -> list[Hit]:
@@ -222,7 +225,7 @@ class Entries:
         owners, keys = [], []
         for host in set(hosts):
             # a.example.org is named by www.a.example.org, by itself, by example.org and by org.
-            domain = f"www.{host}"
+            domain = f"www.{host.partition(':')[0]}"
             while domain:
                 owners.append(host)
                 keys.append(domain)
@@ -234,7 +237,8 @@ class Entries:
 
     def _candidates(self, wanted: Checksums) -> list[tuple[int, str]]:
         """Each place in `wanted` with the name of each entry that has its checksum."""
-        places = np.flatnonzero(self._is_taken[wanted % len(self._is_taken)])
+        places = np.flatnonzero(self._is_taken.take(wanted & (len(self._is_taken) - 1)))
+        places = places[wanted[places].argsort()]  # a search in rising order stays in the cache
         firsts = self.checksums.searchsorted(wanted[places])
         found: list[tuple[int, str]] = []
         while len(places):  # once more for each further entry with the same checksum
@@ -244,15 +248,15 @@ class Entries:
             names = self.names.take(arrays.numbers(firsts)).to_pylist() if len(firsts) else []
             found += zip(places.tolist(), names, strict=True)
             firsts = firsts + 1
-        return found
+        return sorted(found)
 
     @cached_property
     def _is_taken(self) -> Mask:
-        """A table that is true at each entry's checksum, modulo the table's length.
+        """A table that is true at each entry's checksum, modulo its length, a power of 2.
 
         One look here spares most keys the slower search of `checksums`.
         """
-        is_taken = np.zeros(min(_SLOTS_AN_ENTRY * len(self), _MOST_SLOTS), bool)
+        is_taken = np.zeros(min(1 << (_SLOTS_AN_ENTRY * len(self)).bit_length(), _MOST_SLOTS), bool)
         for start in range(0, len(self), _ENTRIES_AT_ONCE):
             is_taken[self.checksums[start : start + _ENTRIES_AT_ONCE] % len(is_taken)] = True
         return is_taken
@@ -296,5 +300,7 @@ def _running_checksums(keys: Sequence[str]) -> tuple[Checksums, Ints]:
     characters = np.frombuffer("".join(keys).encode("ascii"), np.uint8)
     places = np.arange(len(characters)) - np.repeat(starts, lengths)
     sums = np.zeros(len(characters) + 1, np.uint32)
-    np.cumsum(characters * _WEIGHTS.take(places, mode="wrap"), out=sums[1:], dtype=np.uint32)
+    np.cumsum(
+        characters * _WEIGHTS.take(places & (len(_WEIGHTS) - 1)), out=sums[1:], dtype=np.uint32
+    )
     return sums[1:] - np.repeat(sums[starts], lengths), offsets

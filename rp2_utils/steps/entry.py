@@ -29,7 +29,7 @@ _HOST = re.compile(r"(?:\[[0-9a-f:.]+\]|([^:]+?)\.?)(?::\d*)?")
 # What is no single URL: white space, or several cells or URLs.
 _NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://', re.IGNORECASE)
 
-_PLAIN_NAME = r"[a-z0-9_-]++(?:\.[a-z0-9_-]++)++"
+_PLAIN_NAME = r"[a-z0-9_-]++(?:\.[a-z0-9_-]++)+"
 _PLAIN_LINE = re.compile(
     rf"(?:(?:0\.0\.0\.0[ \t](?!0\.|localhost))?({_PLAIN_NAME})"
     r"|(sha1:[A-Z2-7]{32})"
