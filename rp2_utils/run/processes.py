@@ -4,7 +4,6 @@ Pools with one shared queue hang when a worker is killed while it holds the queu
 also send the task with every item, and cannot tell a worker which items it will get next.
 """
 
-import pickle
 import socket
 import subprocess
 import sys
@@ -14,11 +13,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-import cloudpickle
-
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import Rp2Error, storage_errors
 from rp2_utils.run.cores import environment_with_threads, usable_cores
+from rp2_utils.run.packed_tasks import PackedTask, send_item
 from rp2_utils.run.worker import end_group_after, ending
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread
 
@@ -63,10 +61,10 @@ class _Worker:
         # What a dead worker forked would hold the socket open, and so hide the death.
         self._watch = in_thread(end_group_after, self.process)
 
-    def give(self, numbered: tuple[int, Any], task: bytes) -> None:
+    def give(self, numbered: tuple[int, Any], task: PackedTask) -> None:
         self.items.append(numbered)
         with suppress(OSError):  # a dead worker is found when its result is read
-            self.connection.send((None if self.has_task else task, pickle.dumps(numbered[1])))
+            send_item(self.connection, numbered[1], None if self.has_task else task)
         self.has_task = True
 
     def end(self) -> int:
@@ -87,7 +85,7 @@ class ProcessPool:
     def run(
         self, task: Callable[[Any], Any], items: Iterable[Any], prefetcher: Prefetcher | None
     ) -> Iterator[tuple[Any, Any]]:
-        pickled = cloudpickle.dumps((task, prefetcher))
+        pickled = PackedTask.of((task, prefetcher))
         depth = 1 + (prefetcher.lookahead if prefetcher else 0)
         fresh, again, deaths = enumerate(items), deque[tuple[int, Any]](), Counter[int]()
         for worker in self._workers:

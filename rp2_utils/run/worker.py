@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from rp2_utils.errors import Rp2Error
+from rp2_utils.run.packed_tasks import receive_item
 from rp2_utils.storage.read_ahead import in_thread
 
 
@@ -65,12 +66,12 @@ def _receive(connection: Connection, inbox: SimpleQueue[Any]) -> None:
     task = prefetcher = None
     while True:
         try:
-            new_task, pickled_item = connection.recv()
+            new_task, pickled_item = receive_item(connection)
         except (EOFError, OSError):
             os.killpg(0, signal.SIGKILL)
         try:
             if new_task:
-                task, prefetcher = pickle.loads(new_task)
+                task, prefetcher = new_task.load()
             item = pickle.loads(pickled_item)
             if prefetcher:
                 prefetcher.prefetch(item)

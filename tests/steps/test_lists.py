@@ -334,3 +334,11 @@ def test_a_list_past_the_limit_is_refused_unparsed_and_in_little_memory(tmp_path
     command = [sys.executable, "-c", UNDER_A_CAP, *paths]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.count("over the limit of 200 MB of text or 8,000,000 lines") == 3
+
+
+def test_a_long_list_reaches_each_worker_whole(corpus, tmp_path):
+    others = (f"other{number}.example" for number in range(150_000))
+    path = saved(tmp_path, "\n".join([*others, *(f"site{n}.example" for n in range(4))]))
+    options = {"layout": "typed", "columns": "source_domain", "workers": 2}
+    rows = export_rows(tmp_path / "out", source=corpus, filter=recipe_with(path), **options)
+    assert {row["source_domain"] for row in rows} == {"site4.example"}
