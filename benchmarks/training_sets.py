@@ -1,6 +1,7 @@
 """Blends and exclusion. Run as a module, it takes one measurement and prints it as JSON."""
 
 import base64
+import gzip
 import hashlib
 import json
 import pickle
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.bench import Bench
@@ -63,7 +65,7 @@ def exclude(bench: Bench) -> None:
     ways = {
         "Nothing": [],
         **{
-            f"A build of {documents:,} documents": [_build_of_ids(folder, documents)]
+            f"A build of {documents:,} documents": [_build_of_ids(folder, mirror, documents)]
             for documents in (EXCLUDED_DOCUMENTS // 10, EXCLUDED_DOCUMENTS)
         },
         f"A list of {LIST_ENTRIES:,} domains, URLs, ids and digests": [_long_list(folder)],
@@ -135,7 +137,7 @@ def _pretend_build(model: Path, root: Path, tokens: int) -> Path:
     return root
 
 
-def _build_of_ids(folder: Path, documents: int) -> Path:
+def _build_of_ids(folder: Path, mirror: Path, documents: int) -> Path:
     """A build's ids and manifest. It holds few of the measured rows, so that no work is saved."""
     import numpy as np
     import polars as pl
@@ -148,12 +150,19 @@ def _build_of_ids(folder: Path, documents: int) -> Path:
     numbers = rng.permutation((shards - EXCLUDING_SHARDS) * ROWS)[:documents]
     numbers += EXCLUDING_SHARDS * ROWS
     numbers[: 100 * EXCLUDING_SHARDS] = np.arange(100 * EXCLUDING_SHARDS) * (ROWS // 100)
+    real = []
+    for number in range(EXCLUDING_SHARDS):
+        with gzip.open(mirror / shard(number).path("documents")) as lines:
+            real += [json.loads(line)["digest"] for line in islice(lines, 0, ROWS, ROWS // 100)]
     prefixes = pl.Series([shard(number).id_prefix for number in range(shards)])
     for place, some in enumerate(np.array_split(numbers, documents // 330_000)):
         written = pl.Series(some).cast(pl.String)
         ids = prefixes.gather(some // ROWS) + pl.Series(some % ROWS).cast(pl.String)
         path = f"ids/train/{place:05d}.parquet"
-        table = pl.DataFrame({"doc_id": ids, "digest": "sha1:" + written.str.zfill(32)})
+        digests = "sha1:" + written.str.zfill(32)
+        if not place:
+            digests = pl.concat([pl.Series(real), digests[len(real) :]])
+        table = pl.DataFrame({"doc_id": ids, "digest": digests})
         table.write_parquet(root / path, row_group_size=1400)
         checksum = hashlib.sha256((root / path).read_bytes()).hexdigest()
         files.append({"path": path, "rows": len(some), "sha256": checksum})

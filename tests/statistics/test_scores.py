@@ -79,10 +79,13 @@ def test_bounds_are_at_the_quantiles_of_what_is_not_excluded(scored, tmp_path, o
     options = {"source": scored, "languages": "en"}
     ranked = sorted(export_rows(tmp_path / "en", **options), key=lambda row: -row["Score"])
     (tmp_path / "best").write_text("\n".join(plain.ids(ranked[:-20])))
+    gone = {row["raw_content"] for row in ranked[:-20]}
+    left = [row for row in ranked if row["raw_content"] not in gone]
     options["exclude"] = tmp_path / "best"
     rp2_utils.stats(bounds="score=75%:", write_recipe=tmp_path / "r.toml", **options)
     kept = export_rows(out, filter=tmp_path / "r.toml", **options)
-    assert sorted(plain.ids(kept)) == sorted(plain.ids(ranked[-20:-14]))
+    bound = left[len(left) // 4]["Score"]
+    assert sorted(plain.ids(kept)) == sorted(plain.ids(r for r in left if r["Score"] >= bound))
 
 
 def test_a_name_that_is_both_a_column_and_a_signal_is_refused_in_a_rule_of_the_users(tmp_path):
