@@ -44,7 +44,7 @@ def correction_of(
     if reader.options.dedupe != "selection" and is_near_dedupe:
         return "near-dedupe now joins exact copies that have no minhash"
     if exclusion and (exclusion.drops_more_than_edition_1 or (is_near_dedupe and exclusion.builds)):
-        return "exclude now takes the copies of a text, and matches without a first www."
+        return "exclude now takes the copies of a text, and a first www. no longer matters"
     if mask_in(reader.steps) and any(
         one.name == INPUT_IDS or is_maskable(one.name, one.type) for one in reader.schema
     ):
