@@ -205,11 +205,15 @@ class ShardCopier:
 
         If it disagrees with the documents, either may be wrong, so they are fetched again too.
         """
-        path = check.shard.path(component)
+        path, documents = check.shard.path(component), check.shard.path(DOCUMENTS)
         tries = Tries(self._source)
         try:
             partial = self.queue.take(path)
             while damage := self._check_and_name(component, check, partial):
+                is_old = documents in damage.suspects[1:] and documents not in result.fetched
+                if is_old and may_fetch_documents:  # the mirror's copy is the likelier to be wrong
+                    self._obtain(DOCUMENTS, check, result, may_fetch_documents)
+                    continue
                 for suspect in tries.to_fetch_again(damage):
                     if suspect == path:
                         self._partials.forget(path)

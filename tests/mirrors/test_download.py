@@ -173,3 +173,11 @@ def test_a_record_that_lacks_a_field_is_named(host, dest, tmp_path, field):
     path.write_text(json.dumps(record))
     with pytest.raises(rp2_utils.UsageError, match=rf"{path.name} is damaged \(it has no {field}"):
         rp2_utils.export(tmp_path / "out", source=dest)
+
+
+def test_a_repair_replaces_another_shards_documents(mirror, corpus):
+    path = "documents/2023-06/0000/en_head.json.gz"
+    (mirror / path).write_bytes((corpus / path.replace("2023-06", "2023-14")).read_bytes())
+    report = rp2_utils.verify(mirror, repair=True, source=corpus, workers=1)
+    assert report.ok and path in report.repaired
+    assert plain.files(mirror) == plain.files(corpus)
