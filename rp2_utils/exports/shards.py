@@ -16,7 +16,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
 from rp2_utils.run import records
-from rp2_utils.run.corrections import EDITION
+from rp2_utils.run.corrections import EDITION, came_from_a_damaged_file
 from rp2_utils.run.destination import Destination, check_seen
 from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.ranks import RankShare
@@ -112,7 +112,6 @@ class ExportShards:
                 raise self.reader.refusal_to_reuse(f"the export in {self.dest.store.label}")
             basis = self._basis(shard)
             if record.files is not None and (correction := basis.correction_of(record)):
-                # It is not marked stale, so that a run which cannot replace it leaves it readable.
                 self._check_can_redo(shard, record, correction)
                 corrections[correction] += 1
             if can_reuse(record, basis, place):
@@ -121,11 +120,7 @@ class ExportShards:
                 files = record.files or ()
                 if not record.is_finished or any(one.path in place.new_stamps for one in files):
                     misjudged.add(shard)
-            # A file is not stale merely because this run's source, a different one, lacks the
-            # shard.
-            elif record.is_finished and not can_reuse(
-                structs.replace(record, edition=EDITION), self._basis(shard, if_absent=True), place
-            ):
+            elif record.is_finished and self._is_stale(shard, record, place):
                 misjudged.add(shard)
                 has_stale = True
         for correction in corrections.keys() - self._corrections_told:
@@ -148,6 +143,17 @@ class ExportShards:
                 self._put(shard, structs.replace(record, is_stale=True))
         self.save()
         return survey
+
+    def _is_stale(self, shard: Shard, record: Record, place: StoredFiles) -> bool:
+        """Whether a shard that is to be done again must stop counting as finished at once.
+
+        It need not just because this run's source lacks it, or because a rule has been corrected:
+        a run that cannot replace it then leaves it readable.
+        """
+        if record.edition < EDITION and record.tally and came_from_a_damaged_file(record.tally):
+            return True
+        current = structs.replace(record, edition=EDITION)
+        return not can_reuse(current, self._basis(shard, if_absent=True), place)
 
     def _check_can_redo(self, shard: Shard, record: Record, correction: str) -> None:
         """Refuse to start replacing an earlier release's rows if not all can be replaced."""

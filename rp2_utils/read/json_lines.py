@@ -100,8 +100,12 @@ def check_line_count(count: int, path: str) -> None:
         raise past_limit(f"{MAX_ROWS:,} lines", path)
 
 
+def are_too_many(bad_lines: int, lines: int) -> bool:
+    return bad_lines > max(STRAY_LINES, lines / 100)
+
+
 def check_bad_lines(bad_lines: int, lines: int, expected: str, path: str) -> None:
-    if bad_lines > max(STRAY_LINES, lines / 100):
+    if are_too_many(bad_lines, lines):
         raise Damage(f"{bad_lines:,} of its {lines:,} lines are not {expected}", path)
 
 

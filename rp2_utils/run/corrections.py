@@ -10,7 +10,7 @@ from os.path import abspath, exists
 from typing import Any
 
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
-from rp2_utils.read.json_lines import STRAY_LINES
+from rp2_utils.read.json_lines import STRAY_LINES, are_too_many
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.run.provenance import same_where_both_apply
@@ -20,6 +20,7 @@ from rp2_utils.steps.recipe import Rule
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
 # which some options give, and say below which those are.
 EDITION = 2
+_BAD_LINES = ("bad_document_lines", "bad_signal_lines")
 # A rule of the recipe `gopher`, with its bound today and in edition 1.
 _RULE, _BOUND, _EARLIER_BOUND = "frac_no_alph_words", 0.4, 0.2
 
@@ -34,7 +35,7 @@ def correction_of(
     if edition >= EDITION:
         return None
     needed, gaps = reader.needs(shard), counts["gaps"]
-    if max(gaps.get("bad_document_lines", 0), gaps.get("bad_signal_lines", 0)) > STRAY_LINES:
+    if max(gaps.get(name, 0) for name in _BAD_LINES) > STRAY_LINES:
         return "a file with many bad lines is now refused"
     if reader.options.dedupe != "selection" and needed & set(map(bands_column, BANDS)):
         return "near-dedupe now joins exact copies that have no minhash"
@@ -43,6 +44,12 @@ def correction_of(
     if WHOLE in needed and counts.get("computed", {}).get("signals"):
         return "computed counts of words are now floats"
     return None
+
+
+def came_from_a_damaged_file(counts: Mapping[str, Any]) -> bool:
+    """Whether a shard's recorded counts show a file that today's rules refuse."""
+    bad = max(counts["gaps"].get(name, 0) for name in _BAD_LINES)
+    return are_too_many(bad, counts["rows_read"] + counts["gaps"].get(_BAD_LINES[0], 0))
 
 
 def with_earlier_bound(reader: Reader) -> Reader:

@@ -3,7 +3,8 @@
 import pytest
 
 import rp2_utils
-from tests.support.corpora import SHARD, one_shard
+from tests.support import faults
+from tests.support.corpora import ONLY_PLAIN, SHARD, one_shard
 from tests.support.running import recipe_named_in
 from tests.support.server import Server
 from tools.made_up import write_lines
@@ -69,3 +70,15 @@ def test_a_new_build_with_the_earlier_bound_is_not_taken_for_one_with_todays(cor
     recipe.write_text('extends = "gopher"')
     with pytest.raises(rp2_utils.UsageError, match="differs in filter"):
         rp2_utils.build(out, source=corpus, filter=recipe, rows=5)
+
+
+def test_an_export_of_a_file_that_is_now_refused_stops_saying_that_it_is_complete(tmp_path, out):
+    documents, _ = one_shard(root := tmp_path / "in")
+    write_lines(root, SHARD, "documents", [*documents, b"", b""])
+    rp2_utils.export(out, source=root)
+    as_before_the_corrections(records := list(out.glob(".rp2/exported/*/*/*.json")))
+    records[0].write_text(records[0].read_text().replace('lines": 2', 'lines": 50'))
+    with Server(root) as host, pytest.raises(rp2_utils.TransferError):
+        host.policy = lambda *_: faults.status(503)
+        rp2_utils.export(out, source=host.url, retry_for=0, **ONLY_PLAIN)
+    assert not rp2_utils.verify(out, workers=1).ok
