@@ -68,7 +68,7 @@ def _export(
                 "Use --workers or --scheduler in place of --rank and --world-size."
             )
     refuse_source(store, reader.source)
-    reader = reader.as_recorded_in(earlier.settings)
+    reader = earlier.with_its_range(reader.as_recorded_in(earlier.settings))
     with_comparison_columns(reader, similarity).announce()
     if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
         exclusion.prepare()

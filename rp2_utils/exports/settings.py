@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, Self
 
 from rp2_utils.corpus.selection import Selection
@@ -58,6 +58,25 @@ class EarlierExport:
     @property
     def settings(self) -> dict[str, Any]:
         return dict((self.stored or self.head).get("settings") or {})
+
+    def with_its_range(self, reader: Reader) -> Reader:
+        """The reader with the earlier export's shards, if the same range of numbers now has fewer.
+
+        Users delete a mirror's files to make room for their export.
+        """
+        options = reader.options
+        if options.in_ranges.isdisjoint(options.shards) or not (
+            "runs" in self.stored and self.head
+        ):
+            return reader
+        earlier = Selection(map(tuple, self.stored["runs"]))
+        is_same = not self._other_selectors(reader) and earlier.covers(reader.selection)
+        return replace(reader, selection=earlier) if is_same else reader
+
+    def _other_selectors(self, reader: Reader) -> list[str]:
+        """The selectors that were typed otherwise for the earlier export, if that is known."""
+        typed, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
+        return [name for name in typed if head and head["options"].get(name) != typed[name]]
 
     def continue_as(self, shards: ExportShards, can_grow: bool) -> None:
         """Record this run's settings in DEST, or refuse if its rows were made with other ones.
@@ -121,10 +140,7 @@ class EarlierExport:
             )
         names, why = [name for name in changed if name != "shards"], "its rows would change"
         if "shards" in changed:
-            typed, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
-            selectors = [
-                name for name in typed if head and head["options"].get(name) != typed[name]
-            ]
+            selectors = self._other_selectors(reader)
             if "filter" in names and "partition" in selectors:  # a filter changes the default
                 selectors.remove("partition")
             names = (selectors or ([] if names else ["shards"])) + names

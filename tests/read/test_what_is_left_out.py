@@ -213,3 +213,11 @@ def test_a_run_on_older_snapshots_applies_the_lists_and_names_the_other_way(corp
         done = rp2("export", out / source.name, "--source", source, *older)
         assert 'dedupe="selection"' in done.stderr and 'dedupe="selection"' in done.stdout
         assert "Dropped: duplicate 10" in done.stdout
+
+
+def test_a_mirror_may_make_room_for_the_export_of_a_range(tmp_path, out):
+    root = corpora.numbered(tmp_path / "in", [1, 2, 4])
+    rp2_utils.export(out, source=root, shards="0-1")
+    for path in root.glob("*/2023-06/0001/*"):
+        path.unlink()
+    assert rp2_utils.export(out, source=root, shards="0-1").shards_reused == 2
