@@ -31,6 +31,7 @@ from rp2_utils.read.selection import (
     tell_of_published_dedupe,
 )
 from rp2_utils.read.signals import WHOLE
+from rp2_utils.reports import tell
 from rp2_utils.storage.damage import Files, with_file
 from rp2_utils.storage.manifests import (
     BUILD,
@@ -188,7 +189,7 @@ class ExportOrigin(Origin):
 
     def _warn_of_lacking(self, names: list[str]) -> None:
         if names:
-            log.warning(
+            tell(
                 "The export %s has no rows of %d of the shards asked for, such as %s.",
                 *(self.source.label, len(names), names[0]),
             )

@@ -26,7 +26,7 @@ from rp2_utils.storage.source import Store
 _LIKE_A_SHARD = re.compile(r"(?:^|/)(?!\.)[^/]*?([a-z]{2})[_-](head|middle|tail)(?=[^/]*$)")
 _EXAMPLES = 5
 # Up to this many numbers are found by listing their own folders, and not their whole snapshots.
-_FEW_NUMBERS = 50
+FEW_NUMBERS = 50
 
 
 class Holdings:
@@ -53,7 +53,7 @@ class Holdings:
 
     def _folders(self, component: str) -> Iterator[str]:
         snapshots, numbers = self._options.snapshots, self._options.numbers
-        if len(numbers) > _FEW_NUMBERS:
+        if len(numbers) > FEW_NUMBERS:
             yield from [f"{component}/{snapshot}" for snapshot in snapshots] or [component]
         elif any(self._store.walk(component)):
             for folder in (f"{component}/{snapshot}" for snapshot in snapshots or SNAPSHOTS):

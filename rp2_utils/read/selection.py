@@ -31,7 +31,7 @@ from rp2_utils.errors import (
 )
 from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.holdings import Holdings, holds_tail, missing_selectors
+from rp2_utils.read.holdings import FEW_NUMBERS, Holdings, holds_tail, missing_selectors
 from rp2_utils.reports import tell
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
@@ -205,13 +205,15 @@ def select(options: Options, source: Source | None, token: str | bool | None = N
 def select_to_verify(options: Options, mirror: Source) -> Selection:
     """Every number of a range is expected, which is how to find shards that are wholly absent."""
     options = replace(options, in_ranges=options.in_ranges.difference(options.shards))
-    if isinstance(mirror, Store) and not (options.listing or _names_numbers(options)):
-        holdings = Holdings(mirror, options)  # its misnamed files are for the report, not a refusal
-        if not holdings.unread:
-            hint = "" if holdings.selection else mirror.hint()
-            check_matched(holdings.selection, options, mirror.label, hint)
-        return holdings.selection
-    return select(options, mirror)
+    if options.listing or options.name == "sample" or not isinstance(mirror, Store):
+        return select(options, mirror)
+    if _names_numbers(options):
+        return _grid_in_store(options, mirror, _holdings_for(options, mirror))
+    holdings = Holdings(mirror, options)  # its misnamed files are for the report, not a refusal
+    if not holdings.unread:
+        hint = "" if holdings.selection else mirror.hint()
+        check_matched(holdings.selection, options, mirror.label, hint)
+    return holdings.selection
 
 
 def _select(
@@ -228,6 +230,8 @@ def _select(
     elif (holdings := _holdings_for(any_partition, source)) and _takes_holdings(options):
         found, where = holdings.for_job(options), source.label
     else:
+        if isinstance(source, Folder) and len(options.numbers) <= FEW_NUMBERS:
+            (holdings or Holdings(source, options)).for_job(options)  # it refuses misnamed files
         return _grid_in_store(options, source, holdings), partial(holds_tail, source, options)
     selection = found.in_buckets(options.buckets)
     hint = source.hint() if source and where == source.label and not selection else ""
@@ -328,7 +332,8 @@ def check_matched(selection: Selection, options: Options, where: str, hint: str 
     """
     for coordinate, named in (("snapshot", options.snapshots), ("language", options.languages)):
         found = selection.count_by(coordinate)
-        if unmatched := [name for name in named if name not in (*found, *options.in_ranges)]:
+        unmatched = [name for name in named if name not in (*found, *options.in_ranges)]
+        if unmatched and (selection or not options.in_ranges):  # or else a range may be the cause
             raise UsageError(
                 f"{where} has no shard of {coordinate} {', '.join(unmatched)} that the other "
                 f"selectors allow.{hint} Change the selectors, or the source."

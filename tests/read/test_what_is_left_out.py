@@ -50,6 +50,15 @@ def test_a_file_that_looks_like_a_shard_and_is_not_read_is_refused(
     assert (report.ok, [one.path for one in report.damaged]) == (False, [f"documents/{name}"])
 
 
+def test_a_gunzipped_file_is_named_when_its_number_is_given_too(mirror, out):
+    tail = mirror / f"documents/{corpora.TAIL}.json.gz"
+    tail.rename(tail.with_suffix(""))
+    options = {"snapshots": "2023-06", "languages": "en", "shards": 0, "partition": "all"}
+    with pytest.raises(UsageError, match=r"en_tail\.json looks like"):
+        rp2_utils.export(out, source=mirror, **options)
+    assert len(rp2_utils.verify(mirror, workers=1, **options).unread) == 1
+
+
 def test_a_stray_copy_beside_the_rightly_named_file_stops_nothing(mirror, corpus, tmp_path):
     shutil.copy(mirror / DOCUMENTS, mirror / f"{DOCUMENTS}.1")
     assert export_rows(tmp_path / "out", source=mirror) == plain.rows(corpus)
@@ -156,7 +165,7 @@ def test_a_summary_says_what_a_range_lacks_and_a_name_or_an_empty_range_is_refus
     for selectors, cause in (
         ({"snapshots": "2022..2023,2022-49"}, "no shard of snapshot 2022-49"),
         ({"shards": "0-9,5"}, "no shard of number 5"),
-        ({"snapshots": "2022"}, "no shard that the selectors allow"),
+        ({"snapshots": "2022", "languages": "it"}, "no shard that the selectors allow"),
     ):
         with pytest.raises(UsageError, match=cause):
             rp2_utils.plan(source=corpus, **selectors)
