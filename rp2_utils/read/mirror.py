@@ -131,7 +131,10 @@ class MirrorOrigin(Origin):
 
     def warn_of_gaps(self, reader: "Reader") -> None:
         index, selection = self.index, reader.selection
-        fate = "dropped" if reader.options.filter else "kept, with no signals"
+        judged = [any(step.judges(one) for step in reader.steps) for one in reader.languages]
+        fate = "dropped" if all(judged) else "kept, with no signals"
+        if any(judged) and not all(judged):
+            fate = "dropped in the languages for which the filter has rules"
         effects = {DOCUMENTS: "They give no rows.", SIGNALS: f"Their rows are {fate}."}
         other_way = 'An export with dedupe="selection"'
         if (reader.options.world_size or 1) > 1:

@@ -108,10 +108,10 @@ class Recipe:
         if others := [name for name in languages if name not in self.languages]:
             own, wanted = ",".join(self.languages), ",".join([*self.languages, *others])
             raise UsageError(
-                f"recipe {self.name} is for {own} alone: {', '.join(others)} had no bounds "
-                f"measured, so every row there would pass. Select only {own}, or write the recipe "
-                f"again with `rp2 stats --languages {wanted}`. To use it as it is, put "
-                f'`languages = "{wanted}"` at its top, in place of any such line.'
+                f"recipe {self.name} is for {own} alone: {', '.join(others)} would be filtered "
+                f"by bounds that were not measured or meant for it, or by none. Select only {own}. "
+                f"If `rp2 stats` wrote the recipe, run that again with --languages {wanted}. To use "
+                f'it as it is, put `languages = "{wanted}"` at its top, in place of any such line.'
             )
 
     def describe(self, languages: Iterable[str]) -> dict[str, Any]:
