@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from rp2_utils.corpus.index import Index
-from rp2_utils.corpus.shard import COMPONENTS, Shard, shard_of_file
+from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
@@ -73,6 +73,13 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         with RankShare().lock(store) as mirror:
             merged = _by_shard(unsound)
             repaired = update_mirror(source, mirror, merged, len(merged), options).fetched
+        # A file that disagreed with the documents may be sound, now that those have been replaced.
+        for shard, components in merged:
+            paths = set(map(shard.path, components))
+            if shard.path(DOCUMENTS) in repaired and (paths - repaired) & found.keys():
+                sound = paths - repaired - _inspect(store, (shard, components)).keys()
+                intact += len(sound & found.keys()) - (shard.path(DOCUMENTS) not in found)
+                found = {path: cause for path, cause in found.items() if path not in sound}
     found = {path: cause for path, cause in found.items() if path not in repaired}
     damaged = [Failure.about(path, cause) for path, cause in found.items() if cause]
     damaged += [
