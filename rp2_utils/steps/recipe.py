@@ -110,8 +110,8 @@ class Recipe:
             raise UsageError(
                 f"recipe {self.name} is for {own} alone: {', '.join(others)} would be filtered "
                 f"by bounds that were not measured or meant for it, or by none. Select only {own}. "
-                f"If `rp2 stats` wrote the recipe, run that again with --languages {wanted}. To use "
-                f'it as it is, put `languages = "{wanted}"` at its top, in place of any such line.'
+                f"If `rp2 stats` wrote the recipe, run that again with --languages {wanted}. To "
+                f'use it as it is, set `languages = "{wanted}"` at its top.'
             )
 
     def describe(self, languages: Iterable[str]) -> dict[str, Any]:
