@@ -98,13 +98,13 @@ class _BucketHold:
 
     def __init__(self, bucket: Bucket, path: str) -> None:
         self._bucket, self._path, self._mark = bucket, path, _new_bucket_mark()
-        self._is_taken = False
+        self.is_taken = False
 
     def __call__(self) -> None:
         bucket = self._bucket
-        if not self._is_taken:
+        if not self.is_taken:
             bucket.try_upload(self._path, io.BytesIO(self._mark))
-            self._is_taken = True
+            self.is_taken = True
             return
         try:
             with bucket.open(self._path, 0, None) as body:
@@ -121,7 +121,7 @@ class _BucketHold:
 
     def __getstate__(self) -> dict[str, Any]:
         """Take the hold before a worker gets it. A worker must never take it: it may come late."""
-        if not self._is_taken:
+        if not self.is_taken:
             self._bucket.retry(f"{self._bucket.label}/{self._path}", self)
         return vars(self)
 

@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from rp2_utils.corpus.shard import COMPONENTS, PUBLIC_HOST
 from rp2_utils.errors import AccessError, MissingFileError, StorageError, storage_errors
@@ -175,6 +175,14 @@ class Store(Source):
         """Raise if the run that locked this store has ended, or has lost it. See `holds`."""
 
 
+class Hold(Protocol):
+    """A run's hold on a bucket. The first call takes it, and each later one checks it."""
+
+    is_taken: bool
+
+    def __call__(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Bucket(Store):
     """What S3 and GCS share. A subclass supplies the single requests."""
@@ -183,7 +191,7 @@ class Bucket(Store):
     prefix: str  # empty, or ends in a slash
     anonymous: bool
     # One attempt to check that the run still holds the bucket. None if no run has locked it.
-    hold: Callable[[], None] | None = field(default=None, kw_only=True, compare=False)
+    hold: Hold | None = field(default=None, kw_only=True, compare=False)
 
     @abstractmethod
     def open(
