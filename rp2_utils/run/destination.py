@@ -28,7 +28,7 @@ from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.manifests import CARD, MANIFEST
-from rp2_utils.storage.source import Source, Store, sha256_of
+from rp2_utils.storage.source import Bucket, Source, Store, sha256_of
 
 _CLAIMS = f"{RECORDS}/claims"
 # A DEST without this file was written by a release that made no claims.
@@ -45,8 +45,8 @@ class Destination:
     def write(self, path: str, file: IO[bytes], rows: int | None = None) -> FileEntry:
         """Give a finished file from `store.scratch()` its name. Workers call this too."""
         size, checksum = file.seek(0, os.SEEK_END), sha256_of(file)
-        # An unclaimed file with the same bytes is from a second run of the same job, which a bucket
-        # cannot lock out.
+        # An unclaimed file with the same bytes is from a run of the same job with another world
+        # size, which goes on beside this one.
         if self.has(path) and not self.is_claimed(path) and not self._has_bytes(path, checksum):
             raise self.in_the_way(path)
         self.check_no_link(path)
@@ -133,8 +133,13 @@ class Destination:
                 raise self.in_the_way(str(part))
 
     def in_the_way(self, path: str) -> UsageError:
+        """The refusal. If this run has lost DEST, raises that: the file may be the later run's."""
+        store = self.store
+        # To check a bucket's hold is also to take it, and a refused command must stop no other run.
+        if not isinstance(store, Bucket) or (store.hold and store.hold.is_taken):
+            store.check_held()
         return UsageError(
-            f"{self.store.label}/{path} is in the way, and this job did not write it. "
+            f"{store.label}/{path} is in the way, and this job did not write it. "
             "Move it away, or give another DEST."
         )
 

@@ -12,6 +12,7 @@ import pytest
 import rp2_utils
 from rp2_utils.errors import StorageError, UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.run.destination import Destination
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.locate import store_at
@@ -156,6 +157,27 @@ def test_new_options_stop_a_run_with_another_world_size(store, gate, corpus):
         gate.open()
         assert "no longer holds" in first.communicate()[1]
     assert contents(store) == before
+
+
+def test_a_run_that_has_lost_dest_does_not_blame_the_later_runs_file(store):
+    with RankShare().lock(store) as first:
+        put_bytes(first, "early", b"first")
+        remove(store)
+        with RankShare().lock(store) as second:
+            put_bytes(second, "file", b"second")
+            with pytest.raises(StorageError, match=r"taken it over"):
+                Destination(first).check_free("file")
+            with pytest.raises(UsageError, match="in the way"):
+                Destination(second).check_free("file")
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_run_that_finds_a_file_in_its_way_does_not_take_the_bucket_over(store):
+    with RankShare().lock(store) as first, RankShare().lock(store) as second:
+        put_bytes(first, "file", b"first")
+        with pytest.raises(UsageError, match="in the way"):
+            Destination(second).check_free("file")
+        put_bytes(first, "file", b"first again")
 
 
 def test_in_a_bucket_the_later_run_takes_over_once_it_writes(bucket):
