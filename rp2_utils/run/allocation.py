@@ -18,9 +18,11 @@ from rp2_utils.errors import Rp2Error, UsageError
 # The value of `scheduler` that asks for a cluster in the allocation.
 SLURM = "slurm"
 # How much of its share of the memory a worker takes by default. Dask and the driver need the rest.
-SHARE_OF_MEMORY = 0.75
+_SHARE_OF_MEMORY = 0.75
 # Without --memory, a task starts no more workers than can have this much each.
 _SHARE_BYTES = 10**9
+# What the default leaves the command on its own node, or half of the node's memory if that is less.
+_COMMAND_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Allocation:
     nodes: tuple[Node, ...]
     cpus_per_task: int
     has_gpus: bool
+    has_gpus_per_task: bool
     # If so, `nodes` are those of one component.
     is_heterogeneous: bool
 
@@ -47,9 +50,10 @@ class Allocation:
         nodes = [node for node in _nodes_in(job) if node.name not in without]
         cpus_per_task = _number_in(job, r"^ +NumNodes=.* CPUs/Task=(\d+)") or 1
         has_gpus = bool(re.search(r"^ +Nodes=.* GRES\w*=\S*gpu", job, re.M))
+        has_gpus_per_task = bool(re.search(r"^ +TresPerTask=\S*gpu", job, re.M))
         is_heterogeneous = bool(re.search(r"^ +HetJobIdSet=", job, re.M))
         placed = _with_tasks(nodes, job, cpus_per_task)
-        return cls(placed, cpus_per_task, has_gpus, is_heterogeneous)
+        return cls(placed, cpus_per_task, has_gpus, has_gpus_per_task, is_heterogeneous)
 
     @property
     def tasks(self) -> int:
@@ -72,13 +76,23 @@ class Allocation:
         """How many workers the node's tasks start in all, if each is to have this much memory."""
         if not self.fills_nodes:
             return node.tasks
-        share = memory / SHARE_OF_MEMORY if memory else _SHARE_BYTES
+        share = memory / _SHARE_OF_MEMORY if memory else _SHARE_BYTES
         return max(1, min(node.cpus, int(node.bytes / share))) if node.bytes else node.cpus
 
     def worker_bytes(self, memory: int | None) -> int | None:
         """The smallest share of a node's memory that a worker has. None if there is no limit."""
         shares = (node.bytes // self.workers_on(node, memory) for node in self.nodes)
         return min(shares) or None
+
+    def default_worker_bytes(self) -> int:
+        """What each worker may take without --memory, if there is a limit."""
+
+        def for_workers(node: Node) -> float:
+            has_command = node.name == os.environ.get("SLURMD_NODENAME")
+            left = max(node.bytes - _COMMAND_BYTES, node.bytes / 2) if has_command else node.bytes
+            return min(left, node.bytes * _SHARE_OF_MEMORY)
+
+        return int(min(for_workers(node) / self.workers_on(node, None) for node in self.nodes))
 
 
 def check_environment() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
 from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.allocation import SHARE_OF_MEMORY, SLURM, Allocation
+from rp2_utils.run.allocation import SLURM, Allocation
 from rp2_utils.run.ranks import holding
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
@@ -86,12 +86,13 @@ def spare_bytes(options: Options) -> int:
 
 def _within_allocation(memory: int | None) -> int | None:
     """A worker's memory under Slurm, which kills a job that takes more than it asked for."""
-    if not (given := Allocation.current().worker_bytes(memory)):
+    allocation = Allocation.current()
+    if not (given := allocation.worker_bytes(memory)):
         return memory
     if (needed := memory or _LEAST_BYTES) > given:
         raise UsageError(
             f"memory: each worker is to have {needed / 1e6:,.0f} MB, and Slurm gives each task "
-            f"{given / 1e6:,.0f} MB. Raise Slurm's --mem-per-cpu"
+            f"{given / 1e6:,.0f} MB. Raise Slurm's --mem or --mem-per-cpu"
             + (", or lower --memory, which on a cluster is for one worker." if memory else ".")
         )
-    return memory or max(_LEAST_BYTES, min(_DEFAULT_BYTES, int(given * SHARE_OF_MEMORY)))
+    return memory or max(_LEAST_BYTES, min(_DEFAULT_BYTES, allocation.default_worker_bytes()))
