@@ -37,12 +37,17 @@ _SRUN = (
     "--mem=0",  # all of the job's
     "--distribution=cyclic",
 )
-# srun takes these as options. They may be those of the job that submitted this one, or count nodes
-# that are lost, so we give the options ourselves.
-_OVERRIDDEN = re.compile(
-    r"SLURM_(MEM_PER_.*|NTASKS|NTASKS_PER_NODE|NPROCS|NNODES|JOB_NUM_NODES|DISTRIBUTION|CPU_BIND.*)"
-    r"|(SLURM|SRUN)_CPUS_PER_TASK"
+# srun takes most of Slurm's variables as options. They may be those of the job that submitted this
+# one, or count nodes that are lost. So it gets only those that say which job this is, and how to
+# reach and run things at this site. A step has all of its job's GPUs without asking.
+_KEPT = re.compile(
+    r"SLURM_(JOBID|JOB_(?!NUM_NODES).*|ARRAY_.*|SUBMIT_.*|CONF.*|CLUSTERS|CLUSTER_NAME"
+    r"|WORKING_CLUSTER|NODE_ALIASES|JWT|SACK_.*|SPANK_.*|CONTAINER.*|NETWORK|UMASK|DEBUG.*)"
+    r"|SRUN_CONTAINER.*"
 )
+# These say which task gets which GPU, so they are kept if the job has asked for such a thing.
+_FOR_GPUS = ("SLURM_GPU_BIND", "SLURM_GPU_FREQ", "SLURM_TRES_BIND", "SLURM_NTASKS_PER_GPU")
+_FOR_GPUS_PER_TASK = ("SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK")
 # What srun says of a node that is down before Slurm knows it. It then ends the tasks of all nodes.
 _UNREACHABLE = re.compile(r"Task launch for \S+ failed on node (\S+): ")
 # What srun answers to --cpu-bind=none at a site that binds no task anyway.
@@ -171,15 +176,21 @@ class SlurmCluster:
         """The words and the environment that start the tasks, on the nodes that are left."""
         allocation = self._allocation
         words = [*_SRUN, f"--nodes={len(allocation.nodes)}", f"--ntasks={allocation.tasks}"]
-        env = {name: value for name, value in os.environ.items() if not _OVERRIDDEN.fullmatch(name)}
+        env = {name: value for name, value in os.environ.items() if self._is_for_srun(name)}
         if self._unreachable:
             words.append(f"--exclude={','.join(self._unreachable)}")
         if allocation.fills_nodes:  # the task's workers need all of the node's CPUs
             words.append("--cpu-bind=none")
-            env.pop("SLURM_TRES_PER_TASK", None)
         elif allocation.cpus_per_task > 1:
             words.append(f"--cpus-per-task={allocation.cpus_per_task}")
         return [*words, *python_calling("supervise")], env
+
+    def _is_for_srun(self, variable: str) -> bool:
+        if variable in _FOR_GPUS:
+            return self._allocation.has_gpus
+        if variable in _FOR_GPUS_PER_TASK:
+            return self._allocation.has_gpus_per_task
+        return not variable.startswith(("SLURM_", "SRUN_")) or bool(_KEPT.fullmatch(variable))
 
     def _invitation(self) -> Invitation:
         shares = {}

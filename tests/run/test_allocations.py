@@ -134,6 +134,9 @@ def test_cpus_that_get_no_worker_are_pointed_out(allocate, corpus, out, caplog, 
         ([("a", "0-3", 2048)], {"tasks": 2, "cpus_per_task": 2}, None, 768 << 20),
         ([("a,b", "0-63", 65536), ("c", "0-31", 65536)], {"tasks": 160}, None, 768 << 20),
         ([("a", "0", 1024)], {}, 10**9, 10**9),
+        # The command keeps 2 GB of its own node, or half of a small one.
+        ([("here,b", "0-63", 4096)], {"tasks": 2}, None, ((4096 << 20) - 2 * 10**9) // 4),
+        ([("here", "0", 1024)], {}, None, 512 << 20),
         ([("a,b", "0-63", 4096)], {"tasks": 2}, 4 * 10**9, 4 * 10**9),
         ([("a", "0-1", 0)], {"tasks": 2, "asked": "Node=2G"}, None, 768 << 20),
         ([("a", "0-1", 0)], {"tasks": 2, "asked": "CPU=1024M", "MEM_PER_NODE": 1}, None, 768 << 20),
@@ -150,5 +153,26 @@ def test_memory_is_for_one_worker_and_follows_the_allocation(
 @pytest.mark.parametrize(("size", "memory"), [(2048, "100GB"), (100, None)])
 def test_more_memory_than_slurm_gives_a_task_is_refused(allocate, corpus, out, size, memory):
     allocate(("here", "0", size))
-    with pytest.raises(rp2_utils.UsageError, match="Raise Slurm's --mem-per-cpu"):
+    with pytest.raises(rp2_utils.UsageError, match="Raise Slurm's --mem or --mem-per-cpu"):
         rp2_utils.build(out, source=corpus, scheduler="slurm", memory=memory)
+
+
+@pytest.mark.parametrize(
+    ("gres", "kept"),
+    [
+        ("", []),
+        ("gpu:2(IDX:0-1)", ["GPU_BIND"]),
+        ("gpu:2(IDX:0-1)\n   TresPerTask=gres:gpu:1", ["GPU_BIND", "GPUS_PER_TASK"]),
+    ],
+)
+def test_srun_gets_the_sites_settings_and_the_jobs_own_gpus(
+    allocate, corpus, out, tmp_path, gres, kept
+):
+    given = ["CONF", "HET_SIZE", "GPUS_PER_NODE", "THREADS_PER_CORE", "GPU_BIND", "GPUS_PER_TASK"]
+    allocate(("here", "0", 0), gres=gres, **dict.fromkeys(given, 1))
+    (srun := tmp_path / "bin/srun").write_text('#!/bin/sh\nexport -p > "$0.env"\n')
+    srun.chmod(0o755)
+    with pytest.raises(rp2_utils.Rp2Error, match="no worker started"):
+        rp2_utils.export(out, source=corpus, scheduler="slurm")
+    found = re.findall(r"^export SLURM_(\w+)=", srun.with_suffix(".env").read_text(), re.M)
+    assert set(found) == {"CONF", "JOB_ID", *kept}

@@ -3,6 +3,7 @@
 import random
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -252,8 +253,10 @@ def test_a_folder_that_one_node_lacks_is_refused_and_nothing_outlives_the_comman
     assert cluster.state(job) == "RUNNING"
 
 
-def test_if_no_worker_starts_the_error_has_the_message_of_srun(cluster, reading, out, log):
-    line = f"SLURM_GRES=absent:1 {on_slurm('export', out, *reading)}"
+def test_if_no_worker_starts_the_error_has_what_srun_said(cluster, reading, out, tmp_path, log):
+    (tmp_path / "srun").write_text(f'#!/bin/sh\nexec {shutil.which("srun")} --gres=absent:1 "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    line = f"PATH={tmp_path}:$PATH {on_slurm('export', out, *reading)}"
     assert ended(cluster, cluster.submit(log, "--nodes=2", "--wrap", line)) == "FAILED"
     error = log.read_text().partition("rp2: error: ")[2]
     assert "no worker started" in error and "srun: error: " in error
@@ -286,7 +289,8 @@ def test_the_variables_of_the_job_that_submitted_this_one_do_not_count(
 ):
     line = on_slurm("near-dedupe", out, *reading, "--memory=3GB")
     words = ["sbatch", "--parsable", f"--output={log}", "--nodes=2", asked, "--wrap", line]
-    job = cluster.run("env", inherited, "SLURM_NTASKS=7", *words)
+    others = ["NTASKS=7", "HET_SIZE=2", "GPUS_PER_NODE=1", "THREADS_PER_CORE=2"]
+    job = cluster.run("env", inherited, *(f"SLURM_{one}" for one in others), *words)
     assert ended(cluster, job) == "COMPLETED"
     assert plain.files(out) == on_one_machine["near-dedupe"]
 
