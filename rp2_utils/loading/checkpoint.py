@@ -126,28 +126,44 @@ def starting_point(
     return Checkpoint(identity, dealt, slot, 0, work, earlier[0].epoch if earlier else epoch)
 
 
+class _Mark(ctypes.Structure):
+    """A worker's latest pass from the checkpoints: among how many workers, and whether it ended."""
+
+    _fields_ = (("workers", ctypes.c_uint16), ("has_ended", ctypes.c_bool))
+
+
 class LoadedState:
-    """Loaded checkpoints, and which workers have started a pass since.
+    """Loaded checkpoints, and which workers have started or finished a pass from them.
 
     A DataLoader gives each pass's workers new copies of this, so the marks of use are in shared
-    memory. Worker n leaves the number of workers in mark n when it starts.
+    memory. Worker n writes mark n.
     """
 
     def __init__(self, checkpoints: list[Checkpoint], marks: Any = None) -> None:
         self.checkpoints = checkpoints
-        if marks is None or isinstance(marks, list):
-            marks = multiprocessing.RawArray(ctypes.c_uint16, marks or MOST_WORKERS)
+        if marks is None or isinstance(marks, bytes):
+            content, marks = marks or b"", multiprocessing.RawArray(_Mark, MOST_WORKERS)
+            ctypes.memmove(marks, content, len(content))
         self._marks = marks
 
     def is_used(self, slot: Slot) -> bool:
         """Whether this worker's pass is not the first since loading."""
-        other_layouts = set(self._marks) - {0, slot.workers}
-        return bool(other_layouts or self._marks[slot.worker])
+        other_layouts = {mark.workers for mark in self._marks} - {0, slot.workers}
+        return bool(other_layouts or self._marks[slot.worker].workers)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether all workers of the latest pass have read to the end."""
+        marks = self._marks[: self._marks[0].workers]
+        return bool(marks) and all(mark.has_ended and mark.workers == len(marks) for mark in marks)
 
     def mark_used(self, slot: Slot) -> None:
-        self._marks[slot.worker] = slot.workers
+        self._marks[slot.worker] = _Mark(slot.workers, False)
+
+    def mark_ended(self, slot: Slot) -> None:
+        self._marks[slot.worker].has_ended = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Shared memory can be passed on only to a process that is being started.
         is_for_worker = get_spawning_popen() is not None
-        return LoadedState, (self.checkpoints, self._marks if is_for_worker else list(self._marks))
+        return LoadedState, (self.checkpoints, self._marks if is_for_worker else bytes(self._marks))

@@ -57,6 +57,7 @@ def _check_loader() -> None:
     if loader := prepared_loader():
         loader.refuse_wrong_state()
         loader.refuse_state_of_later_epoch()
+        loader.watch_end()
 
 
 class ShardStream(ExamplesIterable):

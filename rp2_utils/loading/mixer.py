@@ -3,7 +3,7 @@
 import os
 import weakref
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -86,7 +86,9 @@ class RowIterator:
         shares: list[float],
         at: Checkpoint,
         taken: Taken,
+        at_end: Callable[[], None] | None,
     ) -> None:
+        self._at_end = at_end
         orders = [order.for_epoch(at.epoch) for order in orders]
         self._at, self._taken, self._position = at, taken, taken.position
         self._key = key_of(orders[0].seed or at.identity["seed"], "mix", at.slot.index)
@@ -107,6 +109,8 @@ class RowIterator:
         for_language, for_shard = divmod(draw(self._key, self._at.yielded), 1 << 32)
         row = self._mixers[bisect_right(self._limits, for_language)].next_row(for_shard)
         if row is None:
+            if self._at_end:
+                self._at_end()
             raise StopIteration
         self._at.yielded += 1
         if self._taken.position == self._position:  # or else a later pass has the counter

@@ -23,7 +23,9 @@ class _Shared(ctypes.Structure):
         ("epoch", ctypes.c_uint64),
         ("loads", ctypes.c_uint64),
         ("restarts_at_checkpoint", ctypes.c_bool),
+        ("early_loader", ctypes.c_uint64),
         ("taken", Taken * MOST_WORKERS),
+        ("resuming", ctypes.c_uint64 * MOST_WORKERS),
     )
 
 
@@ -33,8 +35,11 @@ class Passes:
     `shared` has:
         epoch: The epoch of the next pass.
         loads: How often a state was loaded outside the workers.
-        restarts_at_checkpoint: Whether another pass starts from the loaded state too.
+        restarts_at_checkpoint: Whether a pass from the loaded state, if cut short, starts again.
+        early_loader: The `id` of a loader that began a pass for its `state_dict()`, or 0.
         taken: A `Taken` for each worker.
+        resuming: For each worker in an unfinished pass from its loader's state, 1 + the epoch that
+            was set. For any other, 0.
     """
 
     def __init__(self, shared: Any = None, owner: int | None = None) -> None:
@@ -51,6 +56,7 @@ class Passes:
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.shared.epoch:
             self.shared.epoch, self.shared.restarts_at_checkpoint = epoch, False
+            self.forget_resuming()
 
     def taken_from(self, position: int, worker: int) -> Taken:
         """The worker's count, which starts again if its last pass began at another position."""
@@ -59,11 +65,17 @@ class Passes:
             taken.position, taken.rows = position, 0
         return taken
 
-    def rows_by_worker(self) -> list[int]:
-        return [taken.rows for taken in self.shared.taken]
+    @property
+    def is_resume_cut_short(self) -> bool:
+        """Whether a pass from a loader's state was left unfinished, with this epoch set."""
+        return self.shared.epoch + 1 in self.shared.resuming[:]
+
+    def forget_resuming(self) -> None:
+        ctypes.memset(self.shared.resuming, 0, ctypes.sizeof(self.shared.resuming))
 
     def forget_taken(self) -> None:
         ctypes.memset(self.shared.taken, 0, ctypes.sizeof(self.shared.taken))
+        self.forget_resuming()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Shared memory can be passed on only to a process that is being started.

@@ -4,21 +4,26 @@ Accelerate tells a dataset nothing, so the call stack is the only evidence. A fo
 parent's stack.
 """
 
+import logging
+import mmap
+import os
 import sys
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType
 from typing import Annotated, Any
 
 import msgspec
 
 from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import UsageError
+from rp2_utils.loading.loaders import calls_in, drop_early_iterator
 from rp2_utils.loading.world import launcher, process_group
 
 FORMAT_VERSION = 1
 _KEY = "rp2_utils.pass"
+_MODULE = "accelerate.data_loader"
+
+log = logging.getLogger("rp2_utils")
 
 
 class PassNote(msgspec.Struct):
@@ -35,23 +40,39 @@ class PassNote(msgspec.Struct):
     format_version: int = FORMAT_VERSION
 
 
-@dataclass(frozen=True)
-class Skip:
-    """The batches that a loader skips to resume, and the stream's rows in each, on all ranks."""
+class _PassEnd:
+    """Takes the place of a loader's `end`, which its `__iter__` calls when a pass runs out."""
 
-    batches: int
-    rows_in_each: int
+    def __init__(self) -> None:
+        # Whether the loader reads a stream of ours. Shared with forked workers, which set it.
+        self.is_ours = mmap.mmap(-1, 1)
 
-    def refuse_if_past_end(self, rows_by_worker: list[int]) -> None:
-        """Trainer skips its steps in the first pass only, even if they took several."""
-        most = sum(-(-rows // self.rows_in_each) for rows in rows_by_worker)
-        if most < self.batches:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PassEnd, ()
+
+    def __call__(self) -> None:
+        running = sys._getframe(1).f_locals
+        loader = PreparedLoader(running["self"], frozenset())
+        type(loader.loader).end(loader.loader)
+        if not self.is_ours[0]:
+            return
+        # A loader that does not dispatch leaves its last batch uncounted.
+        batches = running.get("batch_index", 0) + ("current_batch" in running)
+        # Trainer skips its steps in the first pass only, even if they took several.
+        if batches < (skipped := loader.loader.skip_batches):
             raise UsageError(
-                f"the run resumes after {self.batches:,} batches, but a pass has at most {most:,}, "
+                f"the run resumes after {skipped:,} batches, but a pass has only {batches:,}, "
                 "and the checkpoint does not say where a later pass stood, so rows would repeat. "
-                "To go on with a new epoch, pass ignore_data_skip=True to TrainingArguments, and "
-                "call the stream's set_epoch with an unused number. A run with epochs=None "
-                "resumes exactly."
+                "To go on in a new order, pass ignore_data_skip=True to TrainingArguments, and "
+                "call a TrainingStream's set_epoch with an unused number, or shuffle a stream of "
+                "datasets with another seed. A TrainingStream with epochs=None resumes exactly."
+            )
+        if loader.divides_by_shards:
+            log.warning(
+                "This rank's shards have run out after %d batches, and other ranks may have more. "
+                "Unless all ranks go on to the same number of steps, their next collective hangs. "
+                "Count steps, or use a TrainingStream, which gives all ranks as many batches.",
+                batches,
             )
 
 
@@ -85,25 +106,27 @@ class PreparedLoader:
     def is_stateful(self) -> bool:
         return bool(getattr(self.loader, "use_stateful_dataloader", False))
 
-    def skip_in(self, stream: object) -> Skip | None:
-        """What the loader skips, unless this rank cannot tell that from the stream's rows."""
-        loader, dataset, shares = self.loader, self.loader.dataset, 1
-        if self.hides_checkpoint:
-            dataset, shares = dataset.dataset, dataset.num_processes
-        elif self._dispatches:
-            if loader.state.process_index:
-                return None
-            shares = 1 if loader.split_batches or loader.submesh_tp else loader.state.num_processes
-        if not loader.skip_batches or dataset is not stream:
-            return None
-        return Skip(loader.skip_batches, (loader.batch_size or 1) * shares)
+    @property
+    def divides_by_shards(self) -> bool:
+        """Whether each rank has shards of its own of a stream of `datasets`."""
+        datasets = sys.modules.get("datasets")
+        is_of_datasets = datasets and isinstance(self.loader.dataset, datasets.IterableDataset)
+        return bool(is_of_datasets) and not self._dispatches and (process_group() or (0, 1))[1] > 1
+
+    def watch_end(self, is_ours: bool = True) -> None:
+        """Have the end of the pass checked, if it can go wrong."""
+        # A stateful loader starts a pass while it is being made, before it has this attribute.
+        if getattr(self.loader, "skip_batches", 0) or self.divides_by_shards:
+            vars(self.loader).setdefault("end", _PassEnd()).is_ours[0] |= is_ours
 
     def refuse_wrong_state(self) -> None:
         if self._dispatches and self.is_stateful and (process_group() or launcher())[1] > 1:
             raise UsageError(
                 "with use_stateful_dataloader on several ranks, Accelerate saves a wrong position "
                 "while it dispatches batches, so a resumed run would skip or repeat rows. Pass "
-                "dispatch_batches=False in its DataLoaderConfiguration."
+                "dispatch_batches=False in its DataLoaderConfiguration. With a stream of datasets, "
+                "the ranks then get different numbers of batches, so train for a count of steps, "
+                "or use a TrainingStream."
             )
 
     def refuse_state_of_later_epoch(self) -> None:
@@ -142,14 +165,8 @@ class PreparedLoader:
         return is_finished
 
     def drop_early_iterator(self) -> bool:
-        """Drop the iterator that a stateful loader makes in prepare(), and say whether it had one.
-
-        It would serve the first pass, and knows of no epoch or state that was set since.
-        """
-        base = self.loader.base_dataloader
-        if has_one := bool(base._initial_iter_for_state_dict):
-            base.load_state_dict({})
-        return has_one
+        """Drop the iterator that a stateful loader makes in prepare(). Says if it had one."""
+        return drop_early_iterator(self.loader.base_dataloader)
 
     def add_to_states(self, note: PassNote) -> None:
         # A strong reference would make a cycle, and keep a dropped loader's workers alive.
@@ -160,20 +177,25 @@ class PreparedLoader:
 
 def prepared_loader() -> PreparedLoader | None:
     """The calling loader, if Accelerate prepared it."""
-    calls = list(_calls_of_loaders())
+    calls = [
+        (caller, method)
+        for caller, method in calls_in(_MODULE)
+        if issubclass(type(caller), _module().DataLoaderDispatcher | _module().DataLoaderShard)
+    ]
     return PreparedLoader(calls[0][0], frozenset(name for _, name in calls)) if calls else None
 
 
 def _module() -> Any:
-    return sys.modules.get("accelerate.data_loader")
+    return sys.modules.get(_MODULE)
 
 
-def _calls_of_loaders() -> Iterator[tuple[Any, str]]:
-    module = _module()
-    frame: FrameType | None = sys._getframe()
-    while module and frame:
-        if frame.f_globals is vars(module):
-            caller = frame.f_locals.get("self")
-            if issubclass(type(caller), module.DataLoaderDispatcher | module.DataLoaderShard):
-                yield caller, frame.f_code.co_name
-        frame = frame.f_back
+def _before_fork() -> None:
+    """Inside a dataset of the user's, a stream may first be called in a worker.
+
+    Only the parent sees the pass end, so it starts to watch now, and the worker confirms it.
+    """
+    if loader := prepared_loader():
+        loader.watch_end(is_ours=False)
+
+
+os.register_at_fork(before=_before_fork)

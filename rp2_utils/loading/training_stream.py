@@ -4,6 +4,7 @@ import logging
 import mmap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
 
@@ -15,9 +16,15 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
+from rp2_utils.loading.loaders import (
+    drop_early_iterator,
+    early_loader,
+    rows_of_a_look,
+    stateful_loader_with,
+)
 from rp2_utils.loading.mixer import Row, RowIterator, ShardOrder
 from rp2_utils.loading.passes import MOST_REPEATED_ROWS, Passes
-from rp2_utils.loading.prepared import PassNote, PreparedLoader, Skip, prepared_loader
+from rp2_utils.loading.prepared import PassNote, PreparedLoader, prepared_loader
 from rp2_utils.loading.spool import Journal, warn_of_nulls
 from rp2_utils.loading.world import Slot, launcher, loader_worker, process_group
 from rp2_utils.options import values
@@ -116,7 +123,10 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._passes = Passes()
         # Accelerate's latest count of passes, or None if the user has set the epoch since.
         self._loaders_count: int | None = 0
-        self._skip: Skip | None = None
+        # In a worker's unfinished pass from its loader's state: the rows before it, and the epoch.
+        self._resumed_at: tuple[int, int] | None = None
+        # Set in the copy for a spawned worker.
+        self._rows_of_a_look = 0
         # Shared with forked workers, which set it.
         self._in_workers = mmap.mmap(-1, 1)
 
@@ -139,6 +149,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         """Refuse a way of reading on several ranks that would hang, or resume at a wrong row."""
         if loader := prepared_loader():
             loader.refuse_wrong_state()
+            loader.watch_end()
             rank, world_size = process_group() or launcher()
             if warns and rank == 0 and world_size > 1 and not (loader.divides or self._given_ranks):
                 log.warning(
@@ -167,15 +178,14 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._passes.make_own()
         loader = prepared_loader()
         if not (loader and "set_epoch" in loader.methods):
-            self._loaders_count = self._skip = None
+            self._loaders_count, is_new = None, epoch != self._passes.shared.epoch
             self._move_to(epoch)
+            if is_new:
+                self._drop_early_pass()
             return
         # Accelerate's count starts at 0 in a resumed run, and omits a pass that was cut short. So
         # it only moves the epoch on, from where the user or a checkpoint has put it.
         steps = 0 if self._loaders_count is None else epoch - self._loaders_count
-        if self._skip and steps > 0:
-            self._skip.refuse_if_past_end(self._passes.rows_by_worker())
-            self._skip = None
         self._loaders_count = epoch
         self._move_to(max(0, self._passes.shared.epoch + steps))
         if "__iter__" in loader.methods:
@@ -188,7 +198,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
 
     def _before_pass_of(self, loader: PreparedLoader) -> None:
         """Follow a prepared loader that resumes, and have a stateful one save the epoch."""
-        self._skip = loader.skip_in(self)
+        loader.watch_end()
         if loader.loader.skip_batches:  # it resumes by reading again, as Trainer's does
             self._passes.forget_taken()
         if not loader.is_stateful:
@@ -203,10 +213,25 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
                 if note.identity and loader.hides_checkpoint:
                     self._check_reads_again(note)
         elif (epoch or self._loaded) and loader.drop_early_iterator():
-            self._passes.forget_taken()
-            if self._loaded:  # that iterator may have used it
-                self._loaded = LoadedState(self._loaded.checkpoints)
+            self._forget_early_pass()
         loader.add_to_states(self._note_of_next_pass())
+
+    def _note_early_loader(self) -> None:
+        if (identity := early_loader()) is not None:
+            self._passes.shared.early_loader = identity
+
+    def _drop_early_pass(self) -> None:
+        """Have a loader start anew, if it began its pass for `state_dict()` and has not read it."""
+        shared = self._passes.shared
+        identity, shared.early_loader = shared.early_loader, 0
+        loader = stateful_loader_with(identity) if identity else None
+        if loader is not None and drop_early_iterator(loader):
+            self._forget_early_pass()
+
+    def _forget_early_pass(self) -> None:
+        self._passes.forget_taken()
+        if self._loaded:  # that pass may have used it
+            self._loaded = LoadedState(self._loaded.checkpoints)
 
     def _note_of_next_pass(self) -> PassNote:
         earlier = self._to_continue(self._slot())
@@ -233,49 +258,61 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             return []
         checkpoints, shared = self._loaded.checkpoints, self._passes.shared
         if self._loaded.is_used(slot):
-            return checkpoints if shared.restarts_at_checkpoint else []
+            is_cut_short = shared.restarts_at_checkpoint and not self._loaded.is_finished
+            return checkpoints if is_cut_short else []
         # If their pass is over, continuing it would leave the later epoch that was set empty. A
         # worker that was given only its own checkpoint cannot tell, but its loader can.
-        is_over = not self._is_loaded_in_worker and all(
-            order.is_finished(one.work[order.name]) for one in checkpoints for order in self._orders
-        )
+        is_over = not self._is_loaded_in_worker and all(map(self._is_at_end, checkpoints))
         return [] if is_over and shared.epoch > checkpoints[0].epoch else checkpoints
 
-    def _start(self) -> Checkpoint:
+    def _is_at_end(self, at: Checkpoint) -> bool:
+        return all(order.is_finished(at.work[order.name]) for order in self._orders)
+
+    def _start(self, earlier: list[Checkpoint] | None = None) -> Checkpoint:
         slot = self._slot()
         sizes = {order.name: len(order.selection) for order in self._orders}
-        epoch = self._passes.shared.epoch
-        return starting_point(self._to_continue(slot), slot, self._identity, sizes, epoch)
+        earlier = self._to_continue(slot) if earlier is None else earlier
+        return starting_point(earlier, slot, self._identity, sizes, self._passes.shared.epoch)
 
     def __iter__(self) -> Iterator[Row]:
-        """Start from the state just loaded, or else from the beginning of the epoch."""
+        """Start from a loaded state whose pass is unfinished, or else at the epoch's beginning."""
         if not (is_worker := loader_worker() is not None):
             self._passes.make_own()
-        at, shared, options = self._start(), self._passes.shared, self._reader.options
-        slot = at.slot
+        self._note_early_loader()  # before the epoch is read, which the parent may be setting
+        slot, shared, options = self._slot(), self._passes.shared, self._reader.options
+        at = self._start(earlier := self._to_continue(slot))
         self._check_ranks(warns=slot.worker == 0)
         position = key_of(slot.rank, at.epoch if options.shuffle else 0)
         taken = self._passes.taken_from(position, slot.worker)
-        if self._loaded and not self._loaded.is_used(slot):
-            # A state that the loader gave to its workers goes with them, so a later pass would
-            # repeat the rows before the checkpoint too.
-            taken.rows = at.yielded if self._is_loaded_in_worker else 0
+        loaded, self._resumed_at = self._loaded, None
+        if is_first := bool(loaded and not loaded.is_used(slot)):
+            taken.rows = 0
             if slot.worker == 0:
                 shared.epoch = max(shared.epoch, at.epoch)
-                shared.restarts_at_checkpoint = self._is_endless and not self._is_loaded_in_worker
-            self._loaded.mark_used(slot)
-            is_repeat = False
-        else:
-            is_repeat = self._is_endless and taken.rows >= MOST_REPEATED_ROWS
-        if message := self._refusal_of_pass(is_repeat):
+                shared.restarts_at_checkpoint = bool(earlier) and not self._is_loaded_in_worker
+            if self._is_loaded_in_worker:
+                epoch = max(shared.epoch, at.epoch)
+                self._resumed_at = at.yielded, epoch
+                shared.resuming[slot.worker] = epoch + 1 if self._is_endless else 0
+        if message := self._refusal_of_pass(is_first, taken.rows):
             if is_worker:
                 return _Refusal(message)
             raise UsageError(message)
+        at_end = None
+        if loaded and (is_first or earlier):
+            loaded.mark_used(slot)
+            at_end = partial(self._end_resumed_pass, loaded, slot)
+            if self._is_at_end(at):  # a stateful loader drops such a pass unread
+                at_end()
         self._checkpoint, self._left_at, self._in_workers[0] = at, None, is_worker
         shares = list(self._shares.values())
-        return RowIterator(self._reader, self._journal, self._orders, shares, at, taken)
+        return RowIterator(self._reader, self._journal, self._orders, shares, at, taken, at_end)
 
-    def _refusal_of_pass(self, is_repeat: bool) -> str | None:
+    def _end_resumed_pass(self, loaded: LoadedState, slot: Slot) -> None:
+        loaded.mark_ended(slot)
+        self._resumed_at, self._passes.shared.resuming[slot.worker] = None, 0
+
+    def _refusal_of_pass(self, is_first_since_load: bool, rows_taken: int) -> str | None:
         options = self._reader.options
         has_missed_load = self._loads != self._passes.shared.loads
         if loader_worker() and has_missed_load and not self._is_loaded_in_worker:
@@ -283,12 +320,22 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
                 "a state was loaded into the stream after this loader's persistent workers had "
                 "started, and it cannot reach them. Make a new DataLoader."
             )
-        if not is_repeat or options.split == VALIDATION:
+        if is_first_since_load or options.split == VALIDATION:
+            return None
+        if self._passes.is_resume_cut_short:
+            return (
+                "the pass from the loader's checkpoint was left unfinished, and the checkpoint "
+                "went with it, so this pass would repeat the rows before it. Keep one iterator, or "
+                "call the loader's load_state_dict again. To leave the checkpoint's epoch, call "
+                "the stream's set_epoch with a new number."
+            )
+        look = rows_of_a_look() or self._rows_of_a_look
+        if not self._is_endless or rows_taken < max(MOST_REPEATED_ROWS, look + 1):
             return None
         return (
             "this endless stream would start again from the same position, and repeat the rows "
-            f"that it has given ({MOST_REPEATED_ROWS:,} or more). Keep one iterator, as in "
-            "batches = iter(loader), and take every batch from that. Or "
+            f"that it has given ({rows_taken:,}, with those that a loader prefetched). Keep one "
+            "iterator, as in batches = iter(loader), and take every batch from that. Or "
             + ("" if options.shuffle else "pass shuffle=True, and ")
             + "call the stream's set_epoch with a new number before each pass."
         )
@@ -304,6 +351,10 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
                 "positions. Use torchdata's StatefulDataLoader, and save the loader's state_dict()."
             )
         latest = self._checkpoint
+        # A stateful loader asks after each batch. Until there is one, the pass may be a finished
+        # one, which the loader replaces by itself.
+        if latest and self._resumed_at and latest.yielded > self._resumed_at[0]:
+            self._passes.shared.resuming[latest.slot.worker] = self._resumed_at[1] + 1
         return (latest if latest and latest.yielded != self._left_at else self._start()).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any] | list[Any]) -> None:
@@ -324,6 +375,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         self._in_workers[0] = self._is_loaded_in_worker = loader_worker() is not None
         if not self._is_loaded_in_worker:
             self._passes.make_own()
+            self._drop_early_pass()
+            self._passes.forget_resuming()
             self._passes.shared.loads += 1
             self._loads = self._passes.shared.loads
 
@@ -356,6 +409,8 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         if get_spawning_popen() is not None:
             self._in_workers[0] = 1
             self._check_ranks(warns=True)
+            self._note_early_loader()
+            state["_rows_of_a_look"] = rows_of_a_look()
             if process_group():
                 state["_parents_ranks"] = self._ranks()
         return state

@@ -115,6 +115,11 @@ def dispatching(rank):
             found.append(refusal(lambda: read(loader)))
     return found
 
+def uneven():
+    rows = rp2_utils.load_dataset(source=source, columns="doc_id", streaming=True, split="train")
+    loader = prepare_data_loader(DataLoader(rows, collate_fn=collate), dispatch_batches=False)
+    return [warnings_of(lambda: read(loader, batches)) for batches in (2, None)]
+
 def trained(name, rows, steps, resume=None, size=16, **how):
     seen[case] = []
     arguments = TrainingArguments(
@@ -149,6 +154,7 @@ def other_checks(rank):
         "second pass": [resumed_in_second_pass(workers) for workers in (0, 2)],
         "other start": resumed_after_a_state_in_the_stream(),
         "unprepared": unprepared(rank),
+        "uneven": uneven(),
         "dispatching": dispatching(rank),
         "Trainer's passes": [trained_in_passes(dispatch) for dispatch in (True, False)],
         "Trainer": trained("whole", endless := stream(epochs=None), 24, size=64),
@@ -260,6 +266,12 @@ def test_a_stateful_loader_resumes_in_its_epoch_and_goes_on_to_the_next(launched
 def test_a_stateful_loader_that_dispatches_is_refused(launched):
     first, second = (rank["dispatching"] for rank in launched["other"])
     assert ["dispatch_batches=False" in str(text) for text in first + second] == [True] * 6
+
+
+def test_a_rank_whose_shards_of_a_datasets_stream_run_out_says_so(launched):
+    for rank in launched["other"]:
+        part, whole = (["collective hangs" in text for text in said] for said in rank["uneven"])
+        assert (any(part), any(whole)) == (False, True)
 
 
 def test_ranks_that_divide_the_rows_must_choose_their_epochs(launched, expected):

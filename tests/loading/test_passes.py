@@ -173,19 +173,110 @@ def test_accelerate_does_not_undo_the_users_epoch(root, workers, stateful):
         assert read(batches, 4) == ids(stream(root, epoch), 20)
 
 
-@pytest.mark.parametrize("dispatch", [False, True])
-def test_skipping_more_batches_than_a_pass_has_is_refused(root, dispatch):
-    def second_pass_after(skipped):
-        how = {"dispatch_batches": dispatch, "put_on_device": dispatch, "device": "cpu"}
-        batches = DataLoader(stream(root), 5, collate_fn=lambda rows: torch.zeros(len(rows)))
-        batches = prepare_data_loader(batches, **how)
-        assert list(skip_first_batches(batches, skipped)) == []
-        batches.set_epoch(1)
-        return list(batches)
+class Around(IterableDataset):
+    """A dataset of the user's, which makes two items of each row and has no `set_epoch`."""
 
-    assert len(second_pass_after(18)) == 18
-    with pytest.raises(UsageError, match="after 19 batches, but a pass has at most 18"):
-        second_pass_after(19)
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        for row in self.rows:
+            yield from (row, row)
+
+
+def skipping(rows, skipped, dispatch=False, workers=0):
+    how = {"dispatch_batches": dispatch, "put_on_device": dispatch, "device": "cpu"}
+    batches = DataLoader(rows, 5, num_workers=workers, collate_fn=lambda x: torch.zeros(len(x)))
+    return list(skip_first_batches(prepare_data_loader(batches, **how), skipped))
+
+
+@pytest.mark.parametrize(("dispatch", "workers"), [(False, 0), (True, 0), (False, 1)])
+@pytest.mark.parametrize("kind", ["bare", "wrapped", "datasets"])
+def test_skipping_more_batches_than_a_pass_has_is_refused(root, kind, dispatch, workers):
+    rows, count = datasets_stream(root) if kind == "datasets" else stream(root), 18
+    if kind == "wrapped":
+        rows, count = Around(rows), 36
+    assert skipping(rows, count, dispatch, workers) == []
+    with pytest.raises(UsageError, match=f"after {count + 1} batches, but a pass has only {count}"):
+        skipping(rows, count + 1, dispatch, workers)
+
+
+def test_a_loader_that_reads_no_stream_of_ours_may_skip_past_its_end():
+    assert skipping(Around(range(5)), 9, workers=1) == []
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_epoch_that_is_set_after_the_loaders_first_state_counts(root, workers):
+    batches = loader(rows := stream(root), workers, kind=StatefulDataLoader)
+    batches.state_dict()
+    rows.set_epoch(3)
+    assert read(batches) == read(loader(stream(root, 3), workers))
+    read(running := iter(batches), 2)
+    batches.load_state_dict(batches.state_dict())
+    batches.state_dict()
+    rest = read(running)
+    rows.set_epoch(4)
+    assert read(batches) == rest
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_look_at_a_resumed_finite_stream_keeps_the_checkpoint(root, workers):
+    read(running := iter(batches := loader(stream(root), workers, 2, StatefulDataLoader)), 4)
+    state, rest = batches.state_dict(), read(running)
+    batches = loader(rows := stream(root, state=state), workers, 2)
+    ids(rows, 1)
+    assert (read(batches, 1), read(batches)) == (rest[:2], rest)
+    assert len(read(batches)) == len(read(batches)) == 90
+
+
+@pytest.mark.parametrize("epochs", [1, None])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_look_at_a_resumed_loader_keeps_the_checkpoint_or_is_refused(root, workers, epochs):
+    first, second = (
+        loader(stream(root, epochs=epochs), workers, 2, StatefulDataLoader) for _ in "12"
+    )
+    read(running := iter(first), 4)
+    second.load_state_dict(state := first.state_dict())
+    read(second, 1)
+    if workers:
+        with pytest.raises(UsageError, match=r"checkpoint.*load_state_dict again"):
+            read(second, 1)
+        second.load_state_dict(state)
+    assert read(second, 5) == read(running, 5)
+    second.dataset.set_epoch(1)
+    assert read(second, 5) == read(loader(stream(root, 1, epochs=epochs), workers, 2), 5)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loaders_state_from_the_end_of_a_pass_starts_a_whole_new_one(root, workers):
+    first, second = (
+        loader(stream(root), workers, 7, StatefulDataLoader, drop_last=True) for _ in "12"
+    )
+    whole = read(first)
+    second.load_state_dict(first.state_dict())
+    assert read(second) == read(second) == whole
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loop_over_portions_resumes_within_one_and_goes_on_to_the_next(root, workers):
+    def portion(batches, epoch, count):
+        batches.dataset.set_epoch(epoch)
+        return read(batches, count)
+
+    calm, first, second = (
+        loader(stream(root, epochs=None), workers, 2, StatefulDataLoader) for _ in "123"
+    )
+    before = portion(first, 1, 2)
+    second.load_state_dict(first.state_dict())
+    assert before + portion(second, 1, 3) == portion(calm, 1, 5)
+    assert portion(second, 2, 5) == portion(calm, 2, 5)
+
+
+def test_one_look_at_a_large_batch_is_no_repeat(large):
+    batches = loader(stream(large, epochs=None), 1, 1024)
+    assert read(batches, 1) == read(batches, 3)[:1024]
+    with pytest.raises(UsageError, match="prefetched"):
+        read(batches, 1)
 
 
 def test_an_endless_stream_starts_again_until_2048_rows_are_taken(large):
@@ -235,15 +326,6 @@ def test_a_look_at_a_resumed_endless_stream_keeps_the_checkpoint(large):
         assert (ids(rows, 1), ids(rows, 2048)) == (expected[:1], expected)
         with pytest.raises(UsageError, match=REPEAT):
             iter(rows)
-
-
-def test_a_second_pass_does_not_repeat_the_rows_before_a_loaders_checkpoint(large):
-    first, second = (loader(stream(large, epochs=None), 1, 100, StatefulDataLoader) for _ in "12")
-    read(first, 21)
-    second.load_state_dict(first.state_dict())
-    read(second, 1)
-    with pytest.raises(UsageError, match=REPEAT):
-        read(second, 1)
 
 
 def test_a_state_that_cannot_reach_persistent_workers_is_refused(root):
