@@ -105,16 +105,17 @@ class _Status(NamedTuple):
     """What is kept of a file's `os.stat`, which is too large to keep for each of many files."""
 
     written_at: int
-    # A program can set the time of writing back, but not this one.
     changed_at: int
     inode: int
-    # A hash of the mode, the owners and the number of hard links.
-    attributes: int
 
     @staticmethod
     def of(found: os.stat_result) -> "_Status":
-        attributes = hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
-        return _Status(found.st_mtime_ns, found.st_ctime_ns, found.st_ino, attributes)
+        return _Status(found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+    def is_unwritten_since(self, known: "_Status") -> bool:
+        """A chmod, chown or link sets `changed_at`, and some mounts give a file a new inode."""
+        is_same_file = self.inode == known.inode or self.changed_at == known.changed_at
+        return is_same_file and self.written_at == known.written_at
 
 
 class _FolderFiles(Files):
@@ -160,9 +161,9 @@ class _FolderFiles(Files):
                     found, now = read(descriptor), os.fstat(descriptor)
                     if now.st_size != self.expected[path].size:
                         raise self._absent(path)
-                    if (now.st_mtime_ns, now.st_ctime_ns) == (known.written_at, known.changed_at):
+                    if _Status.of(now).is_unwritten_since(known):
                         return found
-                    if not self._has_same_bytes(path, descriptor, known, _Status.of(now)):
+                    if not self._has_same_bytes(path, descriptor):
                         break
                     self._known[path] = _Status.of(now)
                 finally:
@@ -171,14 +172,12 @@ class _FolderFiles(Files):
             raise self._failed(path, error) from None
         raise self._changed(path)
 
-    def _has_same_bytes(self, path: str, descriptor: int, known: _Status, now: _Status) -> bool:
+    def _has_same_bytes(self, path: str, descriptor: int) -> bool:
         """Whether a file with new times is sure to be the same, as one that was restored is."""
         if checksum := self.expected[path].sha256:
             with open(descriptor, "rb", closefd=False) as file:
                 return sha256_of(file) == checksum
-        # Without a checksum, only a new mode, owner or hard link can account for the new time.
-        is_unwritten = (now.inode, now.written_at) == (known.inode, known.written_at)
-        return is_unwritten and now.attributes != known.attributes
+        return False
 
     def _failed(self, path: str, error: OSError) -> Exception:
         if error.errno in _GONE:

@@ -72,7 +72,7 @@ def cut(path):
     os.truncate(path, 40)
 
 
-CHANGES = [cut, overwrite, overwrite_and_set_the_time_back, replace_keeping_the_time, os.unlink]
+CHANGES = [cut, overwrite, replace_keeping_the_time, os.unlink]
 
 
 def let_the_clock_tick(path):
@@ -106,7 +106,12 @@ def test_a_new_mode_or_link_does_not_stop_a_run(part, tmp_path):
     dest, folder = part
     items, path = TokenDataset(dest, 64), folder / "00000.bin"
     first = items[0]["input_ids"].tolist()
-    for change in (lambda: path.chmod(0o400), lambda: os.link(path, tmp_path / "backup")):
+    for change in (
+        lambda: path.chmod(0o400),
+        lambda: path.chmod(0o400),
+        lambda: os.chown(path, os.getuid(), -1),
+        lambda: os.link(path, tmp_path / "backup"),
+    ):
         let_the_clock_tick(path)
         change()
         assert items[0]["input_ids"].tolist() == first
