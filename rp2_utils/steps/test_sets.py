@@ -39,13 +39,18 @@ _UNREADABLE = (
     *(OSError, EOFError, zlib.error, lzma.LZMAError),
     *(csv.Error, pa.ArrowException, RecursionError),
 )
-# What comes with a test set, and is none: its papers, code, pictures, sounds and bookkeeping.
-_NO_TEST_SET = re.compile(
-    r"(readme|licen[cs]e)([_-][a-z]+)*(-\d\.\d)?(\.txt|\.html)?"
-    r"|(copying|notice|citation|authors|changelog)(\.txt)?"
+# The words that may stand beside "license" in a licence's name.
+_TERMS = r"(data(set)?|code|model|mit|apache|bsd|[al]?gpl|mpl|odc|cc|by|sa|nc|nd)?v?\d{0,2}"
+# The papers and bookkeeping that come with a test set.
+_PAPERS = re.compile(
+    rf"(readme([._-][a-z][a-z]){{0,2}}|({_TERMS}[._-])*licen[cs]es?([._-]{_TERMS})*|copying|notice"
+    r"|citation|authors|changelog|contributing|code_of_conduct|security|data(sheet|_?card))"
+    r"(\.(txt|md|rst|html|pdf))?|([\w-]*[_-])?(readme|licen[cs]e)([_-][\w-]*)?|readme.*\.md"
     r"|makefile|dockerfile|requirements\.txt|thumbs\.db|desktop\.ini|(md5|sha\d+)sums"
-    r"|dataset_(infos?|dict)\.json|.*\.(md|rst|pdf|bib|cff|py|pyc|ipynb|sh|toml|cfg|ya?ml|lock"
-    r"|md5|sha\d+|png|jpe?g|gif|svg|webp|wav|mp3|flac|mp4)"
+    r"|dataset_(infos?|dict)\.json|.*\.(bib|cff|pyc|lock|md5|sha\d+)"
+)
+_CODE_AND_MEDIA = re.compile(
+    r"pyproject\.toml|setup\.cfg|.*\.(py|ipynb|sh|png|jpe?g|gif|svg|webp|wav|mp3|flac|mp4)"
 )
 _DELIMITERS = ",;\t"
 _ROWS_TO_JUDGE_BY = 100
@@ -60,7 +65,7 @@ Row = tuple[int, list[str]]
 class Listing:
     # For each file, folder or pattern that the user gave, the files to read.
     files: dict[Path, list[Path]]
-    # Files that are no test sets, and our own outputs, that were found in a folder or by a pattern.
+    # Code, pictures, sounds and our own outputs that were found in a folder or by a pattern.
     passed_over: list[Path]
 
     @property
@@ -77,8 +82,10 @@ def list_test_sets(given: Iterable[Path]) -> Listing:
             continue
         usable = listing.files[path] = []
         for found in files_found_by(path):
-            is_usable = not (os.path.isdir(found) or _is_no_test_set(found))
-            (usable if is_usable else listing.passed_over).append(found)
+            if os.path.isdir(found) or _CODE_AND_MEDIA.fullmatch(found.name.lower()):
+                listing.passed_over.append(found)
+            elif not _is_paperwork(found):
+                usable.append(found)
         if not usable:
             raise UsageError(
                 f"decontaminate: {path} has no file that ends in one of {', '.join(_KINDS)}, "
@@ -95,7 +102,7 @@ def list_test_sets(given: Iterable[Path]) -> Listing:
     return listing
 
 
-def _is_no_test_set(path: Path) -> bool:
+def _is_paperwork(path: Path) -> bool:
     # Beside a dataset's own files, `datasets` keeps a list of them and the results of `map`.
     if path.with_name("dataset_info.json").exists():
         if path.name == "state.json":
@@ -103,7 +110,7 @@ def _is_no_test_set(path: Path) -> bool:
             return True
         if re.fullmatch(r"cache-[0-9a-f]{16}\w*\.arrow", path.name):
             return True
-    return bool(_NO_TEST_SET.fullmatch(path.name.lower()))
+    return bool(_PAPERS.fullmatch(path.name.lower()))
 
 
 def _check_has_all_files(state: Path) -> None:

@@ -206,7 +206,7 @@ def test_folders_and_patterns_give_their_files_and_one_warning(root, folder, wor
     assert [line for line in done.stderr.splitlines() if "under 8 words" in line] == [
         "rp2: 2 decontamination files: 4 text(s) under 8 words are not used."
     ]
-    assert ("LICENSE" in done.stderr) == ("mmlu/" in words.split())
+    assert "LICENSE" not in done.stderr
 
 
 def test_the_last_of_several_files_is_not_taken_for_a_forgotten_dest(root, folder):

@@ -37,7 +37,7 @@ MMLU = {
     "mmlu/test/a.csv": f"question\n{QUESTION}",
     "mmlu/possibly_contaminated_urls.txt": "https://example.org/quiz",
     "mmlu/dataset_info.json": json.dumps({"name": "mmlu"}),
-    "mmlu/LICENSE": "",
+    "mmlu/load.py": "",
 }
 
 
@@ -46,8 +46,8 @@ MMLU = {
 def test_found_files_that_give_nothing_share_one_warning(tmp_path, caplog, given, fields):
     write(tmp_path, MMLU)
     assert export(tmp_path, [given], fields).contaminated == {"a.csv": 1}
-    (warning,) = (text for text in caplog.messages if "LICENSE" in text)
-    assert "urls.txt" in warning and "dataset_info.json" in warning
+    (warning,) = (text for text in caplog.messages if "load.py" in text)
+    assert "urls.txt" in warning and "dataset_info.json" not in warning
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_test_set_is_read_however_it_was_saved_and_refused_if_cut_short(tmp_pa
 
 
 @pytest.mark.parametrize("how", ["dataset", "dict", "cache"])
-def test_what_datasets_saves_is_read_without_its_descriptions(tmp_path, how):
+def test_what_datasets_saves_is_read_without_its_descriptions(tmp_path, how, caplog):
     import datasets
 
     info, folder = datasets.DatasetInfo(description=OTHER), str(tmp_path / "sets")
@@ -167,8 +167,9 @@ def test_what_datasets_saves_is_read_without_its_descriptions(tmp_path, how):
         saved.map(lambda row: {"prompt": OTHER})
     else:
         (saved if how == "dataset" else datasets.DatasetDict(test=saved)).save_to_disk(folder)
-    write(tmp_path, {"sets/README.txt": OTHER, "sets/LICENSE": OTHER, "sets/load.py": OTHER})
+    write(tmp_path, {"sets/README.txt": OTHER, "sets/LICENSE": OTHER})
     export(tmp_path, ["sets"])
+    assert "not used" not in caplog.text
     assert [row["raw_content"] for row in plain.exported(tmp_path / "out")] == [OTHER]
 
 
@@ -182,7 +183,16 @@ def test_a_saved_dataset_that_lacks_a_file_is_refused(tmp_path):
         export(tmp_path, ["sets"])
 
 
-@pytest.mark.parametrize("name", ["b.xlsx", "b.zip", "b.tar.gz", "b.pkl", "b.jsonl.lz4", "test"])
+def test_a_licence_is_passed_over_and_a_test_set_about_licences_is_not(tmp_path):
+    names = ["DATA_LICENSE", "MIT-LICENSE", "LICENSE.APACHE", "LICENSE-APACHE2", "README.zh.txt"]
+    names += ["LICENSE-CC-BY-4.0.txt", "README.md"]
+    write(tmp_path / "sets", dict.fromkeys(names, OTHER) | {"license_questions.txt": QUESTION})
+    assert export(tmp_path, ["sets"]).contaminated == {"license_questions.txt": 1}
+
+
+@pytest.mark.parametrize(
+    "name", ["b.xlsx", "b.zip", "b.tar.gz", "b.pkl", "b.jsonl.lz4", "test", "test.yaml", "a/1.md"]
+)
 def test_a_file_that_may_be_a_test_set_and_cannot_be_read_is_refused(tmp_path, name):
     write(tmp_path, {"sets/a.txt": QUESTION, f"sets/{name}": OTHER})
     with pytest.raises(UsageError, match=f"{name} may be a test set"):
