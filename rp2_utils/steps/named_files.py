@@ -9,7 +9,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -19,16 +19,11 @@ from rp2_utils.steps.test_sets import holds_our_work
 
 MOST_FILES = 1000  # in one folder
 _PROJECT_FILES = (".git", "pyproject.toml", "setup.py")
-# A folder that has such a file directly in it is a model. Libraries look for the first kind.
-_MODEL_SETTINGS = re.compile(r"(.*_)?config\.(json|cfg)|tokenizer\.json", re.IGNORECASE)
-_MODEL_FILE = re.compile(
-    rf"{_MODEL_SETTINGS.pattern}|(.*[._-])?(model|weights?)([._-].*)?(?<!\.py)"
-    r"|.*\.(safetensors|onnx|pt|pth|ckpt|gguf|keras|pb|ftz|joblib|pkl|arpa)",
-    re.IGNORECASE,
+# A folder that has one of these directly in it is a model, which a library loads as a whole.
+_MODEL_SETTINGS = frozenset(
+    {"config.json", "adapter_config.json", "tokenizer.json", "config.cfg", "saved_model.pb"}
 )
-_MODEL_FOLDER = re.compile(r"model|classifier|checkpoint|tokenizer", re.IGNORECASE)
-# Folders of these names hold all sorts of things, so a model in one does not make the rest count.
-_MIXED_FOLDERS = ("data", "datasets", "out", "output", "outputs", "results", "tmp", "cache", "src")
+_WEIGHTS = (".bin", ".ftz", ".safetensors", ".onnx", ".pt", ".pth", ".gguf", ".arpa", ".model")
 # What stands for a part of a name in a pattern or a template.
 _PLACEHOLDER = re.compile(r"\{\w*\}|%[sd]|\*+")
 # The end of a name that is put together, as in f"{folder}/{language}.txt".
@@ -67,6 +62,9 @@ class Project:
     def label(self, path: str) -> str:
         return os.path.normpath(self.shortened(os.path.normpath(path)))
 
+    def path(self, label: str) -> str:
+        return os.path.join(self.root, os.path.expanduser(label))
+
 
 @dataclass
 class NamedFiles:
@@ -82,7 +80,7 @@ class NamedFiles:
 
     def is_of_a_model(self, label: str) -> bool:
         is_in_model = self.found_in.get(label) in self.models
-        return is_in_model or bool(_MODEL_FILE.fullmatch(os.path.basename(label)))
+        return is_in_model or label.endswith(_WEIGHTS)
 
     def add(self, label: str, path: str) -> None:
         if path not in self.files[label]:
@@ -94,12 +92,12 @@ def joined(label: str, name: str) -> str:
 
 
 def named_files(
-    strings: Iterable[str], project: Project, beside: Collection[str], lists_folders: bool
+    strings: Iterable[str], project: Project, beside: Mapping[str, str], lists_folders: bool
 ) -> NamedFiles:
     """Look the strings up, as they are and within each folder that one of them names.
 
-    `beside` are the folders of the modules that use `__file__`. With `lists_folders`, the code
-    calls something like `os.listdir`, so any file in a folder that it names may be read.
+    `beside` has the label of each other folder that the code starts from, such as its own. With
+    `lists_folders`, it calls something like `os.listdir`, so may read any file of a named folder.
     """
     texts = sorted({_as_pattern(one) for one in strings if _may_be_path(one)})
     if lists_folders:  # a pattern such as "lists/**/*" names the folder at its start
@@ -108,13 +106,13 @@ def named_files(
     endings = list(filter(_ENDING.fullmatch, texts))
     # Names that may be put together, as in f"{name}.bin" or f"lists/bad_{language}.txt".
     if len(texts) * len(endings) <= _MOST_PAIRS:
-        starts = [f"{text}*" if text.endswith(("_", "-")) else text for text in texts]
+        starts = [f"{text}*" if re.search(r"[_-]v?$", text) else text for text in texts]
         texts += [start + ending for start in starts for ending in endings if start[-1] != "/"]
     patterns = [text for text in texts if re.fullmatch(r"/?[^/]*\*[^/]*\.\w+", text)]
     by_first_part = defaultdict(list)
     for text in texts:
         by_first_part[text.lstrip("/").removeprefix("./").partition("/")[0]].append(text)
-    found = NamedFiles(folders=dict.fromkeys([*sorted(beside), os.getcwd()], "."))
+    found = NamedFiles(folders={**beside, os.getcwd(): "."})
     named: dict[str, str] = {}  # the label of each folder that a string names
 
     def texts_in(folder: str) -> list[str]:
@@ -196,12 +194,8 @@ def _add_contents(
 ) -> None:
     """Add all the files of a model or a listed folder, and of another those that match."""
     names = [name for name in sorted(_names_in(folder)) if os.path.isfile(f"{folder}/{name}")]
-    models = _unnamed_model_files(found, label, names)
-    is_passed_through = any(one.startswith(f"{label}/") for one in found.files)
-    own_name = os.path.basename(folder)
-    is_model = models or (_MODEL_FOLDER.search(own_name) and not is_passed_through)
     is_at_top = os.path.dirname(folder) == "/"  # as in a rule on URLs that hold "/media/"
-    if is_model and own_name not in _MIXED_FOLDERS:
+    if not _MODEL_SETTINGS.isdisjoint(names):
         found.models.add(label)
         paths: Iterable[str] = _files_under(folder)
     elif lists_folders and not is_at_top:
@@ -209,18 +203,11 @@ def _add_contents(
         paths = _files_under(folder)
     else:
         matching = {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
-        paths = (f"{folder}/{name}" for name in sorted({*models, *matching}))
+        paths = (f"{folder}/{name}" for name in sorted(matching))
     for path in islice(paths, MOST_FILES + 1):
         if (inner := joined(label, os.path.relpath(path, folder))) not in found.files:
             found.found_in[inner] = label
         found.add(inner, path)
-
-
-def _unnamed_model_files(found: NamedFiles, label: str, names: list[str]) -> list[str]:
-    """Empty if the step picks one of several models in the folder by its name."""
-    models = list(filter(_MODEL_FILE.fullmatch, names))
-    unnamed = [name for name in models if joined(label, name) not in found.files]
-    return unnamed if unnamed == models or any(map(_MODEL_SETTINGS.fullmatch, models)) else []
 
 
 def _files_under(folder: str) -> Iterator[str]:

@@ -1,22 +1,29 @@
-"""What decides a step's results: its code, the user's modules, and the files that it names."""
+"""What decides a step's results: its code, the user's modules, its values and its files."""
 
 import functools
 import hashlib
+import logging
 import os
 import socket
-import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, is_dataclass
-from pathlib import Path, PurePath
-from types import SimpleNamespace
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from rp2_utils.corpus.versions import digest_of
 from rp2_utils.errors import StepError
 from rp2_utils.steps.code_identity import STEP_FILE_MODULE, Survey, imports_of
-from rp2_utils.steps.file_digests import digest_of_file
+from rp2_utils.steps.file_digests import digest_of_file, stamp_of
+from rp2_utils.steps.module_values import (
+    globals_among,
+    is_same_in_workers,
+    settings_in,
+    variables_read,
+)
 from rp2_utils.steps.named_files import MOST_FILES, NamedFiles, Project, named_files
+from rp2_utils.steps.read_files import ReadFiles, is_users_data
 from rp2_utils.steps.user_modules import (
     Mentions,
     UserModule,
@@ -31,15 +38,15 @@ from rp2_utils.steps.written_files import WrittenFiles, open_for_writing
 
 _LISTING_CALLS = frozenset({"listdir", "scandir", "iterdir", "walk", "glob", "iglob", "rglob"})
 _EMPTY = hashlib.sha256().hexdigest()[:16]
-_SETTING = str | int | float | PurePath
 
 
 @dataclass(frozen=True)
 class StepInputs:
-    # Digests of the step's own code and values, of each module by its name, and of each file by
-    # its label.
+    # Digests of the step's own code and values, of each module by its name, of each global and
+    # variable by its description, and of each named file by its label.
     code: str
     modules: dict[str, str]
+    values: dict[str, str]
     files: dict[str, str]
     # What cannot be compared between runs, if anything.
     unidentified: str | None
@@ -47,26 +54,56 @@ class StepInputs:
     written: WrittenFiles
     # What a worker's copy of each module must have as its `UserModule.digest`.
     sources: dict[str, str]
+    # The digest that a worker must find for a global, by its module and name.
+    shared_globals: dict[tuple[str, str], str]
     assigned: set[str]  # the attributes that the step sets, which may be a module's
-    # The job's working folder, and when it began.
+    changed: set[str]  # those, and the globals and attributes that its modules change as it runs
+    project: Project
+    # The job's working folder, machine and process.
     folder: str
-    began: float
+    process: tuple[str, int]
+    # Digests of the files that have changed since other work with these inputs read them. They
+    # give this work an identity of its own.
+    renewed: list[dict[str, str]] = field(default_factory=list)
+    # The stamp that each named file, and each file that was read, had at its last comparison.
+    _stamps: dict[str, object] = field(default_factory=dict)
+    _read_stamps: dict[str, object] = field(default_factory=dict)
+    # Digests from the batch in hand. They are noted only if it succeeds, and so gives rows.
+    _unnoted: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, function: Any, columns: list[str]) -> Self:
         project = Project(_source_of(function))
         survey = Survey(function, project.shortened)
-        modules, held, used, named = _follow(survey, project)
+        modules, used, named = _follow(survey, project)
         code = digest_of([survey.digest, columns])
-        digests = {
-            name: digest_of([one.digest, _digest_of_settings(held.get(name, {}), project)])
-            for name, one in modules.items()
-        }
-        written = WrittenFiles(digest_of([code, digests]), project, named, used.strings, used.names)
+        digests = {name: one.digest for name, one in modules.items()}
         # A worker imports the step's own module too, unless that is a script or a file of steps.
         imported = (one for one in survey.own_files if not STEP_FILE_MODULE.fullmatch(one))
-        own = (user_module(one, (), survey.assigned) for one in imported)
-        sources = {one.name: one.digest for one in (*filter(None, own), *modules.values())}
+        own = filter(None, (user_module(one, (), survey.assigned) for one in imported))
+        every = {one.name: one for one in own} | modules
+        sources = {name: one.digest for name, one in every.items()}
+        start = Mentions(
+            names={*used.names, getattr(function, "__name__", type(function).__name__)}
+        )
+        changed = reached_from(start, every.values()).changed | survey.assigned
+        values = {
+            f"the variable {name}": digest_of(project.shortened(value))
+            for name, value in variables_read(used).items()
+        }
+        shared, unknown = {}, [survey.unidentified]
+        loaded = {*_loaded(survey), *survey.own_files}
+        for module, name in globals_among(used.names_in_functions - changed, every, loaded):
+            value = globals_of(module.name)[name]
+            digest = _digest_of_global(value, changed, project)
+            if is_same_in_workers(module, name):
+                shared[module.name, name] = digest
+            if name in module.reassigned:  # the program has set it, perhaps to a model
+                whole = Survey(value, project.shortened)
+                digest, unknown = whole.digest, [*unknown, whole.unidentified]
+            if module.name in modules:
+                values[f"the global {name} of the module {module.name}"] = digest
+        written = WrittenFiles(digest_of([code, digests]), project, named, used.names)
         code_files = [*survey.own_files.values(), *(str(one.file) for one in modules.values())]
         labels = _labels_that_count(named, written, code_files)
         sizes = Counter(named.found_in[label] for label in labels if label in named.found_in)
@@ -76,53 +113,103 @@ class StepInputs:
             for label in labels
             if named.found_in.get(label) not in too_large
         }
-        unknown = [f"folder of over {MOST_FILES:,} files ({folder})" for folder in too_large]
-        unidentified = next(filter(None, [survey.unidentified, *unknown]), None)
-        place = os.getcwd(), time.time()
-        return cls(
-            code, digests, files, unidentified, named, written, sources, survey.assigned, *place
-        )
+        unknown += [f"folder of over {MOST_FILES:,} files ({folder})" for folder in too_large]
+        unidentified = next(filter(None, unknown), None)
+        for_workers = sources, shared, survey.assigned, changed, project, os.getcwd(), _process()
+        inputs = cls(code, digests, values, files, unidentified, named, written, *for_workers)
+        return inputs.apart_from(ReadFiles(inputs.to_json(), {}))
+
+    def apart_from(self, read: ReadFiles) -> Self:
+        """With an identity under which no work has read a file that has changed since."""
+        inputs = self
+        while stale := inputs._now_otherwise(read):
+            inputs = replace(inputs, renewed=[*inputs.renewed, stale])
+            read = ReadFiles(inputs.to_json(), {})
+        return inputs
 
     def to_json(self) -> dict[str, Any]:
-        """`folders` are those in which a new file is a change."""
-        whole = (self.named.models | self.named.listed) & {
-            self.named.found_in.get(label) for label in self.files
-        }
-        folders = sorted(whole | self.named.models)
-        return {"code": self.code, "modules": self.modules, "files": self.files, "folders": folders}
+        """`folders` are those that the step lists, so that a new file in one is a change."""
+        folders = sorted(self.named.listed & set(map(self.named.found_in.get, self.files)))
+        digests = {"modules": self.modules, "values": self.values, "files": self.files}
+        return {"code": self.code, **digests, "folders": folders, "renewed": self.renewed}
 
-    def changes_since(self, recorded: Mapping[str, Any], counts_new_files: bool) -> list[str]:
+    def _now_otherwise(self, read: ReadFiles) -> dict[str, str]:
+        """The present digest of each file that has changed since it was read."""
+        then = {label: one for label, one in read.digests().items() if label not in self.written}
+        now = {label: digest_of_file(self.project.path(label)) for label in then}
+        return {label: digest for label, digest in now.items() if digest != then[label]}
+
+    def changes_since(
+        self, recorded: Mapping[str, Any], read: ReadFiles, counts_new_files: bool
+    ) -> list[str]:
         """What has changed since work began with the inputs that `to_json` gave, in words."""
-        modules, files = recorded["modules"], recorded["files"]
-        changes = [
-            f"the module {name}"
-            for name in sorted(self.modules.keys() | modules.keys())
-            if self.modules.get(name) != modules.get(name)
-        ]
+        modules = _differing(self.modules, recorded["modules"])
+        changes = [f"the module {name}" for name in modules]
         if self.code != recorded["code"]:
             return ["its code, or a value that it uses, or the order of a dict", *changes]
+        files, stale = recorded["files"], self._now_otherwise(read)
         within = "" if counts_new_files else tuple(f"{folder}/" for folder in recorded["folders"])
         labels = {*files, *(label for label in self.files if label.startswith(within))}
-        for label in sorted(labels):
+        for label in sorted(labels - stale.keys()):
             # An empty file that has gone was a flag, such as one that pauses the step.
             is_same = self.files.get(label, _EMPTY) == files.get(label)
             if not is_same and label not in self.written:
                 how = " (gone)" if label not in self.files else "" if label in files else " (new)"
                 changes.append(f"the file {label}{how}")
-        return changes
+        changes += [f"the file {label}" for label in stale]
+        return changes + ([] if modules else _differing(self.values, recorded["values"]))
 
     def check_modules_here(self, step: str) -> None:
-        """Refuse, in a worker, if a module is not the job's."""
+        """Refuse, in a worker, if a module or one of its globals is not the job's."""
         for name, digest in self.sources.items():
             module = user_module(name, self.named.folders, self.assigned)
             if module and module.digest != digest:
                 raise _other_input(step, f"the module {name} ({module.file})")
+        self._stamps.clear()  # they may have come from another machine
+        for (home, name), digest in self.shared_globals.items():
+            held = globals_of(home) if _process() != self.process else {}
+            if name in held and _digest_of_global(held[name], self.changed, self.project) != digest:
+                raise _other_input(step, f"the global {name} of the module {home}")
 
-    def check_files_here(self, step: str, labels: Iterable[str]) -> None:
-        """Refuse, in a worker, if one of these files is not the job's."""
-        for label in labels:
-            if label in self.files and label not in self.written and self._differs_here(label):
-                raise _other_input(step, f"the file {label}")
+    def watching(self, read: ReadFiles) -> AbstractContextManager[None]:
+        return self.written.watching(functools.partial(self._note_read, read))
+
+    def _note_read(self, read: ReadFiles, path: str) -> None:
+        label = self.project.label(path)
+        is_named = self.written.label_of(path) in self.files
+        if is_named or label in self._read_stamps or len(self._read_stamps) > MOST_FILES:
+            return
+        if not is_users_data(path, label) or label in self.written:
+            return
+        if not read.first_digest(label):
+            if not self.written.is_older(path):
+                return
+            self._unnoted[label] = digest_of_file(path)
+        self._read_stamps[label] = None
+        if len(self._read_stamps) > MOST_FILES:
+            logging.getLogger("rp2_utils").warning(
+                "A step reads over %d files, and a change to the others will go unnoticed. Give "
+                "it a version, and raise that when they change.",
+                MOST_FILES,
+            )
+
+    def check_files_here(self, step: str, labels: Iterable[str], read: ReadFiles) -> None:
+        """Refuse, in a worker, if one of these files, or one that it has read, is not the job's."""
+        for label in self.files.keys() & labels:
+            stamps = list(map(stamp_of, self.named.files[label]))
+            if self._stamps.get(label) != stamps:
+                if label not in self.written and self._differs_here(label):
+                    raise _other_input(step, f"the file {label}")
+                self._stamps[label] = stamps
+        for label, known in list(self._read_stamps.items()):
+            if (stamp := stamp_of(path := self.project.path(label))) != known:
+                if (seen := self._unnoted.pop(label, None)) and not read.first_digest(label):
+                    read.note(label, seen)
+                first = read.first_digest(label)
+                is_other = first and {seen or first, digest_of_file(path)} != {first}
+                if is_other and label not in self.written:
+                    raise _other_input(step, f"the file {label}")
+                self._read_stamps[label] = stamp
 
     def _differs_here(self, label: str) -> bool:
         # A relative name is opened from the worker's own working folder.
@@ -134,7 +221,7 @@ class StepInputs:
             return self.named.found_in.get(label) in self.named.models
         # Another worker may be writing it, and mark it only when its batch is done.
         suspects = (one for one in here if os.path.realpath(one) in self.written.suspects)
-        if any(os.path.getmtime(one) > self.began - 1 for one in suspects):
+        if any(os.path.getmtime(one) > self.written.began - 1 for one in suspects):
             return False
         return _digest_of_all(here) != self.files[label]
 
@@ -142,16 +229,23 @@ class StepInputs:
 def _other_input(step: str, what: str) -> StepError:
     return StepError(
         f"step {step}: on {socket.gethostname()}, {what} is not the one that this job began with. "
-        "Put the same one on every machine, and start again any process that imported an older "
-        "one. A worker does not get what the program sets in a module, so pass that to the step. "
+        "Put the same one on every machine, leave it unchanged while the job runs, and start "
+        "again any process that imported an older one. "
+        "A worker does not get what the program sets in a module, so pass that to the step. "
         "If the difference is harmless, give the step a version."
     )
 
 
-def _digest_of_settings(held: Mapping[str, Any], project: Project) -> str:
-    """Of a module's plain globals. Any other may be a cache, and counts by its source."""
-    plain = {name: value for name, value in held.items() if isinstance(value, _SETTING)}
-    return Survey(plain, project.shortened).digest
+def _process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+def _differing(now: Mapping[str, str], then: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*now, *then} if now.get(name) != then.get(name))
+
+
+def _digest_of_global(value: Any, changed: Collection[str], project: Project) -> str:
+    return Survey(settings_in(value, changed), project.shortened).digest
 
 
 def _digest_of_all(paths: Iterable[str]) -> str:
@@ -169,11 +263,13 @@ def _source_of(function: Any) -> Path | None:
     return None
 
 
-def _follow(
-    survey: Survey, project: Project
-) -> tuple[dict[str, UserModule], dict[str, dict[str, Any]], Mentions, NamedFiles]:
-    """The user's modules, the globals in use of each, all that is mentioned, and what it names."""
-    loaded = {name for module in survey.modules for name in imports_of(module)}
+def _loaded(survey: Survey) -> set[str]:
+    return {name for module in survey.modules for name in imports_of(module)}
+
+
+def _follow(survey: Survey, project: Project) -> tuple[dict[str, UserModule], Mentions, NamedFiles]:
+    """The user's modules, all that is mentioned, and the files that it names."""
+    loaded = _loaded(survey)
     wanted = {*loaded, *survey.imports, *imported_by_string(survey.names, survey.strings)}
     own_files = (Path(file).absolute() for file in survey.own_files.values())
     own = {file.parent for file in own_files if "__file__" in survey.names and is_users_file(file)}
@@ -184,53 +280,29 @@ def _follow(
     modules = modules_with(())
     while True:
         used = reached_from(Mentions(survey.strings, survey.names, survey.names), modules.values())
-        held = _globals_in_use(modules, loaded, used.names_in_functions - survey.assigned)
-        used.strings.update(_strings(held))
-        if used.names & {"environ", "getenv"}:  # a variable that it reads may hold a path
-            used.strings.update([os.environ[one] for one in used.strings & set(os.environ)])
+        changed = used.changed | survey.assigned
+        for module, name in globals_among(used.names - changed, modules, loaded):
+            settings = settings_in(globals_of(module.name)[name], changed)
+            used.strings |= Survey(settings, project.shortened).strings
+        used.strings.update(variables_read(used).values())  # one may hold a path
+        if "expandvars" in used.names:
+            used.strings.update(list(map(os.path.expandvars, used.strings)))
         homes = own | {one.file.parent for one in modules.values() if one.uses_its_place}
-        beside = {str(folder) for home in homes for folder in _near(home, project)}
+        near = sorted(str(folder) for home in homes for folder in _near(home, project))
+        beside = {os.path.dirname(os.getcwd()): ".."} if ".." in used.strings else {}
+        beside |= {str(Path.home()): "~"} if used.names & {"home", "expanduser"} else {}
+        beside |= dict.fromkeys(near, ".")
         named = named_files(used.strings, project, beside, bool(_LISTING_CALLS & used.names))
         # Code that adds a folder to sys.path can import from there.
         more = modules_with(named.folders) if {"sys", "path"} <= used.names else modules
         if more.keys() <= modules.keys():
-            return modules, held, used, named
+            return modules, used, named
         modules |= more
 
 
 def _near(home: Path, project: Project) -> list[Path]:
     """The folders that code reaches from `__file__`: its own, its parent, and the project's."""
     return [home, home.parent, *(up for up in home.parents if up.is_relative_to(project.root))]
-
-
-def _globals_in_use(
-    modules: Mapping[str, UserModule], loaded: Collection[str], used: set[str]
-) -> dict[str, dict[str, Any]]:
-    """For each module that is loaded before the step runs, the globals that code reads.
-
-    Such a value may come from the environment, or be set by the program, so the source lacks it.
-    """
-    found: dict[str, dict[str, Any]] = {}
-    waiting = list(loaded)
-    while waiting:
-        if (module := modules.get(waiting.pop())) and module.name not in found:
-            held = globals_of(module.name)
-            keys = sorted(used.intersection(held) - module.reassigned)
-            found[module.name] = {key: held[key] for key in keys if not key.startswith("__")}
-            waiting += module.imports_at_once
-    return found
-
-
-def _strings(value: Any, depth: int = 5) -> Iterator[str]:
-    """The strings and paths in a value, and in the containers and settings objects within it."""
-    if isinstance(value, str | PurePath):
-        yield str(value)
-    elif depth:
-        if is_dataclass(value) or isinstance(value, SimpleNamespace):
-            value = getattr(value, "__dict__", ())
-        if isinstance(value, dict | list | tuple):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from _strings(item, depth - 1)
 
 
 def _labels_that_count(

@@ -9,6 +9,7 @@ import importlib.machinery
 import importlib.metadata
 import importlib.util
 import pkgutil
+import re
 import sys
 import sysconfig
 import types
@@ -26,6 +27,7 @@ from rp2_utils.steps.file_digests import digest_of_file
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _SCRIPT_TEST = ast.dump(ast.parse("__name__ == '__main__'", mode="eval").body)
+_CHANGING_CALLS = ("append", "extend", "insert", "add", "update", "setdefault", "pop", "clear")
 
 
 @dataclass
@@ -36,11 +38,14 @@ class Mentions:
     # Its variables and attributes, and those of them that are inside a function.
     names: set[str] = field(default_factory=set)
     names_in_functions: set[str] = field(default_factory=set)
+    # The globals and attributes that its functions assign or fill, such as a cache.
+    changed: set[str] = field(default_factory=set)
 
     def add(self, other: "Mentions") -> None:
         self.strings |= other.strings
         self.names |= other.names
         self.names_in_functions |= other.names_in_functions
+        self.changed |= other.changed
 
 
 @dataclass
@@ -53,6 +58,7 @@ class UserModule:
     imports_at_once: set[str] = field(default_factory=set)
     # What the definition of each of its globals mentions. Under "" are its other statements.
     definitions: defaultdict[str, Mentions] = field(default_factory=lambda: defaultdict(Mentions))
+    imported_names: set[str] = field(default_factory=set)
     # The globals that its functions assign, such as a model that is loaded on first use.
     reassigned: set[str] = field(default_factory=set)
 
@@ -139,13 +145,14 @@ def _note_contents(module: UserModule, tree: ast.Module) -> None:
     functions = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
     in_functions = {inner for node in functions for inner in ast.walk(node)}
     for statement in tree.body:
-        mentions = Mentions()
+        mentions = Mentions(changed=set(_changed_by(statement)))
         for node in ast.walk(statement):
             imported: list[str] = []
             if isinstance(node, ast.Import):
                 imported = [one for alias in node.names for one in imports_of(alias.name)]
             elif isinstance(node, ast.ImportFrom):
                 members = [alias.name for alias in node.names]
+                module.imported_names.update(one.asname or one.name for one in node.names)
                 imported = imports_of("." * node.level + (node.module or ""), members, package)
             elif isinstance(node, ast.alias) and node.asname:
                 module.definitions[node.asname].add(Mentions(set(), {node.name}, {node.name}))
@@ -162,6 +169,24 @@ def _note_contents(module: UserModule, tree: ast.Module) -> None:
                 module.imports_at_once.update(imported)
         module.definitions[_defined_by(statement)].add(mentions)
         module.imports.update(imported_by_string(mentions.names, _strings_in(tree)))
+
+
+def _changed_by(statement: ast.stmt) -> Iterator[str]:
+    """The globals and attributes that its functions change, other than in making an object."""
+    for function in ast.walk(statement):
+        is_later = isinstance(function, _FUNCTIONS) and "init__" not in getattr(
+            function, "name", ""
+        )
+        for node in ast.walk(function) if is_later else ():
+            match node:
+                case ast.Global(names):
+                    yield from names
+                case ast.Attribute(_, name, ast.Store()):
+                    yield name
+                case ast.Subscript(target, _, ast.Store() | ast.Del()):
+                    yield from re.findall(r"(\w+)(?:\[.*\])?$", ast.unparse(target))
+                case ast.Call(ast.Attribute(target, call)) if call in _CHANGING_CALLS:
+                    yield from re.findall(r"(\w+)(?:\[.*\])?$", ast.unparse(target))
 
 
 def _strings_in(tree: ast.Module) -> Iterator[str]:

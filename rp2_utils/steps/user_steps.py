@@ -1,10 +1,9 @@
 """`steps`: running a user's `Keep`, `Edit` and `Annotate`, and checking what they return."""
 
-import os
 import struct
 from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step, Unidentified, Work
 from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
 from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
+from rp2_utils.steps.read_files import ReadFiles
 from rp2_utils.steps.recipe import (
     EXCLUDED,
     REASONS,
@@ -100,14 +100,22 @@ def _described(step: UserStep, name: str, columns: list[str]) -> dict[str, Any]:
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
     inputs = StepInputs.of(step.function, columns)
-    # The digest is recorded as a version, so that a user can pass it as `version=` to reuse work.
-    version = f"auto-{digest_of(inputs.to_json())}"
     code_alone = f"auto-{digest_of([digest_of_code(step.function)[0], columns])}"
     return {
-        "description": described(f"version {version}") | {"inputs": inputs.to_json()},
+        **_identified_by(inputs, described("")),
         "version_1_description": earlier,
         "description_without_inputs": described(f"version {code_alone}"),
+    }
+
+
+def _identified_by(inputs: StepInputs, description: dict[str, Any]) -> dict[str, Any]:
+    """The digest is recorded as a version, which a user can pass as `version=` to reuse work."""
+    listed = inputs.to_json()
+    return {
+        "description": description
+        | {"code": f"version auto-{digest_of(listed)}", "inputs": listed},
         "inputs": inputs,
+        "read": ReadFiles(listed, {}),
     }
 
 
@@ -134,10 +142,9 @@ class _RunFunction(Step):
     description_without_inputs: dict[str, Any] | None = None
     # None if a version stands for them.
     inputs: StepInputs | None = None
+    read: ReadFiles | None = None
     # Why it cannot continue the work that it was last compared with.
     changes: Sequence[str] = ()
-    # The machines and processes that have compared their files with the job's.
-    _checked: set[tuple[str, int]] = field(default_factory=set, compare=False)
 
     @property
     def key(self) -> str:
@@ -148,14 +155,22 @@ class _RunFunction(Step):
         return f"written by {self.key}"
 
     @property
+    def _read_key(self) -> str:
+        return f"read by {self.key}"
+
+    @property
     def _recorded_files(self) -> Collection[str]:
         return list(self.description.get("inputs", {}).get("files", ()))
 
     @property
     def manifest_fields(self) -> dict[str, Any]:
-        """The files that were taken for inputs when the work began, and that it then wrote."""
+        """The files that it was seen to read, and those of its inputs that it then wrote."""
         written = self.inputs.written if self.inputs else ()
-        return {self._written_key: [one for one in self._recorded_files if one in written]}
+        read = self.read.digests() if self.read else {}
+        return {
+            self._read_key: read,
+            self._written_key: [one for one in (*self._recorded_files, *read) if one in written],
+        }
 
     @property
     def reasons(self) -> Sequence[str]:
@@ -181,17 +196,21 @@ class _RunFunction(Step):
             case [self.place, dict(then)] if all(
                 then.get(name) == self.description[name] for name in ("kind", "batched", "type")
             ):
-                changes = self._changes_since(then, work)
-                return (
-                    replace(self, changes=changes) if changes else replace(self, description=then)
-                )
+                read = ReadFiles(then.get("inputs", {}), recorded.get(self._read_key, {}))
+                if changes := self._changes_since(then, read, work):
+                    # With another cache, only the manifest may know of a file that was read.
+                    if self.inputs and then == self.description:
+                        apart = _identified_by(self.inputs.apart_from(read), then)
+                        return replace(self, changes=changes, **apart)
+                    return replace(self, changes=changes)
+                return replace(self, description=then, read=read if "inputs" in then else self.read)
         return self
 
-    def _changes_since(self, then: dict[str, Any], work: Work) -> list[str]:
+    def _changes_since(self, then: dict[str, Any], read: ReadFiles, work: Work) -> list[str]:
         if not self.inputs:
             return [] if then["code"] == self.description["code"] else ["its version"]
         if "inputs" in then:
-            return self.inputs.changes_since(then["inputs"], counts_new_files=work == "replaceable")
+            return self.inputs.changes_since(then["inputs"], read, work == "replaceable")
         if then != self.description_without_inputs:
             return ["its code, or a value that it uses, or its version"]
         names = [] if work == "finished build" else [*self.inputs.modules, *self.inputs.files]
@@ -203,7 +222,7 @@ class _RunFunction(Step):
     def as_in_version_1(self) -> Step:
         if self.description == self.version_1_description:
             return self
-        return replace(self, description=self.version_1_description, inputs=None)
+        return replace(self, description=self.version_1_description, inputs=None, read=None)
 
     def setup(self) -> None:
         if self.inputs:
@@ -212,16 +231,15 @@ class _RunFunction(Step):
             self.function.setup()
 
     def _watched(self) -> AbstractContextManager[None]:
-        return self.inputs.written.watching() if self.inputs else nullcontext()
+        return self.inputs.watching(self.read) if self.inputs and self.read else nullcontext()
 
     def _results(self, rows: Rows) -> Sequence[Any]:
         columns = {key: rows.column(name) for key, name in self.columns.items()}
         with self._watched():
             results = self.function(columns)
         # By now the step has loaded what it reads, and shown what it writes.
-        if self.inputs and (process := (os.uname().nodename, os.getpid())) not in self._checked:
-            self.inputs.check_files_here(self.function.name, self._recorded_files)
-            self._checked.add(process)
+        if self.inputs and self.read:
+            self.inputs.check_files_here(self.function.name, self._recorded_files, self.read)
         return results
 
     def _refusal(self, rows: Rows, place: int, value: object, wanted: str) -> Exception:

@@ -1,7 +1,8 @@
-"""Learning which files a step writes, such as its log or its cache, by watching it run.
+"""Learning which files a step reads and writes, by watching it run.
 
-Such a file is no input of the step. Each is marked in the cache before it is written, so that
-other workers, a rerun after a kill, and later jobs with the same step all know.
+A file that it writes, such as its log, is no input. Each is marked in the cache before it is
+written, so that other workers, a rerun after a kill, and later jobs with the same step all know.
+A file that it only creates, as a download does, gets no mark, so it counts for later work.
 """
 
 import fcntl
@@ -9,7 +10,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Collection, Iterable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -28,7 +30,6 @@ _UNSEEN_WRITERS = frozenset(
     | {"write_csv", "write_ipc", "write_ndjson", "to_parquet", "ParquetWriter", "OSFile"}
     | {"dbm", "shelve", "lmdb", "duckdb", "h5py", "subprocess"}
 )
-_MOST_NAMES = 10_000
 _running = threading.local()
 
 
@@ -36,12 +37,7 @@ class WrittenFiles:
     """What one step writes, by the labels of `NamedFiles`."""
 
     def __init__(
-        self,
-        step_key: str,
-        project: Project,
-        named: NamedFiles,
-        strings: Collection[str],
-        calls: Collection[str],
+        self, step_key: str, project: Project, named: NamedFiles, calls: Collection[str]
     ) -> None:
         """`calls` are the names in the step's code."""
         self._marks = cache_folder().absolute() / _FOLDER / step_key
@@ -49,10 +45,7 @@ class WrittenFiles:
         self._labels = {
             os.path.realpath(path): label for label, paths in named.files.items() for path in paths
         }
-        # A string that looks like a path may name a file that the step has yet to create.
-        looks = r"\w$" if "open" in calls else r"\w\.\w+$|/\w+$"
-        paths = sorted(one for one in strings if re.search(looks, one[-256:]))
-        self._names = {os.path.basename(one) for one in paths[:_MOST_NAMES]}
+        self.began = time.time()
         self._known: set[str] = set()
         # Files that the step may write unseen. One is marked if it changes while the step runs.
         # A model that changes then is more likely being trained again by another program.
@@ -78,14 +71,11 @@ class WrittenFiles:
         return label in self._known or os.path.exists(self._marks / digest_of(label))
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Note what this thread writes. Another one may be saving a model that the step reads."""
-        if not (self._labels or self._names or set(self._named.folders.values()) - {"."}):
-            yield
-            return
+    def watching(self, on_read: Callable[[str], None]) -> Iterator[None]:
+        """Note what this thread opens. Another one may be saving a model that the step reads."""
         _listen()
         states = {path: _state_of(path) for path in list(self.suspects)}
-        _running.step, _running.states = self, states
+        _running.step, _running.states, _running.on_read = self, states, on_read
         try:
             yield
         finally:
@@ -96,29 +86,38 @@ class WrittenFiles:
 
     def suspect(self, path: str) -> None:
         real = os.path.realpath(path)
-        if real in self._labels or os.path.basename(path) in self._names:
+        if real in self._labels:
             self.suspects.add(real)
             _running.states.setdefault(real, _state_of(real))
 
-    def note(self, path: str) -> None:
-        for label in set(self._labels_of(os.path.abspath(path))) - self._known:
+    def label_of(self, path: str) -> str | None:
+        """None unless the step names the file."""
+        return self._labels.get(os.path.realpath(path))
+
+    def is_older(self, path: str) -> bool:
+        """Whether the file was there, as it is now, when the job began."""
+        stamp = stamp_of(path)
+        return stamp is not None and stamp[-1] / 1e9 < self.began
+
+    def note(self, path: str, appends: bool = False) -> None:
+        for label in set(self._labels_of(os.path.abspath(path), appends)) - self._known:
             self._known.add(label)
             with suppress(OSError):  # without the mark, a rerun is refused and names the file
                 self._marks.mkdir(parents=True, exist_ok=True)
                 (self._marks / digest_of(label)).touch()
 
-    def _labels_of(self, path: str) -> Iterator[str]:
-        if label := self._labels.get(os.path.realpath(path)):
+    def _labels_of(self, path: str, appends: bool) -> Iterator[str]:
+        if label := self.label_of(path):
             yield label
-        if is_named := os.path.basename(path) in self._names:
+        if is_rewritten := appends or self.is_older(path):
             yield self._project.label(path)
         for folder, label in (self._named.folders | {os.getcwd(): "."}).items():
             if Path(path).is_relative_to(folder):
                 inner = joined(label, os.path.relpath(path, folder))
-                if is_named or label in self._named.models:
+                if is_rewritten:
                     yield inner
-                elif label != ".":  # there may be a file for each document
-                    yield _kind_in(label, inner)
+                elif label not in (".", "..", "~", *self._named.models):
+                    yield _kind_in(label, inner)  # there may be a file for each document
 
 
 def _kind_in(folder: str, label: str) -> str:
@@ -147,9 +146,11 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     try:
         flags = {"os.rename": os.O_WRONLY, "sqlite3.connect": os.O_RDWR}.get(event) or arguments[2]
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
-            step.note(os.fsdecode(target))
+            step.note(os.fsdecode(target), appends=bool(flags & os.O_APPEND))
         elif flags & os.O_RDWR:  # a database is opened so even to look things up
             step.suspect(os.fsdecode(target))
+        else:
+            _running.on_read(os.path.abspath(os.fsdecode(target)))
     finally:
         _running.step = step
 

@@ -141,6 +141,23 @@ CASES = {
         {"scorer/config.json": "{}", "scorer/pooling/w": "AAA"},
         "file scorer/pooling/w",
     ),
+    "only read": (READ.format("'m.x'.upper()"), {"M.X": "AAA"}, "file M.X"),
+    "found by a glob": (READ.format("next(HERE.glob('*.txt'))"), {"a.txt": "AAA"}, "file a.txt"),
+    "in a settings file": (
+        in_setup("self.word = open(json.load(open('s.json'))['model']).read()"),
+        {"s.json": '{"model": "q2/m.bin"}', "q2/m.bin": "AAA"},
+        "file q2/m.bin",
+    ),
+    "for compiled code": (
+        "def f(row): return f'q_v{len(row)}.bin'",
+        {"q_v2.bin": "AAA"},
+        "file q_v2.bin",
+    ),
+    "model in output": (
+        "def f(row): return 'output'",
+        {"output/config.json": "{}", "output/vocab.txt": "AAA"},
+        "file output/vocab.txt",
+    ),
     "beside a module": (
         in_setup("import my_p.a", "self.word = my_p.a.WORD"),
         {
@@ -175,14 +192,97 @@ def test_a_changed_module_or_file_is_refused_by_name_and_a_move_is_not(project, 
     assert project.export(version=version_in(raised)).shards_reused == 3
 
 
-def test_a_setting_that_a_module_takes_from_the_environment_counts(project, monkeypatch):
-    project.code = "from my_a import word\ndef f(row): return word()"
-    project.write({"my_a.py": "import os\nW = os.environ['WORD']\ndef word(): return W"})
+SETTINGS = {
+    "scalar": ("W = os.environ['WORD']", "my_a.W", "global W of the module my_a"),
+    "dict": ("W = {'w': os.environ['WORD']}", "my_a.W['w']", "global W of"),
+    "beside a device": (
+        "C = {'w': os.environ['WORD'], 'on': 'cuda', 'key': os.getenv('HF_TOKEN')}\nW = C['w']",
+        "my_a.W",
+        "global W of",
+    ),
+    "enum": (
+        "import enum\nclass E(enum.Enum):\n    w = os.environ['WORD']\n"
+        "    a, b, c, d, e, f, g, h, i, j, k, m = range(12)",
+        "my_a.E.w.value",
+        "global E of",
+    ),
+    "class": ("class W: w = os.environ['WORD']", "my_a.W.w", "global W of"),
+    "configured": (
+        "W = ''\ndef configure(w):\n    global W\n    W = w",
+        "my_a.W\nmy_a.configure(Path('word').read_text())",
+        "global W of",
+    ),
+    "as it runs": ("", "os.environ['WORD']", "variable WORD"),
+}
+
+
+@pytest.mark.parametrize("case", SETTINGS)
+def test_a_setting_from_outside_the_source_is_refused_by_name(project, monkeypatch, case):
+    module, result, named = SETTINGS[case]
+    project.code = f"import my_a\ndef f(row): return {result}"
+    project.write({"my_a.py": f"import os\n{module}", "word": "a"})
     monkeypatch.setenv("WORD", "a")
-    project.export()
+    assert [project.export().shards_reused for _ in range(2)] == [0, 3]
+    project.write({"word": "b"})
     monkeypatch.setenv("WORD", "b")
-    with pytest.raises(UsageError, match="the module my_a"):
+    with pytest.raises(UsageError, match=f"the {named}"):
         project.export()
+
+
+def test_a_modules_stopwatch_rank_and_caches_do_not_count(project, monkeypatch):
+    project.code = "import my_a\ndef f(row): return my_a.word()"
+    code = "import os, time\nT0 = time.time()\nR = os.environ['LOCAL_RANK']\nGPU = f'gpu{R}'\n"
+    code += "SEEN, M = {}, None\ndef word():\n    global M\n    M = SEEN[T0] = GPU\n    return 'a'"
+    project.write({"my_a.py": code})
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    options = project.options()
+    assert [rp2_utils.export("out", **options).shards_reused for _ in range(2)] == [0, 3]
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert project.export().shards_reused == 3
+
+
+def test_a_worker_that_lacks_what_the_program_set_gives_no_row(project):
+    project.write({"my_a.py": "CONFIG = {'min': 0}\ndef keep(row): return CONFIG['min']"})
+    code = "import my_a, rp2_utils\nmy_a.CONFIG['min'] = 1\ntry: rp2_utils.export('out', "
+    code += f"steps=rp2_utils.Keep(my_a.keep), **{SMALL | {'workers': 2, 'columns': 'doc_id'}})"
+    code += "\nexcept rp2_utils.StepError as error: print(error)"
+    assert "the global CONFIG of the module my_a is not" in python(code, cwd=project.root)
+
+
+@pytest.mark.parametrize("path", ["'M'", "'m'.upper()"])
+def test_a_model_that_changes_during_a_run_stops_it_and_new_work_takes_it(project, path):
+    project.code = READ.format(path)
+    project.write({"M": "AAA"})
+    options = project.options()
+    del options["workers"]
+    first, second = (rp2_utils.TrainingStream(**options) for _ in range(2))
+    assert {row["s"] for row in first} == {"AAA"}
+    project.write({"M": "BBB"})
+    for stream in (first, second):
+        with pytest.raises(StepError, match="the file M is not the one"):
+            list(stream)
+    assert {row["s"] for row in rp2_utils.TrainingStream(**options)} == {"BBB"}
+
+
+@pytest.mark.parametrize("path", ["'M'", "'m'.upper()"])
+def test_a_model_that_the_step_once_fetched_counts_for_later_work(project, path):
+    fetch = f"os.path.exists({path}) or Path({path}).write_text('AAA')"
+    project.code = in_setup(fetch, f"self.word = open({path}).read()")
+    project.export("trial")
+    project.export()
+    project.write({"M": "BBB"})
+    with pytest.raises(UsageError, match="the file M"):
+        project.export()
+
+
+def test_a_word_that_is_a_folders_name_does_not_make_its_files_count(project):
+    project.code = "def f(row): return str(['models', 'checkpoints', 'assets'])"
+    files = ["models/run/model.safetensors", "assets/old.pkl", "assets/notes.md"]
+    project.write(dict.fromkeys(files, "1"))
+    os.mkdir("checkpoints")
+    project.export()
+    project.write(dict.fromkeys([*files, "checkpoints/config.json"], "2"))
+    assert project.export().shards_reused == 3
 
 
 def test_a_model_that_the_environment_names_counts(project, monkeypatch):
@@ -260,12 +360,12 @@ def test_a_model_counts_though_a_first_try_failed_for_want_of_it(project, job):
         job("out", **project.options())
 
 
-def test_a_file_that_joins_or_leaves_a_model_folder_is_a_change(project):
+def test_a_file_that_leaves_a_model_folder_is_a_change_and_a_new_one_is_not(project):
     project.code, files, _ = CASES["model folder"]
     project.write(files)
     project.export()
     (project.root / "scorer/pooling/w").rename(project.root / "scorer/v")
-    with pytest.raises(UsageError, match=r"pooling/w \(gone\); the file scorer/v \(new\)"):
+    with pytest.raises(UsageError, match=r"pooling/w \(gone\)\. If"):
         project.export()
 
 
