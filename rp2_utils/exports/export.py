@@ -76,7 +76,7 @@ def _export(
     if share.world_size > 1:
         refuse_urls(reader, "One rank of several")
     refuse_source(store, reader.source)
-    reader = reader.as_recorded_in(earlier.settings)
+    reader = earlier.with_its_range(reader.as_recorded_in(earlier.settings))
     with_comparison_columns(reader, similarity).announce()
     if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
         exclusion.prepare()

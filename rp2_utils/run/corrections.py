@@ -11,7 +11,7 @@ from typing import Any
 
 from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
-from rp2_utils.read.json_lines import STRAY_LINES
+from rp2_utils.read.json_lines import STRAY_LINES, are_too_many
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.run.provenance import same_where_both_apply
@@ -23,6 +23,7 @@ from rp2_utils.steps.recipe import Rule
 # The edition of the rules that decide rows. Raise it with each correction that changes the rows
 # which some options give, and say below which those are.
 EDITION = 2
+_BAD_LINES = ("bad_document_lines", "bad_signal_lines")
 # A rule of the recipe `gopher`, with its bound today and in edition 1.
 _RULE, _BOUND, _EARLIER_BOUND = "frac_no_alph_words", 0.4, 0.2
 
@@ -38,7 +39,7 @@ def correction_of(
     if edition >= EDITION:
         return None
     needed, gaps = reader.needs(shard), counts["gaps"]
-    if max(gaps.get("bad_document_lines", 0), gaps.get("bad_signal_lines", 0)) > STRAY_LINES:
+    if max(gaps.get(name, 0) for name in _BAD_LINES) > STRAY_LINES:
         return "a file with many bad lines is now refused"
     is_near_dedupe = not needed.isdisjoint(map(bands_column, BANDS))
     if reader.options.dedupe != "selection" and is_near_dedupe:
@@ -56,6 +57,12 @@ def correction_of(
     if any(isinstance(step, ApplyRecipe) and step.earlier_digests for step in reader.steps):
         return "a recipe's lists now match without a first www., and under IDNA 2008"
     return None
+
+
+def came_from_a_damaged_file(counts: Mapping[str, Any]) -> bool:
+    """Whether a shard's recorded counts show a file that today's rules refuse."""
+    bad = max(counts["gaps"].get(name, 0) for name in _BAD_LINES)
+    return are_too_many(bad, counts["rows_read"] + counts["gaps"].get(_BAD_LINES[0], 0))
 
 
 def with_earlier_bound(reader: Reader) -> Reader:
