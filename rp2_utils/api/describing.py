@@ -139,7 +139,7 @@ def stats(
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
-        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        mask: Of emails and ips: replace those addresses by placeholders, in every column.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
         workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the

@@ -37,7 +37,7 @@ class TrainingStream(Stream):
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
-        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        mask: Of emails and ips: replace those addresses by placeholders, in every column.
         layout: upstream (default: four string columns) or typed.
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.

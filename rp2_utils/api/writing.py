@@ -76,7 +76,7 @@ def export(
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
-        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        mask: Of emails and ips: replace those addresses by placeholders, in every column.
         layout: upstream (default: four string columns) or typed.
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
@@ -165,7 +165,7 @@ def near_dedupe(
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
-        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        mask: Of emails and ips: replace those addresses by placeholders, in every column.
         layout: upstream (default: four string columns) or typed.
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.
@@ -261,7 +261,7 @@ def build(
         decontaminate: Drop documents that share 13 consecutive words with a text in these files or
             folders.
         decontaminate_fields: The fields of those files that count. By default every string.
-        mask: Of emails and ips: replace those addresses in the text by placeholders.
+        mask: Of emails and ips: replace those addresses by placeholders, in every column.
         layout: upstream (default: four string columns) or typed.
         columns: The columns to keep. 'default' and 'lines' stand for groups.
         on_error: raise (default), or skip: leave out a shard that cannot be had, and report it.

@@ -192,7 +192,7 @@ class Declared:
     mask: tuple[str, ...] = _rows(
         (),
         list_of(values.masks),
-        "Of emails and ips: replace those addresses in the text by placeholders.",
+        "Of emails and ips: replace those addresses by placeholders, in every column.",
     )
     similarity: str = _rows(
         "0.8",
