@@ -115,6 +115,13 @@ class ExportOrigin(Origin):
         return bool(self.head.get("edited_text") or (recipe and any(recipe["lines"].values())))
 
     @property
+    def may_have_masked_ips(self) -> bool:
+        parent = self.head.get("parent", {}).get("settings", {})
+        own = self.settings if "mask_covers" in self.head else {}
+        # A manifest tells nothing of the exports before its parent.
+        return "parent" in parent or any("ips" in (one.get("mask") or ()) for one in (own, parent))
+
+    @property
     def computed_with(self) -> Mapping[str, Collection[str]] | None:
         computed = self.head.get("computed_signals")
         return dict(computed["word_lists"]) if computed else None
@@ -235,6 +242,14 @@ class ExportOrigin(Origin):
     def warn_of_gaps(self, reader: "Reader") -> None:
         if self.settings["dedupe"] is not True:  # or else the lists have been applied already
             tell_of_published_dedupe(reader.options, reader.selection)
+        _, *kinds = self.settings.get("mask") or [None]  # its version comes first
+        if self.ordinals and "mask_covers" not in self.head and {*kinds} - {*reader.options.mask}:
+            log.warning(
+                "An earlier release made the export %s, and masked only plainly written addresses "
+                "in the text. Its other columns may hold addresses, and its text escaped ones. To "
+                "mask those too, run the command that made it again, or add --mask %s to this one.",
+                *(self.source.label, ",".join(kinds)),
+            )
 
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
         return [f"data/{shard.tag}.{self.settings['format']}"]

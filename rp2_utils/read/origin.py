@@ -83,6 +83,10 @@ class Origin(ABC):
         return False
 
     @property
+    def may_have_masked_ips(self) -> bool:
+        return False
+
+    @property
     def computed_with(self) -> Mapping[str, Collection[str]] | None:
         """If an earlier job computed the signals: the languages that had each word list."""
         return None
