@@ -1,9 +1,10 @@
 """The normal forms in which hosts and URLs are compared."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from functools import lru_cache
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 import idna
 
@@ -12,6 +13,10 @@ URL_PARTS = re.compile(r"((?:[a-zA-Z][\w+.-]*+:)?//|)(?:[^/?#@]*+@)?([^/?#]*)([^
 # The characters that a path or a query may hold as they are.
 _ALLOWED = r"A-Za-z0-9_.~!$&'()*+,/:;=?@\[\]-"
 _ESCAPE_OR_UNSAFE = re.compile(rf"%[0-9a-fA-F]{{2}}|[^%{_ALLOWED}]+")
+# One escaped ASCII character, or others with the letter that they may be an accent of.
+_ESCAPED_LETTERS = re.compile(r"%[0-7][0-9A-F]|[A-Za-z]?(?:%[89A-F][0-9A-F])+")
+# In a path, these mean the same whether they are escaped or not.
+_SAME_IF_ESCAPED = "!$'()*,:@"
 # Nearly all of the corpus's URLs, whose host and rest need no change.
 _PLAIN_URL = re.compile(rf"https?://([a-z0-9.-]++)(?<!\.)(/[{_ALLOWED}]*+)")
 
@@ -30,7 +35,8 @@ def host_and_rest(url: str) -> tuple[str, str]:
     if plain := _PLAIN_URL.fullmatch(url):
         return plain[1], plain[2]
     host, path, query = URL_PARTS.match(url).group(2, 3, 4)  # type: ignore[union-attr]
-    return plain_host(host), _ESCAPE_OR_UNSAFE.sub(_escaped, path + query)
+    path, query = (_ESCAPE_OR_UNSAFE.sub(_escaped, part) for part in (path, query))
+    return plain_host(host), _ESCAPED_LETTERS.sub(_folded, path) + query
 
 
 def page_key(host: str, rest: str) -> str:
@@ -91,3 +97,11 @@ def _escaped(found: re.Match[str]) -> str:
     """A browser shows and copies letters that the corpus has in percent form."""
     text = found[0]
     return quote(unquote_to_bytes(text) if text[0] == "%" else text.encode(errors="replace"), "")
+
+
+def _folded(found: re.Match[str]) -> str:
+    try:
+        letters = unquote(found[0], errors="strict")
+    except UnicodeError:
+        return found[0]
+    return quote(unicodedata.normalize("NFC", letters), _SAME_IF_ESCAPED)

@@ -31,6 +31,7 @@ from rp2_utils.steps.entry import (
     SITES,
     URL,
     Entry,
+    check_is_no_pattern,
     digest_key,
     entry_named,
     parse_entry,
@@ -80,8 +81,8 @@ class Entries:
             file.check_size(0, count := count + len(entries))
         if not count:
             raise UsageError(f"{path} names nothing. Fill it, or leave it out.")
-        file.check_is_no_table(count)
         whole = cls._concatenated(pieces)
+        file.check_is_no_table(int(np.isin(whole.codes, [_CODES[URL], _CODES[PREFIX]]).sum()))
         pieces.clear()  # to free their memory before the sort
         whole = whole._sorted()
         pa.default_memory_pool().release_unused()
@@ -198,6 +199,7 @@ class Entries:
             found += self._equal_to([page_key(host, rest) for host, rest in parts])
         if PREFIX in self.kinds:
             found += self._starting([prefixed_key(host, rest) for host, rest in parts])
+            found += self._starting_on_any_port(parts)
         if DOMAIN in self.kinds:
             found += self._covering([host for host, _ in parts])
         return found
@@ -219,6 +221,16 @@ class Entries:
             for position, (end, name) in zip(positions.tolist(), candidates, strict=True)
             if _has_key(name, keys[position][: end + 1 - offsets[position]], as_prefix=True)
         ]
+
+    def _starting_on_any_port(self, parts: Sequence[tuple[str, str]]) -> list[Hit]:
+        """Like a domain, a prefix that names no port covers every port."""
+        keys = {
+            position: prefixed_key(host.rpartition(":")[0], rest)
+            for position, (host, rest) in enumerate(parts)
+            if ":" in host and not host.endswith("]")
+        }
+        positions = list(keys)
+        return [(positions[place], name) for place, name in self._starting(list(keys.values()))]
 
     def _covering(self, hosts: Sequence[str]) -> list[Hit]:
         """The hits of the domains that cover these hosts. Each distinct host is looked up once."""
@@ -270,7 +282,10 @@ def _entries_in(file: ListFile, parse: Callable[[str], Entry]) -> Iterator[list[
             number += 1
             try:
                 if not (entry := plain_entry(line)):
-                    entries += map(parse, file.written_on(line, number))
+                    for written in file.written_on(line, number):
+                        entries.append(parse(written))
+                        if not file.is_for_finished_build:
+                            check_is_no_pattern(written)
                 elif entry[0] == DOMAIN or parse is parse_entry:
                     entries.append(entry)
                 else:

@@ -29,11 +29,14 @@ _HOST = re.compile(r"(?:\[[0-9a-f:.]+\]|([^:]+?)\.?)(?::\d*)?")
 # What is no single URL: white space, or several cells or URLs.
 _NOT_ONE_URL = re.compile(r'\s|"[,;]|[,;]"|[,;]https?://', re.IGNORECASE)
 
+_IP_RANGE = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}/[0-9]{1,2}(?!\S)")
+
 _PLAIN_NAME = r"[a-z0-9_-]++(?:\.[a-z0-9_-]++)+"
 _PLAIN_LINE = re.compile(
     rf"(?:(?:0\.0\.0\.0[ \t](?!0\.|localhost))?({_PLAIN_NAME})"
     r"|(sha1:[A-Z2-7]{32})"
-    rf"|((?:https?://)?({_PLAIN_NAME})(/[A-Za-z0-9_.~/?=&+:@-]*+)(\*)?))"
+    rf"|(?!{_IP_RANGE.pattern})"
+    rf"((?:https?://)?({_PLAIN_NAME})(/[A-Za-z0-9_.~/?=&+:@-]*+)(\*)?))"
     r"(?: ++#.*)?"
 )
 
@@ -60,8 +63,26 @@ def parse_entry(written: str) -> Entry:
     else:
         entry = _domain(lowered)
     if not entry:
-        raise ValueError(f"{written[:80]!r} is no domain, URL, id or digest. {_cure(written)}")
+        start, mark, _ = written[:80].partition("?")  # no message shows a query
+        shown = f"{start}?..." if mark else start
+        raise ValueError(f"{shown!r} is no domain, URL, id or digest. {_cure(written)}")
     return entry
+
+
+def check_is_no_pattern(written: str) -> None:
+    """Raises ValueError for what would be read as one URL, but is meant to name many."""
+    if "/" not in written:
+        return
+    address, mark, _ = written.partition("#")
+    if _IP_RANGE.fullmatch(address):
+        cure = "List each IP address of the range. If it is a page, put http:// before it."
+    elif mark and address.endswith("*"):
+        cure = "Put a space before the # of a comment."
+    elif "*" in address.removesuffix("*").partition("?")[0]:
+        cure = "A * may only end a prefix. If it is part of the URL's path, write it as %2A."
+    else:
+        return
+    raise ValueError(f"{written[:80]!r} would match nothing. {cure}")
 
 
 def entry_named(name: str) -> Entry:
@@ -76,11 +97,15 @@ def digest_key(digest: str) -> str:
 def _cure(written: str) -> str:
     if written.lower().startswith("sha1:"):
         return "A digest is sha1: and 32 characters of base32, as in the column `digest`."
+    if _DIGEST.fullmatch(f"sha1:{written.lower()}"):
+        return "If it is a digest, put sha1: before it."
     if _NAME.fullmatch(written):
         return (
             "If it is a title, put # before it. If it is a top-level domain, put a dot before it."
         )
-    if re.search(r"[,;\t]", written):
+    if re.match(r"[\w.-]+\?", written):
+        return "If it is a URL, put a slash before the question mark."
+    if re.search(r"[,;|\t]", written):
         return "If the file is a table, keep only one column of it, and put # before its title."
     return (
         "Give one on each line, such as example.org, https://example.org/page, example.org/user/* "

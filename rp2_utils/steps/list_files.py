@@ -18,10 +18,10 @@ MOST_BYTES, MOST_LINES = 200 * 10**6, 8 * 10**6
 _LONGEST_LINE, _BLOCK_SIZE = 1 << 20, 1 << 20
 
 _COMMENT = re.compile(r"(?:^|\s)#")
-# What parts the cells of a table. A URL's own semicolon has a parameter after it: ;id=7
-_SEPARATOR = re.compile(r",|;(?![\w.-]+=)")
+# What parts the cells of a table. A URL may hold these too.
+_SEPARATOR = re.compile(r"[,;|]")
 # The names by which a hosts file means the machine itself.
-_OWN_NAME = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-\w+|0\.0\.0\.0", re.I)
+_OWN_NAME = re.compile(r"localhost\.localdomain|0\.0\.0\.0", re.I)
 
 
 def check_size(what: object, size: int, lines: int) -> None:
@@ -29,7 +29,8 @@ def check_size(what: object, size: int, lines: int) -> None:
         raise UsageError(
             f"{what}: over the limit of {MOST_BYTES // 10**6} MB of text or {MOST_LINES:,} lines, "
             "since each worker holds it in memory. List domains or prefixes in place of their "
-            "URLs, or apply it in parts, in several exports, one from another."
+            "URLs, or split it. Apply the parts of a list that drops rows in several exports, one "
+            "from another. For an allow list, export the same source once with each part."
         )
 
 
@@ -40,7 +41,7 @@ class ListFile:
     """
 
     def __init__(self, path: Path, is_for_finished_build: bool) -> None:
-        self.path, self._is_for_finished_build = path, is_for_finished_build
+        self.path, self.is_for_finished_build = path, is_for_finished_build
         self._lines_with_separator = 0
         self._first_with_second_cell: int | None = None
 
@@ -79,7 +80,7 @@ class ListFile:
                 yield block
 
     def check_size(self, size: int, lines: int) -> None:
-        if not self._is_for_finished_build:
+        if not self.is_for_finished_build:
             check_size(self.path, size, lines)
 
     def written_on(self, line: str, number: int) -> list[str]:
@@ -90,33 +91,29 @@ class ListFile:
         cell = line.strip().rstrip(",;").rstrip()
         if cell[:1] == cell[-1:] == '"':
             cell = cell[1:-1].strip()
-        elif cell and ("," in line or ";" in line) and _SEPARATOR.search(line):
+        elif "/" in cell and _SEPARATOR.search(line):
             self._lines_with_separator += 1
             if not self._first_with_second_cell and _SEPARATOR.search(cell):
                 self._first_with_second_cell = number
         words = cell.split()
         if len(words) < 2 or not _is_address(words[0]):
             return [cell] if cell else []
-        names = [
-            name for name in cell.partition("#")[0].split()[1:] if not _OWN_NAME.fullmatch(name)
-        ]
-        if words[0] == "0.0.0.0" and not self._is_for_finished_build:
-            return names
-        # At an address that may be a real one, a name without a dot is that of a local machine.
-        return [name for name in names if "." in name]
+        names = cell.partition("#")[0].split()[1:]
+        # A name without a dot is that of a local machine.
+        return [name for name in names if "." in name and not _OWN_NAME.fullmatch(name)]
 
-    def check_is_no_table(self, entries: int) -> None:
-        """Call it after the last line, with the number of entries that the lines gave."""
+    def check_is_no_table(self, urls: int) -> None:
+        """Call it after the last line, with the number of URLs and prefixes that the lines gave."""
         if not (first := self._first_with_second_cell):
             return
-        if 1 < entries == self._lines_with_separator and not self._is_for_finished_build:
+        if self._lines_with_separator > max(1, urls / 2) and not self.is_for_finished_build:
             raise UsageError(
-                f"{self.path} is a table: each of its lines has a comma or a semicolon. Keep only "
-                "the column of URLs. If these are part of the URLs, put each in double quotes."
+                f"{self.path} is a table: most of its URLs have a comma, a semicolon or a |. Keep "
+                "only the column of URLs. If these are part of the URLs, put each in double quotes."
             )
         logging.getLogger("rp2_utils").warning(
-            "%s has URLs with a comma or a semicolon, first on line %d. All that follows it is "
-            "taken for part of the URL, so remove any further columns.",
+            "%s has URLs with a comma, a semicolon or a |, first on line %d. All that follows it "
+            "is taken for part of the URL, so remove any further columns.",
             *(self.path, first),
         )
 
