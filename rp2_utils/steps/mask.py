@@ -20,7 +20,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step, Work
-from rp2_utils.steps.mask_patterns import marks_in, without_addresses
+from rp2_utils.steps.mask_patterns import EMAIL, marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
 
 # Raising this refuses checkpoints. A change of the patterns keeps the same rows, so it belongs in
@@ -30,6 +30,9 @@ _VERSION = 1
 _NEVER_MASKED = ("doc_id", "digest", "cc_segment", WHOLE, REAL_URL)
 # The manifest's field that says what the mask covered. Without it, that was the text alone.
 _COVERS = "mask_covers"
+# The columns, and the fields of `meta`, that lists judge by their host.
+_WITH_HOST = ("url", "source_domain")
+_USER = re.compile(r"^((?:[a-zA-Z][\w+.-]*+:)?//|)[^/?#@]++@")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
@@ -93,6 +96,16 @@ class MaskAddresses(Step):
         lines = value.split("\n")
         return "\n".join(without_addresses(line, self.kinds, Counter()) for line in lines)
 
+    def changed_in(self, strings: pa.Array) -> Iterator[str]:
+        """The masked form of each string that holds an address."""
+        for _, value, _ in self._candidates(strings):
+            if (masked := self._of_url(value.decode())) != value.decode():
+                yield masked
+
+    def _of_url(self, url: str) -> str:
+        """In bob@example.org/a the user alone is masked, so that a list can still name the host."""
+        return self.of_string(_USER.sub(rf"\1{EMAIL}@", url) if "emails" in self.kinds else url)
+
     def _of_column(self, name: str, column: pa.Array) -> pa.Array:
         if name == TEXT or not is_maskable(name, column.type):
             return column
@@ -103,7 +116,9 @@ class MaskAddresses(Step):
         changes = {}
         for place, value, marks in self._candidates(column):
             if _is_json(value):
-                changes[place] = self._of_json(value.decode(), keeps_digest=name == "meta")
+                changes[place] = self._of_json(value.decode(), is_meta=name == "meta")
+            elif name in _WITH_HOST:
+                changes[place] = self._of_url(value.decode()).encode()
             else:
                 changes[place] = self._of_lines(value, marks, Counter())
         if not changes:
@@ -111,14 +126,16 @@ class MaskAddresses(Step):
         data, offsets = arrays.bytes_of(arrays.replaced(column, changes))
         return arrays.utf8(data, offsets, arrays.is_valid(column))
 
-    def _of_json(self, value: str, keeps_digest: bool) -> bytes:
+    def _of_json(self, value: str, is_meta: bool) -> bytes:
         """Each string is masked by itself, so that no address takes in part of an escape."""
 
         def masked(literal: re.Match[str]) -> str:
-            if keeps_digest and value.endswith('"digest":', 0, literal.start()):
+            if is_meta and value.endswith('"digest":', 0, literal.start()):
                 return literal[0]
             old = json.loads(literal[0])
-            new = self.of_string(old)
+            keys = tuple(f'"{name}":' for name in _WITH_HOST)
+            has_host = is_meta and value.endswith(keys, 0, literal.start())
+            new = self._of_url(old) if has_host else self.of_string(old)
             return literal[0] if new == old else json.dumps(new, ensure_ascii=False)
 
         # A lone surrogate becomes an escape again.

@@ -21,15 +21,30 @@ from rp2_utils.read.arrays import Ints
 Bytes = NDArray[np.uint8]
 Spans = Iterator[tuple[int, int]]
 
+EMAIL, IP = "<EMAIL>", "<IP>"
+
 _LONGEST_MAILBOX = 64
+_NAME_ENDS = r"(?![\w-]|\.\w)"
+# A full stop with no space after it, and the first word of a sentence.
+_NEXT_SENTENCE = rf"\.(?!(?:Com|Net|Org|Edu|Gov|Mil|Int|Biz|Info)\b)[A-Z][a-z]{{2,23}}+{_NAME_ENDS}"
+# What follows an @ and is no domain. Each is narrow, since a leak is worse than a false mask.
+_NO_DOMAINS = (
+    rf"[\w-]{{1,63}}+\.(?i:png|jpe?g|gif|svg|webp|avif|mp[34]|woff2){_NAME_ENDS}",  # icon@2x.png
+    r"(?:[0-9]{1,4}\.){2}[0-9]{1,4}[.-](?:alpha|beta|rc|dev)(?![a-z])",  # pkg@1.0.0-beta.rc
+    rf"s{_NEXT_SENTENCE}",  # tod@s.Hoy
+    rf"self\.(?:weights?|bias){_NAME_ENDS}",  # a product of matrices
+)
 _DOMAIN = re.compile(
-    r"@(?![\w-]{1,63}+\.(?i:png|jpe?g|gif|svg|webp|avif)(?![\w-]|\.\w))"  # not icon@2x.png
-    r"(?:[^\W_][\w-]{0,62}+\.){1,8}(?:xn--[a-z0-9-]{1,59}|[^\W\d_]{2,24})(?![^\W_])"
+    rf"@(?!{'|'.join(_NO_DOMAINS)})"
+    r"(?:[^\W_][\w-]{0,62}+\.){1,8}(?:xn--[a-z0-9-]{1,59}|[^\W\d_]{2,24})(?![^\W\d_])"
 )
 _REVERSED_MAILBOX = re.compile(r"""[\w.%+'-]*[\w%+-]|"\w(?:[^"]*\w)?\"""")
+# A group of an IPv6 address and its colon do not come before one. A word such as Source: may.
+_AFTER_NO_GROUP = "(?<!::)" + "".join(rf"(?<!\b[0-9a-fA-F]{{{n}}}:)" for n in (1, 2, 3, 4))
 _IP = re.compile(
     r"(?<![^\W_])(?:(?<![0-9]\.)[0-9]{1,3}+(?:\.[0-9]{1,3}+){3}(?![^\W_]|\.[0-9])"
-    r"|(?<![0-9a-fA-F:]:)[23][0-9a-fA-F]{3}(?:::?[0-9a-fA-F]{1,4}+){1,7}+(?:::)?"
+    rf"|(?=[23]){_AFTER_NO_GROUP}"
+    r"[23][0-9a-fA-F]{3}(?:::?[0-9a-fA-F]{1,4}+){1,7}+(?:::)?"
     r"(?![^\W_]|:[0-9a-fA-F]))"
 )
 # As 093.184.216.034. What ends in 000 is a number, as most of the corpus's languages write one.
@@ -38,10 +53,13 @@ _PADDED_IP = re.compile(r"(?:[0-9]{3}\.){3}(?!000)[0-9]{3}")
 _DOT_WORDS = ("dot", "punkt", "punto", "point", ".")
 # What stands for one character. A URL inside a URL is encoded again, which turns % into %25.
 _PERCENT = "%(?:25){0,3}"
+# As in Wien (AT) www.galerie.example, and Assistive Technology (AT) resources.See more.
+_ABBREVIATION = rf"(?-i: \(AT\) (?:www\.|[a-z]{{1,63}}+{_NEXT_SENTENCE}))"
 _ESCAPE = re.compile(
     rf"(?P<percent>{_PERCENT}(?:[0-7][0-9a-f]|[c-f][0-9a-f](?:{_PERCENT}[89ab][0-9a-f]){{1,3}}))"
     r"|(?P<entity>&#(?:[0-9]{1,7}|x[0-9a-f]{1,6});)"
-    r"|(?P<at> ?[(\[{](?:at|@)[)\]}] ?)"
+    r"|\\u(?P<code>[0-9a-f]{4})"
+    rf"|(?P<at>(?!{_ABBREVIATION}) ?[(\[{{](?:at|@)[)\]}}] ?)"
     rf"|(?P<dot> ?[(\[{{](?:{'|'.join(map(re.escape, _DOT_WORDS))})[)\]}}] ?)",
     re.IGNORECASE | re.ASCII,
 )
@@ -78,6 +96,8 @@ def _unescaped(text: str) -> tuple[str, Callable[[int], int]]:
             return unquote(re.sub(f"{_PERCENT}(?=..)", "%", escape[0]))[0]
         if escape["entity"]:
             return html.unescape(escape[0]) or " "  # a control character gives nothing
+        if escape["code"]:
+            return chr(int(escape["code"], 16))
         return "@" if escape["at"] else "."
 
     plain = _ESCAPE.sub(character, text)
@@ -144,7 +164,8 @@ def _ip_marks(data: Bytes) -> Ints:
 def _escapes(codes: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:
     """How the escapes of some characters start: those with these codes in hex, or these words."""
     bracketed = (bracket + word for bracket in "([{" for word in words)
-    return ("&#", "%25", *(f"%{code}" for code in codes), *bracketed)
+    coded = (start + code for start in ("%", r"\u00") for code in ("25", *codes))
+    return ("&#", r"\u0026#", *coded, *bracketed)
 
 
 @dataclass(frozen=True)
@@ -157,7 +178,7 @@ class _Kind:
 
 
 _KINDS = {
-    "emails": _Kind("<EMAIL>", _at_signs, _escapes(["40"], ["at"]), _emails),
+    "emails": _Kind(EMAIL, _at_signs, _escapes(["40"], ["at"]), _emails),
     # The codes of the colon and of the hexadecimal digits start with 3, 4 or 6.
-    "ips": _Kind("<IP>", _ip_marks, _escapes(["2e", "3", "4", "6"], _DOT_WORDS), _public_ips),
+    "ips": _Kind(IP, _ip_marks, _escapes(["2e", "3", "4", "6"], _DOT_WORDS), _public_ips),
 }
