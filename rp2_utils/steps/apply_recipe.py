@@ -1,5 +1,6 @@
 """`filter`: drop the documents and remove the lines that a recipe's rules refuse."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Mask
 from rp2_utils.read.documents import disagreement
+from rp2_utils.read.origin import Origin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
@@ -46,7 +48,20 @@ def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
                 f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
                 f"export's own source{other and ', or '}{other}."
             )
-        yield ApplyRecipe(recipe, reader.all_have_signals)
+        yield ApplyRecipe(_for_source(recipe, reader.origin), reader.all_have_signals)
+
+
+def _for_source(recipe: Recipe, origin: Origin) -> Recipe:
+    allow = recipe.allow.for_source(origin, blocks=False) if recipe.allow else None
+    block = recipe.block.for_source(origin, blocks=True) if recipe.block else None
+    if block and block.hidden and origin.may_have_masked_ips and block.hidden.has_hosts:
+        logging.getLogger("rp2_utils").warning(
+            "Recipe %s blocks hosts that are IP addresses, which a mask may have hidden in %s. "
+            "Each row with the host <IP> that the list may name is dropped, as %s. To drop only "
+            "those that it does name, apply the recipe to the export's own source.",
+            *(recipe.name, origin.source.label, BLOCKED),
+        )
+    return replace(recipe, allow=allow, block=block)
 
 
 @dataclass(frozen=True)

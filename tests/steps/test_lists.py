@@ -88,7 +88,10 @@ def read(request, tmp_path):
         ("example.org/user/*", [11, 12]),
         ("http://www.example.org/user*", [11, 12, 13]),
         ("example.org/Page?id=*", [3]),
-        ("example.org/*", [0, 1, 2, 3, 11, 12, 13]),
+        ("example.org/*", [0, 1, 2, 3, 4, 11, 12, 13]),
+        ("example.org:8080/*", [4]),
+        ("example.org:81/*", []),
+        ("0.0.0.0 org strasse.example", [9]),
         ("münchen.de/straß*", [6]),
         ("buckeroo.example", []),  # it has the CRC of plumless.example
         ("buckeroo.example\nplumless.example", [7]),
@@ -142,6 +145,8 @@ def test_the_key_of_a_url_never_changes():
         "https://m%C3%BCnchen.de": "//xn--mnchen-3ya.de",
         "https://a_b.☃.example:81/": "//a_b.xn--n3h.example:81",
         "http://[::1]:80/a": "//[::1]/a",
+        "a.example/%21%24%27%28%29%2a%2c%3a%40%3b%ff?%2c": "//a.example/!$'()*,:@%3B%FF?%2C",
+        "a.example/e%cc%81/e\u0301/%2f%cc%87": "//a.example/%C3%A9/%C3%A9/%2F%CC%87",
         "": "//",
     }
     assert {url: url_key(url) for url in keys} == keys
@@ -264,7 +269,14 @@ def test_the_quick_way_to_read_a_line_gives_what_the_general_one_does(start, pie
         ("https://example.org/a,https://example.org/b", "line 1"),
         ("# url,why\nhttps://a.example/1,DMCA\n\nhttps://a.example/2,GDPR", "is a table"),
         ("https://a.example/1;DMCA\nhttps://a.example/2;", "is a table"),
-        ("0.0.0.0 localhost\n0.0.0.0 spam host", "line 2: 'spam'"),
+        ("a.example/1,DMCA\na.example/2,DMCA\na.example/3\nb.example\nc.example", "is a table"),
+        ("a.example/1|DMCA\na.example/2|DMCA", "is a table"),
+        ("a.example/1;reason=DMCA\na.example/2;reason=DMCA", "is a table"),
+        ("example.org/*/x", "line 1: .* write it as %2A"),
+        ("8.8.8.0/24  # why", "line 1: .* each IP address of the range"),
+        ("example.org/user/*#why", "line 1: .* space before the #"),
+        ("example.org?id=7", r"'example.org\?\.\.\.' .* slash before the question mark"),
+        (A_DIGEST[5:], "put sha1: before it"),
         ("# nothing", "names nothing"),
     ],
 )
@@ -299,10 +311,31 @@ def test_a_bad_list_is_refused_before_any_transfer(host, listing, tmp_path, out,
 
 def test_urls_may_hold_commas_if_the_file_is_plainly_no_table(read, caplog):
     assert matched(read(f'"{URLS[11]}"\n"https://a.example/1,2"')) == [11]
-    assert len(read("a.example/1;id=1\na.example/2;id=2")) == 2
     assert not caplog.text
     assert matched(read(f"strasse.example\n{URLS[11]}")) == [9, 11]
-    assert "has URLs with a comma or a semicolon, first on line 2" in caplog.text
+    assert "has URLs with a comma, a semicolon or a |, first on line 2" in caplog.text
+    assert len(read("a.example/1;id=1\na.example/2,3\na.example/4\na.example/5")) == 4
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("Foo_(bar)", "Foo_%28bar%29"), ("it's", "it%27s"), ("a,b", "a%2Cb"), ("\xe9", "e%CC%81")],
+)
+def test_a_path_matches_however_it_is_escaped(read, spellings):
+    urls = [f"https://a.example/{one}/x" for one in spellings]
+    for entry in (*urls, *(f"{url[:-1]}*" for url in urls)):
+        assert [place for place, _ in read(entry).hits([], urls)] == [0, 1]
+
+
+def test_a_recipe_refuses_a_page_that_only_a_fragment_tells_from_its_site(tmp_path):
+    with pytest.raises(UsageError, match=r"line 1: .* would name its whole site"):
+        in_recipe(saved(tmp_path, "https://example.org/#!/post/1"))
+
+
+def test_a_finished_build_s_list_may_hold_patterns(tmp_path):
+    path = saved(tmp_path, "example.org/*/x\n8.8.8.0/24")
+    entries = Entries.in_file(path, is_for_finished_build=True)
+    assert len(entries) == 2 and entries.earlier_digest() != entries.digest()
 
 
 # The cap is on what the process may add to itself, whatever its libraries have reserved.
@@ -334,6 +367,7 @@ def test_a_list_past_the_limit_is_refused_unparsed_and_in_little_memory(tmp_path
     command = [sys.executable, "-c", UNDER_A_CAP, *paths]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.count("over the limit of 200 MB of text or 8,000,000 lines") == 3
+    assert "For an allow list, export the same source once with each part" in printed
 
 
 def test_a_long_list_reaches_each_worker_whole(corpus, tmp_path):

@@ -143,6 +143,25 @@ def test_json_in_a_column_stays_json(source, tmp_path):
     }
 
 
+def test_json_that_escapes_the_at_sign_is_masked(source, tmp_path):
+    step = Annotate(lambda row: r'{"a":"bob\u0040example.org"}', name="found", type="string")
+    row = export_rows(tmp_path, source=source, steps=step, mask="emails")[0]
+    assert row["found"] == '{"a":"<EMAIL>"}'
+
+
+def test_a_url_with_a_user_keeps_its_host_for_a_later_list(tmp_path):
+    fields = {"url": "https://zelda@login.example/a", "source_domain": "zelda@login.example"}
+    made_up.write_lines(
+        tmp_path / "in", SHARD, "documents", [made_up.document(SHARD, 0, "A") | fields]
+    )
+    options = {"layout": "typed", "columns": "doc_id,raw_content,meta,url,source_domain"}
+    [row] = export_rows(pool := tmp_path / "pool", source=tmp_path / "in", mask=BOTH, **options)
+    assert row["url"] == row["meta"]["url"] == "https://<EMAIL>@login.example/a"
+    assert row["source_domain"] == row["meta"]["source_domain"] == "<EMAIL>@login.example"
+    (listed := tmp_path / "list.txt").write_text("login.example")
+    assert rp2_utils.export(tmp_path / "out", source=pool, exclude=listed).rows_written == 0
+
+
 def test_steps_and_lists_see_the_real_url(source, tmp_path):
     (listed := tmp_path / "list.txt").write_text(IP)
     step = Keep(lambda row: "zelda%40" in row["url"] or IP in row["url"], columns=["url"])
@@ -184,6 +203,14 @@ WRITTEN = {
     "ip%3D8.8.8.8%20 /ip_8.8.4.4_x": "ip%3D<IP>%20 /ip_<IP>_x",
     "8%2E8%2E8%2E8\n2606%3A4700%3a%3A1111\n8[.]8[.]8[.]8": "<IP>\n<IP>\n<IP>",
     "093.184.216.034": "<IP>",
+    "IPv6:2606:4700::1111 Source:2606:4700::1111": "IPv6:<IP> Source:<IP>",
+    "bob@example.org2019": "<EMAIL>2019",
+    r"\u003cbob\u0040x.example\u003e": r"\u003c<EMAIL>\u003e",
+    "bob (AT) x.example, Bob (AT) gmail.Com, jo (AT) x.org.See": "<EMAIL>, <EMAIL>, <EMAIL>",
+    "a@s.de b@s.Com c@self.com d@163.com e@www.x.example": " ".join(["<EMAIL>"] * 5),
+    "Wien (AT) www.galerie.example, Assistive Technology (AT) resources.See more": None,
+    "Hola a tod@s.Hoy, A@self.weight, pkg@1.0.0-beta.rc, clip@2x.mp4": None,
+    "fe80::2606:4700:1:1 and fd00:1:2606:4700::1": None,
     "1.000.000.000, 100.000.000.000, 01.02.20.21 and 010.000.000.001": None,
     'icon@2x.png, %2F%40some.one, {"a":"@b.core"}, look at the dot com era': None,
 }
@@ -229,3 +256,64 @@ def test_a_finished_build_that_masked_its_text_alone_is_intact_with_a_warning(so
     before = plain.files(out)
     assert rp2_utils.build(out, **options).ok
     assert "may hold addresses" in caplog.text and plain.files(out) == before
+
+
+@pytest.fixture(scope="module")
+def pool(source, tmp_path_factory):
+    root = tmp_path_factory.mktemp("pool")
+    rp2_utils.export(root, source=source, mask=BOTH)
+    return root
+
+
+def with_list(tmp_path, kind, *entries):
+    (recipe := tmp_path / "mine.toml").write_text(f"domains.{kind} = {list(entries)}")
+    return {"filter": recipe, "layout": "typed", "columns": "url"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "entry"),
+    [("allow", IP), ("allow", URLS[1]), ("block", URLS[0]), ("block", "a.example/?to=zel*")],
+)
+def test_a_recipe_is_refused_where_a_mask_hides_its_answer(pool, tmp_path, kind, entry):
+    with pytest.raises(rp2_utils.UsageError, match=f"mask hides .* {kind} list .* own source"):
+        rp2_utils.export(tmp_path / "out", source=pool, **with_list(tmp_path, kind, entry))
+
+
+@pytest.mark.parametrize(
+    ("entries", "kept", "warns"),
+    [
+        (["b.example", "10.0.0.1", "a.example/x*", "c.example/bob@x.example"], [0, 1], False),
+        (["a.example/?to=*"], [1, 2], False),
+        (["b.example", IP, "http://[2606:4700::1111]/*"], [0], True),
+        (["8.8.8.8/other"], [0, 1, 2], True),
+    ],
+)
+def test_a_block_list_applies_to_a_masked_pool(pool, tmp_path, caplog, entries, kept, warns):
+    rows = export_rows(tmp_path / "out", source=pool, **with_list(tmp_path, "block", *entries))
+    assert [row["url"] for row in rows] == [MASKED_URLS[number] for number in kept]
+    assert ("Each row with the host <IP>" in caplog.text) == warns
+
+
+def test_stats_judges_a_recipe_s_list_before_its_own_mask(source, tmp_path):
+    rp2_utils.export(real := tmp_path / "real", source=source)
+    recipe = with_list(tmp_path, "allow", IP)["filter"]
+    assert rp2_utils.stats(source=real, filter=recipe, mask=BOTH).recipes["mine"].kept.rows == 1
+
+
+def test_a_list_of_domains_judges_the_url_of_an_export_that_has_no_domains(source, tmp_path):
+    columns = "doc_id,raw_content,url"
+    rp2_utils.export(urls := tmp_path / "urls", source=source, layout="typed", columns=columns)
+    rows = export_rows(tmp_path / "out", source=urls, **with_list(tmp_path, "block", "a.example"))
+    assert [row["url"] for row in rows] == URLS[1:]
+
+
+def test_a_source_that_masked_its_text_alone_gets_a_warning(source, tmp_path, caplog):
+    rp2_utils.export(old := tmp_path / "old", source=source, mask=BOTH)
+    rp2_utils.export(tmp_path / "a", source=old)
+    manifest = json.loads((old / "manifest.json").read_text())
+    del manifest["mask_covers"]
+    (old / "manifest.json").write_text(json.dumps(manifest))
+    rp2_utils.export(tmp_path / "b", source=old, mask=BOTH)
+    assert "may hold addresses" not in caplog.text
+    rp2_utils.export(tmp_path / "c", source=old)
+    assert "may hold addresses" in caplog.text and "add --mask emails,ips" in caplog.text
