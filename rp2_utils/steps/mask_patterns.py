@@ -38,7 +38,8 @@ _DOMAIN = re.compile(
     rf"@(?!{'|'.join(_NO_DOMAINS)})"
     r"(?:[^\W_][\w-]{0,62}+\.){1,8}(?:xn--[a-z0-9-]{1,59}|[^\W\d_]{2,24})(?![^\W\d_])"
 )
-_REVERSED_MAILBOX = re.compile(r"""[\w.%+'-]*[\w%+-]|"\w(?:[^"]*\w)?\"""")
+_LETTER = r"\w\u0300-\u036f"  # with the accents that are written apart
+_REVERSED_MAILBOX = re.compile(rf"""[{_LETTER}.%+'-]*[{_LETTER}%+-]|"\w(?:[^"]*\w)?\"""")
 # A group of an IPv6 address and its colon do not come before one. A word such as Source: may.
 _AFTER_NO_GROUP = "(?<!::)" + "".join(rf"(?<!\b[0-9a-fA-F]{{{n}}}:)" for n in (1, 2, 3, 4))
 _IP = re.compile(

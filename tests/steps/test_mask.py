@@ -204,6 +204,7 @@ WRITTEN = {
     "8%2E8%2E8%2E8\n2606%3A4700%3a%3A1111\n8[.]8[.]8[.]8": "<IP>\n<IP>\n<IP>",
     "093.184.216.034": "<IP>",
     "IPv6:2606:4700::1111 Source:2606:4700::1111": "IPv6:<IP> Source:<IP>",
+    "jose\u0301@example.org": "<EMAIL>",
     "bob@example.org2019": "<EMAIL>2019",
     r"\u003cbob\u0040x.example\u003e": r"\u003c<EMAIL>\u003e",
     "bob (AT) x.example, Bob (AT) gmail.Com, jo (AT) x.org.See": "<EMAIL>, <EMAIL>, <EMAIL>",
