@@ -15,6 +15,11 @@ IS_ADVICE = "is_advice"
 # Marks one that changes what the result holds, so that the command's summary says it too.
 FOR_SUMMARY = "for_summary"
 
+NO_HIT_CAVEAT = (
+    "The URL of a page that was not selected, such as one in tail, has no hit even if its text is "
+    "here. For those, exclude what `rp2 find` gives on a mirror, with wider selectors."
+)
+
 
 @dataclass(frozen=True, order=True)
 class Failure:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.reports import (
+    NO_HIT_CAVEAT,
     Amount,
     BuildReport,
     DownloadReport,
@@ -281,6 +282,8 @@ def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
             yield f"  and {len(report.excluded) - len(most):,} more; --json lists them all"
         without = report.entries_without_hits
         yield f"Entries with no hit in these {report.shards:,} shards: {without:,}"
+        if without:
+            yield f"  {NO_HIT_CAVEAT}"
         if report.entries_unknown:
             yield f"Entries that are unknown, whose text may be here: {report.entries_unknown:,}"
     yield from _counts("Contaminated, by file", report.contaminated)

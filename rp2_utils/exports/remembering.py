@@ -165,8 +165,8 @@ class PoolIndex:
 
     @cached_property
     def _parent(self) -> Remembered | None:
-        origin, options = self.reader.origin, self.reader.options
-        return Remembered.of(origin, options) if isinstance(origin, ExportOrigin) else None
+        origin = self.reader.origin
+        return Remembered.of(origin) if isinstance(origin, ExportOrigin) else None
 
     def inherit(self, loop: JobLoop) -> None:
         """Copy this rank's share of the source's files, so that the source may be deleted."""

@@ -1,7 +1,7 @@
 """The look: turning the URLs and ids of a job's lists into digests, before it drops any row.
 
-An id needs its own shard, and a URL the whole selection. In a pool, the rows that it remembers are
-looked at too. Each shard's result is kept, so that a rerun reads no document twice.
+An id needs its own shard, and a URL the whole selection, or all of a pool. The rows that a pool
+remembers are looked at too. Each shard's result is kept, so that a rerun reads no document twice.
 """
 
 import logging
@@ -23,7 +23,7 @@ from rp2_utils.corpus.estimates import bytes_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.corpus.versions import cache_folder, digest_of
-from rp2_utils.errors import MissingFileError, UsageError
+from rp2_utils.errors import FileError, MissingFileError, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.export import ExportOrigin
@@ -54,6 +54,13 @@ from rp2_utils.storage.source import Store
 FORMAT_VERSION = 1
 # The hashes of some digests, and for each the number of an entry that names it.
 Found = tuple[Hashes, Ints]
+# The shards that could not be read. One that is listed as missing has no error.
+Unread = dict[Shard, FileError | None]
+_NO_SKIPPING = (
+    "mend it: a list may name a text in this shard, whose copies would stay, so it cannot be "
+    "skipped. To do without it, run `rp2 find LIST --on-error skip` and exclude its output in "
+    "place of the list"
+)
 log = logging.getLogger("rp2_utils")
 
 
@@ -87,15 +94,18 @@ def after_look(
     loop: JobLoop | None = None,
     dest: Store | None = None,
     within: Selection | None = None,
+    may_skip: bool = False,
 ) -> Reader:
     """The reader, with an exclusion that knows which digests its lists and builds name.
 
     The result is kept in `dest`, or else in the cache. URLs are looked for `within` some shards,
-    which by default are all that are selected.
+    which by default are all that are selected, and always in all of a pool. A shard that cannot be
+    read stops the job even under `on_error="skip"`, unless the caller says that it `may_skip`.
     """
     if not (exclusion := exclusion_in(reader.steps)):
         return reader
-    look = _Look(reader, exclusion, loop or JobLoop(ThisThread(), reader.options.progress), dest)
+    loop = loop or JobLoop(ThisThread(), reader.options.progress)
+    look = _Look(reader, exclusion, loop, dest, may_skip)
     done = replace(exclusion, named=look.run(within or reader.selection))
     return replace(reader, steps=tuple(done if one is exclusion else one for one in reader.steps))
 
@@ -135,11 +145,12 @@ class _Look:
     exclusion: Exclude
     loop: JobLoop
     dest: Store | None
+    may_skip: bool
 
     @cached_property
     def _pool(self) -> Remembered | None:
-        origin, options = self.reader.origin, self.reader.options
-        return Remembered.of(origin, options) if isinstance(origin, ExportOrigin) else None
+        origin = self.reader.origin
+        return Remembered.of(origin) if isinstance(origin, ExportOrigin) else None
 
     @property
     def _knows_corpus_digests(self) -> bool:
@@ -157,15 +168,17 @@ class _Look:
         numbers = {kind: numbers_of(entries, kind) for kind in TEXTS}
         names = {kind: entries.names.take(arrays.numbers(numbers[kind])) for kind in TEXTS}
         id_shards = _shards_of(names[ID])
+        origin = self.reader.origin
+        for_urls = origin.shards if isinstance(origin, ExportOrigin) else within
         shards = Selection.of(
-            chain(map(Shard.at, np.unique(id_shards).tolist()), within if len(names[URL]) else ())
+            chain(map(Shard.at, np.unique(id_shards).tolist()), for_urls if len(names[URL]) else ())
         )
         found, unread = self._in_documents(entries, shards, within)
         if self._pool:
             found += self._in_remembered(self._pool, numbers, names)
         located = np.concatenate([np.empty(0, np.int64), *(piece[1] for piece in found)])
         digests = EntriesByKey.of([*found, (hashes_of(names[DIGEST]), numbers[DIGEST])])
-        has_gaps = any(shard in self.reader.selection for shard in unread)
+        has_gaps = any(shard in for_urls for shard in unread)
         if has_gaps:
             log.warning(
                 "The look for a list's URLs and ids skipped some shards, so copies of the texts "
@@ -173,8 +186,9 @@ class _Look:
             )
         unjudged = self._unjudged(entries, numbers, id_shards, unread, has_gaps, located)
         digests = self._with_links(self._pool, digests) if self._pool else digests
+        skipped = {shard: error for shard, error in unread.items() if error and shard in within}
         return NamedTexts(
-            digests, linked, has_gaps or within is not self.reader.selection, unjudged
+            digests, linked, has_gaps or within is not self.reader.selection, unjudged, skipped
         )
 
     @property
@@ -206,10 +220,10 @@ class _Look:
 
     def _in_documents(
         self, entries: Entries, shards: Selection, within: Selection
-    ) -> tuple[list[Found], list[Shard]]:
+    ) -> tuple[list[Found], Unread]:
         """What the URLs and ids name in these shards, and the shards that could not be read."""
         if not (located := entries.only(URL, ID)):
-            return [], []
+            return [], {}
         if isinstance(origin := self.reader.origin, ExportOrigin):
             shards = Selection.of(filter(origin.shards.__contains__, shards))
         offered, kinds = KeyColumns.of(origin), located.kinds
@@ -219,7 +233,7 @@ class _Look:
             offered.digest,
         )
         reader = replace(self.reader, selection=shards, steps=(), columns=tuple(columns.needed))
-        bases, hits, unread = ShardBases(reader), list[tuple[int, int]](), list[Shard]()
+        bases, hits, unread = ShardBases(reader), list[tuple[int, int]](), Unread()
 
         def is_left(shard: Shard) -> bool:
             if (earlier := kept.get(shard)) and can_reuse(earlier.record, bases.of(shard), None):
@@ -228,8 +242,12 @@ class _Look:
             return True
 
         def record(shard: Shard, outcome: Outcome[list[tuple[int, int]]]) -> None:
+            # A source need not have the shards that are not selected.
+            is_absent = isinstance(outcome.error, MissingFileError) and shard not in within
+            if outcome.error and not (is_absent or self.may_skip):
+                raise outcome.error.with_cure(_NO_SKIPPING)
             if outcome.error or not outcome.inputs:
-                unread.append(shard)
+                unread[shard] = outcome.error
                 return
             hits.extend(outcome.value or ())
             made = bases.record(bases.of(shard), Outcome([], outcome.tally, None, outcome.inputs))
@@ -288,7 +306,7 @@ class _Look:
         entries: Entries,
         numbers: dict[str, Ints],
         id_shards: Ints,
-        unread: list[Shard],
+        unread: Unread,
         has_gaps: bool,
         located: Ints,
     ) -> Ints:
@@ -313,7 +331,7 @@ class _Look:
                 "Make the pool again in a new DEST." if index.has_clusters else on_a_mirror,
             )
         if has_gaps:
-            add(numbers[URL], "Some selected shards were not read", "Mend their files.")
+            add(numbers[URL], "Some shards were not read", "Mend their files.")
         lacking = [shard.ordinal for shard in unread]
         if index:
             known = Selection(index.shards)

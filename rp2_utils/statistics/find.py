@@ -18,7 +18,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.selection import check_matched, listed_shards, refuse_whole_corpus
-from rp2_utils.reports import FindReport, FoundDocument
+from rp2_utils.reports import NO_HIT_CAVEAT, FindReport, FoundDocument
 from rp2_utils.run.look import after_look, by_number, hashed_hits, hidden_by_masks, numbers_of
 from rp2_utils.run.loop import job_loop
 from rp2_utils.run.records import Totals
@@ -60,6 +60,8 @@ def find(entries: object, options: Options) -> FindReport:
         *(f"{n:,}" for n in (len(documents), report.shards, report.entries_without_hits)),
         f"{report.entries_unknown:,}",
     )
+    if report.entries_without_hits and URL in exclusion.kinds:
+        log.warning("%s", NO_HIT_CAVEAT)
     return report
 
 
@@ -91,9 +93,13 @@ def _in_shards(reader: Reader) -> tuple[Exclude, list[FoundDocument], Totals]:
 
     with job_loop(reader.options) as loop:
         loop.check_workers_see(reader.source)
-        exclusion = exclusion_in(after_look(reader, loop).steps)
-        assert exclusion
-        reader = replace(reader, steps=())
+        exclusion = exclusion_in(after_look(reader, loop, may_skip=True).steps)
+        assert exclusion and exclusion.named
+        skipped = exclusion.named.skipped
+        for shard, error in skipped.items():
+            record(shard, Outcome(None, Tally(), error))
+        left = Selection.of(shard for shard in reader.selection if shard not in skipped)
+        reader = replace(reader, steps=(), selection=left)
         with loop.progress("find", len(reader.selection)) as progress:
             task = partial(_in_shard, reader, columns, exclusion)
             loop.run(task, reader.selection, record, progress, prefetcher=reader)

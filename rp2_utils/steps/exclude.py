@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import UsageError
+from rp2_utils.errors import FileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
@@ -69,6 +69,8 @@ class NamedTexts:
     has_gaps: bool = False
     # The numbers of the entries of which it cannot be known whether they name anything, in order.
     unjudged: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    # The selected shards that the look skipped.
+    skipped: Mapping[Shard, FileError] = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> str:

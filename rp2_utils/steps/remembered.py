@@ -21,11 +21,8 @@ import pyarrow.parquet as pq
 from msgspec import structs
 
 from rp2_utils.corpus.columns import ROW
-from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import MissingFileError, Rp2Error
-from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.steps.key_sets import KeySet
@@ -83,21 +80,16 @@ def digest_of_data(checksums: bytes) -> str:
 
 @dataclass(frozen=True)
 class Remembered:
-    """What a source remembers that bears on the selected shards."""
+    """All that a source remembers, since a row of any shard may have a copy in the selection."""
 
     store: Store
     index: Index
 
     @classmethod
-    def of(cls, origin: ExportOrigin, options: Options) -> Self:
+    def of(cls, origin: ExportOrigin) -> Self:
         index = _stored_index(origin.source)
         if not index or index.data != digest_of_data(origin.checksums):
             index = _index_of_nothing(origin)
-        if not index.has_clusters:  # a cluster's members may be in any shard
-            is_selected = options.selector()
-            files = [one for one in index.files if is_selected(Shard.at(one.ordinal))]
-            shards = Selection.of(filter(is_selected, Selection(index.shards)))
-            index = structs.replace(index, files=files, shards=shards.runs)
         return cls(origin.source, index)
 
     def rows_in(self, entry: RememberedFile) -> Iterator[pa.RecordBatch]:

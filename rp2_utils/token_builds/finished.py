@@ -246,7 +246,8 @@ def _made_again(
         # With a budget, URLs are looked for in no more of a mirror than the build has read.
         has_budget, is_pool = options.tokens or options.rows, "parent" in manifest
         within = Selection.of(used) if has_budget and not is_pool else None
-        setup = replace(setup, reader=after_look(setup.reader, loop, within=within))
+        reader = after_look(setup.reader, loop, within=within, may_skip=True)
+        setup = replace(setup, reader=reader)
         drawn = draw_shards(setup, work, loop)
         return write_splits(setup, drawn, work, loop, into, only=paths)
 
