@@ -43,6 +43,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, as_numpy, bytes_of, schema_of
 from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
+from rp2_utils.read.step import Step
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.run.staging import (
@@ -55,16 +56,19 @@ from rp2_utils.run.staging import (
     digest_of_files,
     rows_path,
 )
-from rp2_utils.steps.compute import DIFFERENT
-from rp2_utils.steps.document_keys import KEYS, KeyColumns
-from rp2_utils.steps.exclude import EXCLUDED_COPY, Exclude, exclusion_in
+from rp2_utils.steps.compute import DIFFERENT, ComputeBands
+from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns
+from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, exclusion_in
 from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 
 # The two kinds of fingerprint: of a text's digest, and of a minhash band. Each names a folder.
 DIGESTS, BAND_RECORDS = "digests", "bands"
-_KEYS = "keys"
+_KEYS, _KEPT, _MARKS = "keys", "kept", "marks"
+# A mark is a band record of a named row that a step dropped. In place of a node it has this plus
+# its entry's number, which is above every node, so that it is never the best of a band.
+_MARK = (0xFFFFFFFF << 32) - A_BUILD
 _NO_RECORDS = np.empty((3, 0), np.uint64)
 
 T = TypeVar("T")
@@ -131,6 +135,16 @@ class Survivors:
         has_keys = any(entry.path == path for entry in staged)
         return list(batches_in(self.stager.folder, path)) if has_keys else None
 
+    def uncompared(self, shard: Shard, keys: list[pa.RecordBatch]) -> Ints:
+        """The rows that a step dropped before near-dedupe, and whose near-copies may be left."""
+        if not (self.clusters and keys and self.stager.record_of(shard).outcome().tally.dropped):
+            return np.empty(0, np.int64)
+        read = arrays.joined(keys)
+        settled = list(map(_numbers, batches_in(self.stager.folder, rows_path(shard))))
+        if self.exclusion:
+            settled.append(_numbers(read)[self.exclusion.texts_among(read, shard)[0]])
+        return np.setdiff1d(_numbers(read), np.concatenate([np.empty(0, np.int64), *settled]))
+
     def sizes(self, shard: Shard) -> dict[int, int]:
         """The size of each cluster above 1 that has its survivor in the shard, by that row."""
         keys, counts = (self.clusters.sizes if self.clusters else NO_PAIRS).read(part_of(shard))
@@ -158,15 +172,38 @@ def _keys_at(keys: pa.RecordBatch, rows: Ints) -> pa.RecordBatch:
 
 
 def _named_clusters(
-    exclusion: Exclude, members: SortedRuns, folder: Folder, shard: Shard
+    exclusion: Exclude, members: SortedRuns, marked: SortedRuns, folder: Folder, shard: Shard
 ) -> list[Table]:
     """A shard's part of `Survivors.named_clusters`."""
     own, survivors = members.read(part_of(shard))
-    if not len(own):
-        return []
-    keys = _keys_at(_keys_of(folder, shard), rows_in(own))
-    positions, entries = exclusion.texts_among(keys, shard)
-    return [np.unique(np.stack([survivors[positions], entries.view(np.uint64)]), axis=1)]
+    named = np.array(marked.read(part_of(shard)))
+    if len(own):
+        order = own.argsort()
+        is_member = np.isin(named[0], own)
+        named[0, is_member] = survivors[order[own[order].searchsorted(named[0, is_member])]]
+        keys = _keys_at(_keys_of(folder, shard), rows_in(own))
+        positions, entries = exclusion.texts_among(keys, shard)
+        named = np.hstack([named, np.stack([survivors[positions], entries.view(np.uint64)])])
+    return [np.unique(named, axis=1)]
+
+
+def _marked(bands: SortedRuns, marks: SortedRuns, workspace: Workspace) -> SortedRuns:
+    """(a document's key, an entry's number), for each band that the document shares with a mark.
+
+    One document stands for all that have the band. The marks join no clusters.
+    """
+    if not marks.rows():
+        return NO_PAIRS
+    edges = link(SortedRuns(bands.files + marks.files, 3), workspace)
+    return workspace.for_lookups("marked", workspace.step("marked", _from_marks, edges.files, 2))
+
+
+def _from_marks(edges: RunFile) -> list[Table]:
+    keys = SortedRuns((edges,), 2).read()
+    nodes = to_nodes(keys)
+    is_mark = nodes >= np.uint64(_MARK + A_BUILD)
+    chosen = is_mark[0] & ~is_mark[1]
+    return [np.unique(np.stack([keys[1, chosen], nodes[0, chosen] - np.uint64(_MARK)]), axis=1)]
 
 
 def _numbers(staged: pa.RecordBatch) -> Ints:
@@ -183,7 +220,8 @@ def find_survivors(
     """
     by_digest = reader.options.dedupe == "selection"
     exclusion = exclusion_in(reader.steps)
-    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin), bool(exclusion))
+    computing = tuple(step for step in reader.steps if isinstance(step, ComputeBands))
+    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin), exclusion, computing)
     stager = stage_shards(reader, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
     for shard in reader.selection:
@@ -218,9 +256,10 @@ def find_survivors(
             pairs = zip(staged(), bands.files, strict=True)
             bands = near.step("bands", partial(_without_copies, copies), pairs, 3)
         clusters = cluster(bands, near)
-        if exclusion and (exclusion.takes_copies or exclusion.builds):
+        if exclusion and notes.marks:
             excluding = near.within(f"exclude-{digest_of(exclusion.identity(()))}")
-            task = partial(_named_clusters, exclusion, clusters.members, work)
+            marked = _marked(bands, records(notes.marks), excluding)
+            task = partial(_named_clusters, exclusion, clusters.members, marked, work)
             named = excluding.for_lookups("named", excluding.step("named", task, staged(), 2))
     digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
     return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion, named)
@@ -278,7 +317,17 @@ class Fingerprints(Notes[dict[str, Any]]):
     by_digest: bool
     similarity: str | None
     columns: KeyColumns
-    excludes: bool
+    exclusion: Exclude | None
+    # The steps that give a row the bands which the source lacks.
+    computing: tuple[Step, ...]
+
+    @property
+    def marks(self) -> str | None:
+        """The folder for the bands of named rows that a step drops, if clusters can be named."""
+        step = self.exclusion
+        if self.similarity and step and (step.takes_copies or step.builds):
+            return f"{_MARKS}-{digest_of(step.identity(()))}"
+        return None
 
     @property
     def kinds(self) -> list[str]:
@@ -288,19 +337,36 @@ class Fingerprints(Notes[dict[str, Any]]):
         return f"{kind}/{shard.tag}.u64"
 
     def paths(self, shard: Shard) -> list[str]:
-        runs = (self.path(kind, shard) for kind in self.kinds)
+        runs = (self.path(kind, shard) for kind in filter(None, (*self.kinds, self.marks)))
         # An earlier release staged no keys. Without them the pool only remembers less.
-        return [rows_path(shard), *runs, *[_keys_path(shard)] * self.excludes]
+        return [rows_path(shard), *runs, *[_keys_path(shard)] * bool(self.exclusion)]
 
     @property
     def needs(self) -> list[str]:
         return self.columns.needed
 
     def of_source(self, rows: Rows) -> list[dict[str, Any]]:
-        return [{_KEYS: self.columns.keys_of(rows)}]
+        keys = self.columns.keys_of(rows)
+        return [{_KEYS: keys}, *([{_MARKS: self._marks_of(rows, keys)}] if self.marks else [])]
+
+    def _marks_of(self, rows: Rows, keys: pa.RecordBatch) -> Table:
+        """(fingerprint, mark, node) for each band of each named row."""
+        assert self.exclusion and self.similarity
+        positions, entries = self.exclusion.texts_among(keys, rows.shard)
+        if not len(positions):
+            return np.empty((4, 0), np.uint64)
+        by_node = EntriesByKey.of([(nodes_of(rows.shard, rows.numbers[positions]), entries)])
+        named = rows.where(np.isin(np.arange(len(rows)), positions))
+        for step in self.computing:
+            named = step.apply(named, Tally())
+        bands = named.column(bands_column(self.similarity))
+        records = band_records(rows.shard, named.numbers, bands, BANDS[self.similarity])
+        places, numbers = by_node.matches(records[2])
+        marks = numbers.view(np.uint64) + np.uint64(_MARK)
+        return np.vstack([records[:2, places], marks, records[2, places]])
 
     def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Table]:
-        records = {}
+        records = {_KEPT: nodes_of(rows.shard, rows.numbers)} if self.marks else {}
         if self.by_digest:
             nodes = nodes_of(rows.shard, rows.numbers)
             records[DIGESTS] = np.vstack([fingerprints(rows.column("digest")), nodes])
@@ -318,6 +384,13 @@ class Fingerprints(Notes[dict[str, Any]]):
         for kind in self.kinds:
             tables = [_NO_RECORDS, *(one[kind] for one in notes if kind in one)]
             files.append(write_run(folder, self.path(kind, shard), np.concatenate(tables, axis=1)))
+        if self.marks:
+            kept = np.concatenate([_NO_RECORDS[0], *(one[_KEPT] for one in notes if _KEPT in one)])
+            marks = np.hstack(
+                [np.empty((4, 0), np.uint64), *(one[_MARKS] for one in notes if _MARKS in one)]
+            )
+            dropped = marks[:3, ~np.isin(marks[3], kept)]
+            files.append(write_run(folder, self.path(self.marks, shard), dropped))
         with folder.scratch() as file:
             with batch_writer(file, KEYS) as writer:
                 for keys in (one[_KEYS] for one in notes if _KEYS in one):

@@ -210,6 +210,8 @@ class ShardWriter:
             keys = self.reader.keys(shard) if isinstance(self.reader, Survivors) else changes.read
             if keys is not None:
                 changes.read = keys
+                if isinstance(self.reader, Survivors):
+                    changes.uncompared = self.reader.uncompared(shard, keys).tolist()
                 files.append(changes.save(store, shard, survivors, leaders))
         return Outcome(files, outcome.tally, None, outcome.inputs)
 

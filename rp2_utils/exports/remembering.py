@@ -29,6 +29,7 @@ from rp2_utils.steps.remembered import (
     FOLDER,
     INDEX,
     SCHEMA,
+    UNCOMPARED,
     Index,
     Remembered,
     RememberedFile,
@@ -82,6 +83,8 @@ class ShardChanges:
 
     how: Remembering
     read: list[pa.RecordBatch] = field(default_factory=list)
+    # The rows that near-dedupe never saw.
+    uncompared: list[int] = field(default_factory=list)
     _written: list[pa.RecordBatch] = field(default_factory=list)
 
     def clear(self) -> None:
@@ -139,15 +142,16 @@ class ShardChanges:
         if self.how.columns.url == REAL_URL:
             urls = arrays.numbers(url_hashes(hidden.column("url")))
         clusters = pa.nulls(len(hidden), pa.string())
-        if survivors:
-            ids = map(survivors.get, numbers[~is_shown].tolist())
-            clusters = arrays.strings([one and _CLUSTER + one for one in ids])
+        if survivors or self.uncompared:
+            names = {row: _CLUSTER + one for row, one in survivors.items()}
+            names |= dict.fromkeys(self.uncompared, UNCOMPARED)
+            clusters = arrays.strings(list(map(names.get, numbers[~is_shown].tolist())))
         columns = [hidden.column(ROW), urls, hidden.column("digest"), clusters]
         yield pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
         if leaders:
-            names = arrays.strings([f"{_CLUSTER}{shard.id_prefix}{row}" for row in leaders])
+            led = arrays.strings([f"{_CLUSTER}{shard.id_prefix}{row}" for row in leaders])
             places = arrays.numbers(numbers.searchsorted(leaders))
-            yield _links(names, read.column("digest").take(places))
+            yield _links(led, read.column("digest").take(places))
 
 
 def _links(digests: pa.Array, targets: pa.Array) -> pa.RecordBatch:

@@ -47,7 +47,7 @@ from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, URL, Entries
 from rp2_utils.steps.entry import KINDS
 from rp2_utils.steps.exclude import TEXTS, Exclude, NamedTexts, exclusion_in, hits_of
 from rp2_utils.steps.key_sets import KeySet
-from rp2_utils.steps.remembered import Remembered, RememberedFile
+from rp2_utils.steps.remembered import UNCOMPARED, Remembered, RememberedFile
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 
@@ -185,7 +185,11 @@ class _Look:
                 "that it names there stay in the result. Run again when those can be read."
             )
         unjudged = self._unjudged(entries, numbers, id_shards, unread, has_gaps, located)
-        digests = self._with_links(self._pool, digests) if self._pool else digests
+        if self._pool:
+            digests = self._with_links(self._pool, digests)
+            if len(uncompared := digests.matches(hashes_of(arrays.strings([UNCOMPARED])))[1]):
+                self._warn_of_uncompared(f"{len(uncompared):,} of the entries")
+                unjudged = np.union1d(unjudged, uncompared)
         skipped = {shard: error for shard, error in unread.items() if error and shard in within}
         return NamedTexts(
             digests, linked, has_gaps or within is not self.reader.selection, unjudged, skipped
@@ -215,8 +219,17 @@ class _Look:
                 )
             pool = self._pool if build.offers("digest") else None
             if pool and (linked := pool.standing_for(build.index)):
-                linked.prepare()
+                if linked.holds(arrays.strings([UNCOMPARED]))[0]:  # this also prepares it
+                    self._warn_of_uncompared(build.store.label)
                 yield linked
+
+    def _warn_of_uncompared(self, naming: str) -> None:
+        log.warning(
+            "%s dropped documents of %s before its near-dedupe, so their near-copies may stay, and "
+            "an entry with no hit is reported as unknown. To exclude those too, run near-dedupe "
+            "again with this exclusion, in a new DEST.",
+            *(self._label, naming),
+        )
 
     def _in_documents(
         self, entries: Entries, shards: Selection, within: Selection

@@ -33,6 +33,8 @@ from rp2_utils.storage.source import Store, sha256_of
 
 FORMAT_VERSION = 1
 INDEX, FOLDER = f"{RECORDS}/remembered.json", f"{RECORDS}/remembered"
+# It stands for a row that was dropped before near-dedupe, and whose cluster is thus not known.
+UNCOMPARED = "uncompared"
 SCHEMA = pa.schema(
     [
         (ROW, pa.int64()),  # with the file's shard, the row's id
