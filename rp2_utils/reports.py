@@ -178,6 +178,8 @@ class FindReport(Report):
     hits: dict[str, int]
     entries_without_hits: int
     entries_unknown: int
+    # Whether the source is a near-deduplicated pool, so that `documents` has clusters' survivors.
+    has_clusters: bool
     failed: list[Failure]
 
 

@@ -23,6 +23,7 @@ from rp2_utils.reports import (
     WithdrawReport,
     lines_by_cause,
 )
+from rp2_utils.steps.find_output import HEADING, HEADING_WITH_CLUSTERS
 
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
@@ -215,6 +216,9 @@ def _value(value: object) -> str:
 
 def of_find(report: FindReport) -> Iterator[str]:
     """These lines are themselves a list, so all but the entry is a comment."""
+    yield HEADING_WITH_CLUSTERS if report.has_clusters else HEADING
+    if report.entries_unknown:
+        yield f"# Entries that are unknown, whose text may be missing here: {report.entries_unknown:,}"
     for one in report.documents:
         entry, *about = filter(None, (one.digest, one.doc_id, one.url, "(a copy)" * one.is_copy))
         yield " ".join([entry, *(["#"] if about else []), *" ".join(about).split()])

@@ -161,6 +161,7 @@ class ExportOrigin(Origin):
                 "source": self.source.label,
                 "settings": self.settings,
                 "has_every_row": not self.lacks_rows,
+                "has_clusters": bool(self.settings["similarity"]) or parent_has_clusters(self.head),
                 **({"column_types": self.column_types} if self.column_types else {}),
             },
             "computed_signals": self.head.get("computed_signals"),
@@ -270,6 +271,14 @@ class ExportOrigin(Origin):
         if path.endswith(".jsonl") and end_of(path, recorded[0]) > 0:
             return False
         return super().is_unchanged(path, recorded)
+
+
+def parent_has_clusters(manifest: Mapping[str, Any]) -> bool:
+    """Whether near-dedupe may have gone into the source of an export or a build."""
+    parent = manifest.get("parent", {})
+    settings = parent.get("settings", {})
+    # An earlier release did not record it, and described no pool but the last.
+    return bool(parent.get("has_clusters", settings.get("similarity") or "parent" in settings))
 
 
 def _check_finished(store: Store, shards: dict[str, int], options: Options) -> None:

@@ -191,9 +191,9 @@ class _Look:
                 self._warn_of_uncompared(f"{len(uncompared):,} of the entries")
                 unjudged = np.union1d(unjudged, uncompared)
         skipped = {shard: error for shard, error in unread.items() if error and shard in within}
-        return NamedTexts(
-            digests, linked, has_gaps or within is not self.reader.selection, unjudged, skipped
-        )
+        has_gaps = has_gaps or within is not self.reader.selection
+        has_clusters = bool(self._pool and self._pool.index.has_clusters)
+        return NamedTexts(digests, linked, has_gaps, unjudged, skipped, has_clusters)
 
     @property
     def _label(self) -> str:
@@ -336,12 +336,15 @@ class _Look:
                 )
 
         on_a_mirror = "Run `rp2 find` with the list on a mirror, and exclude its output as well."
+        anew = "Make the pool again in a new DEST."
+        if not self._knows_corpus_digests:  # it refuses the digests that `rp2 find` gives
+            on_a_mirror = anew
         if index and not index.is_whole:
             kinds = TEXTS if index.has_clusters else (URL, ID)
             add(
                 np.concatenate([numbers[kind] for kind in kinds]),
                 f"{self._label} does not remember the rows that it left out or masked",
-                "Make the pool again in a new DEST." if index.has_clusters else on_a_mirror,
+                anew if index.has_clusters else on_a_mirror,
             )
         if has_gaps:
             add(numbers[URL], "Some shards were not read", "Mend their files.")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
+from rp2_utils.read.export import parent_has_clusters
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.selection import check_matched, listed_shards, refuse_whole_corpus
@@ -26,6 +28,7 @@ from rp2_utils.steps.document_keys import CORPUS_DIGEST, EntriesByKey, KeyColumn
 from rp2_utils.steps.entries import DIGEST, ID, SITES, URL, Entries
 from rp2_utils.steps.exclude import Exclude, ListSize, NamedTexts, exclusion_in
 from rp2_utils.steps.excluded_builds import ExcludedBuild
+from rp2_utils.steps.find_output import FindOutput
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import finished_build, is_build
@@ -49,6 +52,7 @@ def find(entries: object, options: Options) -> FindReport:
         source=source.label,
         documents=documents,
         hits=fields["excluded"],
+        has_clusters=bool(exclusion.named and exclusion.named.has_clusters),
         **{
             name: fields[name]
             for name in ("shards", "failed", "entries_without_hits", "entries_unknown")
@@ -123,6 +127,7 @@ def _in_build(
 ) -> tuple[Exclude, list[FoundDocument], Totals]:
     """Two passes over its ids: for the digests of what is named, and for all that have them."""
     build, exclusion = ExcludedBuild.of(store, manifest), Exclude.of(options, None)
+    exclusion, settled = _for_build(exclusion, build, manifest, options)
     selection = Selection.of(filter(options.selector(), build.shards))
     if options.listing:
         listed = listed_shards(options.listing, options)
@@ -142,12 +147,31 @@ def _in_build(
             if located := entries.only(URL, ID):
                 task = partial(_hits_in_file, build, located)
                 loop.run(task, build.files, lambda _, more: hits.extend(more))
-            named = _named_in_build(build, manifest, entries, hits)
+            named = _named_in_build(build, manifest, entries, hits, settled)
         exclusion = replace(exclusion, named=named)
         exclusion.prepare()
         with loop.progress("find", len(build.files), "file") as progress:
             loop.run(partial(_in_file, build, exclusion, selection), build.files, record, progress)
     return exclusion, [one for path in build.files for one in documents[path]], totals
+
+
+def _for_build(
+    exclusion: Exclude, build: ExcludedBuild, manifest: dict[str, Any], options: Options
+) -> tuple[Exclude, set[str]]:
+    """The exclusion to look with, and the kinds of entry whose text the build can show it lacks.
+
+    A build remembers nothing, so only `rp2 find` on its source can tell the survivor of a cluster
+    or, if the build has no digests, the ids of a text's copies.
+    """
+    has_clusters = parent_has_clusters(manifest)
+    outputs = [FindOutput.at(Path(given)) for given in options.exclude]
+    usable = [one for one in outputs if one and (one.has_clusters or not has_clusters)]
+    is_from_find = len(usable) == len(outputs)
+    if build.has_corpus_digests:
+        return exclusion, {DIGEST} if is_from_find or not has_clusters else set()
+    if is_from_find and all(ids := [one.by_id() for one in usable]):
+        return replace(exclusion, entries=Entries.joined([*filter(None, ids)]), sites=None), {ID}
+    return exclusion, set()
 
 
 def _keys_in(build: ExcludedBuild, path: str) -> Iterator[pa.RecordBatch]:
@@ -177,12 +201,16 @@ def _in_file(
 
 
 def _named_in_build(
-    build: ExcludedBuild, manifest: dict[str, Any], entries: Entries, hits: list[tuple[int, int]]
+    build: ExcludedBuild,
+    manifest: dict[str, Any],
+    entries: Entries,
+    hits: list[tuple[int, int]],
+    settled: set[str],
 ) -> NamedTexts:
     found, listed = by_number(entries, hits), numbers_of(entries, DIGEST)
     digests = hashes_of(entries.names.take(arrays.numbers(listed)))
     # A build does not remember what it left out, so the text of such a page may be in it.
-    kinds = [URL, ID, *([] if build.has_corpus_digests else [DIGEST])]
+    kinds = {URL, ID, DIGEST} - settled
     parent = manifest.get("parent", {}).get("settings", {})
     source_columns = parent.get("columns", ["url"])
     has_urls = build.offers("url") and not {"url", "meta"}.isdisjoint(source_columns)
@@ -193,8 +221,7 @@ def _named_in_build(
         log.warning(
             "%s cannot show that the text of %s of the entries is not in it, so those with no hit "
             "are reported as unknown. Run `rp2 find` with the list on the build's source, and then "
-            "with its output on the build.%s",
+            "with its output on the build.",
             *(build.store.label, f"{len(unjudged):,}"),
-            "" if build.has_corpus_digests else " It has no digests, so use the ids there.",
         )
     return NamedTexts(EntriesByKey.of([found, (digests, listed)]), unjudged=unjudged)

@@ -27,6 +27,7 @@ from rp2_utils.read.step import Step, Work
 from rp2_utils.steps.document_keys import EntriesByKey, KeyColumns, hashes_of
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, SITES, URL, Entries
 from rp2_utils.steps.excluded_builds import ExcludedBuild
+from rp2_utils.steps.find_output import FindOutput
 from rp2_utils.steps.key_sets import KeySet
 from rp2_utils.steps.recipe import EXCLUDED
 from rp2_utils.storage.folder import Folder
@@ -71,6 +72,8 @@ class NamedTexts:
     unjudged: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     # The selected shards that the look skipped.
     skipped: Mapping[Shard, FileError] = field(default_factory=dict)
+    # Whether the source is a near-deduplicated pool, whose clusters the digests cover.
+    has_clusters: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -116,6 +119,8 @@ class Exclude(Step):
         for given in options.exclude:
             place = locate(given, options)
             if isinstance(place, Folder) and not os.path.isdir(place.root):
+                if (output := FindOutput.at(Path(place.root))) and output.is_empty:
+                    continue
                 entries = Entries.in_file(Path(place.root), options.is_for_finished_build)
                 lists[entries.digest()], kinds = entries, entries.kinds
             elif isinstance(place, Store) and (manifest := finished_build(place)):
