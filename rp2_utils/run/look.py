@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -46,6 +46,7 @@ from rp2_utils.steps.document_keys import (
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, URL, Entries
 from rp2_utils.steps.entry import KINDS
 from rp2_utils.steps.exclude import TEXTS, Exclude, NamedTexts, exclusion_in, hits_of
+from rp2_utils.steps.excluded_builds import ExcludedBuild
 from rp2_utils.steps.key_sets import KeySet
 from rp2_utils.steps.remembered import UNCOMPARED, Remembered, RememberedFile
 from rp2_utils.storage.folder import Folder
@@ -211,6 +212,13 @@ class _Look:
                     "again, with digest or meta among its columns and those of its source.",
                     build.store.label,
                 )
+            elif not build.has_corpus_digests and self._may_differ_in_text(build):
+                log.warning(
+                    "The build %s and the source are compared by text, which a mask or a step may "
+                    "have changed in one of them, so copies of such texts stay. To exclude those "
+                    "too, use the build's own source, or pools with digest among their columns.",
+                    build.store.label,
+                )
             elif self._pool and self._pool.index.has_clusters and not self._pool.index.is_whole:
                 log.warning(
                     "%s does not remember its clusters, so near-copies of the documents of %s may "
@@ -222,6 +230,17 @@ class _Look:
                 if linked.holds(arrays.strings([UNCOMPARED]))[0]:  # this also prepares it
                     self._warn_of_uncompared(build.store.label)
                 yield linked
+
+    def _may_differ_in_text(self, build: ExcludedBuild) -> bool:
+        """The build's own source has the same texts, and an export of that remembers them."""
+        if not isinstance(origin := self.reader.origin, ExportOrigin):
+            return False
+        if build.source_settings in (
+            origin.settings,
+            origin.head.get("parent", {}).get("settings"),
+        ):
+            return False
+        return any(map(_may_have_edited_text, (build.source_settings, origin.settings)))
 
     def _warn_of_uncompared(self, naming: str) -> None:
         log.warning(
@@ -401,6 +420,12 @@ class _ShardReading:
     def _hits_in(self, blocks: Iterator[Rows], _: Tally) -> list[tuple[int, int]]:
         batches = map(self.columns.keys_of, blocks)
         return [hit for keys in batches for hit in hashed_hits(self.entries, keys)]
+
+
+def _may_have_edited_text(settings: dict[str, Any]) -> bool:
+    """From the settings of a pool, which do not tell what the pools before it did."""
+    has_line_rules = settings.get("filter") and any(settings["filter"]["lines"].values())
+    return bool(has_line_rules or any(map(settings.get, ("mask", "steps", "parent"))))
 
 
 def _shards_of(ids: pa.Array) -> Ints:

@@ -49,6 +49,8 @@ class ExcludedBuild:
     documents: int
     # False if it has no digests, or has ours of the texts of a source that had none.
     has_corpus_digests: bool
+    # Those of the pool that it was made from, if any.
+    source_settings: dict[str, Any]
 
     @classmethod
     def of(cls, store: Store, manifest: dict[str, Any]) -> Self:
@@ -68,6 +70,7 @@ class ExcludedBuild:
             Selection.of(filter(None, map(Shard.named, manifest["used_shards"]))),
             sum(entry["rows"] for entry in entries),
             has_digests(columns) and (not parent or has_digests(parent["settings"]["columns"])),
+            parent["settings"] if parent else {},
         )
 
     @property
