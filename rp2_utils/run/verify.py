@@ -9,6 +9,7 @@ from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
+from rp2_utils.steps import remembered
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.manifests import (
     BUILD,
@@ -68,13 +69,28 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
             absent.append(entry["path"])
         elif digest != entry["sha256"]:
             damaged.append(
-                Failure.about(entry["path"], f"its SHA-256 is not the manifest's. {_CURE}")
+                Failure.about(entry["path"], f"its SHA-256 is not the recorded one. {_CURE}")
             )
+
+    def remembered_files() -> Iterator[dict[str, Any]]:
+        try:
+            index = remembered.stored_index(store)
+        except remembered.UnusableRecord:
+            damaged.append(Failure.about(remembered.INDEX, f"damaged. {_CURE}"))
+            return
+        if index:
+            files = {one.path: one.sha256 for one in index.files}
+            yield from ({"path": path, "sha256": digest} for path, digest in files.items())
+        elif any(store.walk(remembered.FOLDER)):
+            absent.append(remembered.INDEX)
 
     with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
         loop.check_workers_see(store)
         loop.run(partial(_sha256, store), entries(), record, progress)
-    intact = len(named) - len(absent) - len(damaged)
+        intact = len(named) - len(absent) - len(damaged)
+        # The index of what a pool remembers is written when no shard is outstanding.
+        if head.get("kind") != BUILD and not head["shards"]["outstanding"]:
+            loop.run(partial(_sha256, store), remembered_files(), record)
     # Stale files are not strays: their shards are already counted as unfinished.
     named.update(map(hash, manifest_items(manifest, "stale_files.item.path")))
     for folder in _FOLDERS:

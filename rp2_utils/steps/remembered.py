@@ -89,7 +89,7 @@ class Remembered:
 
     @classmethod
     def of(cls, origin: ExportOrigin) -> Self:
-        index = _stored_index(origin.source)
+        index = stored_index(origin.source)
         if not index or index.data != digest_of_data(origin.checksums):
             index = _index_of_nothing(origin)
         return cls(origin.source, index)
@@ -141,16 +141,19 @@ def checked_copy(store: Store, entry: RememberedFile) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _unusable(store: Store, path: str, cause: str) -> Rp2Error:
+class UnusableRecord(Rp2Error):
     """This is no FileError, since `on_error="skip"` must not pass over it."""
-    return Rp2Error(
-        f"{store.label}/{path} tells which rows the export left out, and {cause}. Run the command "
-        f"that made the export again. To do without, delete {INDEX} there: entries of a list that "
-        "have no hit are then reported as unknown."
+
+
+def _unusable(store: Store, path: str, cause: str) -> UnusableRecord:
+    return UnusableRecord(
+        f"{store.label}/{path} tells which rows the export left out, and {cause}. Delete it if it "
+        f"is there, and run the command that made the export again. To do without, delete {INDEX} "
+        f"and {FOLDER}/ there: entries of a list that have no hit are then reported as unknown."
     )
 
 
-def _stored_index(store: Store) -> Index | None:
+def stored_index(store: Store) -> Index | None:
     if not store.holds(INDEX):
         return None
     with suppress(msgspec.MsgspecError, UnicodeError):

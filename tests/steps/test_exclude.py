@@ -231,7 +231,7 @@ def test_a_pool_that_has_lost_what_it_remembers_says_so(corpus, tmp_path):
     remembered = pool / f".rp2/remembered/{copy['doc_id'].partition('.json')[0]}.parquet"
     for path in (remembered, pool / ".rp2/remembered.json"):
         path.write_bytes(path.read_bytes().replace(b"1", b"2", 1).replace(b": 2", b": 1"))
-        with pytest.raises(rp2_utils.Rp2Error, match=rf"{path.name} .* damaged\. Run the command"):
+        with pytest.raises(rp2_utils.Rp2Error, match=rf"{path.name} .* damaged\. Delete it"):
             rp2_utils.find(entries, source=pool)
         rp2_utils.export(pool, source=corpus, dedupe=True)
         found = rp2_utils.find(entries, source=pool)
