@@ -59,6 +59,11 @@ def correction_of(
     return None
 
 
+def left_copies_in(edition: int, exclusion: Exclude | None) -> bool:
+    """Whether work of this edition kept rows that the exclusion drops today."""
+    return edition < 2 and bool(exclusion and exclusion.drops_more_than_edition_1)
+
+
 def came_from_a_damaged_file(counts: Mapping[str, Any]) -> bool:
     """Whether a shard's recorded counts show a file that today's rules refuse."""
     bad = max(counts["gaps"].get(name, 0) for name in _BAD_LINES)

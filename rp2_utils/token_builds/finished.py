@@ -32,7 +32,12 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Tally
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
-from rp2_utils.run.corrections import EDITION, earlier_bound_advice, has_earlier_bound
+from rp2_utils.run.corrections import (
+    EDITION,
+    earlier_bound_advice,
+    has_earlier_bound,
+    left_copies_in,
+)
 from rp2_utils.run.destination import Destination
 from rp2_utils.run.look import after_look
 from rp2_utils.run.loop import job_loop
@@ -152,8 +157,7 @@ def _same_command(store: Store, manifest: Manifest, record: Record, options: Opt
         )
     if advice:
         log.warning("%s keeps the filter that it was built with.%s", store.label, advice)
-    exclusion = exclusion_in(setup.reader.steps)
-    if exclusion and exclusion.drops_more_than_edition_1 and record.tally and record.edition < 2:
+    if record.tally and left_copies_in(record.edition, exclusion_in(setup.reader.steps)):
         log.warning(
             "%s was built when exclude left the copies of a text in, and matched fewer addresses. "
             "To apply the exclusion in full, build to another DEST.",
