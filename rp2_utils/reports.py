@@ -168,8 +168,8 @@ class FoundDocument:
 class FindReport(Report):
     """What `find` found. `hits` counts the documents by entry.
 
-    `entries_without_hits` name nothing in the source. `entries_unknown` had no hit either, but the
-    source cannot show that their text is absent.
+    `entries_without_hits` name nothing in the selection. `entries_unknown` had no hit either, but
+    the source cannot show that their text is absent.
     """
 
     source: str

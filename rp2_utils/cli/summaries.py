@@ -218,7 +218,7 @@ def of_find(report: FindReport) -> Iterator[str]:
     """These lines are themselves a list, so all but the entry is a comment."""
     yield HEADING_WITH_CLUSTERS if report.has_clusters else HEADING
     if report.entries_unknown:
-        yield f"# Entries that are unknown, whose text may be missing here: {report.entries_unknown:,}"
+        yield f"# Entries that are unknown, and may be missing here: {report.entries_unknown:,}"
     for one in report.documents:
         entry, *about = filter(None, (one.digest, one.doc_id, one.url, "(a copy)" * one.is_copy))
         yield " ".join([entry, *(["#"] if about else []), *" ".join(about).split()])

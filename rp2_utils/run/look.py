@@ -58,9 +58,8 @@ Found = tuple[Hashes, Ints]
 # The shards that could not be read. One that is listed as missing has no error.
 Unread = dict[Shard, FileError | None]
 _NO_SKIPPING = (
-    "mend it: a list may name a text in this shard, whose copies would stay, so it cannot be "
-    "skipped. To do without it, run `rp2 find LIST --on-error skip` and exclude its output in "
-    "place of the list"
+    "run `rp2 find LIST --on-error skip` and exclude its output in place of the list. With the "
+    "list itself this shard cannot be skipped: the copies of a text that it names there would stay"
 )
 log = logging.getLogger("rp2_utils")
 
