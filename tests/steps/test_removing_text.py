@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import random
+import shutil
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
@@ -96,6 +97,7 @@ def case_of(seed):
 def test_no_named_text_is_left_and_every_other_row_is(world, tmp_path, seed):
     rng, stages, job = case_of(seed)
     source, rows, links = world.mirror, world.rows, []
+    has_uncompared_rows = False
     for depth, dedupe in enumerate(stages[:-1]):
         options = {"source": source, "format": rng.choice(["parquet", "jsonl"])}
         if rng.random() < 0.3:
@@ -103,16 +105,34 @@ def test_no_named_text_is_left_and_every_other_row_is(world, tmp_path, seed):
         if rng.random() < 0.3:
             options["filter"] = world.root / "recipe.toml"
             rows = [row for row in rows if row["meta"]["source_domain"] != BLOCKED]
+            has_uncompared_rows |= dedupe == "near"
         if "selection" not in stages[depth + 1 :] and rng.random() < 0.4:
             options |= {"layout": "typed", "columns": "doc_id,raw_content,url,source_domain"}
         export(source := tmp_path / f"pool-{depth}", dedupe, not depth, **options)
         rows, more = deduped(rows, dedupe, not depth)
         links.append(more)
-    rows, more = deduped(rows, stages[-1], source == world.mirror)
-    links.append(more)
+    is_mirror, selectors, options = source == world.mirror, {}, {}
+    if rng.random() < 0.4:
+        selectors = {"snapshots": rng.choice(["2023-14", "2023-06"])}
+    selected = selectors.get("snapshots", "")
+    rows = [row for row in rows if row["doc_id"].startswith(selected)]
+    if is_mirror and rng.random() < 0.5:
+        source = shutil.copytree(source, tmp_path / "damaged")
+        (source / Shard.named(TAGS[1]).path("quality_signals")).write_bytes(b"junk")
+        options["on_error"] = "skip"
+        rows = [row for row in rows if not row["doc_id"].startswith(TAGS[1])]
+    unfiltered = rows
+    if rng.random() < 0.5:
+        options["filter"] = world.root / "recipe.toml"
+        rows = [row for row in rows if row["meta"]["source_domain"] != BLOCKED]
+    rows, _ = deduped(rows, stages[-1], is_mirror)
+    if stages[-1] == "near":  # a row that the filter dropped takes its cluster too
+        cluster = published_cluster if is_mirror else computed_cluster
+        best = {cluster(row["raw_content"]): digest(row) for row in rows}
+        links.append([(digest(row), best.get(cluster(row["raw_content"]))) for row in unfiltered])
 
     by_url, by_id, by_digest = rng.sample(world.rows, 3)
-    if job == "stream" and source == world.mirror:
+    if is_mirror and (job == "stream" or not by_url["doc_id"].startswith(selected)):
         by_url = None
     site = rng.choice(["site1.example", "nowhere.example"])
     lines = [by_url and by_url["meta"]["url"], by_id["doc_id"], digest(by_digest), site]
@@ -125,9 +145,10 @@ def test_no_named_text_is_left_and_every_other_row_is(world, tmp_path, seed):
         named |= {survivor for member, survivor in stage if member in named}
     left = [r for r in rows if digest(r) not in named and r["meta"]["source_domain"] != site]
 
-    options = {"source": source, "exclude": exclude}
+    is_what_find_reads = not (stages[-1] or options)
+    options |= {"source": source, "exclude": exclude, **selectors}
     if job == "export":
-        report = export(tmp_path / "out", stages[-1], source == world.mirror, **options)
+        report = export(tmp_path / "out", stages[-1], is_mirror, **options)
         found = plain.exported(tmp_path / "out")
     elif job == "build":
         report = rp2_utils.build(tmp_path / "out", dedupe=bool(stages[-1]), **options)
@@ -138,7 +159,10 @@ def test_no_named_text_is_left_and_every_other_row_is(world, tmp_path, seed):
     texts = sorted((row["doc_id"], row["raw_content"]) for row in found)
     assert texts == sorted((row["doc_id"], row["raw_content"]) for row in left)
     dropped = sum(report.dropped.get(reason, 0) for reason in ("excluded", "excluded_copy"))
-    assert (dropped, report.entries_unknown) == (len(rows) - len(left), 0)
-    if not stages[-1]:
-        listed = [one.doc_id for one in rp2_utils.find(exclude, source=source).documents]
+    assert dropped == len(rows) - len(left)
+    assert has_uncompared_rows or not report.entries_unknown
+    if is_what_find_reads:
+        listed = [
+            one.doc_id for one in rp2_utils.find(exclude, source=source, **selectors).documents
+        ]
         assert listed == [one for one in plain.ids(rows) if one not in plain.ids(left)]
