@@ -90,7 +90,8 @@ def _export(
         work = work_folder(store, options.work_dir, settings)
         loop.check_workers_see(reader.source, store)
         if exclusion:
-            shards = replace(shards, reader=after_look(reader, loop, store))
+            looked = after_look(reader, loop, store, for_near_dedupe=bool(similarity))
+            shards = replace(shards, reader=looked)
         manifest = Manifest(shards, earlier)
         manifest.index.inherit(loop)
         if compares_shards:

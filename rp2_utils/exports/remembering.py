@@ -24,7 +24,9 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.steps.document_keys import KEYS, KeyColumns, text_digests, url_hashes
+from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.excluded_builds import has_digests
+from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED
 from rp2_utils.steps.remembered import (
     FOLDER,
     INDEX,
@@ -42,6 +44,7 @@ from rp2_utils.storage.source import Store, sha256_of
 
 # The start of the name by which the members of a cluster are linked to its survivor.
 _CLUSTER = "cluster:"
+_NOT_FILTERS = {DUPLICATE, EXCLUDED, EXCLUDED_COPY}
 
 
 def is_remembered_file(entry: FileEntry) -> bool:
@@ -191,13 +194,19 @@ class PoolIndex:
         shards, files = SelectionBuilder(), list[RememberedFile]()
         # With neither digests nor texts, the rows that are left cannot be told to be copies.
         is_whole = how.links_texts or has_digests(self.reader.columns)
+        has_clusters = how.has_clusters or (self._parent and self._parent.index.has_clusters)
         for shard, record in finished:
             shards.add(shard)
             own = [one for one in record.files or () if is_remembered_file(one)]
-            files += [RememberedFile(shard.ordinal, one.path, one.sha256 or "") for one in own]
+            dropped = record.outcome().tally.dropped
+            is_filtered = not has_clusters and not _NOT_FILTERS.issuperset(+dropped)
+            files += [
+                RememberedFile(shard.ordinal, one.path, one.sha256 or "", is_filtered)
+                for one in own
+            ]
             data = (one for one in record.files or () if one.path.startswith("data/"))
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
-            if not own and how.needs_file(bool(record.outcome().tally.dropped)):
+            if not own and how.needs_file(bool(dropped)):
                 is_whole = False  # an earlier release wrote the shard
         knows_digests = is_whole or has_digests(self.reader.columns)
         links = 2 * how.has_clusters + how.links_texts

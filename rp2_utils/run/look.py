@@ -95,6 +95,7 @@ def after_look(
     dest: Store | None = None,
     within: Selection | None = None,
     may_skip: bool = False,
+    for_near_dedupe: bool = False,
 ) -> Reader:
     """The reader, with an exclusion that knows which digests its lists and builds name.
 
@@ -105,7 +106,7 @@ def after_look(
     if not (exclusion := exclusion_in(reader.steps)):
         return reader
     loop = loop or JobLoop(ThisThread(), reader.options.progress)
-    look = _Look(reader, exclusion, loop, dest, may_skip)
+    look = _Look(reader, exclusion, loop, dest, may_skip, for_near_dedupe)
     done = replace(exclusion, named=look.run(within or reader.selection))
     return replace(reader, steps=tuple(done if one is exclusion else one for one in reader.steps))
 
@@ -146,11 +147,16 @@ class _Look:
     loop: JobLoop
     dest: Store | None
     may_skip: bool
+    for_near_dedupe: bool
 
     @cached_property
     def _pool(self) -> Remembered | None:
         origin = self.reader.origin
-        return Remembered.of(origin) if isinstance(origin, ExportOrigin) else None
+        return (
+            Remembered.of(origin, self.for_near_dedupe)
+            if isinstance(origin, ExportOrigin)
+            else None
+        )
 
     @property
     def _knows_corpus_digests(self) -> bool:
@@ -243,9 +249,9 @@ class _Look:
 
     def _warn_of_uncompared(self, naming: str) -> None:
         log.warning(
-            "%s dropped documents of %s before its near-dedupe, so their near-copies may stay, and "
+            "%s dropped documents of %s before near-dedupe, so their near-copies may stay, and "
             "an entry with no hit is reported as unknown. To exclude those too, run near-dedupe "
-            "again with this exclusion, in a new DEST.",
+            "with this exclusion and the filter on an unfiltered source, in a new DEST.",
             *(self._label, naming),
         )
 
@@ -327,7 +333,7 @@ class _Look:
         return self._each_file(pool, partial(_remembered_among, pool, urls, ids))
 
     def _with_links(self, pool: Remembered, digests: EntriesByKey) -> EntriesByKey:
-        for _ in range(pool.index.links if digests else 0):
+        for _ in range(pool.links if digests else 0):
             more = self._each_file(pool, partial(_linked_to, pool, digests))
             digests = EntriesByKey.of([(digests.hashes, digests.entries), *more])
         return digests

@@ -46,10 +46,12 @@ SCHEMA = pa.schema(
 )
 
 
-class RememberedFile(msgspec.Struct, frozen=True):
+class RememberedFile(msgspec.Struct, frozen=True, omit_defaults=True):
     ordinal: int  # of its shard
     path: str
     sha256: str
+    # Whether a filter or a step dropped some of its rows, in a pool from before any near-dedupe.
+    is_filtered: bool = False
 
 
 class Index(msgspec.Struct, frozen=True):
@@ -86,13 +88,23 @@ class Remembered:
 
     store: Store
     index: Index
+    # Whether the pool is near-deduplicated, or is being so.
+    meets_clusters: bool
 
     @classmethod
-    def of(cls, origin: ExportOrigin) -> Self:
+    def of(cls, origin: ExportOrigin, for_near_dedupe: bool = False) -> Self:
         index = stored_index(origin.source)
         if not index or index.data != digest_of_data(origin.checksums):
             index = _index_of_nothing(origin)
-        return cls(origin.source, index)
+        return cls(origin.source, index, index.has_clusters or for_near_dedupe)
+
+    @property
+    def links(self) -> int:
+        """The longest chain among those that `links_in` gives."""
+        return max(self.index.links, int(any(map(self._is_uncompared, self.index.files))))
+
+    def _is_uncompared(self, entry: RememberedFile) -> bool:
+        return self.meets_clusters and entry.is_filtered
 
     def rows_in(self, entry: RememberedFile) -> Iterator[pa.RecordBatch]:
         with checked_copy(self.store, entry) as file:
@@ -103,12 +115,16 @@ class Remembered:
         for rows in self.rows_in(entry):
             links = rows.filter(arrays.booleans(arrays.is_valid(rows.column("stands_for"))))
             yield links.column("digest"), links.column("stands_for")
+            if self._is_uncompared(entry):
+                digests = rows.column("digest").filter(rows.column(ROW).is_valid())
+                yield digests, arrays.strings([UNCOMPARED] * len(digests))
 
     def standing_for(self, build: KeySet) -> KeySet | None:
         """All that stands for a digest of the build. None if the pool has no links."""
         linked = None
-        for hops in range(self.index.links):
-            name = digest_of([build.name, hops, [one.sha256 for one in self.index.files]])
+        files = [(one.sha256, self._is_uncompared(one)) for one in self.index.files]
+        for hops in range(self.links):
+            name = digest_of([build.name, hops, files])
             about = f"what {self.store.label} remembers of {build.about}"
             linked = KeySet(name, _Linked(self, (build, *filter(None, [linked]))), about)
         return linked

@@ -95,8 +95,8 @@ def test_a_named_page_that_the_filter_drops_takes_its_near_copies(
     mirror, listed, tmp_path, compute, caplog
 ):
     named, build = page(mirror, OLD, NEAR), tmp_path / "build"
-    recipe = listed(f'block_file = "{listed(named["url"], name="block.txt")}"', name="r.toml")
-    recipe.write_text("[domains]\n" + recipe.read_text())
+    block = listed(named["url"], name="block.txt")
+    recipe = listed(f'domains.block_file = "{block}"', name="r.toml")
     options = {"source": mirror, "partition": "head", "filter": recipe, "compute": compute}
     rp2_utils.near_dedupe(pool := tmp_path / "pool", **options)
     kept = plain.ids(plain.exported(pool))
@@ -112,6 +112,19 @@ def test_a_named_page_that_the_filter_drops_takes_its_near_copies(
     caplog.clear()
     rp2_utils.export(tmp_path / "c", source=pool, exclude=build)
     assert "near-copies may stay" in caplog.text
+
+
+def test_a_page_that_an_earlier_pool_filtered_out_is_unknown_to_near_dedupe(
+    mirror, listed, tmp_path, out
+):
+    named, pool = page(mirror, OLD, NEAR), tmp_path / "pool"
+    block = listed(named["url"], name="block.txt")
+    recipe = listed(f'domains.block_file = "{block}"', name="r.toml")
+    rp2_utils.export(pool, source=mirror, partition="head", filter=recipe)
+    entries = listed(named["url"])
+    assert outcome(entries, pool) == (0, 1, 0)
+    report = rp2_utils.near_dedupe(out, source=pool, compute="all", exclude=entries)
+    assert (report.entries_unknown, outcome(entries, out)) == (1, (0, 0, 1))
 
 
 def test_a_named_page_that_the_filter_drops_joins_no_clusters(mirror, listed, tmp_path, out):
