@@ -15,6 +15,9 @@ IS_ADVICE = "is_advice"
 # Marks one that changes what the result holds, so that the command's summary says it too.
 FOR_SUMMARY = "for_summary"
 
+# The output of `rp2 find` starts with one of these. Users keep it, so they must never change.
+FIND_HEADING = "# rp2 find, format 1"
+FIND_HEADING_WITH_CLUSTERS = f"{FIND_HEADING}, with clusters"
 NO_HIT_CAVEAT = (
     "The URL of a page that was not selected, such as one in tail, has no hit even if its text is "
     "here. For those, exclude what `rp2 find` gives on a mirror, with wider selectors."

@@ -5,6 +5,8 @@ from typing import Any
 
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.reports import (
+    FIND_HEADING,
+    FIND_HEADING_WITH_CLUSTERS,
     NO_HIT_CAVEAT,
     Amount,
     BuildReport,
@@ -23,7 +25,6 @@ from rp2_utils.reports import (
     WithdrawReport,
     lines_by_cause,
 )
-from rp2_utils.steps.find_output import HEADING, HEADING_WITH_CLUSTERS
 
 _MOST_PATHS = 5
 _DOMAINS_SHOWN = 5
@@ -216,7 +217,7 @@ def _value(value: object) -> str:
 
 def of_find(report: FindReport) -> Iterator[str]:
     """These lines are themselves a list, so all but the entry is a comment."""
-    yield HEADING_WITH_CLUSTERS if report.has_clusters else HEADING
+    yield FIND_HEADING_WITH_CLUSTERS if report.has_clusters else FIND_HEADING
     if report.entries_unknown:
         yield f"# Entries that are unknown, and may be missing here: {report.entries_unknown:,}"
     for one in report.documents:

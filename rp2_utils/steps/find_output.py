@@ -9,12 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from rp2_utils.reports import FIND_HEADING, FIND_HEADING_WITH_CLUSTERS
 from rp2_utils.steps.entries import ID, Entries
 from rp2_utils.steps.entry import Entry, parse_entry
-
-# Its first line is one of these. Users keep the output, so they must never change.
-HEADING = "# rp2 find, format 1"
-HEADING_WITH_CLUSTERS = f"{HEADING}, with clusters"
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,8 @@ class FindOutput:
             if path.is_file():
                 with path.open(encoding="utf-8-sig") as file:
                     first = file.readline(100).strip()
-                if first in (HEADING, HEADING_WITH_CLUSTERS):
-                    return cls(path, first == HEADING_WITH_CLUSTERS)
+                if first in (FIND_HEADING, FIND_HEADING_WITH_CLUSTERS):
+                    return cls(path, first == FIND_HEADING_WITH_CLUSTERS)
         return None
 
     def _lines(self) -> Iterator[list[str]]:
