@@ -105,7 +105,7 @@ def test_no_named_text_is_left_and_every_other_row_is(world, tmp_path, seed):
         if rng.random() < 0.3:
             options["filter"] = world.root / "recipe.toml"
             rows = [row for row in rows if row["meta"]["source_domain"] != BLOCKED]
-            has_uncompared_rows |= dedupe == "near"
+            has_uncompared_rows |= "near" in stages[depth:]
         if "selection" not in stages[depth + 1 :] and rng.random() < 0.4:
             options |= {"layout": "typed", "columns": "doc_id,raw_content,url,source_domain"}
         export(source := tmp_path / f"pool-{depth}", dedupe, not depth, **options)
