@@ -15,6 +15,14 @@ IS_ADVICE = "is_advice"
 # Marks one that changes what the result holds, so that the command's summary says it too.
 FOR_SUMMARY = "for_summary"
 
+# The output of `rp2 find` starts with one of these. Users keep it, so they must never change.
+FIND_HEADING = "# rp2 find, format 1"
+FIND_HEADING_WITH_CLUSTERS = f"{FIND_HEADING}, with clusters"
+NO_HIT_CAVEAT = (
+    "The URL of a page that was not selected, such as one in tail, has no hit even if its text is "
+    "here. For those, exclude what `rp2 find` gives on a mirror, with wider selectors."
+)
+
 
 @dataclass(frozen=True, order=True)
 class Failure:
@@ -163,8 +171,8 @@ class FoundDocument:
 class FindReport(Report):
     """What `find` found. `hits` counts the documents by entry.
 
-    `entries_without_hits` name nothing in the source. `entries_unknown` had no hit either, but the
-    source cannot show that their text is absent.
+    `entries_without_hits` name nothing in the selection. `entries_unknown` had no hit either, but
+    the source cannot show that their text is absent.
     """
 
     source: str
@@ -173,6 +181,8 @@ class FindReport(Report):
     hits: dict[str, int]
     entries_without_hits: int
     entries_unknown: int
+    # Whether the source is a near-deduplicated pool, so that `documents` has clusters' survivors.
+    has_clusters: bool
     failed: list[Failure]
 
 

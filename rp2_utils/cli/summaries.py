@@ -5,6 +5,9 @@ from typing import Any
 
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.reports import (
+    FIND_HEADING,
+    FIND_HEADING_WITH_CLUSTERS,
+    NO_HIT_CAVEAT,
     Amount,
     BuildReport,
     DownloadReport,
@@ -214,6 +217,9 @@ def _value(value: object) -> str:
 
 def of_find(report: FindReport) -> Iterator[str]:
     """These lines are themselves a list, so all but the entry is a comment."""
+    yield FIND_HEADING_WITH_CLUSTERS if report.has_clusters else FIND_HEADING
+    if report.entries_unknown:
+        yield f"# Entries that are unknown, and may be missing here: {report.entries_unknown:,}"
     for one in report.documents:
         entry, *about = filter(None, (one.digest, one.doc_id, one.url, "(a copy)" * one.is_copy))
         yield " ".join([entry, *(["#"] if about else []), *" ".join(about).split()])
@@ -281,6 +287,8 @@ def _what_became_of_rows(report: ReadReport) -> Iterator[str]:
             yield f"  and {len(report.excluded) - len(most):,} more; --json lists them all"
         without = report.entries_without_hits
         yield f"Entries with no hit in these {report.shards:,} shards: {without:,}"
+        if without:
+            yield f"  {NO_HIT_CAVEAT}"
         if report.entries_unknown:
             yield f"Entries that are unknown, whose text may be here: {report.entries_unknown:,}"
     yield from _counts("Contaminated, by file", report.contaminated)

@@ -90,7 +90,8 @@ def _export(
         work = work_folder(store, options.work_dir, settings)
         loop.check_workers_see(reader.source, store)
         if exclusion:
-            shards = replace(shards, reader=after_look(reader, loop, store))
+            looked = after_look(reader, loop, store, for_near_dedupe=bool(similarity))
+            shards = replace(shards, reader=looked)
         manifest = Manifest(shards, earlier)
         manifest.index.inherit(loop)
         if compares_shards:
@@ -210,6 +211,8 @@ class ShardWriter:
             keys = self.reader.keys(shard) if isinstance(self.reader, Survivors) else changes.read
             if keys is not None:
                 changes.read = keys
+                if isinstance(self.reader, Survivors):
+                    changes.uncompared = self.reader.uncompared(shard, keys).tolist()
                 files.append(changes.save(store, shard, survivors, leaders))
         return Outcome(files, outcome.tally, None, outcome.inputs)
 

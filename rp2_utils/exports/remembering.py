@@ -24,11 +24,14 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.ranks import RankShare
 from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.steps.document_keys import KEYS, KeyColumns, text_digests, url_hashes
+from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.excluded_builds import has_digests
+from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED
 from rp2_utils.steps.remembered import (
     FOLDER,
     INDEX,
     SCHEMA,
+    UNCOMPARED,
     Index,
     Remembered,
     RememberedFile,
@@ -41,6 +44,7 @@ from rp2_utils.storage.source import Store, sha256_of
 
 # The start of the name by which the members of a cluster are linked to its survivor.
 _CLUSTER = "cluster:"
+_NOT_FILTERS = {DUPLICATE, EXCLUDED, EXCLUDED_COPY}
 
 
 def is_remembered_file(entry: FileEntry) -> bool:
@@ -82,6 +86,8 @@ class ShardChanges:
 
     how: Remembering
     read: list[pa.RecordBatch] = field(default_factory=list)
+    # The rows that near-dedupe never saw.
+    uncompared: list[int] = field(default_factory=list)
     _written: list[pa.RecordBatch] = field(default_factory=list)
 
     def clear(self) -> None:
@@ -139,15 +145,16 @@ class ShardChanges:
         if self.how.columns.url == REAL_URL:
             urls = arrays.numbers(url_hashes(hidden.column("url")))
         clusters = pa.nulls(len(hidden), pa.string())
-        if survivors:
-            ids = map(survivors.get, numbers[~is_shown].tolist())
-            clusters = arrays.strings([one and _CLUSTER + one for one in ids])
+        if survivors or self.uncompared:
+            names = {row: _CLUSTER + one for row, one in survivors.items()}
+            names |= dict.fromkeys(self.uncompared, UNCOMPARED)
+            clusters = arrays.strings(list(map(names.get, numbers[~is_shown].tolist())))
         columns = [hidden.column(ROW), urls, hidden.column("digest"), clusters]
         yield pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
         if leaders:
-            names = arrays.strings([f"{_CLUSTER}{shard.id_prefix}{row}" for row in leaders])
+            led = arrays.strings([f"{_CLUSTER}{shard.id_prefix}{row}" for row in leaders])
             places = arrays.numbers(numbers.searchsorted(leaders))
-            yield _links(names, read.column("digest").take(places))
+            yield _links(led, read.column("digest").take(places))
 
 
 def _links(digests: pa.Array, targets: pa.Array) -> pa.RecordBatch:
@@ -165,8 +172,8 @@ class PoolIndex:
 
     @cached_property
     def _parent(self) -> Remembered | None:
-        origin, options = self.reader.origin, self.reader.options
-        return Remembered.of(origin, options) if isinstance(origin, ExportOrigin) else None
+        origin = self.reader.origin
+        return Remembered.of(origin) if isinstance(origin, ExportOrigin) else None
 
     def inherit(self, loop: JobLoop) -> None:
         """Copy this rank's share of the source's files, so that the source may be deleted."""
@@ -187,13 +194,19 @@ class PoolIndex:
         shards, files = SelectionBuilder(), list[RememberedFile]()
         # With neither digests nor texts, the rows that are left cannot be told to be copies.
         is_whole = how.links_texts or has_digests(self.reader.columns)
+        has_clusters = how.has_clusters or (self._parent and self._parent.index.has_clusters)
         for shard, record in finished:
             shards.add(shard)
             own = [one for one in record.files or () if is_remembered_file(one)]
-            files += [RememberedFile(shard.ordinal, one.path, one.sha256 or "") for one in own]
+            dropped = record.outcome().tally.dropped
+            is_filtered = not has_clusters and not _NOT_FILTERS.issuperset(+dropped)
+            files += [
+                RememberedFile(shard.ordinal, one.path, one.sha256 or "", is_filtered)
+                for one in own
+            ]
             data = (one for one in record.files or () if one.path.startswith("data/"))
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
-            if not own and how.needs_file(bool(record.outcome().tally.dropped)):
+            if not own and how.needs_file(bool(dropped)):
                 is_whole = False  # an earlier release wrote the shard
         knows_digests = is_whole or has_digests(self.reader.columns)
         links = 2 * how.has_clusters + how.links_texts

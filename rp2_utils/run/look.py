@@ -1,7 +1,7 @@
 """The look: turning the URLs and ids of a job's lists into digests, before it drops any row.
 
-An id needs its own shard, and a URL the whole selection. In a pool, the rows that it remembers are
-looked at too. Each shard's result is kept, so that a rerun reads no document twice.
+An id needs its own shard, and a URL the whole selection, or all of a pool. The rows that a pool
+remembers are looked at too. Each shard's result is kept, so that a rerun reads no document twice.
 """
 
 import logging
@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -23,7 +23,7 @@ from rp2_utils.corpus.estimates import bytes_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.corpus.versions import cache_folder, digest_of
-from rp2_utils.errors import MissingFileError, UsageError
+from rp2_utils.errors import FileError, MissingFileError, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.export import ExportOrigin
@@ -46,14 +46,21 @@ from rp2_utils.steps.document_keys import (
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, URL, Entries
 from rp2_utils.steps.entry import KINDS
 from rp2_utils.steps.exclude import TEXTS, Exclude, NamedTexts, exclusion_in, hits_of
+from rp2_utils.steps.excluded_builds import ExcludedBuild
 from rp2_utils.steps.key_sets import KeySet
-from rp2_utils.steps.remembered import Remembered, RememberedFile
+from rp2_utils.steps.remembered import UNCOMPARED, Remembered, RememberedFile
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 
 FORMAT_VERSION = 1
 # The hashes of some digests, and for each the number of an entry that names it.
 Found = tuple[Hashes, Ints]
+# The shards that could not be read. One that is listed as missing has no error.
+Unread = dict[Shard, FileError | None]
+_NO_SKIPPING = (
+    "run `rp2 find LIST --on-error skip` and exclude its output in place of the list. With the "
+    "list itself this shard cannot be skipped: the copies of a text that it names there would stay"
+)
 log = logging.getLogger("rp2_utils")
 
 
@@ -87,15 +94,19 @@ def after_look(
     loop: JobLoop | None = None,
     dest: Store | None = None,
     within: Selection | None = None,
+    may_skip: bool = False,
+    for_near_dedupe: bool = False,
 ) -> Reader:
     """The reader, with an exclusion that knows which digests its lists and builds name.
 
     The result is kept in `dest`, or else in the cache. URLs are looked for `within` some shards,
-    which by default are all that are selected.
+    which by default are all that are selected, and always in all of a pool. A shard that cannot be
+    read stops the job even under `on_error="skip"`, unless the caller says that it `may_skip`.
     """
     if not (exclusion := exclusion_in(reader.steps)):
         return reader
-    look = _Look(reader, exclusion, loop or JobLoop(ThisThread(), reader.options.progress), dest)
+    loop = loop or JobLoop(ThisThread(), reader.options.progress)
+    look = _Look(reader, exclusion, loop, dest, may_skip, for_near_dedupe)
     done = replace(exclusion, named=look.run(within or reader.selection))
     return replace(reader, steps=tuple(done if one is exclusion else one for one in reader.steps))
 
@@ -135,11 +146,17 @@ class _Look:
     exclusion: Exclude
     loop: JobLoop
     dest: Store | None
+    may_skip: bool
+    for_near_dedupe: bool
 
     @cached_property
     def _pool(self) -> Remembered | None:
-        origin, options = self.reader.origin, self.reader.options
-        return Remembered.of(origin, options) if isinstance(origin, ExportOrigin) else None
+        origin = self.reader.origin
+        return (
+            Remembered.of(origin, self.for_near_dedupe)
+            if isinstance(origin, ExportOrigin)
+            else None
+        )
 
     @property
     def _knows_corpus_digests(self) -> bool:
@@ -157,25 +174,32 @@ class _Look:
         numbers = {kind: numbers_of(entries, kind) for kind in TEXTS}
         names = {kind: entries.names.take(arrays.numbers(numbers[kind])) for kind in TEXTS}
         id_shards = _shards_of(names[ID])
+        origin = self.reader.origin
+        for_urls = origin.shards if isinstance(origin, ExportOrigin) else within
         shards = Selection.of(
-            chain(map(Shard.at, np.unique(id_shards).tolist()), within if len(names[URL]) else ())
+            chain(map(Shard.at, np.unique(id_shards).tolist()), for_urls if len(names[URL]) else ())
         )
         found, unread = self._in_documents(entries, shards, within)
         if self._pool:
             found += self._in_remembered(self._pool, numbers, names)
         located = np.concatenate([np.empty(0, np.int64), *(piece[1] for piece in found)])
         digests = EntriesByKey.of([*found, (hashes_of(names[DIGEST]), numbers[DIGEST])])
-        has_gaps = any(shard in self.reader.selection for shard in unread)
+        has_gaps = any(shard in for_urls for shard in unread)
         if has_gaps:
             log.warning(
                 "The look for a list's URLs and ids skipped some shards, so copies of the texts "
                 "that it names there stay in the result. Run again when those can be read."
             )
         unjudged = self._unjudged(entries, numbers, id_shards, unread, has_gaps, located)
-        digests = self._with_links(self._pool, digests) if self._pool else digests
-        return NamedTexts(
-            digests, linked, has_gaps or within is not self.reader.selection, unjudged
-        )
+        if self._pool:
+            digests = self._with_links(self._pool, digests)
+            if len(uncompared := digests.matches(hashes_of(arrays.strings([UNCOMPARED])))[1]):
+                self._warn_of_uncompared(f"{len(uncompared):,} of the entries")
+                unjudged = np.union1d(unjudged, uncompared)
+        skipped = {shard: error for shard, error in unread.items() if error and shard in within}
+        has_gaps = has_gaps or within is not self.reader.selection
+        has_clusters = bool(self._pool and self._pool.index.has_clusters)
+        return NamedTexts(digests, linked, has_gaps, unjudged, skipped, has_clusters)
 
     @property
     def _label(self) -> str:
@@ -193,6 +217,13 @@ class _Look:
                     "again, with digest or meta among its columns and those of its source.",
                     build.store.label,
                 )
+            elif not build.has_corpus_digests and self._may_differ_in_text(build):
+                log.warning(
+                    "The build %s and the source are compared by text, which a mask or a step may "
+                    "have changed in one of them, so copies of such texts stay. To exclude those "
+                    "too, use the build's own source, or pools with digest among their columns.",
+                    build.store.label,
+                )
             elif self._pool and self._pool.index.has_clusters and not self._pool.index.is_whole:
                 log.warning(
                     "%s does not remember its clusters, so near-copies of the documents of %s may "
@@ -201,15 +232,35 @@ class _Look:
                 )
             pool = self._pool if build.offers("digest") else None
             if pool and (linked := pool.standing_for(build.index)):
-                linked.prepare()
+                if linked.holds(arrays.strings([UNCOMPARED]))[0]:  # this also prepares it
+                    self._warn_of_uncompared(build.store.label)
                 yield linked
+
+    def _may_differ_in_text(self, build: ExcludedBuild) -> bool:
+        """The build's own source has the same texts, and an export of that remembers them."""
+        if not isinstance(origin := self.reader.origin, ExportOrigin):
+            return False
+        if build.source_settings in (
+            origin.settings,
+            origin.head.get("parent", {}).get("settings"),
+        ):
+            return False
+        return any(map(_may_have_edited_text, (build.source_settings, origin.settings)))
+
+    def _warn_of_uncompared(self, naming: str) -> None:
+        log.warning(
+            "%s dropped documents of %s before near-dedupe, so their near-copies may stay, and "
+            "an entry with no hit is reported as unknown. To exclude those too, run near-dedupe "
+            "with this exclusion and the filter on an unfiltered source, in a new DEST.",
+            *(self._label, naming),
+        )
 
     def _in_documents(
         self, entries: Entries, shards: Selection, within: Selection
-    ) -> tuple[list[Found], list[Shard]]:
+    ) -> tuple[list[Found], Unread]:
         """What the URLs and ids name in these shards, and the shards that could not be read."""
         if not (located := entries.only(URL, ID)):
-            return [], []
+            return [], {}
         if isinstance(origin := self.reader.origin, ExportOrigin):
             shards = Selection.of(filter(origin.shards.__contains__, shards))
         offered, kinds = KeyColumns.of(origin), located.kinds
@@ -219,7 +270,7 @@ class _Look:
             offered.digest,
         )
         reader = replace(self.reader, selection=shards, steps=(), columns=tuple(columns.needed))
-        bases, hits, unread = ShardBases(reader), list[tuple[int, int]](), list[Shard]()
+        bases, hits, unread = ShardBases(reader), list[tuple[int, int]](), Unread()
 
         def is_left(shard: Shard) -> bool:
             if (earlier := kept.get(shard)) and can_reuse(earlier.record, bases.of(shard), None):
@@ -228,8 +279,12 @@ class _Look:
             return True
 
         def record(shard: Shard, outcome: Outcome[list[tuple[int, int]]]) -> None:
+            # A source need not have the shards that are not selected.
+            is_absent = isinstance(outcome.error, MissingFileError) and shard not in within
+            if outcome.error and not (is_absent or self.may_skip):
+                raise outcome.error.with_cure(_NO_SKIPPING)
             if outcome.error or not outcome.inputs:
-                unread.append(shard)
+                unread[shard] = outcome.error
                 return
             hits.extend(outcome.value or ())
             made = bases.record(bases.of(shard), Outcome([], outcome.tally, None, outcome.inputs))
@@ -278,7 +333,7 @@ class _Look:
         return self._each_file(pool, partial(_remembered_among, pool, urls, ids))
 
     def _with_links(self, pool: Remembered, digests: EntriesByKey) -> EntriesByKey:
-        for _ in range(pool.index.links if digests else 0):
+        for _ in range(pool.links if digests else 0):
             more = self._each_file(pool, partial(_linked_to, pool, digests))
             digests = EntriesByKey.of([(digests.hashes, digests.entries), *more])
         return digests
@@ -288,7 +343,7 @@ class _Look:
         entries: Entries,
         numbers: dict[str, Ints],
         id_shards: Ints,
-        unread: list[Shard],
+        unread: Unread,
         has_gaps: bool,
         located: Ints,
     ) -> Ints:
@@ -305,15 +360,18 @@ class _Look:
                 )
 
         on_a_mirror = "Run `rp2 find` with the list on a mirror, and exclude its output as well."
+        anew = "Make the pool again in a new DEST."
+        if not self._knows_corpus_digests:  # it refuses the digests that `rp2 find` gives
+            on_a_mirror = anew
         if index and not index.is_whole:
             kinds = TEXTS if index.has_clusters else (URL, ID)
             add(
                 np.concatenate([numbers[kind] for kind in kinds]),
                 f"{self._label} does not remember the rows that it left out or masked",
-                "Make the pool again in a new DEST." if index.has_clusters else on_a_mirror,
+                anew if index.has_clusters else on_a_mirror,
             )
         if has_gaps:
-            add(numbers[URL], "Some selected shards were not read", "Mend their files.")
+            add(numbers[URL], "Some shards were not read", "Mend their files.")
         lacking = [shard.ordinal for shard in unread]
         if index:
             known = Selection(index.shards)
@@ -367,6 +425,12 @@ class _ShardReading:
     def _hits_in(self, blocks: Iterator[Rows], _: Tally) -> list[tuple[int, int]]:
         batches = map(self.columns.keys_of, blocks)
         return [hit for keys in batches for hit in hashed_hits(self.entries, keys)]
+
+
+def _may_have_edited_text(settings: dict[str, Any]) -> bool:
+    """From the settings of a pool, which do not tell what the pools before it did."""
+    has_line_rules = settings.get("filter") and any(settings["filter"]["lines"].values())
+    return bool(has_line_rules or any(map(settings.get, ("mask", "steps", "parent"))))
 
 
 def _shards_of(ids: pa.Array) -> Ints:

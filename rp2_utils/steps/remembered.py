@@ -21,11 +21,8 @@ import pyarrow.parquet as pq
 from msgspec import structs
 
 from rp2_utils.corpus.columns import ROW
-from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.errors import MissingFileError, Rp2Error
-from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.steps.key_sets import KeySet
@@ -36,6 +33,8 @@ from rp2_utils.storage.source import Store, sha256_of
 
 FORMAT_VERSION = 1
 INDEX, FOLDER = f"{RECORDS}/remembered.json", f"{RECORDS}/remembered"
+# It stands for a row that was dropped before near-dedupe, and whose cluster is thus not known.
+UNCOMPARED = "uncompared"
 SCHEMA = pa.schema(
     [
         (ROW, pa.int64()),  # with the file's shard, the row's id
@@ -47,10 +46,12 @@ SCHEMA = pa.schema(
 )
 
 
-class RememberedFile(msgspec.Struct, frozen=True):
+class RememberedFile(msgspec.Struct, frozen=True, omit_defaults=True):
     ordinal: int  # of its shard
     path: str
     sha256: str
+    # Whether a filter or a step dropped some of its rows, in a pool from before any near-dedupe.
+    is_filtered: bool = False
 
 
 class Index(msgspec.Struct, frozen=True):
@@ -83,22 +84,27 @@ def digest_of_data(checksums: bytes) -> str:
 
 @dataclass(frozen=True)
 class Remembered:
-    """What a source remembers that bears on the selected shards."""
+    """All that a source remembers, since a row of any shard may have a copy in the selection."""
 
     store: Store
     index: Index
+    # Whether the pool is near-deduplicated, or is being so.
+    meets_clusters: bool
 
     @classmethod
-    def of(cls, origin: ExportOrigin, options: Options) -> Self:
-        index = _stored_index(origin.source)
+    def of(cls, origin: ExportOrigin, for_near_dedupe: bool = False) -> Self:
+        index = stored_index(origin.source)
         if not index or index.data != digest_of_data(origin.checksums):
             index = _index_of_nothing(origin)
-        if not index.has_clusters:  # a cluster's members may be in any shard
-            is_selected = options.selector()
-            files = [one for one in index.files if is_selected(Shard.at(one.ordinal))]
-            shards = Selection.of(filter(is_selected, Selection(index.shards)))
-            index = structs.replace(index, files=files, shards=shards.runs)
-        return cls(origin.source, index)
+        return cls(origin.source, index, index.has_clusters or for_near_dedupe)
+
+    @property
+    def links(self) -> int:
+        """The longest chain among those that `links_in` gives."""
+        return max(self.index.links, int(any(map(self._is_uncompared, self.index.files))))
+
+    def _is_uncompared(self, entry: RememberedFile) -> bool:
+        return self.meets_clusters and entry.is_filtered
 
     def rows_in(self, entry: RememberedFile) -> Iterator[pa.RecordBatch]:
         with checked_copy(self.store, entry) as file:
@@ -109,12 +115,16 @@ class Remembered:
         for rows in self.rows_in(entry):
             links = rows.filter(arrays.booleans(arrays.is_valid(rows.column("stands_for"))))
             yield links.column("digest"), links.column("stands_for")
+            if self._is_uncompared(entry):
+                digests = rows.column("digest").filter(rows.column(ROW).is_valid())
+                yield digests, arrays.strings([UNCOMPARED] * len(digests))
 
     def standing_for(self, build: KeySet) -> KeySet | None:
         """All that stands for a digest of the build. None if the pool has no links."""
         linked = None
-        for hops in range(self.index.links):
-            name = digest_of([build.name, hops, [one.sha256 for one in self.index.files]])
+        files = [(one.sha256, self._is_uncompared(one)) for one in self.index.files]
+        for hops in range(self.links):
+            name = digest_of([build.name, hops, files])
             about = f"what {self.store.label} remembers of {build.about}"
             linked = KeySet(name, _Linked(self, (build, *filter(None, [linked]))), about)
         return linked
@@ -147,16 +157,19 @@ def checked_copy(store: Store, entry: RememberedFile) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _unusable(store: Store, path: str, cause: str) -> Rp2Error:
+class UnusableRecord(Rp2Error):
     """This is no FileError, since `on_error="skip"` must not pass over it."""
-    return Rp2Error(
-        f"{store.label}/{path} tells which rows the export left out, and {cause}. Run the command "
-        f"that made the export again. To do without, delete {INDEX} there: entries of a list that "
-        "have no hit are then reported as unknown."
+
+
+def _unusable(store: Store, path: str, cause: str) -> UnusableRecord:
+    return UnusableRecord(
+        f"{store.label}/{path} tells which rows the export left out, and {cause}. Delete it if it "
+        f"is there, and run the command that made the export again. To do without, delete {INDEX} "
+        f"and {FOLDER}/ there: entries of a list that have no hit are then reported as unknown."
     )
 
 
-def _stored_index(store: Store) -> Index | None:
+def stored_index(store: Store) -> Index | None:
     if not store.holds(INDEX):
         return None
     with suppress(msgspec.MsgspecError, UnicodeError):
