@@ -42,8 +42,8 @@ _EMPTY = hashlib.sha256().hexdigest()[:16]
 
 @dataclass(frozen=True)
 class StepInputs:
-    # Digests of the step's own code and values, of each module by its name, of each global and
-    # variable by its description, and of each named file by its label.
+    # Digests of the step's own code and values, of each module by its name, of each global by
+    # its description, and of each named file by its label.
     code: str
     modules: dict[str, str]
     values: dict[str, str]
@@ -87,11 +87,7 @@ class StepInputs:
             names={*used.names, getattr(function, "__name__", type(function).__name__)}
         )
         changed = reached_from(start, every.values()).changed | survey.assigned
-        values = {
-            f"the variable {name}": digest_of(project.shortened(value))
-            for name, value in variables_read(used).items()
-        }
-        shared, unknown = {}, [survey.unidentified]
+        values, shared, unknown = {}, {}, [survey.unidentified]
         loaded = {*_loaded(survey), *survey.own_files}
         for module, name in globals_among(used.names_in_functions - changed, every, loaded):
             value = globals_of(module.name)[name]

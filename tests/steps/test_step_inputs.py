@@ -212,7 +212,6 @@ SETTINGS = {
         "my_a.W\nmy_a.configure(Path('word').read_text())",
         "global W of",
     ),
-    "as it runs": ("", "os.environ['WORD']", "variable WORD"),
 }
 
 
@@ -283,6 +282,13 @@ def test_a_word_that_is_a_folders_name_does_not_make_its_files_count(project):
     project.export()
     project.write(dict.fromkeys([*files, "checkpoints/config.json"], "2"))
     assert project.export().shards_reused == 3
+
+
+def test_a_variable_that_the_step_reads_only_as_it_runs_may_change(project, monkeypatch):
+    project.code = in_setup("self.word, self.batch = 'the', os.environ.get('BATCH_SIZE')")
+    first = project.export()
+    monkeypatch.setenv("BATCH_SIZE", "8")
+    assert project.export().shards_reused == first.shards
 
 
 def test_a_model_that_the_environment_names_counts(project, monkeypatch):
