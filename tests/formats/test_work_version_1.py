@@ -3,8 +3,6 @@
 import itertools
 import json
 import os
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,24 +11,12 @@ import rp2_utils
 from rp2_utils.storage.locate import DEMO
 from tests.support import plain
 from tests.support.server import Server
+from tests.support.stored import copy_of, with_step
 
 STORED = Path(__file__).with_name("work_v1")
 STEPS = f"{STORED}/rules.py:STEPS"
 EXPORT = {"languages": "es,it", "columns": "doc_id"}
 BUILD = {"languages": "es,it", "tokenizer": "bytes", "tokens": 2500, "file_size": 2000}
-
-with_step = pytest.mark.skipif(
-    sys.version_info[:2] != (3, 11), reason="a step's identity holds on one version of Python"
-)
-
-
-def copy_of(name, tmp_path):
-    """With the times that its work files had, which git does not keep."""
-    out = shutil.copytree(STORED / name, tmp_path / "out")
-    for record in out.glob(".rp2/work-1/rows/*/*/*.json"):
-        for entry in json.loads(record.read_text())["files"]:
-            os.utime(out / ".rp2/work-1" / entry["path"], ns=(entry["mtime"],) * 2)
-    return out
 
 
 def shards_fetched(host):
@@ -48,7 +34,7 @@ def web(tmp_path):
 
 
 def test_an_unfinished_export_keeps_its_shards_and_owns_the_file_that_has_no_receipt(tmp_path):
-    out = copy_of("unfinished-export", tmp_path)
+    out = copy_of(STORED / "unfinished-export", tmp_path)
     assert rp2_utils.export(out, source="demo", **EXPORT).shards_reused == 3
     rp2_utils.export(tmp_path / "fresh", source="demo", **EXPORT)
     assert plain.exported(out) == plain.exported(tmp_path / "fresh")
@@ -56,7 +42,10 @@ def test_an_unfinished_export_keeps_its_shards_and_owns_the_file_that_has_no_rec
 
 
 def test_an_unfinished_two_pass_export_reads_only_what_it_lacks(tmp_path, web):
-    out, options = copy_of("unfinished-two-pass-export", tmp_path), EXPORT | {"dedupe": "selection"}
+    out, options = (
+        copy_of(STORED / "unfinished-two-pass-export", tmp_path),
+        EXPORT | {"dedupe": "selection"},
+    )
     rp2_utils.export(out, **web.options, **options)
     # One more is fetched to show that this source is a copy of the one that was recorded.
     assert shards_fetched(web) == {"2023-06/0000/es_head", "2023-14/0000/it_head"}
@@ -66,14 +55,14 @@ def test_an_unfinished_two_pass_export_reads_only_what_it_lacks(tmp_path, web):
 
 @with_step
 def test_an_unfinished_build_reuses_its_rows_and_gives_the_tokens_that_it_would_have(tmp_path, web):
-    out = copy_of("unfinished-build", tmp_path)
+    out = copy_of(STORED / "unfinished-build", tmp_path)
     rp2_utils.build(out, steps=STEPS, **web.options, **BUILD)
     assert len(shards_fetched(web)) == 1
     assert plain.files(out, "train") == plain.files(STORED / "finished-build", "train")
 
 
 def test_an_unfinished_build_owns_its_numbered_files_and_no_others(tmp_path):
-    out = copy_of("unfinished-build", tmp_path)
+    out = copy_of(STORED / "unfinished-build", tmp_path)
     (out / "train/00000.txt").write_text("mine")
     rp2_utils.build(out, source="demo", rows=3)
     assert sorted(plain.files(out, "train", "ids")) == ["train/00000.parquet", "train/00000.txt"]
@@ -81,7 +70,7 @@ def test_an_unfinished_build_owns_its_numbered_files_and_no_others(tmp_path):
 
 @with_step
 def test_a_finished_build_stays_and_gets_a_lost_file_back(tmp_path):
-    out = copy_of("finished-build", tmp_path)
+    out = copy_of(STORED / "finished-build", tmp_path)
     before = plain.files(out)
     # Its source, /data/mirror, is not on this machine, and need not be.
     assert rp2_utils.build(out, source="/data/mirror", steps=STEPS, **BUILD).files == 9
@@ -92,7 +81,10 @@ def test_a_finished_build_stays_and_gets_a_lost_file_back(tmp_path):
 
 @with_step
 def test_an_export_with_a_step_is_reused_and_grows(tmp_path):
-    out, options = copy_of("export-with-step", tmp_path), {"source": "demo", "steps": STEPS}
+    out, options = (
+        copy_of(STORED / "export-with-step", tmp_path),
+        {"source": "demo", "steps": STEPS},
+    )
     before = plain.files(out)
     assert rp2_utils.export(out, **options, **EXPORT).shards_reused == 5
     assert plain.files(out) == before
@@ -106,7 +98,11 @@ def test_a_cache_with_a_step_is_reused(tmp_path, monkeypatch):
     sample = tmp_path / "datasets/togethercomputer/RedPajama-Data-V2/resolve/main/sample"
     sample.mkdir(parents=True)
     (sample / "sample_listings.txt").write_text("2023-06/0000/es_head\n2023-06/0000/it_head\n")
-    options = {"columns": "doc_id", "split": "train", "cache_dir": copy_of("cache", tmp_path)}
+    options = {
+        "columns": "doc_id",
+        "split": "train",
+        "cache_dir": copy_of(STORED / "cache", tmp_path),
+    }
     with Server(tmp_path) as hub:  # it has no shard, so the rows can only come from the cache
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         assert len(rp2_utils.load_dataset("sample", steps=STEPS, **options)) == 11

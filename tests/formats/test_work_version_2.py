@@ -3,8 +3,6 @@
 import itertools
 import json
 import os
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from rp2_utils.storage.locate import DEMO
 from tests.support import builds, plain
 from tests.support.running import export_rows, recipe_named_in
 from tests.support.server import Server
+from tests.support.stored import copy_of, with_step
 
 STORED = Path(__file__).with_name("work_v2")
 LINES = str(STORED / "lines.toml")
@@ -24,19 +23,6 @@ BUILD = {"languages": "es,it", "filter": "gopher", "tokenizer": "bytes", "valida
 BUILD |= {"tokens": 4000, "file_size": 5000}
 # Where the stored work was made from. It was a copy of the demo, and is not on this machine.
 GONE = "/data/mirror"
-
-with_step = pytest.mark.skipif(
-    sys.version_info[:2] != (3, 11), reason="a step's identity holds on one version of Python"
-)
-
-
-def copy_of(name, tmp_path):
-    """With the times that its work files had, which git does not keep."""
-    out = shutil.copytree(STORED / name, tmp_path / "out")
-    for record in out.glob(".rp2/work-1/rows/*/*/*.json"):
-        for entry in json.loads(record.read_text())["files"]:
-            os.utime(out / ".rp2/work-1" / entry["path"], ns=(entry["stamp"],) * 2)
-    return out
 
 
 @pytest.mark.parametrize("name", ["export-with-step", "pool"])
@@ -56,7 +42,7 @@ def test_a_finished_build_verifies_is_read_and_is_an_exclusion(tmp_path):
 
 
 def test_the_same_command_finds_a_finished_build_intact_and_restores_it(tmp_path):
-    out = copy_of("build", tmp_path)
+    out = copy_of(STORED / "build", tmp_path)
     before = plain.files(out)
     assert rp2_utils.build(out, source=GONE, **BUILD).rows == builds.manifest(out)["rows"]
     assert plain.files(out) == before
@@ -73,7 +59,7 @@ def test_the_same_command_finds_a_finished_build_intact_and_restores_it(tmp_path
     ],
 )
 def test_an_unfinished_export_ends_with_the_rows_of_a_fresh_one(tmp_path, name, job, options):
-    out = copy_of(name, tmp_path)
+    out = copy_of(STORED / name, tmp_path)
     job(out, source="demo", **options)
     job(tmp_path / "fresh", source="demo", **options)
     assert plain.exported(out) == plain.exported(tmp_path / "fresh")
@@ -81,7 +67,7 @@ def test_an_unfinished_export_ends_with_the_rows_of_a_fresh_one(tmp_path, name, 
 
 
 def test_an_unfinished_build_ends_with_the_tokens_of_a_fresh_one(tmp_path):
-    out = copy_of("unfinished-build", tmp_path)
+    out = copy_of(STORED / "unfinished-build", tmp_path)
     rp2_utils.build(out, source="demo", **BUILD)
     rp2_utils.build(tmp_path / "fresh", source="demo", **BUILD)
     for split in ("train", "validation"):
@@ -125,7 +111,7 @@ def test_a_checkpoint_with_gophers_earlier_bound_continues_as_its_refusal_says(k
     [("export-with-step", rp2_utils.export, EXPORT), ("pool", rp2_utils.near_dedupe, POOL)],
 )
 def test_rows_that_a_correction_changes_are_made_again_once(tmp_path, caplog, name, job, options):
-    out = copy_of(name, tmp_path)
+    out = copy_of(STORED / name, tmp_path)
     assert job(out, source="demo", **options).shards_reused == 0
     assert sum("5 shard(s) that an earlier release wrote" in one for one in caplog.messages) == 1
     job(tmp_path / "fresh", source="demo", **options)
@@ -136,7 +122,7 @@ def test_rows_that_a_correction_changes_are_made_again_once(tmp_path, caplog, na
 
 
 def test_a_rerun_that_cannot_make_the_rows_again_leaves_them_readable(tmp_path):
-    out, mirror = copy_of("pool", tmp_path), tmp_path / "mirror"
+    out, mirror = copy_of(STORED / "pool", tmp_path), tmp_path / "mirror"
     before = plain.files(out)
     rp2_utils.download(mirror, source="demo", components="documents,minhash")
     lost = "documents/2023-14/0000/it_head.json.gz"
