@@ -44,6 +44,8 @@ from rp2_utils.storage.source import Store, sha256_of
 
 # The start of the name by which the members of a cluster are linked to its survivor.
 _CLUSTER = "cluster:"
+# The files are parquet. Under that name, a pattern such as DEST/**/*.parquet would take them too.
+_SUFFIX = ".rows"
 _NOT_FILTERS = {DUPLICATE, EXCLUDED, EXCLUDED_COPY}
 
 
@@ -108,7 +110,7 @@ class ShardChanges:
 
         `leaders` are the rows of the shard that are the survivors of near-duplicates.
         """
-        path = f"{FOLDER}/{shard.tag}.parquet"
+        path = f"{FOLDER}/{shard.tag}{_SUFFIX}"
         batches = self._batches(shard, survivors, list(leaders)) if self.read else ()
         with store.scratch() as file, storage_errors(f"{store.label}/{path}"):
             pq.write_table(
@@ -236,7 +238,7 @@ class PoolIndex:
 
 
 def _inherited(entry: RememberedFile) -> RememberedFile:
-    return structs.replace(entry, path=f"{FOLDER}/inherited/{entry.sha256}.parquet")
+    return structs.replace(entry, path=f"{FOLDER}/inherited/{entry.sha256}{_SUFFIX}")
 
 
 def _copy(source: Store, dest: Store, entry: RememberedFile) -> None:

@@ -224,3 +224,8 @@ def test_an_export_of_the_whole_corpus_asks_for_a_file_before_it_has_walked_the_
     finally:
         sys.setprofile(None)
     assert manifest(out)["shards"]["outstanding"] == 6_300_000 > made
+
+
+def test_a_search_for_parquet_files_finds_the_data_alone(corpus, out):
+    assert rp2_utils.export(out, source=corpus, dedupe=True).dropped
+    assert set(out.rglob("*.parquet")) == set(out.glob("data/*/*/*"))

@@ -228,7 +228,7 @@ def test_a_pool_that_has_lost_what_it_remembers_says_so(corpus, tmp_path):
     pool, entries = tmp_path / "pool", listed(tmp_path, copy["meta"]["url"], "nowhere.example")
     rp2_utils.export(pool, source=corpus, dedupe=True)
     assert not [path for path in plain.files(pool) if "remembered" in path]
-    remembered = pool / f".rp2/remembered/{copy['doc_id'].partition('.json')[0]}.parquet"
+    remembered = pool / f".rp2/remembered/{copy['doc_id'].partition('.json')[0]}.rows"
     for path in (remembered, pool / ".rp2/remembered.json"):
         path.write_bytes(path.read_bytes().replace(b"1", b"2", 1).replace(b": 2", b": 1"))
         with pytest.raises(rp2_utils.Rp2Error, match=rf"{path.name} .* damaged\. Delete it"):

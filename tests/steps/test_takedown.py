@@ -192,7 +192,7 @@ def test_a_pool_that_would_refuse_digests_is_not_told_to_take_them(mirror, liste
     assert "Make the pool again" in caplog.text and "exclude its output" not in caplog.text
 
 
-@pytest.mark.parametrize("name", [".rp2/remembered.json", f".rp2/remembered/{OLD}.parquet"])
+@pytest.mark.parametrize("name", [".rp2/remembered.json", f".rp2/remembered/{OLD}.rows"])
 def test_verify_finds_a_damaged_or_lost_record_and_its_cure_works(mirror, out, name):
     rp2_utils.export(out, source=mirror, dedupe=True)
     before, data = (out / name).stat(), bytearray((out / name).read_bytes())
