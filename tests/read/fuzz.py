@@ -41,6 +41,9 @@ def try_one(data):
     scan.copies(block, spans, exactly(data), ends)
     scan.numbers(block, spans, np.empty(1), ends)
     scan.scores(block, spans, exactly(data * 3), ends)
+    document, four = exactly(b'"u"12'), np.array([0, 3, 3, 5], np.int32)
+    scan.agreeing(document, four, exactly(b'"u"' + data), np.array([0, 3, 3, 3 + len(data)], "i4"))
+    scan.agreeing(block, np.tile(spans, 2), block, np.tile(spans, 2))
     # What the scans refuse goes by the plain path alone, so there is nothing to compare.
     if any(found):
         both_paths.check(data)
