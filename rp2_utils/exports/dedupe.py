@@ -57,7 +57,7 @@ from rp2_utils.run.staging import (
     rows_path,
 )
 from rp2_utils.steps.compute import DIFFERENT, ComputeBands
-from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns
+from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns, text_digests
 from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, exclusion_in
 from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
@@ -441,11 +441,8 @@ def _copy_records(rows: Rows, band: int) -> Table:
 
     Where the source has no digests, copies are rows with the same text.
     """
-    if "digest" in rows.needed:
-        digests = rows.column("digest")
-    else:
-        texts = rows.original_text().view(pa.binary()).to_pylist()
-        digests = arrays.strings([hashlib.sha256(text).hexdigest() for text in texts])
+    has_digests = "digest" in rows.needed
+    digests = rows.column("digest") if has_digests else text_digests(rows.original_text())
     prints = fingerprints(digests, np.full(len(rows), band))
     return np.vstack([prints, nodes_of(rows.shard, rows.numbers)])
 
