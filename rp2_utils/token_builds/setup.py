@@ -11,7 +11,6 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.options.parsed import Options
-from rp2_utils.read.arrays import strings
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -102,11 +101,13 @@ class BuildSetup:
         elif is_finished:  # it is restored with the columns that it has
             id_columns = earlier["id_columns"]
         if "url" in id_columns:
-            listing = _ListUrl(reader.origin.offers("url"))
+            urls = KeyColumns(url="url" if reader.origin.offers("url") else None)
+            listing = _ListKey("url", LISTED_URL, urls)
             staged = staged.with_steps([listing], (*staged.columns, LISTED_URL))
         if "digest" in id_columns:
-            digests = _ListDigest(KeyColumns(digest=KeyColumns.of(reader.origin).digest))
-            staged = staged.with_steps([digests], (*staged.columns, LISTED_DIGEST))
+            digests = KeyColumns(digest=KeyColumns.of(reader.origin).digest)
+            listing = _ListKey("digest", LISTED_DIGEST, digests)
+            staged = staged.with_steps([listing], (*staged.columns, LISTED_DIGEST))
         quotas = quotas_of(reader.options, reader.selection)
         return cls(staged, tokenize, writer, schema, quotas, settings | named, id_columns, files)
 
@@ -154,35 +155,19 @@ class BuildSetup:
 
 
 @dataclass(frozen=True)
-class _ListUrl(Step):
-    """Adds the URL for `ids/`. It decides no row, and so is no part of the build's settings."""
+class _ListKey(Step):
+    """Adds a key for `ids/`. It decides no row, and so is no part of the build's settings.
 
-    source_has_urls: bool
+    A source that lacks the key gives null for a URL, and our digest of the text for a digest.
+    """
 
-    @property
-    def adds(self) -> Mapping[str, str]:
-        return {LISTED_URL: "string"}
-
-    def needs(self, shard: Shard) -> Collection[str]:
-        return ("url",) if self.source_has_urls else ()
-
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {}
-
-    def apply(self, rows: Rows, tally: Tally) -> Rows:
-        urls = rows.column("url") if self.source_has_urls else strings([None] * len(rows))
-        return rows.with_column(LISTED_URL, urls)
-
-
-@dataclass(frozen=True)
-class _ListDigest(Step):
-    """Adds the digest for `ids/`, which is ours of the text if the source has none."""
-
+    key: str
+    listed_as: str
     columns: KeyColumns
 
     @property
     def adds(self) -> Mapping[str, str]:
-        return {LISTED_DIGEST: "string"}
+        return {self.listed_as: "string"}
 
     def needs(self, shard: Shard) -> Collection[str]:
         return self.columns.needed
@@ -191,7 +176,7 @@ class _ListDigest(Step):
         return {}
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        return rows.with_column(LISTED_DIGEST, self.columns.keys_of(rows).column("digest"))
+        return rows.with_column(self.listed_as, self.columns.keys_of(rows).column(self.key))
 
 
 def _name_for_nanotron(files: TokenizerFiles) -> str:
