@@ -2,7 +2,6 @@
 
 import datetime
 import io
-from dataclasses import replace
 
 from rp2_utils.corpus.index import LISTS, Index, refreshed_index_path
 from rp2_utils.corpus.selection import parse_listing
@@ -29,7 +28,7 @@ def index_refresh(options: Options) -> RefreshReport:
         old = Index.in_force()
     except UsageError:  # a damaged index is a reason to refresh, not an obstacle
         old = Index.bundled()
-    put_bytes(replace(Folder.at(path.parent), temporary="."), path.name, new.to_json())
+    put_bytes(Folder.without_records(path.parent), path.name, new.to_json())
     if not options.source:
         forget_sample_list()
     added, removed = sorted(new.files - old.files), sorted(old.files - new.files)

@@ -85,7 +85,7 @@ def forget_sample_list() -> None:
 
 
 def _cache() -> Folder:
-    return replace(Folder.at(cache_folder()), temporary=".")
+    return Folder.without_records(cache_folder())
 
 
 def _parsed(data: bytes) -> Selection:

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from rp2_utils.corpus.versions import cache_folder, digest_of
 from rp2_utils.errors import Rp2Error, storage_errors
@@ -31,7 +30,7 @@ def digest_of_file(path: str) -> str:
     stamp = stamp_of(path)
     if not stamp or not os.access(path, os.R_OK):
         return "unreadable"
-    folder = replace(Folder.at(cache_folder().absolute() / _FOLDER), temporary=".")
+    folder = Folder.without_records(cache_folder().absolute() / _FOLDER)
     # Machines that share the cache may each have a file of their own at this path.
     name = f"{digest_of([os.path.realpath(path), stamp[0]])}.json"
     with suppress(OSError, ValueError, TypeError):

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
@@ -102,7 +102,7 @@ class KeySet:
         raise _Damaged
 
     def _write(self) -> None:
-        folder, began = replace(Folder.at(self._path.parent), temporary="."), time.monotonic()
+        folder, began = Folder.without_records(self._path.parent), time.monotonic()
         with folder.scratch() as hashes, folder.scratch() as file:
             for keys in self.keys():
                 hashes.write(_hashes(keys.drop_null()).tobytes())

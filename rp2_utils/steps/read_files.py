@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from rp2_utils.corpus.versions import cache_folder, digest_of
@@ -39,7 +38,7 @@ class ReadFiles:
         return (noted | self._recorded).get(label)
 
     def note(self, label: str, digest: str) -> None:
-        folder = replace(Folder.at(self._notes), temporary=".")
+        folder = Folder.without_records(self._notes)
         with storage_errors(str(self._notes)), folder.scratch() as entry:
             entry.write(json.dumps({label: digest}).encode())
             folder.put(f"{digest_of(label)}.json", entry)

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -31,6 +31,11 @@ class Folder(Store):
     @classmethod
     def at(cls, root: Path) -> "Folder":
         return cls(str(root), 0.0, 0.0, root)
+
+    @classmethod
+    def without_records(cls, root: Path) -> "Folder":
+        """A folder such as the cache, whose scratch files lie beside the files that they become."""
+        return replace(cls.at(root), temporary=".")
 
     def open_in_place(self, path: str) -> IO[bytes]:
         """Open the file itself for reading, with no copy."""
