@@ -26,8 +26,8 @@ def ours(files: list[Path], root: Path, out: Path, frees_disk=False) -> tuple[in
     from rp2_utils.options.parsed import Options
     from rp2_utils.read.joins import MinhashFile
     from rp2_utils.run.loop import JobLoop, ThisThread
-    from rp2_utils.run.staging import Stages
     from rp2_utils.storage.folder import Folder
+    from rp2_utils.work.staging import Stages
 
     def bands(path: Path) -> list[np.ndarray]:
         shard, column = Shard.named(str(path)), bands_column("0.8")

@@ -214,8 +214,8 @@ def _measure_blend(what: str, parts: str) -> dict[str, float]:
 def _measure_shards(mirror: str, *exclude: str) -> dict[str, float]:
     """What comes before the filtered export's shards, and then those, in a worker of their own."""
     from rp2_utils.options.parsed import ACCEPTED, Options
-    from rp2_utils.run.look import after_look
     from rp2_utils.steps.pipeline import open_reader
+    from rp2_utils.work.look import after_look
 
     given = {"source": mirror, "dedupe": True, "filter": "gopher-basic", "exclude": exclude}
     given |= {"layout": "typed", "columns": "doc_id,raw_content,url", "progress": False}
@@ -236,7 +236,7 @@ def _measure_shards(mirror: str, *exclude: str) -> dict[str, float]:
 
 def _measure_worker() -> dict[str, float]:
     """The second round over the shards is timed, so that no import or first use counts."""
-    from rp2_utils.run.writers import Parquet
+    from rp2_utils.dest.writers import Parquet
 
     reader = pickle.load(sys.stdin.buffer)
 
@@ -262,9 +262,9 @@ def _measure_look(pool: str, entries: str, out: str) -> dict[str, float]:
     """The second of two rounds is timed. Neither finds anything of the other's."""
     from rp2_utils import export
     from rp2_utils.options.parsed import ACCEPTED, Options
-    from rp2_utils.run.look import after_look
     from rp2_utils.steps.pipeline import open_reader
     from rp2_utils.storage.folder import Folder
+    from rp2_utils.work.look import after_look
 
     options = Options.parse({"source": pool, "exclude": entries}, ACCEPTED["export"])
     for number in range(2):

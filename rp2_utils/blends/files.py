@@ -14,8 +14,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rp2_utils.dest.records import size_and_stamp
 from rp2_utils.errors import CorruptFileError, MissingFileError, TransferError, storage_error
-from rp2_utils.run.records import size_and_stamp
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Transient
 from rp2_utils.storage.source import Bucket, Changed, Store, sha256_of

@@ -18,6 +18,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
 from rp2_utils.corpus.shard import BANDS, DOCUMENTS, DUPLICATES, SIGNALS, Shard, bands_column
 from rp2_utils.corpus.versions import digest_of
+from rp2_utils.dest.records import FileEntry, Record
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.exports.graph import (
     Clusters,
@@ -45,8 +46,13 @@ from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.staging import (
+from rp2_utils.steps.compute import DIFFERENT, ComputeBands
+from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns, text_digests
+from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, exclusion_in
+from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
+from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.retry import Watcher
+from rp2_utils.work.staging import (
     Notes,
     Stager,
     Stages,
@@ -56,12 +62,6 @@ from rp2_utils.run.staging import (
     digest_of_files,
     rows_path,
 )
-from rp2_utils.steps.compute import DIFFERENT, ComputeBands
-from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns, text_digests
-from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, exclusion_in
-from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
-from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.retry import Watcher
 
 # The two kinds of fingerprint: of a text's digest, and of a minhash band. Each names a folder.
 DIGESTS, BAND_RECORDS = "digests", "bands"

@@ -11,6 +11,11 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE
 from rp2_utils.corpus.shard import MINHASH, Shard
+from rp2_utils.dest.destination import Destination, refuse_mirror, refuse_source
+from rp2_utils.dest.provenance import with_recorded_partition
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.writers import JsonLines, Parquet, Writer, format_named
 from rp2_utils.errors import FileError, UsageError, storage_errors
 from rp2_utils.exports.dedupe import Survivors, find_survivors, gaps_digest, with_comparison_columns
 from rp2_utils.exports.manifest import Manifest
@@ -23,19 +28,15 @@ from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import ExportReport
-from rp2_utils.run.destination import Destination, refuse_mirror, refuse_source
-from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.run.loop import JobLoop, job_loop
-from rp2_utils.run.provenance import with_recorded_partition
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.work_folder import remove_work, spare_bytes, work_folder, working_in
-from rp2_utils.run.writers import JsonLines, Parquet, Writer, format_named
+from rp2_utils.run.memory import spare_bytes
 from rp2_utils.steps.exclude import ListSize, exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import Store
+from rp2_utils.work.folder import remove_work, work_folder, working_in
+from rp2_utils.work.look import after_look, refuse_urls
 
 # A shard of an export is one file, whose suffix is the format's name.
 EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}

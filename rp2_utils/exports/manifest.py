@@ -14,16 +14,16 @@ import pyarrow as pa
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.cards import data_header, options_table, plain_text, table
+from rp2_utils.dest.destination import not_seen
+from rp2_utils.dest.provenance import provenance_of
+from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import MissingFileError, storage_errors
 from rp2_utils.exports.remembering import PoolIndex, is_remembered_file
 from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.rows import Tally
-from rp2_utils.run.cards import data_header, options_table, plain_text, table
-from rp2_utils.run.destination import not_seen
-from rp2_utils.run.provenance import provenance_of
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.reuse import StoredFiles
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import put_bytes

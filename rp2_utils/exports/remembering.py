@@ -16,13 +16,13 @@ from msgspec import structs
 from rp2_utils.corpus.columns import REAL_URL, ROW, TEXT
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import FileEntry, Record
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.reader import Reader
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import FileEntry, Record
 from rp2_utils.steps.document_keys import KEYS, KeyColumns, text_digests, url_hashes
 from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.excluded_builds import has_digests

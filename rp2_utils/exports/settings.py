@@ -9,16 +9,16 @@ from typing import IO, Any, Self
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, load_versioned
-from rp2_utils.errors import UsageError
-from rp2_utils.exports.shards import ExportShards, shard_of_output
-from rp2_utils.read.reader import Reader
-from rp2_utils.run.corrections import earlier_bound_advice, has_earlier_bound
-from rp2_utils.run.destination import Destination
-from rp2_utils.run.provenance import (
+from rp2_utils.dest.corrections import earlier_bound_advice, has_earlier_bound
+from rp2_utils.dest.destination import Destination
+from rp2_utils.dest.provenance import (
     differing_options,
     selectors_of,
     step_advice,
 )
+from rp2_utils.errors import UsageError
+from rp2_utils.exports.shards import ExportShards, shard_of_output
+from rp2_utils.read.reader import Reader
 from rp2_utils.storage.damage import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.manifests import (

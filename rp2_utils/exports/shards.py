@@ -10,19 +10,19 @@ from msgspec import structs
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest import records
+from rp2_utils.dest.corrections import EDITION, came_from_a_damaged_file
+from rp2_utils.dest.destination import Destination, check_seen
+from rp2_utils.dest.ledger import Ledger
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import FileEntry, Record, Totals
+from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import with_comparison_columns
 from rp2_utils.exports.remembering import is_remembered_file
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure
-from rp2_utils.run import records
-from rp2_utils.run.corrections import EDITION, came_from_a_damaged_file
-from rp2_utils.run.destination import Destination, check_seen
-from rp2_utils.run.ledger import Ledger
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import FileEntry, Record, Totals
-from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import paths_in_manifest
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rp2_utils.dest.records import FileEntry
 from rp2_utils.errors import storage_errors
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.staging import Stages
-from rp2_utils.run.work_folder import spare_bytes
+from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
+from rp2_utils.work.staging import Stages
 
 # An array of shape (columns, rows).
 Table = NDArray[np.uint64]

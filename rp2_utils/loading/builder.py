@@ -16,6 +16,7 @@ from datasets.exceptions import DatasetGenerationError
 
 from rp2_utils.corpus.shard import HUB_REPOSITORY
 from rp2_utils.corpus.versions import digest_of
+from rp2_utils.dest.reuse import digest_of_inputs
 from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
 from rp2_utils.loading import cache
 from rp2_utils.loading.datasets_stream import ShardStream, groups_of, spools
@@ -25,12 +26,11 @@ from rp2_utils.options.parsed import ACCEPTED, Options
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.read.selection import Demands
 from rp2_utils.reports import ReadReport
-from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.reuse import digest_of_inputs
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import TRAIN, VALIDATION, reading_split
+from rp2_utils.work.look import after_look, refuse_urls
 
 # Raise this when a change makes the same options give other rows, so that old caches go unused.
 ROWS_VERSION = 2

@@ -17,19 +17,19 @@ from typing import Any
 
 import msgspec
 
+from rp2_utils.dest import records
+from rp2_utils.dest.corrections import EDITION, correction_of
+from rp2_utils.dest.ranks import holding
+from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.reuse import Basis, can_reuse, digest_of_inputs
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import find_survivors
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.reports import ReadReport
-from rp2_utils.run import records
-from rp2_utils.run.corrections import EDITION, correction_of
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.ranks import holding
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import Basis, can_reuse, digest_of_inputs
-from rp2_utils.run.work_folder import WORK
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
+from rp2_utils.work.folder import WORK
 
 _RECEIPT = "rp2-receipt.json"
 # Our receipt, and what `datasets` writes there: its description, and the results of `map`.

@@ -12,12 +12,12 @@ from datasets.iterable_dataset import ExamplesIterable
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import check_version, digest_of
+from rp2_utils.dest.corrections import earlier_bound_advice, with_earlier_bound
+from rp2_utils.dest.provenance import EXCLUSION_ADVICE, step_advice
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
-from rp2_utils.run.corrections import earlier_bound_advice, with_earlier_bound
-from rp2_utils.run.provenance import EXCLUSION_ADVICE, step_advice
 from rp2_utils.steps.user_steps import recorded_without_inputs
 from rp2_utils.storage.read_ahead import prefetched
 

@@ -31,9 +31,9 @@ from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.read.reader import Reader
 from rp2_utils.reports import ReadReport
-from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import VALIDATION, reading_split
+from rp2_utils.work.look import after_look, refuse_urls
 
 try:
     from torch.utils.data import IterableDataset

@@ -8,6 +8,7 @@ from itertools import chain
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENTS, DEFAULT_COMPONENTS, DOCUMENTS, Shard, shard_of_file
+from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
@@ -19,7 +20,6 @@ from rp2_utils.read.selection import (
     select,
 )
 from rp2_utils.reports import DownloadReport, WithdrawReport, warn_of_failures
-from rp2_utils.run.ranks import RankShare
 from rp2_utils.storage.download_requests import (
     DownloadRequest,
     download_requests,

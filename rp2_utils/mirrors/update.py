@@ -14,6 +14,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
+from rp2_utils.dest.ledger import Ledger
+from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import (
     CorruptFileError,
     FileError,
@@ -25,9 +27,7 @@ from rp2_utils.errors import (
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.reports import Failure
-from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.loop import JobLoop, ThreadPool
-from rp2_utils.run.ranks import RankShare
 from rp2_utils.storage.damage import Damage, Tries, explaining_absence
 from rp2_utils.storage.fetch import Transfer
 from rp2_utils.storage.folder import Folder

@@ -7,6 +7,8 @@ from functools import partial
 
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.verify import verify_against_manifest
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
@@ -16,8 +18,6 @@ from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.cores import usable_cores
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.verify import verify_against_manifest
 from rp2_utils.storage.damage import Damage, local_copy
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder

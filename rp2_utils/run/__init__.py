@@ -1,1 +1,1 @@
-"""The job loop, with its workers, its records of finished work, and its output files."""
+"""The job loop and its workers."""

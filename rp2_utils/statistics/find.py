@@ -13,6 +13,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import REAL_URL
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
@@ -21,9 +22,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.selection import check_matched, listed_shards, refuse_whole_corpus
 from rp2_utils.reports import NO_HIT_CAVEAT, FindReport, FoundDocument
-from rp2_utils.run.look import after_look, by_number, hashed_hits, hidden_by_masks, numbers_of
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.records import Totals
 from rp2_utils.steps.document_keys import CORPUS_DIGEST, EntriesByKey, KeyColumns, hashes_of
 from rp2_utils.steps.entries import DIGEST, ID, SITES, URL, Entries
 from rp2_utils.steps.exclude import Exclude, ListSize, NamedTexts, exclusion_in
@@ -33,6 +32,7 @@ from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import finished_build, is_build
 from rp2_utils.storage.source import Store
+from rp2_utils.work.look import after_look, by_number, hashed_hits, hidden_by_masks, numbers_of
 
 log = logging.getLogger("rp2_utils")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
+from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError, storage_errors
 from rp2_utils.kernels.tokenizer import open_tokenizer
 from rp2_utils.options.parsed import Options, parse_value
@@ -17,9 +18,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.reports import StatsReport
-from rp2_utils.run.look import after_look
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.records import Totals
 from rp2_utils.statistics.measure import DOMAIN, Comparison, ItemisedRecipe, Measures, measure
 from rp2_utils.statistics.page import COLUMNS, Samples, find_samples, page_of
 from rp2_utils.statistics.summary import recipe_text, summarise
@@ -28,6 +27,7 @@ from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.work.look import after_look
 
 NO_FILTER = "no filter"
 

@@ -1,7 +1,7 @@
 """`exclude`: drop the sites and the texts that a list names, and the texts of an earlier build.
 
 A site is dropped by address, and a text by digest, so that its copies go too. Before the step is
-applied, `run.look` turns the URLs and ids of the lists into digests.
+applied, `work.look` turns the URLs and ids of the lists into digests.
 """
 
 import hashlib
@@ -40,7 +40,7 @@ EXCLUDED_COPY = "excluded_copy"
 TEXTS = (URL, ID, DIGEST)
 # In place of an entry's number, where it is a build that names a text.
 A_BUILD = -1
-# The columns by which each kind of entry can be matched. For digests, see `run.look`.
+# The columns by which each kind of entry can be matched. For digests, see `work.look`.
 _MATCHED_BY = {URL: ("url",), PREFIX: ("url",), DOMAIN: ("url", "source_domain"), ID: ("doc_id",)}
 
 

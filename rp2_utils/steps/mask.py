@@ -24,7 +24,7 @@ from rp2_utils.steps.mask_patterns import EMAIL, marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
 
 # Raising this refuses checkpoints. A change of the patterns keeps the same rows, so it belongs in
-# run/corrections.py instead.
+# dest/corrections.py instead.
 _VERSION = 1
 # Other code relies on these as they are.
 _NEVER_MASKED = ("doc_id", "digest", "cc_segment", WHOLE, REAL_URL)

@@ -5,15 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rp2_utils.dest.destination import Destination, check_seen, refuse_mirror
+from rp2_utils.dest.provenance import with_recorded_partition
+from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
-from rp2_utils.run.destination import Destination, check_seen, refuse_mirror
-from rp2_utils.run.look import after_look, refuse_urls
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.provenance import with_recorded_partition
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.work_folder import remove_work, work_folder, working_in
 from rp2_utils.steps.validation import VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
@@ -33,6 +31,8 @@ from rp2_utils.token_builds.manifest import (
 )
 from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.split_files import paths_of, write_copies, write_splits
+from rp2_utils.work.folder import remove_work, work_folder, working_in
+from rp2_utils.work.look import after_look, refuse_urls
 
 # The files that an unfinished build owns if its DEST has no claims. A new format always has claims,
 # so it does not belong here.

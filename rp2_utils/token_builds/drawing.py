@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.records import FileEntry, Record
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask, as_numpy
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.reports import lines_by_cause
 from rp2_utils.run.loop import JobLoop, Progress
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.staging import Notes, Stager, Staging, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.budget import Quota
 from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
 # The size of some documents: their "rows", their "tokens", and their "bytes" in memory.
 Size = dict[str, int]

@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.provenance import same_where_both_apply, source_name
+from rp2_utils.dest.records import Record
+from rp2_utils.dest.reuse import ShardBases, can_reuse
 from rp2_utils.errors import UsageError
 from rp2_utils.read.reader import Reader
-from rp2_utils.run.provenance import same_where_both_apply, source_name
-from rp2_utils.run.records import Record
-from rp2_utils.run.reuse import ShardBases, can_reuse
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.recipe import OVER_BUDGET
 from rp2_utils.steps.validation import TRAIN

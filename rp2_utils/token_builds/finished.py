@@ -16,6 +16,17 @@ from msgspec import structs
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.corrections import (
+    EDITION,
+    earlier_bound_advice,
+    has_earlier_bound,
+    left_copies_in,
+)
+from rp2_utils.dest.destination import Destination
+from rp2_utils.dest.provenance import differing_options, selectors_of, source_name, step_advice
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import (
     AccessError,
     CorruptFileError,
@@ -32,20 +43,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Tally
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
-from rp2_utils.run.corrections import (
-    EDITION,
-    earlier_bound_advice,
-    has_earlier_bound,
-    left_copies_in,
-)
-from rp2_utils.run.destination import Destination
-from rp2_utils.run.look import after_look
 from rp2_utils.run.loop import job_loop
-from rp2_utils.run.provenance import differing_options, selectors_of, source_name, step_advice
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import ShardBases, StoredFiles, can_reuse
-from rp2_utils.run.work_folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.steps.decontaminate import with_recorded_test_sets
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
@@ -57,6 +55,8 @@ from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
 from rp2_utils.token_builds.manifest import Manifest, card_of, files_in, report_of
 from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.split_files import write_copies, write_splits
+from rp2_utils.work.folder import has_work, remove_work, work_folder, working_in
+from rp2_utils.work.look import after_look
 
 log = logging.getLogger("rp2_utils")
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from rp2_utils.corpus.columns import INPUT_IDS
+from rp2_utils.dest.writers import GzippedJsonLines, ParquetByBatch, Writer
 from rp2_utils.read.arrays import Ints, as_numpy
-from rp2_utils.run.writers import GzippedJsonLines, ParquetByBatch, Writer
 
 # The header of Megatron's index: the magic, the version, the type of the ids, and the lengths of
 # its arrays.

@@ -9,20 +9,20 @@ import pyarrow as pa
 
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.versions import check_version
-from rp2_utils.errors import MissingFileError, UsageError, storage_errors
-from rp2_utils.read.rows import Tally
-from rp2_utils.reports import BuildReport, Failure
-from rp2_utils.run.cards import (
+from rp2_utils.dest.cards import (
     data_header,
     options_table,
     plain_text,
     table,
     tokenizer_table,
 )
-from rp2_utils.run.destination import Destination
-from rp2_utils.run.provenance import provenance_of
-from rp2_utils.run.records import FileEntry, Record, Totals
-from rp2_utils.run.writers import Writer
+from rp2_utils.dest.destination import Destination
+from rp2_utils.dest.provenance import provenance_of
+from rp2_utils.dest.records import FileEntry, Record, Totals
+from rp2_utils.dest.writers import Writer
+from rp2_utils.errors import MissingFileError, UsageError, storage_errors
+from rp2_utils.read.rows import Tally
+from rp2_utils.reports import BuildReport, Failure
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.recipe import EXCLUDED, OVER_BUDGET
 from rp2_utils.storage.fetch import fetch_bytes

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.writers import Writer, format_named
 from rp2_utils.errors import UsageError
 from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.options.parsed import Options
@@ -16,8 +17,7 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.read.step import Step
 from rp2_utils.reports import advise
-from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.run.writers import Writer, format_named
+from rp2_utils.run.memory import spare_bytes
 from rp2_utils.steps.document_keys import KeyColumns
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes

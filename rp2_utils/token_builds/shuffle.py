@@ -22,14 +22,14 @@ from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import digest_of
+from rp2_utils.dest.records import FileEntry
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.staging import Stages, batch_writer, batches_in, rows_path
 from rp2_utils.steps.validation import IS_HELD_OUT
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.drawing import Drawn, in_split, row_draws
+from rp2_utils.work.staging import Stages, batch_writer, batches_in, rows_path
 
 _KEY = "_key"
 # The most files that a task writes at once, and about how many bytes it reads.

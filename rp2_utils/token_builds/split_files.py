@@ -12,19 +12,19 @@ import pyarrow.parquet as pq
 
 from rp2_utils.corpus.columns import LISTED_DIGEST, LISTED_URL
 from rp2_utils.corpus.versions import digest_of
+from rp2_utils.dest.destination import Destination
+from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.writers import Writer
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import schema_of
-from rp2_utils.run.destination import Destination
 from rp2_utils.run.loop import JobLoop
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.staging import Stages, digest_of_files
-from rp2_utils.run.work_folder import spare_bytes
-from rp2_utils.run.writers import Writer
+from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.drawing import Drawn, added
 from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.shuffle import Shuffle
+from rp2_utils.work.staging import Stages, digest_of_files
 
 # Sorting and writing a bucket takes several times its size in memory. Buckets larger than the
 # maximum are no faster.

@@ -17,8 +17,8 @@ from rp2_utils.exports.dedupe import band_records
 from rp2_utils.exports.graph import cluster, rows_in, to_nodes
 from rp2_utils.exports.sorted_runs import Workspace, write_run
 from rp2_utils.run.loop import JobLoop, ThisThread
-from rp2_utils.run.staging import Stages
 from rp2_utils.storage.folder import Folder
+from rp2_utils.work.staging import Stages
 from tests.support import corpora, plain
 from tests.support.corpora import PLAIN, SHARD
 from tests.support.running import export_rows, python

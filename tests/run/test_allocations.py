@@ -9,7 +9,7 @@ import pytest
 import rp2_utils
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.allocation import Allocation
-from rp2_utils.run.work_folder import BASE_BYTES, spare_bytes
+from rp2_utils.run.memory import BASE_BYTES, spare_bytes
 from tests.support.running import rp2, without
 
 # The lines of `scontrol --details show job` that we read, in the form of Slurm 22.05.

@@ -1,6 +1,6 @@
 import sys
 
-from rp2_utils.run.destination import Destination
+from rp2_utils.dest.destination import Destination
 from rp2_utils.storage.folder import Folder
 from tests.support.running import started, wait_until
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 
 import rp2_utils
+from rp2_utils.dest.destination import Destination
+from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import StorageError, UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.run.destination import Destination
-from rp2_utils.run.ranks import RankShare
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import PART_BYTES

@@ -1,4 +1,4 @@
-"""The folder in which a job keeps its intermediate files, and the memory that it may use."""
+"""The folder in which a job keeps its intermediate files."""
 
 import json
 import os
@@ -8,10 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
-from rp2_utils.errors import AccessError, UsageError
-from rp2_utils.options.parsed import Options
-from rp2_utils.run.allocation import SLURM, Allocation
-from rp2_utils.run.ranks import holding
+from rp2_utils.dest.ranks import holding
+from rp2_utils.errors import AccessError
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store
@@ -20,9 +18,6 @@ from rp2_utils.storage.source import Store
 WORK = "work-1"
 # Where DEST notes each of its work folders that lies outside it.
 _NOTES = f"{RECORDS}/folders"
-# The memory of a process with its libraries loaded, and the least that leaves it room to work.
-BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
-_DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
 
 
 def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
@@ -66,33 +61,3 @@ def remove_work(dest: Store, work: Folder) -> None:
     with suppress(AccessError):  # a bucket may forbid deleting
         for path in list(dest.walk(_NOTES)):
             dest.delete(path)
-
-
-def spare_bytes(options: Options) -> int:
-    """How much memory each worker may use for rows."""
-    # A cluster's workers come and go, and do not share a machine, so there it is for each.
-    workers = 1 if options.scheduler else options.workers or 1
-    memory = _within_allocation(options.memory) if options.scheduler == SLURM else options.memory
-    if memory is None:
-        memory = max(_DEFAULT_BYTES, _DEFAULT_WORKER_BYTES * workers)
-    if memory < _LEAST_BYTES * workers:
-        raise UsageError(
-            f"memory: {memory / 1e6:.0f} MB is too little for {workers} worker(s), which need "
-            f"{_LEAST_BYTES // 10**6} MB each. Raise --memory"
-            + (", or lower --workers." if workers > 1 and memory >= _LEAST_BYTES else ".")
-        )
-    return memory // workers - BASE_BYTES
-
-
-def _within_allocation(memory: int | None) -> int | None:
-    """A worker's memory under Slurm, which kills a job that takes more than it asked for."""
-    allocation = Allocation.current()
-    if not (given := allocation.worker_bytes(memory)):
-        return memory
-    if (needed := memory or _LEAST_BYTES) > given:
-        raise UsageError(
-            f"memory: each worker is to have {needed / 1e6:,.0f} MB, and Slurm gives each task "
-            f"{given / 1e6:,.0f} MB. Raise Slurm's --mem or --mem-per-cpu"
-            + (", or lower --memory, which on a cluster is for one worker." if memory else ".")
-        )
-    return memory or max(_LEAST_BYTES, min(_DEFAULT_BYTES, allocation.default_worker_bytes()))

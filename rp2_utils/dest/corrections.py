@@ -11,10 +11,10 @@ from typing import Any
 
 from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.corpus.shard import BANDS, Shard, bands_column
+from rp2_utils.dest.provenance import same_where_both_apply
 from rp2_utils.read.json_lines import STRAY_LINES, are_too_many
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.run.provenance import same_where_both_apply
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.exclude import Exclude
 from rp2_utils.steps.mask import is_maskable, mask_in

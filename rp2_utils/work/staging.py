@@ -16,13 +16,13 @@ from msgspec import structs
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import digest_of
+from rp2_utils.dest.destination import check_seen
+from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import Rp2Error, StorageError, storage_errors
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.run.destination import check_seen
 from rp2_utils.run.loop import JobLoop, Progress
-from rp2_utils.run.records import FileEntry, Record
-from rp2_utils.run.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 

@@ -19,9 +19,9 @@ from urllib.parse import quote, unquote
 from msgspec import structs
 
 from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
+from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import AccessError, StorageError, UsageError
-from rp2_utils.run.records import FileEntry
-from rp2_utils.run.reuse import StoredFiles
 from rp2_utils.run.worker_checks import looks_for
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.versions import load_versioned
-from rp2_utils.run.ranks import RankShare
+from rp2_utils.dest.ranks import RankShare
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store

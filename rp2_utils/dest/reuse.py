@@ -9,12 +9,12 @@ from typing import Protocol
 from msgspec import structs
 
 from rp2_utils.corpus.shard import MINHASH, Shard
+from rp2_utils.dest.corrections import EDITION, correction_of
+from rp2_utils.dest.records import FileEntry, Record, size_and_stamp
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure, advise
-from rp2_utils.run.corrections import EDITION, correction_of
-from rp2_utils.run.records import FileEntry, Record, size_and_stamp
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.damage import local_copy, with_file
 from rp2_utils.storage.folder import Folder

@@ -23,6 +23,10 @@ from rp2_utils.corpus.estimates import bytes_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.corpus.versions import cache_folder, digest_of
+from rp2_utils.dest.ledger import Ledger
+from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import Record
+from rp2_utils.dest.reuse import ShardBases, can_reuse
 from rp2_utils.errors import FileError, MissingFileError, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
@@ -30,11 +34,7 @@ from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.reports import advise
-from rp2_utils.run.ledger import Ledger
 from rp2_utils.run.loop import JobLoop, ThisThread
-from rp2_utils.run.ranks import RankShare
-from rp2_utils.run.records import Record
-from rp2_utils.run.reuse import ShardBases, can_reuse
 from rp2_utils.steps.document_keys import (
     EntriesByKey,
     Hashes,

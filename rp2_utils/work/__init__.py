@@ -1,0 +1,1 @@
+"""What a job works out before it writes: the look at its lists, and its staged rows."""
