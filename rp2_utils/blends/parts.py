@@ -14,7 +14,7 @@ from rp2_utils.blends.token_files import (
     TYPES_BY_WIDTH,
     TokenFile,
 )
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError, storage_errors, without_secrets
 from rp2_utils.options.parsed import Options
 from rp2_utils.steps.validation import TRAIN, VALIDATION

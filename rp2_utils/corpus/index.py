@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, DUPLICATES, SIGNALS, Shard
-from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
+from rp2_utils.digests import digest_of
+from rp2_utils.stored.versions import load_versioned
 
 FORMAT_VERSION = 1
 # What the producer calls each list.

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import load_versioned
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.versions import load_versioned
 
 Entry = dict[str, Any]
 # Saving may take this share of the time. A kill costs the shards finished since the last save.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any
 
-from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
@@ -20,6 +19,7 @@ from rp2_utils.storage.manifests import (
     manifest_items,
 )
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
+from rp2_utils.stored.versions import check_version
 
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."

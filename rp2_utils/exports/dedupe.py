@@ -17,8 +17,8 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
 from rp2_utils.corpus.shard import BANDS, DOCUMENTS, DUPLICATES, SIGNALS, Shard, bands_column
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.exports.graph import (
     Clusters,

@@ -8,7 +8,6 @@ from typing import IO, Any, Self
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import check_version, load_versioned
 from rp2_utils.dest.corrections import earlier_bound_advice, has_earlier_bound
 from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.provenance import (
@@ -30,6 +29,7 @@ from rp2_utils.storage.manifests import (
     manifest_head,
 )
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.versions import check_version, load_versioned
 
 
 @dataclass

@@ -15,8 +15,8 @@ import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 
 from rp2_utils.corpus.shard import HUB_REPOSITORY
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.dest.reuse import digest_of_inputs
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, UsageError, storage_error, storage_errors
 from rp2_utils.loading import cache
 from rp2_utils.loading.datasets_stream import ShardStream, groups_of, spools

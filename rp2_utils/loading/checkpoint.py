@@ -9,13 +9,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.dest.corrections import earlier_bound_advice, with_earlier_bound
 from rp2_utils.dest.provenance import differing_options, step_advice
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import Work, deal
 from rp2_utils.loading.world import MOST_WORKERS, Slot
 from rp2_utils.read.reader import Reader
+from rp2_utils.stored.versions import check_version
 
 FORMAT_VERSION = 2
 KIND = "rp2_utils.TrainingStream"

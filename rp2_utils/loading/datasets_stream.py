@@ -11,15 +11,16 @@ from datasets.iterable_dataset import ExamplesIterable
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import check_version, digest_of
 from rp2_utils.dest.corrections import earlier_bound_advice, with_earlier_bound
 from rp2_utils.dest.provenance import EXCLUSION_ADVICE, step_advice
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.steps.user_steps import recorded_without_inputs
 from rp2_utils.storage.read_ahead import prefetched
+from rp2_utils.stored.versions import check_version
 
 FORMAT_VERSION = 2
 # `datasets` splits by node without waste only if this divides by the world size. Most divide it.

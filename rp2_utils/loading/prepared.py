@@ -14,10 +14,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.loaders import calls_in, drop_early_iterator
 from rp2_utils.loading.world import launcher, process_group
+from rp2_utils.stored.versions import check_version
 
 FORMAT_VERSION = 1
 _KEY = "rp2_utils.pass"

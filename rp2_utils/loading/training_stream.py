@@ -13,7 +13,7 @@ from msgspec import structs
 from rp2_utils.corpus.permutation import key_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
 from rp2_utils.loading.loaders import (

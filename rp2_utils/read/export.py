@@ -12,7 +12,7 @@ from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TYPED, UPSTREAM
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import MINHASH, SIGNALS, Shard
-from rp2_utils.corpus.versions import check_version, digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import CorruptFileError, UsageError, storage_errors
 from rp2_utils.options.parsed import Options, expand
 from rp2_utils.options.values import unknown
@@ -42,6 +42,7 @@ from rp2_utils.storage.manifests import (
     manifest_items,
 )
 from rp2_utils.storage.source import Fingerprint, Store, end_of, sha256_of
+from rp2_utils.stored.versions import check_version
 
 if TYPE_CHECKING:
     from rp2_utils.read.reader import Reader

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import CorruptFileError, FileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of

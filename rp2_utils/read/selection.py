@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.published_duplicates import loss_to_unselected_copies
 from rp2_utils.corpus.selection import Selection, parse_listing, read_listing
@@ -20,7 +21,6 @@ from rp2_utils.corpus.shard import (
     Shard,
 )
 from rp2_utils.corpus.signals import FIELD_SIGNALS, LIST_SIGNALS, NOT_COMPUTED
-from rp2_utils.corpus.versions import cache_folder
 from rp2_utils.errors import (
     AccessError,
     MissingFileError,

@@ -25,7 +25,7 @@ from rp2_utils.corpus.signals import (
     LIST_SIGNALS,
     NOT_COMPUTED,
 )
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.options.values import language as language_named

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import FileError, Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.steps.document_keys import KEYS

@@ -5,7 +5,8 @@ import os
 import time
 from contextlib import suppress
 
-from rp2_utils.corpus.versions import cache_folder, digest_of
+from rp2_utils.cache_folder import cache_folder
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, storage_errors
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import sha256_of

@@ -20,7 +20,7 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 from xxhash import xxh3_128_digest
 
-from rp2_utils.corpus.versions import cache_folder
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.errors import StorageError, storage_errors
 from rp2_utils.read.arrays import Mask
 from rp2_utils.reports import advise

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rp2_utils.corpus.versions import cache_folder, digest_of
+from rp2_utils.cache_folder import cache_folder
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.steps.user_modules import is_users_file
 from rp2_utils.storage.folder import Folder

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
 from rp2_utils.read.arrays import Mask

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from msgspec import structs
 
 from rp2_utils.corpus.columns import ROW
-from rp2_utils.corpus.versions import check_version, digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import MissingFileError, Rp2Error
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
@@ -30,6 +30,7 @@ from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store, sha256_of
+from rp2_utils.stored.versions import check_version
 
 FORMAT_VERSION = 1
 INDEX, FOLDER = f"{RECORDS}/remembered.json", f"{RECORDS}/remembered"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import StepError
 from rp2_utils.steps.code_identity import STEP_FILE_MODULE, Survey, imports_of
 from rp2_utils.steps.file_digests import digest_of_file, stamp_of

@@ -21,7 +21,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.steps.code_identity import code_within, digest_of_code, imports_of
 from rp2_utils.steps.file_digests import digest_of_file
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
-from rp2_utils.corpus.versions import digest_of
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown

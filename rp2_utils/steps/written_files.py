@@ -17,7 +17,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rp2_utils.corpus.versions import cache_folder, digest_of
+from rp2_utils.cache_folder import cache_folder
+from rp2_utils.digests import digest_of
 from rp2_utils.steps.file_digests import stamp_of
 from rp2_utils.steps.named_files import NamedFiles, Project, joined
 

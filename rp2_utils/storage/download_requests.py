@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS
-from rp2_utils.corpus.versions import digest_of, load_versioned
+from rp2_utils.digests import digest_of
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.versions import load_versioned
 
 FORMAT_VERSION = 1
 FOLDER, _WITHDRAWN = f"{RECORDS}/asked", f"{RECORDS}/withdrawn.json"

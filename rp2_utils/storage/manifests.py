@@ -8,12 +8,12 @@ import ijson
 import msgspec
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
-from rp2_utils.corpus.versions import check_version
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.storage.damage import local_copy
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import BUILD_FOLDERS, Source, Store
+from rp2_utils.stored.versions import check_version
 
 FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"

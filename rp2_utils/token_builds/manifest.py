@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from rp2_utils.corpus.shard import LANGUAGES
-from rp2_utils.corpus.versions import check_version
 from rp2_utils.dest.cards import (
     data_header,
     options_table,
@@ -34,6 +33,7 @@ from rp2_utils.storage.manifests import (
     MANIFEST,
 )
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
+from rp2_utils.stored.versions import check_version
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.setup import OWN_SETTINGS, BuildSetup

@@ -21,8 +21,8 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.dest.records import FileEntry
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
 from rp2_utils.steps.validation import IS_HELD_OUT

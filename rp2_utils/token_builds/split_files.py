@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rp2_utils.corpus.columns import LISTED_DIGEST, LISTED_URL
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.records import FileEntry
 from rp2_utils.dest.writers import Writer
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import schema_of

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rp2_utils.corpus.versions import cache_folder, digest_of, load_versioned
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.dest.ranks import holding
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import AccessError
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.versions import load_versioned
 
 # The name of a work folder. The number is the format version of what it holds.
 WORK = "work-1"

@@ -18,15 +18,16 @@ import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.corpus.columns import ROW, TEXT
 from rp2_utils.corpus.estimates import bytes_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
-from rp2_utils.corpus.versions import cache_folder, digest_of
 from rp2_utils.dest.ledger import Ledger
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.dest.records import Record
 from rp2_utils.dest.reuse import ShardBases, can_reuse
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import FileError, MissingFileError, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints

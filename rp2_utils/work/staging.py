@@ -15,10 +15,10 @@ import pyarrow as pa
 from msgspec import structs
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.versions import digest_of
 from rp2_utils.dest.destination import check_seen
 from rp2_utils.dest.records import FileEntry, Record
 from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, StorageError, storage_errors
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally

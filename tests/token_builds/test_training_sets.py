@@ -148,7 +148,7 @@ def test_a_build_of_format_version_1_is_excluded_and_a_cut_index_is_made_again(t
     for dest in ("a", "b"):
         left = plain.ids(export_rows(tmp_path / dest, source="demo", exclude=stored))
         assert sorted(left + builds.ids(stored)) == sorted(everything)
-        [index] = (rp2_utils.corpus.versions.cache_folder()).glob("excluded-2/*.keys")
+        [index] = (rp2_utils.stored.versions.cache_folder()).glob("excluded-2/*.keys")
         os.truncate(index, index.stat().st_size - 1)
 
 

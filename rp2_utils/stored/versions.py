@@ -1,9 +1,6 @@
-"""What stored formats share: a version field, digests of content, and the cache folder."""
+"""The version field that every stored format has."""
 
-import hashlib
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 from rp2_utils.errors import UsageError
@@ -32,12 +29,3 @@ def load_versioned(data: bytes, version: int, name: object, *fields: str) -> dic
     if absent := [field for field in fields if field not in record]:
         raise UsageError(f"{name} is damaged (it has no {absent[0]}). Delete it and run again.")
     return record
-
-
-def digest_of(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.environ.get("RP2_CACHE") or Path(base, "rp2_utils")).expanduser()
