@@ -23,7 +23,7 @@ from rp2_utils.dest.records import FileEntry
 from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import AccessError, StorageError, UsageError
 from rp2_utils.run.worker_checks import looks_for
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import RECORDS, Folder

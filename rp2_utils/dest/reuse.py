@@ -16,7 +16,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.reports import Failure, advise
 from rp2_utils.steps.exclude import exclusion_in
-from rp2_utils.storage.damage import local_copy, with_file
+from rp2_utils.storage.copies import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
 

@@ -9,7 +9,7 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.steps import remembered
-from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.manifests import (
     BUILD,
     FORMAT_VERSION,

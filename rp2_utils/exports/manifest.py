@@ -25,7 +25,7 @@ from rp2_utils.exports.settings import EarlierExport, save_settings
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.read.rows import Tally
 from rp2_utils.steps.exclude import ListSize
-from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.manifests import (

@@ -38,7 +38,7 @@ from rp2_utils.steps.remembered import (
     checked_copy,
     digest_of_data,
 )
-from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Store, sha256_of
 

@@ -18,7 +18,7 @@ from rp2_utils.dest.provenance import (
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
-from rp2_utils.storage.damage import with_file
+from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.manifests import (
     CARD,

@@ -28,7 +28,8 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.reports import Failure
 from rp2_utils.run.loop import JobLoop, ThreadPool
-from rp2_utils.storage.damage import Damage, Tries, explaining_absence
+from rp2_utils.storage.absent_files import explaining_absence
+from rp2_utils.storage.damage import Damage, Tries
 from rp2_utils.storage.fetch import Transfer
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue

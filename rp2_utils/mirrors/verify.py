@@ -18,7 +18,8 @@ from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.cores import usable_cores
 from rp2_utils.run.loop import job_loop
-from rp2_utils.storage.damage import Damage, local_copy
+from rp2_utils.storage.copies import local_copy
+from rp2_utils.storage.damage import Damage
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import DEMO, source_of, store_at

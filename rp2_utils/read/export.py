@@ -32,7 +32,8 @@ from rp2_utils.read.selection import (
 )
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.reports import tell
-from rp2_utils.storage.damage import Files, with_file
+from rp2_utils.storage.copies import with_file
+from rp2_utils.storage.damage import Files
 from rp2_utils.storage.manifests import (
     BUILD,
     FORMAT_VERSION,

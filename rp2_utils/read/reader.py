@@ -21,12 +21,8 @@ from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step, Unidentified, Work
-from rp2_utils.storage.damage import (
-    Damage,
-    Files,
-    LocalFiles,
-    local_copy,
-)
+from rp2_utils.storage.copies import local_copy
+from rp2_utils.storage.damage import Damage, Files, LocalFiles
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue
 from rp2_utils.storage.retry import Watcher

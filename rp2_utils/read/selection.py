@@ -33,7 +33,7 @@ from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.holdings import FEW_NUMBERS, Holdings, holds_tail, missing_selectors
 from rp2_utils.reports import tell
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate, scheme_of, source_of

@@ -16,7 +16,7 @@ from rp2_utils.errors import FileError, Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.steps.document_keys import KEYS
 from rp2_utils.steps.key_sets import KeySet
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.manifests import MANIFEST
 from rp2_utils.storage.source import Store, sha256_of
 

@@ -26,7 +26,7 @@ from rp2_utils.errors import MissingFileError, Rp2Error
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.steps.key_sets import KeySet
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store, sha256_of

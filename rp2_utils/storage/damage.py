@@ -1,4 +1,4 @@
-"""Local copies of a source's files, and what to do when one is absent or damaged.
+"""Finding that a file is damaged, and fetching it again.
 
 A check raises `Damage`. The file is then fetched again, and after `TRIES` damaged copies the user
 gets a CorruptFileError. Inflating is here too, since it is how damage to gzip is found.
@@ -9,27 +9,18 @@ import logging
 import shlex
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import IO, Self, TypeVar
+from typing import IO, Self
 
 from isal import igzip_lib
 
-from rp2_utils.corpus.shard import DOCUMENTS, PUBLIC_HOST, Shard, shard_of_file
-from rp2_utils.errors import CorruptFileError, MissingFileError, storage_errors
-from rp2_utils.storage.download_requests import FOLDER as REQUESTS
-from rp2_utils.storage.fetch import Transfer
+from rp2_utils.errors import CorruptFileError, storage_errors
 from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import (
     MAX_FILE_BYTES,
     MAX_LINE_BYTES,
     Source,
-    Store,
-    scratch_errors,
-    temporary_file,
 )
 
-T = TypeVar("T")
 Files = Mapping[str, IO[bytes]]
 TRIES = 3
 # Small enough that a block is still in the processor's cache when it is parsed.
@@ -131,60 +122,6 @@ def wrong_start(file: IO[bytes], expected: str, path: str) -> Damage:
 
 def past_limit(limit: str, path: str) -> Damage:
     return Damage(f"past the limit of {limit}", path, final=True)
-
-
-def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[bytes]:
-    """The file itself if it is in a folder, or else a nameless copy. The caller closes it."""
-    with explaining_absence(source, path), scratch_errors(), ExitStack() as on_error:
-        if isinstance(source, Folder):
-            return source.open_in_place(path)
-        file = on_error.enter_context(temporary_file())
-        Transfer(source, path, file, watcher).run()
-        on_error.pop_all()
-        return file
-
-
-def with_file(source: Source, path: str, use: Callable[[IO[bytes]], T]) -> T:
-    """Call `use` on a local copy of the file."""
-    with local_copy(source, path) as file:
-        return use(file)
-
-
-@contextmanager
-def explaining_absence(source: Source, path: str) -> Iterator[None]:
-    """Add the likely cause and the cure to a MissingFileError about a shard's file."""
-    try:
-        yield
-    except MissingFileError as error:
-        if path.startswith("data/"):
-            cause = f"not in {source.label}. Run the command that made the export again."
-            raise MissingFileError.about(path, cause) from None
-        if not (shard := shard_of_file(path)):
-            raise
-        raise MissingFileError.about(
-            path,
-            f"not found ({error.cause}), and not in the index of missing "
-            f"files.{source.hint()} {_cure_for_absence(source, shard)}",
-        ) from None
-
-
-def _cure_for_absence(source: Source, shard: Shard) -> str:
-    """The index tells what the public host lacks. What a copy lacks is for its owner to mend."""
-    if source.label == PUBLIC_HOST:
-        return "Run `rp2 index refresh`, in case the producer has listed it since."
-    if not isinstance(source, Store):
-        return (
-            "A web server cannot be listed, so every selected shard must be on it. Put the file "
-            "there, or select only what it holds, with the selectors or --listing."
-        )
-    if not isinstance(source, Folder):
-        return "Copy the file to the bucket, or narrow the selection."
-    cure = "Fetch it with `rp2 download`, or narrow the selection."
-    if not source.holds(shard.path(DOCUMENTS)) and any(source.walk(REQUESTS)):
-        withdraw = f"rp2 withdraw {shlex.quote(source.label)}"
-        cure = f"If its source lacks the shard, withdraw the request with `{withdraw}`. If not, "
-        cure += "run `rp2 download` again."
-    return cure
 
 
 def line_blocks(file: IO[bytes], path: str) -> Iterator[bytes]:

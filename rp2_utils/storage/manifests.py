@@ -9,7 +9,7 @@ import msgspec
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import BUILD_FOLDERS, Source, Store

@@ -20,6 +20,7 @@ from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
 from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.finished import record_for, run_again
+from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.manifest import (
     Manifest,
     earlier_manifest,
@@ -29,7 +30,6 @@ from rp2_utils.token_builds.manifest import (
     unfinished_manifest,
     write_manifest,
 )
-from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.split_files import paths_of, write_copies, write_splits
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls

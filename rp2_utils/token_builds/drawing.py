@@ -24,7 +24,7 @@ from rp2_utils.run.loop import JobLoop, Progress
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.budget import Quota
-from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
 # The size of some documents: their "rows", their "tokens", and their "bytes" in memory.

@@ -52,8 +52,8 @@ from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
 from rp2_utils.token_builds.budget import with_mixed_languages
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
+from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.manifest import Manifest, card_of, files_in, report_of
-from rp2_utils.token_builds.setup import BuildSetup
 from rp2_utils.token_builds.split_files import write_copies, write_splits
 from rp2_utils.work.folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look

@@ -36,7 +36,7 @@ from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
 from rp2_utils.stored.versions import check_version
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
-from rp2_utils.token_builds.setup import OWN_SETTINGS, BuildSetup
+from rp2_utils.token_builds.from_options import OWN_SETTINGS, BuildSetup
 
 Manifest = dict[str, Any]
 

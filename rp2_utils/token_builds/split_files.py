@@ -22,7 +22,7 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.token_builds.drawing import Drawn, added
-from rp2_utils.token_builds.setup import BuildSetup
+from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.shuffle import Shuffle
 from rp2_utils.work.staging import Stages, digest_of_files
 

@@ -12,7 +12,7 @@ import rp2_utils
 from rp2_utils import AccessError, CorruptFileError, MissingFileError, TransferError
 from rp2_utils.corpus.shard import COMPONENTS, PUBLIC_HOST
 from rp2_utils.options.parsed import Options
-from rp2_utils.storage.damage import local_copy
+from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.locate import source_of
 from tests.support import faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
