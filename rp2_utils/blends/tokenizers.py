@@ -10,7 +10,8 @@ from rp2_utils.blends.parts import Part
 from rp2_utils.blends.split import Split
 from rp2_utils.blends.token_files import NANOTRON, TokenFile
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
-from rp2_utils.kernels.tokenizer import decoder_of, open_tokenizer
+from rp2_utils.kernels.tokenizer import decoder_of
+from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.source import TOKENIZER_FOLDER
 

@@ -11,7 +11,6 @@ from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError, storage_errors
-from rp2_utils.kernels.tokenizer import open_tokenizer
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import signal_named
 from rp2_utils.read.reader import Reader
@@ -27,6 +26,7 @@ from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.work.look import after_look
 
 NO_FILTER = "no filter"

@@ -9,11 +9,12 @@ import numpy as np
 
 from rp2_utils.corpus.columns import INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.kernels.tokenizer import Tokenizer, TokenizerFiles
+from rp2_utils.kernels.tokenizer import Tokenizer
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import TOO_FEW_TOKENS, TOO_MANY_TOKENS
+from rp2_utils.steps.tokenizer_files import TokenizerFiles
 
 
 @dataclass(frozen=True)

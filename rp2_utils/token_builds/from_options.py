@@ -10,7 +10,6 @@ from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.writers import Writer, format_named
 from rp2_utils.errors import UsageError
-from rp2_utils.kernels.tokenizer import TokenizerFiles, open_tokenizer
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
@@ -22,6 +21,7 @@ from rp2_utils.steps.document_keys import KeyColumns
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes
 from rp2_utils.steps.tokenize import BoundTokens, Tokenize
+from rp2_utils.steps.tokenizer_files import TokenizerFiles, open_tokenizer
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit, reading_split
 from rp2_utils.storage.source import TOKENIZER_FOLDER
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages

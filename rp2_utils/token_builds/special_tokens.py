@@ -5,8 +5,8 @@ import shlex
 from typing import Any
 
 from rp2_utils.errors import UsageError
-from rp2_utils.kernels.tokenizer import TokenizerFiles
 from rp2_utils.options.parsed import Options
+from rp2_utils.steps.tokenizer_files import TokenizerFiles
 
 _NONE = "none"
 # Tokens as `_plain` spells them. Those that end a text are in the order in which they are offered.
