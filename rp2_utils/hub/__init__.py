@@ -1,1 +1,0 @@
-"""Kept for the copies of the loading script that users have, which import from here."""
