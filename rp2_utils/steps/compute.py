@@ -7,7 +7,7 @@ import json
 import logging
 import re
 import string
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -76,17 +76,14 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         files = _list_files(options.word_lists)
         lists = _read_word_lists(files)
         check(lists)
-        yield ComputeSignals(options.compute, lists, _version_1_lists(check, files, lists))
+        yield ComputeSignals(options.compute, lists, list(files.values()))
 
 
 @dataclass(frozen=True)
 class ComputeSignals(Step):
     mode: str
     lists: WordLists
-    # Work in format version 1 used only the .txt files. These are their lists, if there are others.
-    version_1_lists: WordLists | None = None
-    # Whether this step continues such work, and so leaves some of the user's lists unused.
-    lacks_lists: bool = False
+    paths: Sequence[Path]  # the files of the lists
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
     def null_signals(self, language: str) -> list[str]:
@@ -106,20 +103,6 @@ class ComputeSignals(Step):
             "compute": [_VERSION, self.mode],
             "word_lists": digest_of(self.lists) if has_lists else None,
         }
-
-    @property
-    def outdated(self) -> str | None:
-        if not self.lacks_lists:
-            return None
-        return (
-            "This work was begun with only the word lists that end in .txt, and continues with "
-            "those. Start afresh to use the others too."
-        )
-
-    def as_in_version_1(self) -> Step:
-        if self.version_1_lists is None:
-            return self
-        return ComputeSignals(self.mode, self.version_1_lists, lacks_lists=True)
 
     def setup(self) -> None:
         from rp2_utils.kernels.phrases import phrases_of
@@ -196,24 +179,6 @@ def _refuse_rules_on_null(
             f"{'such rules' if len(rules) > 1 else 'the rule'} off: write a recipe with the lines "
             f'`extends = "{given}"` and {" and ".join(rules)}.'
         )
-
-
-def _version_1_lists(
-    check: Callable[[WordLists], None], files: dict[tuple[str, str], Path], lists: WordLists
-) -> WordLists | None:
-    """The lists from .txt files, which are all that work in format version 1 used.
-
-    None if they are all the lists, or if no such work can exist because they do not suffice.
-    """
-    earlier: WordLists = {signal: {} for signal in lists}
-    for (signal, language), path in files.items():
-        if path.suffix.lower() == ".txt":
-            earlier[signal][language] = lists[signal][language]
-    try:
-        check(earlier)
-    except UsageError:
-        return None
-    return earlier if earlier != lists and any(earlier.values()) else None
 
 
 class ComputeBands(Step):

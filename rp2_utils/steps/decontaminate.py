@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,6 @@ from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import CONTAMINATED
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
-    from rp2_utils.kernels.characters import Characters
     from rp2_utils.kernels.phrases import Phrases
     from rp2_utils.kernels.words import Hashes
     from rp2_utils.steps.test_sets import Listing
@@ -48,9 +47,9 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
         from rp2_utils.steps.test_sets import list_test_sets
 
         listing = list_test_sets(given)
-        step = _index_of(listing, _field_names(listing.paths, fields), _VERSION)
+        step = _index_of(listing, _field_names(listing.paths, fields))
         _warn_of_short_texts(step.files)
-        yield replace(step, fields=fields)
+        yield step
 
 
 def with_recorded_test_sets(options: Options, manifest: Mapping[str, Any]) -> Options:
@@ -67,12 +66,10 @@ def with_recorded_test_sets(options: Options, manifest: Mapping[str, Any]) -> Op
         for path in ([given] if given in named else filter(has_known_suffix, files_found_by(given)))
     ]
     paths = [path for path in found if path in named or path.name in read or str(path) in read]
-    fields, table = _field_names(paths, options.decontaminate_fields), _table(_VERSION)
+    fields = _field_names(paths, options.decontaminate_fields)
     # A name alone may be shared with a file that gave no text.
     paths = [
-        path
-        for path in paths
-        if path in named or len(_keys_in(TextFile(path, fields).texts(), table)[0])
+        path for path in paths if path in named or len(_keys_in(TextFile(path, fields).texts())[0])
     ]
     unread = sorted(set(found) - set(paths))
     if unread and paths:
@@ -93,16 +90,7 @@ class Decontaminate(Step):
     # For each file, how many of its texts are used, and how many are too short.
     files: dict[str, dict[str, int]]
     digest: str
-    # Version 1 compares words as the signals do. It is used only to continue work begun with it.
-    version: int
-    # The options as they were given, from which version 1 is made when it is asked for.
-    paths: Sequence[Path]
-    fields: Sequence[str]
-    # Holds the version 1 step once it has been made.
-    _earlier: list[Step] = field(default_factory=list, compare=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_earlier": []}  # a worker needs only one index
+    paths: Sequence[Path]  # the files that gave texts
 
     @property
     def reasons(self) -> Sequence[str]:
@@ -116,59 +104,30 @@ class Decontaminate(Step):
         return (TEXT,)
 
     def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"decontaminate": self.digest if self.version == 1 else [self.version, self.digest]}
-
-    @property
-    def outdated(self) -> str | None:
-        if self.version == _VERSION:
-            return None
-        return (
-            "This work was begun by an earlier release, and keeps its decontamination, which "
-            "misses a text whose quotes or dashes are typeset otherwise, and rows after an open "
-            "quote in a table. Start afresh to drop those documents too."
-        )
-
-    def as_in_version_1(self) -> Step:
-        from rp2_utils.steps.test_sets import list_test_sets
-
-        # Version 1 takes no folder or pattern, and a pipe cannot be read a second time.
-        if self.version == 1 or not all(map(os.path.isfile, self.paths)):
-            return self
-        if not self._earlier:
-            try:
-                fields = values.words(self.fields)
-                self._earlier.append(_index_of(list_test_sets(self.paths), fields, version=1))
-            except UsageError:  # version 1 refuses these files, so no such work exists
-                self._earlier.append(self)
-        return self._earlier[0]
+        return {"decontaminate": [_VERSION, self.digest]}
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
+        from rp2_utils.kernels.characters import folded_characters
         from rp2_utils.kernels.phrases import find_phrases
         from rp2_utils.kernels.words import word_hashes, words_of
 
-        words, names = words_of(rows.column(TEXT), _table(self.version)), list(self.files)
+        words, names = words_of(rows.column(TEXT), folded_characters()), list(self.files)
         hashes = word_hashes(words.data, words.starts)
         counts, owners = find_phrases(hashes, words.of_documents, self.phrases, self.owners)
         tally.details[CONTAMINATED].update(names[owner] for owner in owners[counts > 0].tolist())
         return tally.keep(CONTAMINATED, rows, counts == 0)
 
 
-def _table(version: int) -> "Characters":
-    from rp2_utils.kernels.characters import characters, folded_characters
-
-    return characters() if version == 1 else folded_characters()
-
-
-def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decontaminate:
+def _index_of(listing: "Listing", fields: Sequence[str]) -> Decontaminate:
     from rp2_utils.kernels.phrases import phrases_from_keys
-    from rp2_utils.steps.test_sets import TextFile, Version1TextFile
+    from rp2_utils.steps.test_sets import TextFile
 
     keys, counts, lengths, found = [], {}, set[int](), set[str]()
     lacks: dict[Path, str] = {}
     without_fields = []
     for path in listing.paths:
-        file = (Version1TextFile if version == 1 else TextFile)(path, fields)
-        own, sizes = _keys_in(file.texts(), _table(version))
+        file = TextFile(path, fields)
+        own, sizes = _keys_in(file.texts())
         found |= file.fields_found
         if fields and file.has_fields and not file.fields_found:
             lacks[path] = f"has no field {', '.join(fields)}. Check the names."
@@ -185,7 +144,7 @@ def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decont
             counts[path] = {"texts": used, "not_used": len(sizes) - used}
     _check_each_gives_a_text(listing, lacks)
     for path in without_fields:
-        if len(_keys_in(TextFile(path, ()).texts(), _table(version))[0]):
+        if len(_keys_in(TextFile(path, ()).texts())[0]):
             raise UsageError(
                 f"decontaminate: {path} has texts, but no field {', '.join(fields)}, so it would "
                 "be ignored. Add its field to decontaminate_fields. If it is no test set, move it "
@@ -201,7 +160,7 @@ def _index_of(listing: "Listing", fields: Sequence[str], version: int) -> Decont
     owners = np.repeat(np.arange(len(keys), dtype=np.uint16), list(map(len, keys)))[firsts]
     digest = hashlib.sha256(distinct.tobytes() + owners.tobytes()).hexdigest()[:16]
     phrases = phrases_from_keys(distinct, lengths)
-    return Decontaminate(phrases, owners, files, digest, version, list(listing.files), fields)
+    return Decontaminate(phrases, owners, files, digest, list(counts))
 
 
 def _check_each_gives_a_text(listing: "Listing", lacks: Mapping[Path, str]) -> None:
@@ -222,14 +181,15 @@ def _check_each_gives_a_text(listing: "Listing", lacks: Mapping[Path, str]) -> N
         )
 
 
-def _keys_in(texts: Iterator[str], table: "Characters") -> tuple["Hashes", arrays.Ints]:
+def _keys_in(texts: Iterator[str]) -> tuple["Hashes", arrays.Ints]:
     """The keys of the texts' runs of words, and each text's number of words."""
+    from rp2_utils.kernels.characters import folded_characters
     from rp2_utils.kernels.phrases import keys_of
     from rp2_utils.kernels.words import word_hashes, words_of
 
     keys, sizes = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
     for batch in _batches(texts):
-        words = words_of(arrays.strings(batch), table)
+        words = words_of(arrays.strings(batch), folded_characters())
         sizes.append(counts := np.diff(words.of_documents))
         runs = np.where(counts >= SHORTEST, np.maximum(counts - RUN + 1, 1), 0)
         firsts = np.arange(runs.sum()) + np.repeat(

@@ -399,23 +399,3 @@ def _why_too_wide(line: int, row: list[str], header: list[str]) -> str:
         f"line {line} has {len(row)} cells and the header has {len(header)}, so its fields cannot "
         "be told apart. Put a cell that holds the separator in double quotes"
     )
-
-
-class Version1TextFile(TextFile):
-    """Reads tables as version 1 did, faults included, so that work begun with it can continue."""
-
-    def _table_records(self) -> Iterator[Any]:
-        delimiter = "\t" if self._kind == ".tsv" else max(_DELIMITERS, key=self._regularity)
-        rows = csv.reader(self._lines(), delimiter=delimiter)
-        if not self._fields:
-            yield from rows
-            return
-        header = next(
-            (row for row in rows if {c.strip().lower() for c in row} & set(self._fields)), []
-        )
-        yield from ([{name: cell} for name, cell in zip(header, row, strict=False)] for row in rows)
-
-    def _regularity(self, delimiter: str) -> int:
-        rows = islice(csv.reader(self._lines(), delimiter=delimiter), _ROWS_TO_JUDGE_BY)
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        return max(widths.values(), default=0)
