@@ -1,17 +1,15 @@
 """Making argparse's flags from the declared options, and a function call from what was typed."""
 
 import argparse
-import glob
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 from rp2_utils.errors import UsageError, without_secrets
 from rp2_utils.options import values
-from rp2_utils.options.parsed import ACCEPTED, NOT_OFFERED, declaration_for
+from rp2_utils.options.parsed import ACCEPTED, NOT_OFFERED, declaration_for, parse_value
 from rp2_utils.reports import Report
 
 # The options whose flag is not their name with hyphens.
@@ -71,21 +69,26 @@ class Command:
     def run(self, given: dict[str, Any]) -> Report:
         if isinstance(given.get("argument"), list):
             given["argument"] = _with_weights(given["argument"])
-        several = {name: uses for name, uses in given.items() if isinstance(uses, list)}
         if self.argument:
             keyword, metavar, _ = self.argument
-            value = given.pop("argument")
-            if value is None and not _is_dedupe_mode(given.get("dedupe")):
-                # In `rp2 export --dedupe DEST`, the flag has swallowed DEST.
-                value, given["dedupe"] = given["dedupe"], True
-            if value is None:
-                value = _take_back_argument(several, metavar)
-            if value is not None:
+            if (value := given.pop("argument")) is not None:
                 given[keyword] = value
             elif not metavar.startswith("["):
-                raise UsageError(f"{metavar} is missing. For example: {self.example}")
+                raise UsageError(self._why_missing(metavar, given))
+        several = {name: uses for name, uses in given.items() if isinstance(uses, list)}
         given |= {name: [word for use in uses for word in use] for name, uses in several.items()}
         return self.function(**given)
+
+    def _why_missing(self, metavar: str, given: dict[str, Any]) -> str:
+        taken = " and ".join(f"{flag_of(name)} took {word!r}" for name, word in _spare_words(given))
+        if not taken:
+            return f"{metavar} is missing. For example: {self.example}"
+        message = f"{metavar} is missing, and {taken} as a value. Put {metavar} before the flags."
+        try:
+            parse_value("dedupe", given.get("dedupe") or False, values.dedupe)
+        except UsageError as error:  # the word may as well be a misspelt value
+            return f"{error} {message}"
+        return message
 
 
 class Parser(argparse.ArgumentParser):
@@ -163,52 +166,10 @@ def _with_weights(words: list[str]) -> dict[str, str | None]:
     return parts
 
 
-def _is_dedupe_mode(value: object) -> bool:
-    try:
-        values.dedupe(value or False)
-    except ValueError:
-        return False
-    return True
-
-
-def _take_back_argument(flags: dict[str, list[list[str]]], metavar: str) -> str | None:
-    """In `rp2 export --decontaminate a.csv DEST`, the flag has swallowed DEST.
-
-    `flags` has the words of each use of each flag. The word that is returned is removed from them.
-    """
-    uses = [(name, words) for name, all_uses in flags.items() for words in all_uses if words[1:]]
-    if not uses:
-        return None
-    candidates = [words for name, words in uses if not _MAY_BE_VALUE[name](words[-1])]
-    if len(candidates) == 1:
-        return candidates[0].pop()
-    readings = ", and ".join(f"{words[-1]} as a value of {flag_of(name)}" for name, words in uses)
-    raise UsageError(
-        f"{metavar} is missing or ambiguous: the command reads {readings}. "
-        f"Put {metavar} before the flags."
-    )
-
-
-def _may_be_step(word: str) -> bool:
-    file = os.path.expanduser(word.rpartition(":")[0])
-    return file.endswith(".py") or word.endswith(".py") or os.path.isfile(file)
-
-
-def _may_be_test_set(word: str) -> bool:
-    from rp2_utils.steps.test_sets import has_known_suffix, holds_our_work
-
-    path = Path(os.path.expanduser(word))
-    if os.path.isdir(path):
-        return not holds_our_work(path) and any(path.glob("*"))
-    if "," in word and not os.path.lexists(path):
-        return any(map(_may_be_test_set, filter(None, word.split(","))))
-    # A misspelt file must not become a folder, while its texts stay in the output.
-    return os.path.lexists(path) or has_known_suffix(path) or glob.escape(word) != word
-
-
-def _may_be_list(word: str) -> bool:
-    return os.path.isfile(os.path.expanduser(word)) or word.lower().endswith((".txt", ".gz"))
-
-
-# Whether a word may be a flag's own value, for each flag that can swallow a positional argument.
-_MAY_BE_VALUE = {"steps": _may_be_step, "decontaminate": _may_be_test_set, "exclude": _may_be_list}
+def _spare_words(given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each option whose flag took a last word that it could have done without, and that word."""
+    for name, value in given.items():
+        if name == "dedupe" and isinstance(value, str):
+            yield name, value
+        elif isinstance(value, list):
+            yield from ((name, words[-1]) for words in value if len(words) > 1)

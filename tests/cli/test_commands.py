@@ -41,10 +41,8 @@ def test_commands_import_only_what_they_need(words, unneeded, tmp_path):
     assert not loaded & {"datasets", "torch", *unneeded}
 
 
-@pytest.mark.parametrize(
-    "words", [["--dedupe", "out"], ["out", "--dedupe"], ["--dedupe", "selection", "out"]], ids=str
-)
-def test_dedupe_may_stand_before_dest_and_the_report_adds_up(words, tmp_path):
+@pytest.mark.parametrize("words", [["out", "--dedupe"], ["--dedupe", "selection", "out"]], ids=str)
+def test_dedupe_works_with_or_without_a_value_and_the_report_adds_up(words, tmp_path):
     done = rp2("export", "--source", "demo", "--json", *words, cwd=tmp_path)
     report = json.loads(done.stdout)
     assert (done.returncode, report["dest"]) == (0, str(tmp_path / "out"))

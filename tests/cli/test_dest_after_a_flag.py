@@ -1,4 +1,4 @@
-"""A flag that takes several values swallows a DEST that follows it."""
+"""A word after a flag that can take it is that flag's value, and never DEST."""
 
 import os
 from pathlib import Path
@@ -7,50 +7,70 @@ import pytest
 
 from rp2_utils.cli.main import main
 
+INPUTS = ["a.csv", "legal.txt", "s.py"]
+
 
 @pytest.fixture(autouse=True)
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("s.py").write_text("from rp2_utils import Keep\nA, B = Keep(repr), Keep(len)")
-    for name in ("gsm", "empty"):
-        Path(name).mkdir()
-    for name in ("a.csv", "gsm/b.csv"):
-        Path(name).write_text("which of the nine words here is the odd one")
+    Path("a.csv").write_text("which of the nine words here is the odd one")
+    Path("legal.txt").write_text("example.org")
 
 
-def export(words):
-    return main(["export", "--source=demo", "--languages=it", "--workers=1", *words.split()])
+def run(words):
+    job, *rest = words.split()
+    return main([job, "--source=demo", "--languages=it", "--workers=1", *rest])
+
+
+@pytest.fixture
+def refusal(capsys):
+    def refusal(words):
+        assert (run(words), sorted(os.listdir())) == (2, INPUTS)
+        return capsys.readouterr().err
+
+    return refusal
+
+
+@pytest.mark.parametrize("words", ["export --dedupe selecton", "export out --dedupe selecton"])
+def test_a_misspelt_dedupe_is_refused_with_the_values_that_it_takes(words, refusal):
+    message = refusal(words)
+    assert "Valid values: true, false, selection." in message
+    assert ("DEST is missing" in message) == ("out" not in words)
+
+
+@pytest.mark.parametrize(
+    ("words", "taken"),
+    [
+        ("export --dedupe out", "--dedupe took 'out'"),
+        ("export --dedupe selection", "--dedupe took 'selection'"),
+        ("near-dedupe --step s.py:A out", "--step took 'out'"),
+        ("build --exclude legal.txt out", "--exclude took 'out'"),
+        ("export --decontaminate a.csv out --decontaminate a.csv", "--decontaminate took 'out'"),
+        (
+            "export --step s.py:A s.py:B --dedupe out",
+            "--dedupe took 'out' and --step took 's.py:B'",
+        ),
+    ],
+)
+def test_a_flag_that_may_have_taken_dest_is_named_with_the_cure(words, taken, refusal):
+    message = refusal(words)
+    assert f"DEST is missing, and {taken} as a value. Put DEST before the flags" in message
+
+
+@pytest.mark.parametrize("flags", ["", "--dedupe", "--step s.py:A", "--filter c4"])
+def test_no_flag_is_blamed_that_took_only_what_it_needs(flags, refusal):
+    assert "DEST is missing. For example" in refusal(f"export {flags}")
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        "--step s.py:A s.py:B",
-        "--decontaminate a.csv gsm/",
-        "--decontaminate a.csv gsm/*.csv",
-        "--decontaminate a.csv a.csv,gsm",
-        "--decontaminate a.csv misspelt.jsonl",
-        "--step s.py:A one --decontaminate a.csv two",
+        "export out --step s.py:A s.py:B --exclude legal.txt --dedupe",
+        "export --filter gopher-basic out",
+        "export --step=s.py:A out",
     ],
 )
-def test_a_word_that_may_be_the_flags_is_not_taken_for_dest(words, capsys):
-    before = sorted(Path().rglob("*"))
-    assert export(words) == 2
-    assert "ambiguous" in capsys.readouterr().err
-    assert sorted(Path().rglob("*")) == before
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "--step s.py:A out",
-        "--step s.py:A out:v1",
-        "--decontaminate a.csv out",
-        "--decontaminate a.csv empty",
-        "--step s.py:A s.py:B --decontaminate a.csv out",
-        "--decontaminate a.csv gsm --step s.py:A out",
-    ],
-)
-def test_any_other_last_word_is_dest_on_the_first_run_and_the_next(words):
-    assert (export(words), export(words)) == (0, 0)
-    assert "manifest.json" in os.listdir(words.split()[-1])
+def test_dest_may_stand_wherever_no_flag_can_take_it(words):
+    assert run(words) == 0
+    assert "manifest.json" in os.listdir("out")

@@ -194,8 +194,8 @@ def folder(tmp_path):
     "words",
     [
         "out --decontaminate mmlu/",
-        "--decontaminate mmlu/a.csv mmlu/more/b.csv out",
-        "--decontaminate mmlu/*.csv out --decontaminate mmlu/more/*.csv",
+        "out --decontaminate mmlu/a.csv mmlu/more/b.csv",
+        "out --decontaminate mmlu/*.csv --decontaminate mmlu/more/*.csv",
     ],
 )
 def test_folders_and_patterns_give_their_files_and_one_warning(root, folder, words):
@@ -207,13 +207,6 @@ def test_folders_and_patterns_give_their_files_and_one_warning(root, folder, wor
         "rp2: 2 decontamination files: 4 text(s) under 8 words are not used."
     ]
     assert "LICENSE" not in done.stderr
-
-
-def test_the_last_of_several_files_is_not_taken_for_a_forgotten_dest(root, folder):
-    done = rp2(
-        "export", "--source", root, "--decontaminate", folder / "a.csv", folder / "more/b.csv"
-    )
-    assert "DEST is missing" in done.stderr
 
 
 @pytest.mark.parametrize(("name", "message"), [("", "has no file"), ("*.csv", "no such file")])

@@ -45,7 +45,7 @@ def legal(tmp_path):
 def test_a_list_is_removed_from_an_export_with_the_hits_of_each_entry(corpus, legal, tmp_path):
     pool, clean, rows = tmp_path / "pool", tmp_path / "clean", plain.rows(corpus)
     rp2_utils.export(pool, source=corpus)
-    done = rp2("export", "--exclude", legal, clean, "--source", pool)
+    done = rp2("export", clean, "--exclude", legal, "--source", pool)
     assert "Entries with no hit in these 10 shards: 2" in done.stdout
     assert f"site1.example {hits_in(rows)['site1.example']}" in done.stdout
     assert plain.exported(clean) == left_of(rows)
