@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rp2_utils.cli.parser import flag_of
 from rp2_utils.options.declared import DECLARED, Declared
-from rp2_utils.options.parsed import ACCEPTED, NOT_OFFERED, declaration_for
+from rp2_utils.options.parsed import ACCEPTED, declaration_for
 
 ROOT = Path(__file__).parents[1]
 _DEFAULTS = {one.name: one.default for one in fields(Declared)}
@@ -77,11 +77,7 @@ def _page() -> str:
     for heading in dict.fromkeys(one.heading for one in DECLARED.values()):
         lines += [f"## {heading}\n", "| Option | Flag | Meaning | Taken by |", "|---|---|---|---|"]
         for name in (name for name, one in DECLARED.items() if one.heading == heading):
-            jobs = [
-                job
-                for job, names in ACCEPTED.items()
-                if name in names and name not in NOT_OFFERED.get(job, ())
-            ]
+            jobs = [job for job, names in ACCEPTED.items() if name in names]
             is_on_command_line = set(jobs) - {"load_dataset", "TokenDataset", "TrainingStream"}
             flag = f"`{flag_of(name)}`" if is_on_command_line else ""
             lines.append(f"| `{name}` | {flag} | {DECLARED[name].help} | {', '.join(jobs)} |")

@@ -130,8 +130,6 @@ def near_dedupe(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
-    rank: int | None = None,
-    world_size: int | None = None,
     memory: int | str | None = None,
     work_dir: StrPath | None = None,
 ) -> ExportReport:
@@ -175,8 +173,6 @@ def near_dedupe(
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.
         progress: Show progress on stderr.
-        rank: Only a single rank is possible.
-        world_size: Only a single rank is possible.
         memory: For work across shards, shared by the workers, or for each with a scheduler. By
             default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.

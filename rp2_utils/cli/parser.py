@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from rp2_utils.errors import UsageError, without_secrets
 from rp2_utils.options import values
-from rp2_utils.options.parsed import ACCEPTED, NOT_OFFERED, declaration_for, parse_value
+from rp2_utils.options.parsed import ACCEPTED, declaration_for, parse_value
 from rp2_utils.reports import Report
 
 # The options whose flag is not their name with hyphens.
@@ -107,8 +107,6 @@ def _add_flags(parser: argparse.ArgumentParser, job: str) -> None:
         if declared.heading not in groups:
             groups[declared.heading] = parser.add_argument_group(declared.heading)
         how = _how_to_take(name, declared.kind.metavar, declared.help.replace("%", "%%"))
-        if name in NOT_OFFERED.get(job, ()):
-            how["help"] = argparse.SUPPRESS
         groups[declared.heading].add_argument(flag_of(name), dest=name, default=None, **how)
 
 

@@ -20,7 +20,8 @@ _STEPS = ("dedupe", "filter", *_COMPUTE, "exclude", "steps", *_DECONTAMINATE, "m
 _FETCHING = (*SELECTORS, *_TRANSFER, "connections")
 _READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
 _CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
-_EXPORT = (*_READING, "all", "format", *_CLUSTER, *_RANKS, "memory", "work_dir")
+_EXPORT = (*_READING, "all", "format", *_CLUSTER)
+_ACROSS_SHARDS = ("memory", "work_dir")
 _BUDGET = ("tokens", "rows", "mix", "spread", "validation", "seed")
 _TOKENS = ("tokenizer", "eos_token", "bos_token", "doc_tokens")
 _BUILD = (*_TOKENS, *_BUDGET, "split", "file_size", "format")
@@ -32,9 +33,9 @@ ACCEPTED = {
     "download": (*_FETCHING, "all", "components", "on_error", *_RANKS, "progress"),
     "verify": (*_FETCHING, "components", "repair", *_CLUSTER),
     "withdraw": (*SELECTORS, "components"),
-    "export": _EXPORT,
-    "near_dedupe": ("similarity", *_EXPORT),
-    "build": (*_READING, "all", *_BUILD, *_CLUSTER, "memory", "work_dir"),
+    "export": (*_EXPORT, *_RANKS, *_ACROSS_SHARDS),
+    "near_dedupe": ("similarity", *_EXPORT, *_ACROSS_SHARDS),
+    "build": (*_READING, "all", *_BUILD, *_CLUSTER, *_ACROSS_SHARDS),
     "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, "tokenizer", *_STATS),
     "show": (*_TRANSFER, "filter", *_COMPUTE),
     "find": (*_FETCHING, "all", "on_error", *_CLUSTER),
@@ -54,10 +55,6 @@ ACCEPTED = {
         *_RANKS,
     ),
 }
-
-
-# Options that a job takes only with the value that changes nothing. Its help leaves them out.
-NOT_OFFERED = {"near_dedupe": _RANKS}
 
 _PUBLISHED_DEDUPE = replace(
     DECLARED["dedupe"],
@@ -95,10 +92,6 @@ _EXCEPTIONS = {
         DECLARED["format"],
         help="megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.",
     ),
-    **{
-        ("near_dedupe", name): replace(DECLARED[name], help="Only a single rank is possible.")
-        for name in _RANKS
-    },
     ("stats", "filter"): replace(
         DECLARED["filter"],
         kind=RECIPES,

@@ -38,10 +38,14 @@ def test_a_commands_help_offers_only_what_it_accepts(capsys, command, offered, n
     assert [word for word in offered + not_offered if word in text] == offered
 
 
-def test_what_is_no_longer_offered_is_still_accepted(tmp_path):
-    source = ["--source=demo", "--languages=es"]
-    assert rp2("near-dedupe", tmp_path / "a", *source, "--rank=0", "--world-size=1").returncode == 0
-    assert rp2("build", tmp_path / "b", *source, "--dedupe", "false").returncode == 0
+def test_near_dedupe_takes_no_ranks(tmp_path):
+    done = rp2("near-dedupe", tmp_path / "a", "--source=demo", "--rank=0", "--world-size=1")
+    assert (done.returncode, "unrecognized arguments: --rank" in done.stderr) == (2, True)
+
+
+def test_a_build_takes_no_for_dedupe(tmp_path):
+    words = ["--source=demo", "--languages=es", "--dedupe", "false"]
+    assert rp2("build", tmp_path / "b", *words).returncode == 0
 
 
 def test_stats_prints_its_comparison_first_and_all_signals_only_if_asked():

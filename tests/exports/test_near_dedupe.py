@@ -207,7 +207,7 @@ def test_an_absent_minhash_file_follows_on_error_and_a_rerun_fetches_only_that_s
         ({"partition": "tail"}, "no quality signals or minhash"),
         ({"similarity": 0.85}, "0.7, 0.8, 0.9, 1.0"),
         ({"memory": "1GB", "workers": 8}, "lower --workers"),
-        ({"rank": 0, "world_size": 2}, "--scheduler"),
+        ({"rank": 0, "world_size": 1}, "option 'rank' is not known"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_transfer(host, tmp_path, options, message):

@@ -70,3 +70,9 @@ def test_fingerprints_are_equal_exactly_where_value_and_group_are(pairs):
     found = of(pairs)
     assert len(set(found)) == len(set(pairs))
     assert found == [of([pair])[0] for pair in pairs]
+
+
+def test_ranks_are_refused_before_any_transfer(host, out):
+    with pytest.raises(rp2_utils.UsageError, match=r"ranks work apart.*--scheduler"):
+        rp2_utils.export(out, source=host.url, dedupe="selection", rank=0, world_size=2)
+    assert not host.log
