@@ -4,7 +4,6 @@ They are computed for the rows that the host has none for, or for every row.
 """
 
 import json
-import logging
 import re
 import string
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -28,7 +27,6 @@ from rp2_utils.corpus.signals import (
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
-from rp2_utils.options.values import language as language_named
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.reader import Reader
@@ -53,7 +51,6 @@ _CAN_MATCH = {
     "stopwords": re.compile(r"\w+|[^\w\s]+"),
     "ldnoobw": re.compile(f"[^\t{re.escape(string.punctuation)}]+"),
 }
-_TITLE = re.compile(r"((stop|bad)[ _-]?)?words?|terms?|tokens?|entry|entries|ldnoobw", re.I)
 # The report's name for the count of published minhash signatures that differ from our own.
 DIFFERENT = "published_minhash_differs"
 # How many published signatures of each batch are computed again, as a check.
@@ -297,22 +294,6 @@ def _check(path: Path, entries: list[str], can_match: re.Pattern[str]) -> None:
             f"has no entry that a text can match, such as {entries[-1][:80]!r}. "
             "Give one entry a line, with no quotes or other columns",
         )
-    if _starts_with_title(entries):
-        logging.getLogger("rp2_utils").warning(
-            "word_lists: %s starts with %r, which counts as an entry. If it is a title, remove it.",
-            *(path, entries[0]),
-        )
-
-
-def _starts_with_title(entries: list[str]) -> bool:
-    first, *others = entries
-    if _TITLE.fullmatch(first) or (first[0].isupper() and not any(x[0].isupper() for x in others)):
-        return True
-    try:
-        language_named(first)
-    except ValueError:
-        return False
-    return len(first) > 3  # codes such as "de" and "fra" are stop words too
 
 
 def _refusal(path: Path, text: str) -> UsageError:

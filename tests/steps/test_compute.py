@@ -227,9 +227,10 @@ def test_a_word_list_that_would_count_nothing_is_refused(tmp_path, name, text, m
         counted(tmp_path, {name: text})
 
 
-def test_a_title_that_could_be_an_entry_gets_a_warning(tmp_path, caplog):
-    counted(tmp_path, {"stopwords/LANG.txt": "Word\nthe"})
-    assert "starts with 'Word'" in caplog.text
+def test_the_first_line_of_a_word_list_is_an_entry_like_any_other(tmp_path, caplog):
+    files = {"stopwords/LANG.txt": "Ernst\nof", "ldnoobw/LANG.txt": "words\ncat"}
+    assert counted(tmp_path, files) == [2 / 8, 1]
+    assert "word_lists" not in caplog.text
 
 
 def test_every_computed_score_is_written_as_a_float(tmp_path):
