@@ -54,7 +54,6 @@ _CODE_AND_MEDIA = re.compile(
 )
 _DELIMITERS = ",;\t"
 _ROWS_TO_JUDGE_BY = 100
-_ROWS_AFTER_A_TITLE = 5
 # A cell with this many words is a text, and no column's name.
 _WORDS_OF_A_TEXT = 8
 # A table's row: the number of the line on which it starts, and its cells.
@@ -285,35 +284,43 @@ class TextFile:
             raise self._refusal(f"it is not JSON ({error}). Mend it") from None
 
     def _table_records(self) -> Iterator[Any]:
-        rows = self._tsv_rows() if self._kind == ".tsv" else self._csv_rows()
-        if not self._fields:  # the first row counts too, since it may not be a header
+        rows = self._tsv_rows() if self._kind == ".tsv" else self._csv_rows(self._delimiter())
+        if self._fields:
+            yield from self._named_cells(row for row in rows if any(row[1]))
+        else:  # the first row counts too, since it may not be a header
             yield from (row for _, row in rows)
-            return
-        header, rows = self._header_and_rest(rows)
+
+    def _named_cells(self, rows: Iterator[Row]) -> Iterator[list[dict[str, str]]]:
+        first, header = self._header(rows)
+        unread = [column for column, name in enumerate(header) if name not in self._fields]
+        # The unread columns in which a later row names a field, each with that row's line.
+        renamed: dict[int, int] = {}
         for line, row in rows:
             if any(map(str.strip, row[len(header) :])):
-                raise self._refusal(_why_too_wide(line, row, header))
+                raise self._refusal(_why_too_wide(line, row, first, header))
+            for column in (column for column in unread if column < len(row)):
+                if column in renamed and _is_text(row[column]):
+                    raise self._refusal(_why_two_headers(first, renamed[column]))
+                if _name(row[column]) in self._fields and not any(map(_is_text, row)):
+                    renamed.setdefault(column, line)
             yield [{name: cell} for name, cell in zip(header, row, strict=False)]
 
-    def _header_and_rest(self, rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
-        """The header is the first row that names a field. A title may come before it."""
-        rows = (row for row in rows if any(row[1]))
-        first, header = next((row for row in rows if self._names_a_field(row[1])), (0, []))
-        following = list(islice(rows, _ROWS_AFTER_A_TITLE))
-        for line, row in following:
-            has_text = any(len(cell.split()) >= _WORDS_OF_A_TEXT for cell in row)
-            if self._names_a_field(row) and not has_text and _names(row) != _names(header):
-                raise self._refusal(
-                    f"lines {first} and {line} both look like the header, since both name a field. "
-                    f"If line {first} is a title, remove it. If not, rename the column"
-                )
-        return _names(header), chain(following, rows)
+    def _header(self, rows: Iterator[Row]) -> Row:
+        """Take the rows up to the first that names a field. Those above it must be titles."""
+        fullest = fullest_line = 0
+        for line, row in rows:
+            names, filled = list(map(_name, row)), sum(bool(cell.strip()) for cell in row)
+            if any(name in self._fields for name in names):
+                if fullest >= filled > 1:
+                    raise self._refusal(_why_no_title(fullest_line, line))
+                return line, names
+            if filled > fullest and any(map(_is_text, row)):
+                fullest, fullest_line = filled, line
+        return 0, []
 
-    def _names_a_field(self, row: list[str]) -> bool:
-        return any(name in self._fields for name in _names(row))
-
-    def _csv_rows(self) -> Iterator[Row]:
-        delimiter, taken, first = self._delimiter(), list[str](), 1
+    def _quoted_rows(self, delimiter: str) -> Iterator[tuple[int, list[str], list[str]]]:
+        """Each row's first line number, its cells if quotes enclose cells, and its lines."""
+        taken, first = list[str](), 1
 
         def lines() -> Iterator[str]:
             # The extra line makes a quote left open on the last line span two, so it is checked.
@@ -322,12 +329,16 @@ class TextFile:
                 yield line
 
         for row in csv.reader(lines(), delimiter=delimiter):
-            # A stray quote within one line swallows no row, and is let pass.
-            if len(taken) > 1 and not _is_well_quoted(taken, delimiter):
-                raise self._refusal(_why_badly_quoted(first, taken, delimiter))
-            yield first, row
+            yield first, row, taken.copy()
             first += len(taken)
             taken.clear()
+
+    def _csv_rows(self, delimiter: str) -> Iterator[Row]:
+        for first, row, lines in self._quoted_rows(delimiter):
+            # A stray quote within one line swallows no row, and is let pass.
+            if len(lines) > 1 and not _is_well_quoted(lines, delimiter):
+                raise self._refusal(_why_badly_quoted(first, lines, delimiter))
+            yield first, row
 
     def _delimiter(self) -> str:
         """The delimiter that cuts the most rows into the same number of cells.
@@ -344,31 +355,46 @@ class TextFile:
         return max(scores, key=scores.__getitem__)
 
     def _tsv_rows(self) -> Iterator[Row]:
+        if self._quotes_enclose_cells():
+            return self._csv_rows("\t")
+        return enumerate(csv.reader(self._lines(), delimiter="\t", quoting=csv.QUOTE_NONE), 1)
+
+    def _quotes_enclose_cells(self) -> bool:
         """Spreadsheets quote a cell with a tab or a line break, but other writers quote nothing.
 
-        So quotes are plain text, unless the table has one column or is more even with quoting.
+        Where that matters, the reading is the one that gives all rows the same number of cells.
         """
+        plain, quoted, pair_up, first_in_doubt = set[int](), set[int](), True, 0
+        for first, row, lines in self._quoted_rows("\t"):
+            pair_up = pair_up and _is_well_quoted(lines, "\t")
+            widths = [line.count("\t") + 1 for line in lines if line.strip()]
+            if widths and (len(lines) > 1 or widths != [len(row)]):
+                first_in_doubt = first_in_doubt or first
+            elif widths in ([], [1]):  # an empty row, a title or a note tells nothing
+                continue
+            plain.update(widths)
+            quoted.add(len(row))
+        if not first_in_doubt:  # the cells are the same either way, but for their quotes
+            return pair_up and not quoted
+        # If pairs of quotes change the width of every row, even lines are no evidence.
+        if _is_even(plain) and (plain <= quoted or not pair_up):
+            return False
+        if pair_up and (_is_even(plain) or not _is_even(quoted)):
+            raise self._refusal(_why_quotes_in_doubt(first_in_doubt))
+        return _is_even(quoted)
 
-        def reader(is_quoted: bool) -> Any:
-            quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-            return csv.reader(self._lines(), delimiter="\t", quoting=quoting, strict=True)
 
-        def misfits(widths: Counter[int]) -> int:
-            return widths.total() - max(widths.values(), default=0)
-
-        try:
-            quoted, bare = (Counter(map(len, filter(None, reader(how)))) for how in (True, False))
-            is_quoted = set(quoted) == {1} or misfits(quoted) < misfits(bare)
-        except csv.Error:
-            is_quoted = False
-        rows, first = reader(is_quoted), 1
-        for row in rows:
-            yield first, row
-            first = rows.line_num + 1
+def _name(cell: str) -> str:
+    return cell.strip().strip('"').lower()
 
 
-def _names(header: list[str]) -> list[str]:
-    return [cell.strip().strip('"').lower() for cell in header]
+def _is_text(cell: str) -> bool:
+    return len(cell.split()) >= _WORDS_OF_A_TEXT
+
+
+def _is_even(widths: set[int]) -> bool:
+    """A single column is no evidence, since it is even however its lines are joined."""
+    return len(widths) == 1 and widths != {1}
 
 
 def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
@@ -389,13 +415,37 @@ def _why_badly_quoted(first: int, lines: list[str], delimiter: str) -> str:
     )
 
 
-def _why_too_wide(line: int, row: list[str], header: list[str]) -> str:
+def _why_quotes_in_doubt(line: int) -> str:
+    return (
+        f"the row on line {line} has quotes around a tab or a line break, and the number of cells "
+        "does not tell whether they enclose one cell. If they do, save the table as CSV. If they "
+        "are part of the texts, remove them, since matching ignores quotes"
+    )
+
+
+def _why_two_headers(first: int, second: int) -> str:
+    return (
+        f"lines {first} and {second} both look like the header, and name a field in different "
+        f"columns. If line {first} is a title, remove it. If line {second} starts another table, "
+        "give that its own file. If it is data, reword its cell that names the field"
+    )
+
+
+def _why_no_title(line: int, header: int) -> str:
+    return (
+        f"line {line} has a text, and stands above line {header}, the first that names a field. "
+        "If it is a title, remove it. If it is data, put a header that names the field above it"
+    )
+
+
+def _why_too_wide(line: int, row: list[str], first: int, header: list[str]) -> str:
     if any(re.match(' +"[^"]*$', cell) for cell in row):
         return (
             f"line {line} has a space before an opening quote, so the quote counts as text and "
             "its cell is cut at the separator. Remove the space"
         )
     return (
-        f"line {line} has {len(row)} cells and the header has {len(header)}, so its fields cannot "
-        "be told apart. Put a cell that holds the separator in double quotes"
+        f"line {line} has {len(row)} cells and the header on line {first} has {len(header)}, so "
+        f"its fields cannot be told apart. If line {first} is a title, remove it. If not, put a "
+        "cell that holds the separator in double quotes"
     )

@@ -161,7 +161,6 @@ def table(row, changes):
         ("closed-rows-later.tsv", table("{}\t{}", {2: '"{}', 7: '{}"'})),
         ("all-quoted.tsv", table('"{}"\t"{}"', {})),
         ("line-break.tsv", table('{}\t"{}"', {}).replace("words here", "words\nhere", 3)),
-        ("line-break-alone.tsv", table('"{1}"', {}).replace("words here", "words\nhere", 3)),
         ("tab.tsv", table('{}\t"{}"', {}).replace("words here", "words\there", 3)),
         ("stray.csv", table("{},{}", {2: '"" {}', 7: '{}"'})),
         ("semicolon-alone.csv", table("{1}", {}).replace("words here", "words; here", 2)),

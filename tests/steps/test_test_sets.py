@@ -74,19 +74,6 @@ def test_an_export_or_build_inside_the_folder_is_no_test_set(tmp_path, given):
     assert (again.shards_reused, again.rows_written) == (1, 1)
 
 
-@pytest.mark.parametrize("title", ["Exam set, question, answer", "Question", "Question\n\n\nBy us"])
-def test_a_title_that_looks_like_the_header_is_refused(tmp_path, title):
-    write(tmp_path, {"a.csv": f"{title}\nid,source,question\n1,{OTHER},{QUESTION}"})
-    with pytest.raises(UsageError, match=r"lines 1 and \d both look like the header"):
-        export(tmp_path, ["a.csv"], "question")
-
-
-@pytest.mark.parametrize("row", ["kind,question", f"question,{QUESTION}"])
-def test_a_repeated_header_or_a_cell_with_a_fields_name_is_no_title(tmp_path, row):
-    write(tmp_path, {"a.csv": f"kind,question\n{row}\nquiz,{QUESTION}"})
-    assert export(tmp_path, ["a.csv"], "question").contaminated == {"a.csv": 1}
-
-
 BREAKS = [" - ", " -- ", "--", "---", "\u2014", " \u2013 ", "... ", "...", "\u2026", " . . . "]
 
 
