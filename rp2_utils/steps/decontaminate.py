@@ -24,7 +24,7 @@ from rp2_utils.steps.recipe import CONTAMINATED
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.kernels.phrases import Phrases
     from rp2_utils.kernels.words import Hashes
-    from rp2_utils.steps.test_sets import Listing
+    from rp2_utils.test_sets.files import Listing
 
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
@@ -44,7 +44,7 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
     if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
     if given:
-        from rp2_utils.steps.test_sets import list_test_sets
+        from rp2_utils.test_sets.files import list_test_sets
 
         listing = list_test_sets(given)
         step = _index_of(listing, _field_names(listing.paths, fields))
@@ -57,7 +57,8 @@ def with_recorded_test_sets(options: Options, manifest: Mapping[str, Any]) -> Op
     read = manifest.get("decontamination")
     if not read or manifest.get(_LISTED_BY) == _LISTING_VERSION:
         return options
-    from rp2_utils.steps.test_sets import TextFile, files_found_by, has_known_suffix
+    from rp2_utils.test_sets.files import files_found_by, has_known_suffix
+    from rp2_utils.test_sets.texts import TextFile
 
     named = [one for one in options.decontaminate if os.path.lexists(one) and not one.is_dir()]
     found = [
@@ -120,7 +121,7 @@ class Decontaminate(Step):
 
 def _index_of(listing: "Listing", fields: Sequence[str]) -> Decontaminate:
     from rp2_utils.kernels.phrases import phrases_from_keys
-    from rp2_utils.steps.test_sets import TextFile
+    from rp2_utils.test_sets.texts import TextFile
 
     keys, counts, lengths, found = [], {}, set[int](), set[str]()
     lacks: dict[Path, str] = {}
@@ -220,7 +221,7 @@ def _field_names(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
 
 def _absent(paths: Sequence[Path], names: set[str]) -> set[str]:
     """The names that no file has as a field. Reading stops when all are found."""
-    from rp2_utils.steps.test_sets import TextFile
+    from rp2_utils.test_sets.texts import TextFile
 
     for path in paths:
         file = TextFile(path, names)

@@ -6,7 +6,7 @@ import io
 import pytest
 
 from rp2_utils import UsageError
-from rp2_utils.steps.test_sets import TextFile
+from rp2_utils.test_sets.texts import TextFile
 
 A, B, C = (f"which of the nine words here is number {n}" for n in ("one", "two", "three"))
 

@@ -1,0 +1,1 @@
+"""The test sets that a user decontaminates against: their files, and the texts in those."""
