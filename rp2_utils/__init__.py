@@ -40,6 +40,7 @@ from rp2_utils.reports import (
     VerifyReport,
     WithdrawReport,
 )
+from rp2_utils.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rp2_utils.api.load_dataset import load_dataset, report_of
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from rp2_utils.loading.token_dataset import TokenDataset
     from rp2_utils.steps.declarations import Annotate, Edit, Keep
 
-__version__ = "0.1.0"
 __all__ = [
     "AccessError",
     "Amount",

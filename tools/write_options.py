@@ -11,8 +11,8 @@ import textwrap
 from dataclasses import fields
 from pathlib import Path
 
-from rp2_utils.cli.parser import flag_of
 from rp2_utils.options.declared import DECLARED, Declared
+from rp2_utils.options.flags import flag_of
 from rp2_utils.options.parsed import ACCEPTED, declaration_for
 
 ROOT = Path(__file__).parents[1]

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from rp2_utils.blends.files import Expected, Files
 from rp2_utils.blends.split import Split
@@ -22,6 +21,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate
 from rp2_utils.storage.manifests import finished_build
 from rp2_utils.storage.source import Bucket, Store
+from rp2_utils.stored.manifests import BuildManifest, ListedFile, TokenizerUsed
 
 _WHAT_TO_GIVE = (
     "Give the DEST of `rp2 build`, a Megatron prefix, or a folder of .bin or .ds files, on a disk "
@@ -37,25 +37,25 @@ class Part:
     format: str
     # What shows that two parts share tokens: a digest of a build's, or the paths of other files.
     contents: frozenset[str]
-    # A build's manifest, without its list of shards. Empty for another tool's files.
-    manifest: dict[str, Any] = field(default_factory=dict, repr=False)
+    # A build's manifest, without its list of shards. None for another tool's files.
+    manifest: BuildManifest | None = field(default=None, repr=False)
     # For another tool's files: the size of each.
     sizes: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
     def splits(self) -> list[str]:
         """The splits that have documents."""
-        rows = self.manifest.get("rows", {TRAIN: {"": 1}})
+        rows = self.manifest.rows if self.manifest else {TRAIN: {"": 1}}
         return [split for split, by_language in rows.items() if any(by_language.values())]
 
     @property
-    def tokenizer(self) -> dict[str, Any] | None:
-        return self.manifest.get("tokenizer")
+    def tokenizer(self) -> TokenizerUsed | None:
+        return self.manifest.tokenizer if self.manifest else None
 
     @property
     def held_out_share(self) -> float | None:
         """None for another tool's files, which are not from this corpus."""
-        return self.manifest["settings"]["validation"] if self.manifest else None
+        return self.manifest.settings.validation if self.manifest else None
 
     @property
     def sort_key(self) -> str:
@@ -64,42 +64,42 @@ class Part:
 
     def open(self, split: str) -> Split:
         suffix = SUFFIXES[self.format][0]
-        if not self.tokenizer:
+        if not (self.manifest and self.tokenizer):
             files = Files.open(self.store, {path: Expected(n) for path, n in self.sizes.items()})
             stems = (path.removesuffix(suffix) for path in self.sizes if path.endswith(suffix))
             token_files = [TokenFile.by_its_index(files, stem, self.format) for stem in stems]
             return Split(files, token_files, ids={})
-        entries = [one for one in self.manifest["files"] if one["path"].startswith(f"{split}/")]
+        entries = [one for one in self.manifest.files if one.path.startswith(f"{split}/")]
         files = Files.open(self.store, _expected(entries))
-        dtype = TYPES_BY_WIDTH[self.tokenizer["token_bytes"]]
+        dtype = TYPES_BY_WIDTH[self.tokenizer.token_bytes]
         token_files = []
         for entry in entries:
-            if entry["path"].endswith(suffix):
-                stem, tokens = entry["path"].removesuffix(suffix), entry["bytes"] // dtype.itemsize
-                documents = sequences = entry["rows"]
+            if entry.path.endswith(suffix):
+                stem, tokens = entry.path.removesuffix(suffix), entry.bytes // dtype.itemsize
+                documents = sequences = entry.rows or 0
                 token_files.append(
                     TokenFile(stem, self.format, dtype, tokens, documents, sequences)
                 )
-        ids = (one for one in self.manifest["files"] if one["path"].startswith(f"ids/{split}/"))
+        ids = (one for one in self.manifest.files if one.path.startswith(f"ids/{split}/"))
         return Split(files, token_files, _expected(ids))
 
 
-def _expected(entries: Iterable[dict[str, Any]]) -> dict[str, Expected]:
-    return {entry["path"]: Expected(entry["bytes"], entry["sha256"]) for entry in entries}
+def _expected(entries: Iterable[ListedFile]) -> dict[str, Expected]:
+    return {entry.path: Expected(entry.bytes, entry.sha256) for entry in entries}
 
 
 def open_part(written: str, options: Options) -> Part:
     store, name = locate(written, options), without_secrets(written)
     if not isinstance(store, Store):
         raise UsageError(f"{store.label} is on a web server. {_WHAT_TO_GIVE}")
-    if manifest := finished_build(store, without=["used_shards"]):
-        if (format := manifest["options"]["format"]) not in SUFFIXES:
+    if manifest := finished_build(store, without=[BuildManifest.USED_SHARDS]):
+        if (format := manifest.settings.format) not in SUFFIXES:
             raise UsageError(
                 f"{name} is not a megatron or nanotron build. Make one with `rp2 build "
                 "--tokenizer`, in one of those formats."
             )
         suffix = SUFFIXES[format][0]
-        hashes = (entry["sha256"] for entry in manifest["files"] if entry["path"].endswith(suffix))
+        hashes = (entry.sha256 for entry in manifest.files if entry.path.endswith(suffix))
         return Part(name, store, format, frozenset([digest_of(list(hashes))]), manifest)
     store, sizes = _other_tools_files(store)
     _refuse_inside_build(name, store)
@@ -115,7 +115,7 @@ def open_part(written: str, options: Options) -> Part:
 def _refuse_inside_build(name: str, folder: Store) -> None:
     """Read as another tool's, a build's files would lose their ids and escape its checks."""
     parent = _parent_of(folder) if folder.label.endswith((f"/{TRAIN}", f"/{VALIDATION}")) else None
-    if parent and finished_build(parent, without=["used_shards"]):
+    if parent and finished_build(parent, without=[BuildManifest.USED_SHARDS]):
         raise UsageError(f"{name} is inside the build {parent.label}. Give that as the part.")
 
 

@@ -9,11 +9,13 @@ from contextlib import suppress
 from rp2_utils.blends.parts import Part
 from rp2_utils.blends.split import Split
 from rp2_utils.blends.token_files import NANOTRON, TokenFile
+from rp2_utils.dest.place import open_place
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.kernels.tokenizer import decoder_of
 from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.source import TOKENIZER_FOLDER
+from rp2_utils.stored.manifests import base_name
 
 # Of another tool's files, so many stretches of so many tokens are looked at.
 _SAMPLES, _SAMPLE_TOKENS = 8, 1 << 15
@@ -25,20 +27,18 @@ def check_builds_agree(parts: Sequence[Part]) -> None:
     described = [(part.name, part.tokenizer) for part in parts if part.tokenizer]
     for name, own in described[1:]:
         first_name, first = described[0]
-        if own["sha256"] != first["sha256"]:
+        if own.sha256 != first.sha256:
             raise UsageError(
-                f"{first_name} and {name} have different tokenizers ({first['name']} and "
-                f"{own['name']}, by their SHA-256). {_CURE}"
+                f"{first_name} and {name} have different tokenizers ({first.name} and "
+                f"{own.name}, by their SHA-256). {_CURE}"
             )
-        if own["eos_token"] != first["eos_token"]:
+        if own.eos_token != first.eos_token:
             raise UsageError(
-                f"{first_name} ends its documents with {first['eos_token']!r}, and {name} with "
-                f"{own['eos_token']!r}. {_CURE}"
+                f"{first_name} ends its documents with {first.eos_token!r}, and {name} with "
+                f"{own.eos_token!r}. {_CURE}"
             )
-        if own["bos_token"] != first["bos_token"]:
-            starts = (
-                repr(one["bos_token"]) if one["bos_token"] else "no token" for one in (first, own)
-            )
+        if own.bos_token != first.bos_token:
+            starts = (repr(one.bos_token) if one.bos_token else "no token" for one in (first, own))
             log.warning(
                 "%s and %s start their documents differently, with %s and %s. Unless that is "
                 "meant, build them with one --bos-token.",
@@ -50,15 +50,15 @@ def check_other_tools_files(parts: Sequence[Part], opened: Sequence[tuple[Part, 
     """Their tokenizer is not recorded, so check what a sample of their ids can show."""
     build = next((part for part in parts if part.tokenizer), None)
     known = build.tokenizer if build else None
-    first = (build.name, known["eos_token_id"]) if build and known else None
+    first = (build.name, known.eos_token_id) if build and known else None
     for part, split in opened if len(parts) > 1 else ():
         if part.tokenizer:
             continue
         lowest, highest, end = _sample_of(split)
-        if build and known and not 0 <= lowest <= highest < known["vocabulary_size"]:
+        if build and known and not 0 <= lowest <= highest < known.vocabulary_size:
             raise UsageError(
                 f"{part.name} has the id {highest if lowest >= 0 else lowest:,}, and the tokenizer "
-                f"of {build.name} has only {known['vocabulary_size']:,}. {_CURE}"
+                f"of {build.name} has only {known.vocabulary_size:,}. {_CURE}"
             )
         first = first or (part.name, end)
         if end != first[1]:
@@ -73,10 +73,10 @@ def warn_of_other_names(opened: Sequence[tuple[Part, Split]]) -> None:
     names: dict[str, Part] = {}
     for part, split in opened if len(opened) > 1 else ():
         if part.tokenizer:
-            names.setdefault(part.tokenizer["name"], part)
+            names.setdefault(base_name(part.tokenizer.name), part)
         elif part.format == NANOTRON:
             with suppress(UsageError):
-                names[_first_line(part, split.token_files[0]).rpartition("|")[0]] = part
+                names[base_name(_first_line(part, split.token_files[0]).rpartition("|")[0])] = part
     if len(names) > 1 and not all(part.tokenizer for part in names.values()):
         found = " and ".join(f"{name} in {part.name}" for name, part in names.items())
         log.warning("The parts name their tokenizer differently: %s. Check that it is one.", found)
@@ -119,12 +119,14 @@ def decoder_for(
     for part in parts:
         if definition := _kept_definition(part):
             return decoder_of(definition)
-    if described := next((part.tokenizer for part in parts if part.tokenizer), None):
-        tokenizer = open_tokenizer(described["name"], described["sha256"]).tokenizer
-        if tokenizer.sha256 != described["sha256"]:
+    # A manifest has only the base name of a local tokenizer, and `.rp2/` has its path.
+    builds = (open_place(part.store).for_build() for part in parts if part.tokenizer)
+    if (build := next(builds, None)) and (described := build.tokenizer):
+        tokenizer = open_tokenizer(described.name, described.sha256).tokenizer
+        if tokenizer.sha256 != described.sha256:
             raise UsageError(
-                f"tokenizer {described['name']} has changed since the build, which keeps no copy "
-                f"of it. Put back the tokenizer.json whose SHA-256 is {described['sha256']}."
+                f"tokenizer {described.name} has changed since the build, which keeps no copy "
+                f"of it. Put back the tokenizer.json whose SHA-256 is {described.sha256}."
             )
         return decoder_of(tokenizer.definition)
     for part, split in opened:
@@ -137,13 +139,13 @@ def decoder_for(
 def _kept_definition(part: Part) -> str | None:
     """The tokenizer.json that a build keeps, if it does."""
     path = f"{TOKENIZER_FOLDER}/tokenizer.json"
-    if not (part.tokenizer and part.manifest.get("tokenizer_files")):
+    if not (part.tokenizer and part.manifest and part.manifest.tokenizer_files):
         return None
     try:
         data = fetch_bytes(part.store, path)
     except MissingFileError:
         data = b""
-    if hashlib.sha256(data).hexdigest() != part.tokenizer["sha256"]:
+    if hashlib.sha256(data).hexdigest() != part.tokenizer.sha256:
         cause = "absent or damaged. Run the same build again to restore it."
         raise CorruptFileError.about(f"{part.store.label}/{path}", cause)
     return data.decode()

@@ -9,11 +9,9 @@ from typing import Any, NoReturn
 
 from rp2_utils.errors import UsageError, without_secrets
 from rp2_utils.options import values
+from rp2_utils.options.flags import flag_of
 from rp2_utils.options.parsed import ACCEPTED, declaration_for, parse_value
 from rp2_utils.reports import Report
-
-# The options whose flag is not their name with hyphens.
-_FLAGS = {"name": "--config", "progress": "--quiet", "steps": "--step", "trainer": "--for"}
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,6 @@ class Command:
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         super().error(without_secrets(message))
-
-
-def flag_of(option: str) -> str:
-    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
 
 
 def _add_flags(parser: argparse.ArgumentParser, job: str) -> None:

@@ -4,15 +4,15 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from rp2_utils.cache_folder import cache_folder
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENT_BY_NAME, DOCUMENTS, DUPLICATES, SIGNALS, Shard
 from rp2_utils.digests import digest_of
-from rp2_utils.stored.versions import load_versioned
+from rp2_utils.stored.codec import decode, to_json
+from rp2_utils.stored.records import MissingFiles
 
-FORMAT_VERSION = 1
 # What the producer calls each list.
 LISTS = {DOCUMENTS: "documents", SIGNALS: "signals", DUPLICATES: "duplicates"}
 
@@ -41,19 +41,14 @@ class Index:
 
     @classmethod
     def read(cls, paths: Iterable[Path]) -> Self:
-        fields = ("files", "source", "date")
-        parts = [load_versioned(path.read_bytes(), FORMAT_VERSION, path, *fields) for path in paths]
-        files = frozenset(file for part in parts for file in part["files"])
-        return cls(files, parts[0]["source"], parts[0]["date"])
+        parts = [decode(MissingFiles, path.read_bytes(), path) for path in paths]
+        files = frozenset(file for part in parts for file in part.files)
+        return cls(files, parts[0].source, parts[0].date)
 
     def to_json(self, component: str = "") -> bytes:
         """The stored form of the whole index, or of one component's list."""
-        stored: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "source": self.source,
-            "date": self.date,
-            "files": sorted(file for file in self.files if file.startswith(component)),
-        }
+        files = sorted(file for file in self.files if file.startswith(component))
+        stored = to_json(MissingFiles(self.source, self.date, files))
         return json.dumps(stored, indent=1).encode() + b"\n"
 
     def digest(self) -> str:

@@ -1,30 +1,58 @@
-"""The parts that the dataset cards of exports and builds share."""
+"""The parts that the dataset cards of exports and builds share.
 
-import os
+A card gets published, so it is made only from what `publishing` leaves in a manifest.
+"""
+
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from rp2_utils.corpus.shard import HUB_REPOSITORY, PUBLIC_HOST
-from rp2_utils.steps.recipe_files import SHIPPED
+from rp2_utils.stored.manifests import Manifest
 
-# A card gets published, so it names no file, folder, bucket or server of the user's.
-_WITHHELD = "custom"
-_PUBLIC_SOURCES = ("demo", PUBLIC_HOST)
-_ON_THE_HUB = f"https://huggingface.co/datasets/{HUB_REPOSITORY}/"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@.+)?")
+_TERMS = "https://commoncrawl.org/terms-of-use"
+# Patterns that match no file, so that `datasets` refuses the set with these words.
+UNFINISHED = "this-set-is-unfinished/run-its-command-again"
+TOKENS_ALONE = "these-are-token-files/read-them-with-rp2_utils.TokenDataset"
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _TYPE_NAMES = {pa.float64(): "float64", pa.float32(): "float32", pa.float16(): "float16"}
 
 
-def data_header(splits: Mapping[str, str], schema: pa.Schema) -> list[str]:
+def top_of_card(title: str, header: Iterable[str], manifest: Manifest | None = None) -> list[str]:
+    """The YAML header with these lines added, the title, and whose text it is."""
+    is_of_demo = manifest and manifest.lineage[0].is_of_demo
+    return [
+        "---",
+        f"pretty_name: {title}",
+        "license: other",
+        "license_name: common-crawl-terms-of-use",
+        f"license_link: {_TERMS}",
+        *header,
+        "---",
+        "",
+        f"# {title}",
+        "",
+        "Made with rp2_utils. RedPajama-Data-V2 is by Together Computer (Weber et al. 2024). Its",
+        "text is from Common Crawl, and through every stage it stays under",
+        f"[Common Crawl's terms of use]({_TERMS}).",
+        *(["This set is of the demo source, whose text is made up."] if is_of_demo else []),
+        "",
+    ]
+
+
+def data_header(splits: Mapping[str, str], schema: pa.Schema | None = None) -> list[str]:
     """`splits` has the pattern of each split's files."""
     lines = ["configs:", "- config_name: default", "  data_files:"]
     for split, pattern in splits.items():
         lines += [f"  - split: {split}", f"    path: {pattern}"]
-    return [*lines, "dataset_info:", "  features:", *map(_feature, schema)]
+    return [*lines, "dataset_info:", "  features:", *map(_feature, schema)] if schema else lines
+
+
+def unfinished_card() -> str:
+    top = top_of_card(
+        "An unfinished set from RedPajama-Data-V2", data_header({"train": UNFINISHED})
+    )
+    return "\n".join([*top, "**Incomplete**: its job has not finished.", ""])
 
 
 def _feature(field: pa.Field) -> str:
@@ -41,27 +69,6 @@ def plain_text(value: object) -> str:
     return re.sub(r"[^\w ,./:+-]|(?<!\w)_", lambda match: f"&#{ord(match[0])};", text)
 
 
-def options_table(options: Mapping[str, Any]) -> list[str]:
-    shown = {name: value for name, value in options.items() if value}
-    source, recipe = options["source"], options["filter"] or ""
-    is_public = {
-        "source": source in _PUBLIC_SOURCES or source.startswith(_ON_THE_HUB),
-        "filter": recipe.strip().lower().replace("_", "-") in SHIPPED,
-        "listing": False,
-    }
-    withheld = {name: _WITHHELD for name in shown if not is_public.get(name, True)}
-    return table("Option | Value", shown | withheld)
-
-
-def tokenizer_table(tokenizer: Mapping[str, Any]) -> list[str]:
-    shown = {name: value for name, value in tokenizer.items() if value}
-    name = shown.get("name")
-    # A relative path can look like a name on the Hub.
-    if name and (not _HUB_NAME.fullmatch(name) or os.path.exists(name)):
-        shown["name"] = _WITHHELD
-    return table("Tokenizer | Value", shown)
-
-
-def table(heading: str, rows: Mapping[str, Any]) -> list[str]:
+def table(heading: str, rows: Mapping[str, object]) -> list[str]:
     lines = [f"| {plain_text(name)} | {plain_text(value)} |" for name, value in rows.items()]
     return [f"| {heading} |", "|---|---|", *lines, ""] if rows else []

@@ -18,23 +18,25 @@ from urllib.parse import quote, unquote
 
 from msgspec import structs
 
-from rp2_utils.corpus.shard import COMPONENTS, shard_of_file
-from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.cards import UNFINISHED
+from rp2_utils.dest.records import entry_of
 from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import AccessError, StorageError, UsageError
 from rp2_utils.run.worker_checks import looks_for
 from rp2_utils.storage.copies import local_copy
-from rp2_utils.storage.download_requests import FOLDER as DOWNLOAD_REQUESTS
-from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.fetch import fetch_bytes, put_bytes, put_struct
 from rp2_utils.storage.folder import RECORDS, Folder
-from rp2_utils.storage.manifests import CARD, MANIFEST
+from rp2_utils.storage.manifests import CARD, MANIFEST, WITHHELD
 from rp2_utils.storage.source import Bucket, Source, Store, sha256_of
+from rp2_utils.stored.manifests import Withheld
+from rp2_utils.stored.records import FileEntry, KeepsClaims
 
 _CLAIMS = f"{RECORDS}/claims"
-# A DEST without this file was written by a release that made no claims.
-_CLAIMS_VERSION = f"{RECORDS}/claims.json"
-# Every card that we write has the signature. It also ends in a checksum, which shows whether the
-# user has edited it, unless an earlier release wrote it.
+_KEEPS_CLAIMS = f"{RECORDS}/claims.json"
+# Where a file waits while its shard is unfinished. The suffix keeps patterns from matching it.
+_STALE, _STALE_SUFFIX = f"{RECORDS}/stale", ".stale"
+_IGNORE_FILE, _IGNORED = ".gitignore", f"{RECORDS}/".encode()
+# Every card that we write has the signature. The checksum at its end shows whether it was edited.
 _SIGNATURE, _CHECKSUM = b" with rp2_utils. ", b"\n<!-- rp2_utils checksum: "
 
 
@@ -52,9 +54,7 @@ class Destination:
         self.check_no_link(path)
         self.claim(path)
         self.store.put(path, file)
-        return structs.replace(
-            FileEntry.of(self.store, path, sha256=checksum, rows=rows), bytes=size
-        )
+        return structs.replace(entry_of(self.store, path, sha256=checksum, rows=rows), bytes=size)
 
     def remove(self, path: str) -> None:
         """Delete the file if the path is claimed, and release the claim."""
@@ -73,22 +73,70 @@ class Destination:
                 for folder in Path(path).parents[:-1]:
                     (self.store.root / folder).rmdir()
 
-    def write_manifest(self, file: IO[bytes], card: str | None, is_complete: bool) -> None:
-        """Write the manifest and any card. The caller has checked that DEST holds its own job.
+    def set_aside(self, path: str) -> None:
+        """Move a recorded file into `.rp2/`, where no one takes it for data."""
+        if self.has(path):
+            self.check_no_link(path)
+            self._move(path, f"{_STALE}/{path}{_STALE_SUFFIX}")
+
+    def bring_back(self, path: str) -> None:
+        if not self.has(path):
+            self.check_no_link(path)
+            self._move(f"{_STALE}/{path}{_STALE_SUFFIX}", path)
+
+    def discard(self, path: str) -> None:
+        """Delete the file that was set aside from this path."""
+        with suppress(AccessError):  # a bucket may forbid deleting
+            self.store.delete(f"{_STALE}/{path}{_STALE_SUFFIX}")
+
+    def paths_set_aside(self) -> set[str]:
+        found = self.store.walk(_STALE)
+        return {one.removeprefix(f"{_STALE}/").removesuffix(_STALE_SUFFIX) for one in found}
+
+    def _move(self, path: str, target: str) -> None:
+        with local_copy(self.store, path) as file:
+            self.store.put(target, file)  # in a folder, this renames it
+        with suppress(AccessError):
+            self.store.delete(path)
+
+    def write_manifest(
+        self, file: IO[bytes], withheld: Withheld, card: str, is_complete: bool
+    ) -> None:
+        """Write the manifest and the card. The caller has checked that DEST holds its own job.
 
         The order is such that a kill between the two files leaves a manifest that says
         "incomplete", so that the next run writes both again.
         """
         self.check_manifest_and_card()
-        if card and is_complete:
+        put_struct(self.store, WITHHELD, withheld)
+        if is_complete:
             self.write_card(card)
         self.store.put(MANIFEST, file)
-        if card and not is_complete:
+        if not is_complete:
             self.write_card(card)
 
     def write_card(self, card: str) -> None:
         self._check_card()
+        self.keep_records_private()
         put_bytes(self.store, CARD, _with_checksum(card.encode()))
+
+    def card_hides_data(self) -> bool:
+        """Whether the card says that the set is unfinished."""
+        return self.has(CARD) and UNFINISHED.encode() in fetch_bytes(self.store, CARD)
+
+    def restore_ignore_file(self) -> None:
+        """For a finished set, which may be read-only. A set that never had the file stays as is."""
+        if self.has(WITHHELD):
+            with suppress(StorageError, AccessError):
+                self.keep_records_private()
+
+    def keep_records_private(self) -> None:
+        """Have git and `hf upload` leave `.rp2/` out. A .gitignore of the user's gets a line."""
+        lines = fetch_bytes(self.store, _IGNORE_FILE) if self.store.holds(_IGNORE_FILE) else b""
+        if _IGNORED not in lines.splitlines():
+            self.check_no_link(_IGNORE_FILE)
+            line_end = b"\n" if lines and not lines.endswith(b"\n") else b""
+            put_bytes(self.store, _IGNORE_FILE, lines + line_end + _IGNORED + b"\n")
 
     def check_manifest_and_card(self) -> None:
         """Refuse if the manifest or the card may not be replaced."""
@@ -166,20 +214,15 @@ class Destination:
         with suppress(AccessError):  # a bucket may forbid deleting, and then the claim stays
             self.store.delete(_claim_of(path))
 
-    @property
-    def keeps_claims(self) -> bool:
-        return self.has(_CLAIMS_VERSION)
-
-    def start_claims(self, earlier_paths: Iterable[str]) -> None:
+    def start_claims(self, unclaimed: Iterable[str]) -> None:
         """Mark DEST as one that keeps claims, unless it already is.
 
-        `earlier_paths` are files that an earlier release wrote with no claim. They are claimed
-        first.
+        `unclaimed` are the files that an unfinished job without claims owns, by `migrations`.
         """
-        if not self.keeps_claims:
-            for path in earlier_paths:
+        if not self.has(_KEEPS_CLAIMS):
+            for path in unclaimed:
                 self.claim(path)
-            put_bytes(self.store, _CLAIMS_VERSION, b'{"format_version": 1}\n')
+            put_struct(self.store, _KEEPS_CLAIMS, KeepsClaims())
 
 
 def _with_checksum(card: bytes) -> bytes:
@@ -188,16 +231,6 @@ def _with_checksum(card: bytes) -> bytes:
 
 def _claim_of(path: str) -> str:
     return f"{_CLAIMS}/{quote(path, safe='')}"
-
-
-def refuse_mirror(store: Store) -> None:
-    """Refuse a mirror as DEST: a manifest in it would make every job read it as an export."""
-    found = (path for name in COMPONENTS for path in store.walk(name) if shard_of_file(path))
-    if path := next(found, None) or next(store.walk(DOWNLOAD_REQUESTS), None):
-        raise UsageError(
-            f"{store.label} is a mirror (it holds {path}), so it cannot be DEST too. "
-            "Give another DEST."
-        )
 
 
 def refuse_source(store: Store, source: Source) -> None:

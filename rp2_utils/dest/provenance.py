@@ -1,142 +1,128 @@
-"""How a job's options are recorded in its manifest, and compared with those of an earlier run."""
+"""What a manifest says of a job's options and counts, and the refusal of other options."""
 
-import json
-import logging
-import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+import os
+from collections.abc import Collection
+from typing import TypeVar
+
+import msgspec
+from msgspec import structs
 
 from rp2_utils.errors import without_secrets
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.reader import Reader
+from rp2_utils.read.rows import Tally
+from rp2_utils.read.step import Step
 from rp2_utils.steps.apply_recipe import ApplyRecipe
-from rp2_utils.steps.exclude import exclusion_in
+from rp2_utils.steps.compute import ComputeSignals
+from rp2_utils.steps.continuing import own_steps, step_advice
+from rp2_utils.steps.decontaminate import Decontaminate
+from rp2_utils.steps.exclude import Exclude, ListSize
 from rp2_utils.storage.locate import locate, source_of
-
-EXCLUSION_ADVICE = (
-    " If exclude is as it was: it now names other texts in the source, or the state is from a "
-    "release that left their copies in. Then start afresh."
+from rp2_utils.stored import migrations
+from rp2_utils.stored.manifests import (
+    ALL_STRINGS,
+    Asked,
+    IndexUsed,
+    Manifest,
+    NamedRules,
+    Parent,
+    Selectors,
+    StepFiles,
 )
+from rp2_utils.stored.settings import Settings
+
+S = TypeVar("S", bound=Step)
 
 
-def selectors_of(options: Options) -> dict[str, Any]:
-    return {
-        "name": options.name,
-        "snapshots": options.snapshots,
-        "languages": options.languages,
-        "partition": options.partition or "all",
-        "shards": options.shards,
-        "listing": options.listing and without_secrets(options.listing),
-    }
+def step_of(reader: Reader, kind: type[S]) -> S | None:
+    return next((step for step in reader.steps if isinstance(step, kind)), None)
+
+
+def selectors_of(options: Options) -> Selectors:
+    return Selectors(
+        name=options.name,
+        snapshots=list(options.snapshots),
+        languages=list(options.languages),
+        partition=options.partition or "all",
+        shards=list(options.shards),
+        listing=options.listing and without_secrets(options.listing),
+    )
 
 
 def source_name(options: Options) -> str:
-    """The source as a manifest names it. It is not opened."""
+    """The source as DEST records it. It is not opened."""
     if options.source is None:
         return source_of(options).label
     return "demo" if options.source.lower() == "demo" else locate(options.source, options).label
 
 
-def provenance_of(reader: Reader, settings: dict[str, Any], own: Sequence[str]) -> dict[str, Any]:
-    """`own` names the job's own settings, which are shown among the options."""
-    options, index = reader.options, reader.origin.index
-    recipes = (step.recipe for step in reader.steps if isinstance(step, ApplyRecipe))
-    recipe = next(recipes, None)
-    return {
-        "options": {
-            "name": options.name,
-            "source": source_name(options),
-            **selectors_of(options),
-            "filter": options.filter,
-            "layout": options.layout or reader.origin.layout,
-            **{key: settings[key] for key in ("columns", "dedupe", *own)},
-        },
-        "recipe": recipe and {"name": recipe.name, **settings["filter"]},
-        "settings": settings,
-        "index": {"digest": index.digest(), "date": index.date},
-        **_for_readers(reader),
-    }
-
-
-def _for_readers(reader: Reader) -> dict[str, Any]:
-    """What a job must know to take the result as its source. Empty fields are left out."""
-    inherited = reader.origin.manifest_fields()
-    fields: dict[str, Any] = {
-        "parent": inherited.pop("parent", None),
-        "edited_text": any(one.changes_text for one in reader.steps)
-        or reader.origin.has_edited_text,
-        "column_types": {
+def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> Manifest:
+    """The fields that exports and builds share, for work that is unfinished and has no lineage."""
+    tally, origin = tally or Tally(), reader.origin
+    recipe, exclusion = step_of(reader, ApplyRecipe), step_of(reader, Exclude)
+    test_sets, computing = step_of(reader, Decontaminate), step_of(reader, ComputeSignals)
+    inherited = origin.manifest.computed_signals if origin.manifest else None
+    files = {step.name: step.files for step in own_steps(reader)}
+    counts, lists = tally.to_counts(), ListSize.of(reader.steps)
+    return Manifest(
+        **structs.asdict(counts),
+        complete=False,
+        options=_asked(reader, settings),
+        recipe=NamedRules(recipe.recipe.name, **settings.filter) if recipe else None,
+        settings=settings,
+        index=IndexUsed(origin.index.digest(), origin.index.date),
+        lineage=[],
+        parent=_parent(origin) if isinstance(origin, ExportOrigin) else None,
+        edited_text=any(step.changes_text for step in reader.steps) or origin.has_edited_text,
+        column_types={
             name: kind
             for name, kind in reader.added.items()
             if name in reader.columns and not name.startswith("_")
         },
-    }
-    fields |= inherited
-    for step in reader.steps:
-        fields |= step.manifest_fields
-    return {name: value for name, value in fields.items() if value}
-
-
-def differing_options(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The keys in which two identities differ, without those that differ only as a consequence."""
-    changed = [key for key in now | earlier if earlier.get(key) != now.get(key)]
-    if "shards" in changed and "filter" in changed:
-        filters = [earlier.get("filter"), now.get("filter")]
-        # A recipe is described for the selected languages. A checkpoint has only its digest.
-        is_digest = all(isinstance(one, str) for one in filters)
-        if is_digest or (all(filters) and same_where_both_apply(*filters)):
-            changed.remove("filter")
-    return changed
-
-
-def same_where_both_apply(one: Any, other: Any) -> bool:
-    """Whether two described recipes agree in the languages that both are described for."""
-    shared = one["rules"].keys() & other["rules"].keys()
-    same_rules = all(
-        one[key][name] == other[key][name] for key in ("rules", "lines") for name in shared
+        computed_signals=computing.described if computing else inherited,
+        decontamination=test_sets.files if test_sets else {},
+        exclusions=exclusion.described if exclusion else [],
+        list_entries=lists.entries,
+        entries_with_hits=len(counts.excluded),
+        entries_unknown=lists.unknown(tally),
+        mask_covers=ALL_STRINGS if settings.mask else None,
+        step_files={name: one for name, one in files.items() if one != StepFiles()},
     )
-    return same_rules and (one["allow"], one["block"]) == (other["allow"], other["block"])
 
 
-def step_advice(changed: Collection[str], earlier: Mapping[str, Any], reader: Reader) -> str:
-    """Sentences to end a refusal with, if a user's step or the test sets are among what changed."""
-    advice = ""
-    for step in reader.continuing(earlier).steps:
-        for name, changes in step.what_changed().items():
-            found = re.search(r'"version (auto-\w+)"', json.dumps(earlier.get(name)))
-            if name in changed and changes and found:
-                more = f"; and {len(changes) - 5:,} more" if changes[5:] else ""
-                advice += (
-                    f" What has changed in {name}: {'; '.join(changes[:5])}{more}. If its results "
-                    f'are the same, give it version="{found[1]}" to continue.'
-                )
-    recipes = [step for step in reader.steps if isinstance(step, ApplyRecipe)]
-    if "filter" in changed and any(step.earlier_digests for step in recipes):
-        advice += (
-            " If an earlier release made it: the recipe's lists now match more pages (without a "
-            "first www., and under IDNA 2008), so a stream must start afresh."
-        )
-    exclusion = exclusion_in(reader.steps)
-    if "exclude" in changed and exclusion and exclusion.named:  # so it is a checkpoint
-        advice += EXCLUSION_ADVICE
-    if "decontaminate" in changed and "decontaminate" in earlier:
+def _asked(reader: Reader, settings: Settings) -> Asked:
+    options = reader.options
+    typed = dict(
+        structs.asdict(selectors_of(options)),
+        source=source_name(options),
+        filter=options.filter,
+        layout=options.layout or reader.origin.layout,
+    )
+    if Settings.mix in settings:
+        typed[Settings.mix] = [f"{name}={share:g}" for name, share in settings.mix]
+    return msgspec.convert(settings | typed, Asked)
+
+
+def _parent(origin: ExportOrigin) -> Parent:
+    head = origin.head
+    return Parent(head.settings, not origin.lacks_rows, head.may_have_clusters, head.column_types)
+
+
+def typed_recipe(options: Options) -> str:
+    """The recipe as another recipe, in any folder, can extend it."""
+    given = str(options.filter)
+    return os.path.abspath(given) if os.path.exists(given) else given
+
+
+def advice_on(changed: Collection[str], then: Settings, now: Settings, reader: Reader) -> str:
+    """Sentences to end the refusal of an export or a build with, whose settings were `then`."""
+    advice = step_advice(changed, then, reader) + migrations.tail_advice(changed, now)
+    if Settings.decontaminate in changed and then.decontaminate:
         advice += (
             " The test sets give other texts than they did. To continue, give decontaminate just "
             "the files that were read then, which a manifest lists under `decontamination`."
         )
+    if Settings.filter in changed:
+        advice += migrations.bound_advice(then, now, typed_recipe(reader.options))
     return advice
-
-
-def with_recorded_partition(options: Options, manifest: Mapping[str, Any]) -> Options:
-    """Work of format version 1 left an export's tail out by default, and continues without it."""
-    recorded = manifest.get("options", {})
-    was_default = recorded.get("filter") or recorded.get("similarity")
-    is_narrowed = recorded.get("partition") == "head_middle" and "parent" in manifest
-    if options.partition or not (was_default and is_narrowed):
-        return options
-    logging.getLogger("rp2_utils").warning(
-        "DEST was begun without the tail shards of its source, and continues so. For all shards, "
-        'give another DEST, and compute="missing" (--compute missing) if the rules need signals.'
-    )
-    return replace(options, partition="head_middle")

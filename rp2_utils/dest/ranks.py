@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import io
-import json
 import os
 import shutil
 import socket
@@ -31,6 +30,8 @@ from rp2_utils.storage.holds import lost_hold
 from rp2_utils.storage.read_ahead import in_thread
 from rp2_utils.storage.retry import Transient
 from rp2_utils.storage.source import Bucket, Store
+from rp2_utils.stored.codec import Damaged, decode, encode
+from rp2_utils.stored.records import BucketHolder
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 _RANKS = f"{RECORDS}/ranks"
@@ -114,8 +115,8 @@ class _BucketHold:
             raise lost_hold(bucket.label, cause) from None
         if mark != self._mark:
             try:
-                holder = json.loads(mark)["holder"]
-            except (ValueError, KeyError, TypeError):
+                holder = decode(BucketHolder, mark, self._path).holder
+            except Damaged:
                 raise Transient(f"{self._path} came damaged") from None
             raise lost_hold(bucket.label, f"{holder} has taken it over")
 
@@ -131,8 +132,7 @@ def _this_process() -> str:
 
 
 def _new_bucket_mark() -> bytes:
-    mark = {"format_version": 1, "holder": _this_process(), "run": uuid.uuid4().hex}
-    return json.dumps(mark).encode()
+    return encode(BucketHolder(_this_process(), uuid.uuid4().hex))
 
 
 @contextmanager

@@ -8,17 +8,23 @@ from typing import Protocol
 
 from msgspec import structs
 
-from rp2_utils.corpus.shard import MINHASH, Shard
-from rp2_utils.dest.corrections import EDITION, correction_of
-from rp2_utils.dest.records import FileEntry, Record, size_and_stamp
+from rp2_utils.corpus.columns import INPUT_IDS
+from rp2_utils.corpus.shard import BANDS, MINHASH, Shard, bands_column
+from rp2_utils.dest.records import size_and_stamp, skip_of
 from rp2_utils.errors import MissingFileError
+from rp2_utils.read.json_lines import STRAY_LINES
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
-from rp2_utils.reports import Failure, advise
+from rp2_utils.read.signals import WHOLE
+from rp2_utils.reports import advise
+from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import exclusion_in
+from rp2_utils.steps.mask import is_maskable, mask_in
 from rp2_utils.storage.copies import local_copy, with_file
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
+from rp2_utils.stored.migrations import EDITION, Job, correction_of, is_current
+from rp2_utils.stored.records import FileEntry, Record
 
 # In a bucket, a selection of up to this many shards is found by listing the shards' own folders.
 # For a larger one, whole snapshots are listed.
@@ -47,8 +53,7 @@ class FilePlace(Protocol):
 def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
     """Whether doing the work again would give what the record's files hold.
 
-    A record from an earlier release is judged by what it recorded. With no `place`, its files are
-    not looked at.
+    A record is judged by the fields that it has. With no `place`, its files are not looked at.
     """
     pairs = (
         (record.identity, basis.identity),
@@ -89,13 +94,33 @@ class ShardBases:
             return if_absent if verdict is None else verdict
 
         def correction(record: Record) -> str | None:
-            if record.tally is None:  # it is a record of inputs alone
-                return None
-            exclusion = exclusion_in(self._identity_reader.steps)
-            return correction_of(record.edition, record.tally, self._reader, shard, exclusion)
+            return None if is_current(record) else correction_of(record, self._job(shard))
 
         listed = self._reader.listed(shard)
         return Basis(self._identities[shard.language], listed, None, has_same_inputs, correction)
+
+    def _job(self, shard: Shard) -> Job:
+        # The reader of a first pass lacks the exclusion.
+        reader, exclusion = self._reader, exclusion_in(self._identity_reader.steps)
+        needed = reader.needs(shard)
+        has_strings = any(
+            one.name == INPUT_IDS or is_maskable(one.name, one.type) for one in reader.schema
+        )
+        computing = (step for step in reader.steps if isinstance(step, ComputeSignals))
+        return Job(
+            identity=self._identities[shard.language],
+            stray_lines=STRAY_LINES,
+            is_near_dedupe=not needed.isdisjoint(map(bands_column, BANDS)),
+            drops_exact_copies=reader.options.dedupe == "selection",
+            excludes_lists=bool(exclusion and exclusion.entries),
+            excludes_builds=bool(exclusion and exclusion.builds),
+            excludes_copies=bool(exclusion and exclusion.takes_copies),
+            masks_columns=bool(mask_in(reader.steps)) and has_strings,
+            edits_text=any(step.changes_text for step in reader.steps),
+            gives_signal_spans=WHOLE in needed,
+            decontaminates=bool(reader.options.decontaminate),
+            word_list_suffixes={path.suffix.lower() for step in computing for path in step.paths},
+        )
 
     def absent_input(self, record: Record) -> str | None:
         """A file that the record was made from, and that the source is known to lack now."""
@@ -107,7 +132,7 @@ class ShardBases:
 
     def record(self, basis: Basis, outcome: Outcome[list[FileEntry]]) -> Record:
         if outcome.error:
-            return Record(error=Failure.of(outcome.error))
+            return skip_of(outcome.error)
         return Record(
             files=outcome.value or [],
             identity=basis.identity,
@@ -115,7 +140,7 @@ class ShardBases:
             inputs=outcome.inputs,
             listed=basis.listed,
             after=basis.after,
-            tally=outcome.tally.to_json(),
+            tally=outcome.tally.to_counts(),
             edition=EDITION,
         )
 
@@ -209,7 +234,7 @@ class StoredFiles:
         ]
 
 
-def digest_of_inputs(reader: Reader, with_etags: bool = True) -> str:
+def digest_of_inputs(reader: Reader) -> str:
     """One digest of the selection's files, for work that is reused whole or not at all."""
     digest = hashlib.sha256()
     found: Iterable[object] = ()
@@ -219,7 +244,7 @@ def digest_of_inputs(reader: Reader, with_etags: bool = True) -> str:
         paths = (path for shard in reader.selection for path in reader.paths(shard))
         found = map(reader.source.fingerprint, paths)
     elif isinstance(reader.source, Bucket) and reader.origin.can_compare_files:
-        found = (one if with_etags else one[:2] for one in _objects_in(reader.source, reader))
+        found = _objects_in(reader.source, reader)
     for one in found:
         digest.update(str(one).encode())
     return digest.hexdigest()

@@ -1,8 +1,10 @@
 """Checking an export or a build against its manifest."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, Any
+from itertools import chain
+from typing import IO, NamedTuple
 
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
@@ -10,23 +12,22 @@ from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.steps import remembered
 from rp2_utils.storage.copies import with_file
-from rp2_utils.storage.manifests import (
-    BUILD,
-    FORMAT_VERSION,
-    MANIFEST,
-    UNREADABLE,
-    manifest_head,
-    manifest_items,
-)
+from rp2_utils.storage.manifests import MANIFEST, manifest_name
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
-from rp2_utils.stored.versions import check_version
+from rp2_utils.stored.codec import Damaged
+from rp2_utils.stored.manifest_files import damaged_manifest, listed_in, read_manifest
+from rp2_utils.stored.manifests import BuildManifest, ExportManifest, ListedFile
 
 _CURE = "Delete it, and run the same command again."
 _STRAY_CURE = "Run the same command again or, if the file is your own, move it away."
-_LISTS = ("files", "cluster_files", "tokenizer_files")
 _FOLDERS = ("data", "clusters", *BUILD_FOLDERS)
 # A file that is not in the manifest is reported only if a tool would take it for data.
 _DATA_SUFFIXES = (".parquet", ".jsonl", ".jsonl.gz", ".bin", ".ds")
+
+
+class _Expected(NamedTuple):
+    path: str
+    sha256: str
 
 
 def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
@@ -39,48 +40,55 @@ def verify_against_manifest(store: Store, options: Options) -> VerifyReport:
         raise MissingFileError.about(MANIFEST, f"not in {store.label}. Run the same command again.")
     try:
         return with_file(store, MANIFEST, lambda manifest: _verify(store, manifest, options))
-    except UNREADABLE as error:
-        cause = str(error).splitlines()[0]
-        raise CorruptFileError.about(MANIFEST, f"damaged ({cause}). {_CURE}") from None
+    except Damaged as error:
+        raise CorruptFileError.about(
+            MANIFEST, str(error).removeprefix(f"{manifest_name(store)} is ")
+        ) from None
 
 
-def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport:
-    head = check_version(manifest_head(manifest), FORMAT_VERSION, MANIFEST)
-    if head.get("kind") == BUILD:  # an unfinished build does not know how many shards it needs
-        unfinished = 0 if head["complete"] else 1
+def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
+    head = read_manifest(file, name := manifest_name(store))
+    listed: Iterable[ListedFile]
+    stale: Iterable[ListedFile] = ()
+    if isinstance(head, BuildManifest):  # an unfinished one does not know how many shards it needs
+        unfinished, listed = 0 if head.complete else 1, head.all_files
+    elif head:
+        unfinished = head.shards.selected - head.shards.finished
+        each = partial(listed_in, file, name, head)
+        listed = chain(each(ExportManifest.FILES), each(ExportManifest.CLUSTER_FILES))
+        stale = each(ExportManifest.STALE_FILES)
+        deque(each(ExportManifest.SKIPPED), 0)  # reading a list checks it
     else:
-        unfinished = head["shards"]["selected"] - head["shards"]["finished"]
+        raise damaged_manifest(name, "it is not that of an export or a build")
     # The paths in the manifest, as hashes, since millions of paths would take a gigabyte.
     named: set[int] = set()
     absent: list[str] = []
     damaged: list[Failure] = []
 
-    def entries() -> Iterator[dict[str, Any]]:
-        for name in _LISTS:
-            for entry in manifest_items(manifest, f"{name}.item"):
-                folder, *rest = entry["path"].split("/")
-                if folder not in (*_FOLDERS, TOKENIZER_FOLDER) or ".." in rest:
-                    raise KeyError(f"{entry['path']} is outside the data folders")
-                named.add(hash(entry["path"]))
-                yield entry
+    def entries() -> Iterator[_Expected]:
+        for entry in listed:
+            folder, *rest = entry.path.split("/")
+            if folder not in (*_FOLDERS, TOKENIZER_FOLDER) or ".." in rest:
+                raise damaged_manifest(name, f"{entry.path} is outside the data folders")
+            named.add(hash(entry.path))
+            yield _Expected(entry.path, entry.sha256)
 
-    def record(entry: dict[str, Any], digest: str | None) -> None:
+    def record(entry: _Expected, digest: str | None) -> None:
         if digest is None:
-            absent.append(entry["path"])
-        elif digest != entry["sha256"]:
+            absent.append(entry.path)
+        elif digest != entry.sha256:
             damaged.append(
-                Failure.about(entry["path"], f"its SHA-256 is not the recorded one. {_CURE}")
+                Failure.about(entry.path, f"its SHA-256 is not the recorded one. {_CURE}")
             )
 
-    def remembered_files() -> Iterator[dict[str, Any]]:
+    def remembered_files() -> Iterator[_Expected]:
         try:
             index = remembered.stored_index(store)
         except remembered.UnusableRecord:
             damaged.append(Failure.about(remembered.INDEX, f"damaged. {_CURE}"))
             return
         if index:
-            files = {one.path: one.sha256 for one in index.files}
-            yield from ({"path": path, "sha256": digest} for path, digest in files.items())
+            yield from dict.fromkeys(_Expected(one.path, one.sha256) for one in index.files)
         elif any(store.walk(remembered.FOLDER)):
             absent.append(remembered.INDEX)
 
@@ -89,10 +97,10 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
         loop.run(partial(_sha256, store), entries(), record, progress)
         intact = len(named) - len(absent) - len(damaged)
         # The index of what a pool remembers is written when no shard is outstanding.
-        if head.get("kind") != BUILD and not head["shards"]["outstanding"]:
+        if isinstance(head, ExportManifest) and not head.shards.outstanding:
             loop.run(partial(_sha256, store), remembered_files(), record)
     # Stale files are not strays: their shards are already counted as unfinished.
-    named.update(map(hash, manifest_items(manifest, "stale_files.item.path")))
+    named.update(hash(entry.path) for entry in stale)
     for folder in _FOLDERS:
         for path in store.walk(folder):
             if path.endswith(_DATA_SUFFIXES) and hash(path) not in named:
@@ -100,8 +108,8 @@ def _verify(store: Store, manifest: IO[bytes], options: Options) -> VerifyReport
     return VerifyReport(store.label, intact, [], sorted(absent), sorted(damaged), [], unfinished)
 
 
-def _sha256(store: Store, entry: dict[str, Any]) -> str | None:
+def _sha256(store: Store, entry: _Expected) -> str | None:
     try:
-        return with_file(store, entry["path"], sha256_of)
+        return with_file(store, entry.path, sha256_of)
     except MissingFileError:
         return None

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
 from rp2_utils.corpus.shard import BANDS, DOCUMENTS, DUPLICATES, SIGNALS, Shard, bands_column
-from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.records import entry_of, outcome_of
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.exports.graph import (
@@ -27,6 +27,7 @@ from rp2_utils.exports.graph import (
     link,
     nodes_of,
     part_of,
+    rename_and_swap,
     rows_in,
     to_nodes,
 )
@@ -48,10 +49,11 @@ from rp2_utils.read.step import Step
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.steps.compute import DIFFERENT, ComputeBands
 from rp2_utils.steps.document_keys import KEYS, EntriesByKey, KeyColumns, text_digests
-from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, exclusion_in
+from rp2_utils.steps.exclude import A_BUILD, EXCLUDED_COPY, Exclude, Verdict, exclusion_in
 from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
+from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.work.staging import (
     Notes,
     Stager,
@@ -66,6 +68,8 @@ from rp2_utils.work.staging import (
 # The two kinds of fingerprint: of a text's digest, and of a minhash band. Each names a folder.
 DIGESTS, BAND_RECORDS = "digests", "bands"
 _KEYS, _KEPT, _MARKS = "keys", "kept", "marks"
+# No document has this key.
+_EXCLUDED = np.uint64(2**64 - 1)
 # A mark is a band record of a named row that a step dropped. In place of a node it has this plus
 # its entry's number, which is above every node, so that it is never the best of a band.
 _MARK = (0xFFFFFFFF << 32) - A_BUILD
@@ -93,11 +97,13 @@ class Survivors:
     exclusion: Exclude | None
     # (a survivor's key, the number of an entry that names the text of one of its near-duplicates)
     named_clusters: SortedRuns
+    # With a list: `clusters.members`, with _EXCLUDED in place of each survivor that is excluded.
+    members_left: SortedRuns | None
 
     def read(
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
     ) -> Outcome[T]:
-        staged = self.stager.record_of(shard).outcome()
+        staged = outcome_of(self.stager.record_of(shard))
         value = None if staged.error else consume(self._batches(shard, staged.tally))
         return Outcome(value, staged.tally, staged.error, staged.inputs)
 
@@ -111,10 +117,7 @@ class Survivors:
         for batch in batches_in(self.stager.folder, rows_path(shard)):
             batch = batch.filter(arrays.booleans(~np.isin(_numbers(batch), beaten)))
             if self.exclusion and (numbers := _numbers(batch)).size:
-                is_here = np.isin(rows_in(named[0]), numbers)
-                positions = numbers.searchsorted(rows_in(named[0][is_here]))
-                also = positions, named[1][is_here].view(np.int64)
-                verdict = self.exclusion.judge(_keys_at(keys, numbers), shard, also)
+                verdict = _verdict(self.exclusion, _keys_at(keys, numbers), named, shard)
                 verdict.count_hits(tally)
                 tally.dropped[EXCLUDED] += int(verdict.is_named.sum())
                 tally.dropped[EXCLUDED_COPY] += int(verdict.is_copy.sum())
@@ -137,7 +140,7 @@ class Survivors:
 
     def uncompared(self, shard: Shard, keys: list[pa.RecordBatch]) -> Ints:
         """The rows that a step dropped before near-dedupe, and whose near-copies may be left."""
-        if not (self.clusters and keys and self.stager.record_of(shard).outcome().tally.dropped):
+        if not (self.clusters and keys and outcome_of(self.stager.record_of(shard)).tally.dropped):
             return np.empty(0, np.int64)
         read = arrays.joined(keys)
         settled = list(map(_numbers, batches_in(self.stager.folder, rows_path(shard))))
@@ -156,6 +159,38 @@ class Survivors:
         pairs = to_nodes(self.clusters.members.read(part_of(shard)))
         members, survivors = pairs[:, np.argsort(pairs[0])]
         return dict(zip(rows_in(members).tolist(), ids_of(survivors), strict=True))
+
+    def not_excluded(self, shard: Shard, survivors: dict[int, str]) -> dict[int, str]:
+        """`survivor_ids` without the pairs that have an excluded id, which must stay private."""
+        if not (survivors and self.exclusion and self.members_left):
+            return survivors
+        members, theirs = self.members_left.read(part_of(shard))
+        rows = np.array(list(survivors), np.int64)
+        verdict = self.exclusion.judge(_keys_at(_keys_of(self.stager.folder, shard), rows), shard)
+        is_hidden = verdict.is_named | verdict.is_copy
+        is_hidden |= np.isin(rows, rows_in(members[theirs == _EXCLUDED]))
+        return {row: survivors[row] for row in rows[~is_hidden].tolist()}
+
+
+def _verdict(exclusion: Exclude, keys: pa.RecordBatch, named: Table, shard: Shard) -> Verdict:
+    """On some survivors. `named` is the shard's part of `Survivors.named_clusters`."""
+    numbers = _numbers(keys)
+    is_here = np.isin(rows_in(named[0]), numbers)
+    positions = numbers.searchsorted(rows_in(named[0][is_here]))
+    return exclusion.judge(keys, shard, (positions, named[1][is_here].view(np.int64)))
+
+
+def _excluded_survivors(
+    exclusion: Exclude, sizes: SortedRuns, named: SortedRuns, folder: Folder, shard: Shard
+) -> list[Table]:
+    """(a survivor's key, _EXCLUDED), for the shard's excluded survivors of near-duplicates."""
+    leaders = sizes.read(part := part_of(shard))[0]
+    if not len(leaders := leaders[rows_in(leaders).argsort()]):
+        return []
+    keys = _keys_at(_keys_of(folder, shard), rows_in(leaders))
+    verdict = _verdict(exclusion, keys, named.read(part), shard)
+    excluded = leaders[verdict.is_named | verdict.is_copy]
+    return [np.stack([excluded, np.full_like(excluded, _EXCLUDED)])]
 
 
 def _keys_path(shard: Shard) -> str:
@@ -246,7 +281,7 @@ def find_survivors(
         )
         return workspace.runs_of(entries, 3)
 
-    copies, clusters, named = NO_PAIRS, None, NO_PAIRS
+    copies, clusters, named, left = NO_PAIRS, None, NO_PAIRS, None
     if by_digest:
         exact = workspace.within("exact")
         copies = exact.for_lookups("copies", link(records(DIGESTS), exact))
@@ -261,8 +296,16 @@ def find_survivors(
             marked = _marked(bands, records(notes.marks), excluding)
             task = partial(_named_clusters, exclusion, clusters.members, marked, work)
             named = excluding.for_lookups("named", excluding.step("named", task, staged(), 2))
+        if exclusion and exclusion.entries:
+            hiding = near.within(f"hide-{digest_of(exclusion.identity(()))}")
+            task = partial(_excluded_survivors, exclusion, clusters.sizes, named, work)
+            excluded = hiding.step("excluded", task, staged(), 2)
+            by_survivor = rename_and_swap(clusters.members, NO_PAIRS, hiding, "by-survivor")
+            left = hiding.for_lookups(
+                "left", rename_and_swap(by_survivor, excluded, hiding, "left")
+            )
     digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion, named)
+    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion, named, left)
 
 
 def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:
@@ -338,7 +381,7 @@ class Fingerprints(Notes[dict[str, Any]]):
 
     def paths(self, shard: Shard) -> list[str]:
         runs = (self.path(kind, shard) for kind in filter(None, (*self.kinds, self.marks)))
-        # An earlier release staged no keys. Without them the pool only remembers less.
+        # Without an exclusion the keys may be absent, and the pool then only remembers less.
         return [rows_path(shard), *runs, *[_keys_path(shard)] * bool(self.exclusion)]
 
     @property
@@ -380,7 +423,7 @@ class Fingerprints(Notes[dict[str, Any]]):
         return records
 
     def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Any]]) -> list[FileEntry]:
-        files = [FileEntry.of(folder, rows_path(shard))]
+        files = [entry_of(folder, rows_path(shard))]
         for kind in self.kinds:
             tables = [_NO_RECORDS, *(one[kind] for one in notes if kind in one)]
             files.append(write_run(folder, self.path(kind, shard), np.concatenate(tables, axis=1)))
@@ -396,7 +439,7 @@ class Fingerprints(Notes[dict[str, Any]]):
                 for keys in (one[_KEYS] for one in notes if _KEYS in one):
                     writer.write_batch(keys)
             folder.put(_keys_path(shard), file)
-        return [*files, FileEntry.of(folder, _keys_path(shard))]
+        return [*files, entry_of(folder, _keys_path(shard))]
 
 
 def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
@@ -411,7 +454,7 @@ def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoo
     def check(shard: Shard, record: Record | Rp2Error) -> None:
         if isinstance(record, Rp2Error):
             raise record
-        total.add(record.outcome().tally)
+        total.add(outcome_of(record).tally)
         if total.gaps[DIFFERENT] and total.details["computed"]["minhash"]:
             raise UsageError(
                 f"for {total.gaps[DIFFERENT]} row(s) of {reader.source.label}, the "

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE
 from rp2_utils.corpus.shard import MINHASH, Shard
-from rp2_utils.dest.destination import Destination, refuse_mirror, refuse_source
-from rp2_utils.dest.provenance import with_recorded_partition
+from rp2_utils.dest.cards import unfinished_card
+from rp2_utils.dest.destination import Destination, refuse_source
+from rp2_utils.dest.lineage import Lineage
 from rp2_utils.dest.ranks import RankShare
-from rp2_utils.dest.records import FileEntry
 from rp2_utils.dest.writers import JsonLines, Parquet, Writer, format_named
 from rp2_utils.errors import FileError, UsageError, storage_errors
 from rp2_utils.exports.dedupe import Survivors, find_survivors, gaps_digest, with_comparison_columns
-from rp2_utils.exports.manifest import Manifest
+from rp2_utils.exports.manifest import ManifestWriter
 from rp2_utils.exports.remembering import Remembering, ShardChanges
 from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shards import ExportShards, Survey
@@ -34,7 +34,8 @@ from rp2_utils.steps.exclude import ListSize, exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
-from rp2_utils.storage.source import Store
+from rp2_utils.stored.records import FileEntry
+from rp2_utils.stored.settings import Settings
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
 
@@ -43,28 +44,25 @@ EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}
 
 
 def export(dest: object, options: Options) -> ExportReport:
-    store, earlier, options = _open(dest, options)
-    return _export(store, earlier, open_reader(options), None)
+    earlier = _open(dest, options)
+    return _export("export", earlier, open_reader(options), None)
 
 
 def near_dedupe(dest: object, options: Options) -> ExportReport:
-    store, earlier, options = _open(dest, options)
-    reader = open_reader(options, Demands("near-dedupe", MINHASH), [CLUSTER_SIZE])
-    return _export(store, earlier, reader, options.similarity)
+    earlier, job = _open(dest, options), "near-dedupe"
+    reader = open_reader(options, Demands(job, MINHASH), [CLUSTER_SIZE])
+    return _export(job, earlier, reader, options.similarity)
 
 
-def _open(dest: object, options: Options) -> tuple[Store, EarlierExport, Options]:
-    """Open DEST, and take the default partition from the export that it holds, if any."""
+def _open(dest: object, options: Options) -> EarlierExport:
     refuse_whole_corpus(options)
-    refuse_mirror(store := store_at(dest, options))
-    earlier = EarlierExport.of(store)
-    return store, earlier, with_recorded_partition(options, earlier.head)
+    return EarlierExport.of(store_at(dest, options))
 
 
 def _export(
-    store: Store, earlier: EarlierExport, reader: Reader, similarity: str | None
+    job: str, earlier: EarlierExport, reader: Reader, similarity: str | None
 ) -> ExportReport:
-    options, share = reader.options, RankShare.of(reader.options)
+    store, options, share = earlier.store, reader.options, RankShare.of(reader.options)
     format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
     if compares_shards:
@@ -77,23 +75,23 @@ def _export(
     if share.world_size > 1:
         refuse_urls(reader, "One rank of several")
     refuse_source(store, reader.source)
-    reader = earlier.with_its_range(reader.as_recorded_in(earlier.settings))
+    reader = earlier.with_its_range(reader)
     with_comparison_columns(reader, similarity).announce()
     if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
         exclusion.prepare()
     with share.lock(store) as store, job_loop(options) as loop:
         earlier = EarlierExport.of(store)  # read again, this time under the lock
-        recorded, has_rows = earlier.head | earlier.settings, any(store.walk("data"))
-        reader = reader.continuing(recorded, "begun" if has_rows else "replaceable")
-        settings = reader.identity() | {"format": format_name, "similarity": similarity}
+        reader = earlier.with_its_steps(reader)
+        lineage = Lineage.of(job, reader, options)
+        settings = reader.identity() | Settings.of(format=format_name, similarity=similarity)
         shards = ExportShards(Destination(store), reader, settings)
-        earlier.continue_as(shards, can_grow=not compares_shards)
+        earlier.continue_as(shards)
         work = work_folder(store, options.work_dir, settings)
         loop.check_workers_see(reader.source, store)
         if exclusion:
             looked = after_look(reader, loop, store, for_near_dedupe=bool(similarity))
             shards = replace(shards, reader=looked)
-        manifest = Manifest(shards, earlier)
+        manifest = ManifestWriter(shards, earlier, lineage)
         manifest.index.inherit(loop)
         if compares_shards:
             with working_in(store, work) as work:
@@ -108,7 +106,9 @@ def _export(
     return report
 
 
-def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[Survivors | None, Survey]:
+def _first_pass(
+    manifest: ManifestWriter, work: Folder, loop: JobLoop
+) -> tuple[Survivors | None, Survey]:
     """Compare the rows of all shards, unless an earlier run has finished the export.
 
     Returns the surviving rows, if any must be written, and the shards that are finished.
@@ -123,20 +123,21 @@ def _first_pass(manifest: Manifest, work: Folder, loop: JobLoop) -> tuple[Surviv
     survey = manifest.survey()
     if len(survey.finished) == len(reader.selection):
         return None, survey
-    survivors = find_survivors(reader, shards.settings["similarity"], work, loop)
+    survivors = find_survivors(reader, shards.settings.similarity, work, loop)
     shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
     return survivors, manifest.survey()
 
 
 def _write_shards(
-    manifest: Manifest, survey: Survey, loop: JobLoop, survivors: Survivors | None
+    manifest: ManifestWriter, survey: Survey, loop: JobLoop, survivors: Survivors | None
 ) -> ExportReport:
     """Write this rank's unfinished shards, record each, and then write the manifest."""
     shards, totals = manifest.shards, survey.totals
-    writer = EXPORT_FORMATS[shards.settings["format"]]
-    reader, how = shards.reader, Remembering.of(shards.reader, shards.settings["similarity"])
+    writer = EXPORT_FORMATS[shards.settings.format]
+    reader, how = shards.reader, Remembering.of(shards.reader, shards.settings.similarity)
     wide = reader.with_steps([], (*reader.columns, *how.written_columns, *how.columns.needed))
     task = ShardWriter(survivors or wide, reader.schema, reader.added, how, shards.dest, writer)
+    task.must_hide_data = not shards.dest.card_hides_data()
     reused = len(survey.finished)
 
     def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
@@ -168,7 +169,7 @@ def _write_shards(
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShardWriter:
     """The task that a worker runs for a shard.
 
@@ -181,6 +182,8 @@ class ShardWriter:
     remembering: Remembering
     dest: Destination
     writer: Writer
+    # A finished export keeps its card until a worker has a file to add. Each worker clears this.
+    must_hide_data: bool = False
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]]:
         store, path = self.dest.store, f"data/{shard.tag}{self.writer.suffixes[0]}"
@@ -202,12 +205,15 @@ class ShardWriter:
                 return Outcome(files, outcome.tally, outcome.error, outcome.inputs)
             # A shard with no rows gets no file, since some tools cannot read an empty one.
             if rows := outcome.tally.rows_kept:
+                if self.must_hide_data and not self.dest.card_hides_data():
+                    self.dest.write_card(unfinished_card())
+                self.must_hide_data = False
                 files.append(self.dest.write(path, file, rows))
         survivors: dict[int, str] = {}
         leaders: list[int] = []
         if isinstance(self.reader, Survivors) and self.reader.clusters:
             survivors, leaders = self.reader.survivor_ids(shard), [*self.reader.sizes(shard)]
-            files.append(self._write_clusters(shard, survivors))
+            files.append(self._write_clusters(shard, self.reader.not_excluded(shard, survivors)))
         if self.remembering.needs_file(rows < outcome.tally.rows_read):
             keys = self.reader.keys(shard) if isinstance(self.reader, Survivors) else changes.read
             if keys is not None:

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Self
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +16,7 @@ from rp2_utils.corpus.columns import REAL_URL, ROW, TEXT
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.ranks import RankShare
-from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.records import entry_of, outcome_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
@@ -32,15 +31,15 @@ from rp2_utils.steps.remembered import (
     INDEX,
     SCHEMA,
     UNCOMPARED,
-    Index,
     Remembered,
-    RememberedFile,
     checked_copy,
     digest_of_data,
 )
 from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Store, sha256_of
+from rp2_utils.stored.codec import encode
+from rp2_utils.stored.records import FileEntry, Record, RememberedFile, RememberedIndex
 
 # The start of the name by which the members of a cluster are linked to its survivor.
 _CLUSTER = "cluster:"
@@ -122,7 +121,7 @@ class ShardChanges:
             )
             size, checksum = file.tell(), sha256_of(file)
             store.put(path, file)
-        return structs.replace(FileEntry.of(store, path, sha256=checksum), bytes=size)
+        return structs.replace(entry_of(store, path, sha256=checksum), bytes=size)
 
     def _batches(
         self, shard: Shard, survivors: Mapping[int, str], leaders: list[int]
@@ -200,7 +199,7 @@ class PoolIndex:
         for shard, record in finished:
             shards.add(shard)
             own = [one for one in record.files or () if is_remembered_file(one)]
-            dropped = record.outcome().tally.dropped
+            dropped = outcome_of(record).tally.dropped
             is_filtered = not has_clusters and not _NOT_FILTERS.issuperset(+dropped)
             files += [
                 RememberedFile(shard.ordinal, one.path, one.sha256 or "", is_filtered)
@@ -209,26 +208,26 @@ class PoolIndex:
             data = (one for one in record.files or () if one.path.startswith("data/"))
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
             if not own and how.needs_file(bool(dropped)):
-                is_whole = False  # an earlier release wrote the shard
+                is_whole = False
         knows_digests = is_whole or has_digests(self.reader.columns)
         links = 2 * how.has_clusters + how.links_texts
-        runs, data_digest = shards.build().runs, digest_of_data(bytes(checksums))
-        index = Index(
+        runs, data_digest = list(shards.build().runs), digest_of_data(bytes(checksums))
+        index = RememberedIndex(
             data_digest, is_whole, runs, knows_digests, links, how.has_clusters, how.masks, files
         )
-        content = msgspec.json.encode(self._with_inherited(index).sealed())
+        content = encode(self._with_inherited(index))
         if not (self.store.holds(INDEX) and fetch_bytes(self.store, INDEX) == content):
             put_bytes(self.store, INDEX, content)
 
-    def _with_inherited(self, own: Index) -> Index:
+    def _with_inherited(self, own: RememberedIndex) -> RememberedIndex:
         if not self._parent or not isinstance(origin := self.reader.origin, ExportOrigin):
             return own
         parent = self._parent.index
         emptied = (shard for shard in Selection(parent.shards) if shard not in origin.shards)
-        return Index(
+        return RememberedIndex(
             own.data,
             own.is_whole and parent.is_whole,
-            Selection.of(chain(Selection(own.shards), emptied)).runs,
+            list(Selection.of(chain(Selection(own.shards), emptied)).runs),
             own.knows_digests and parent.knows_digests,
             own.links + parent.links,
             own.has_clusters or parent.has_clusters,

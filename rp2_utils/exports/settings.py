@@ -1,190 +1,169 @@
 """Deciding whether DEST may take this export: it must be empty, or hold part of the same one."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any, Self
+from typing import Self
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest.corrections import earlier_bound_advice, has_earlier_bound
-from rp2_utils.dest.destination import Destination
-from rp2_utils.dest.provenance import (
-    differing_options,
-    selectors_of,
-    step_advice,
-)
+from rp2_utils.dest.place import open_place
+from rp2_utils.dest.provenance import advice_on, describe, selectors_of
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
-from rp2_utils.storage.copies import with_file
-from rp2_utils.storage.fetch import fetch_bytes, put_bytes
-from rp2_utils.storage.manifests import (
-    CARD,
-    EXPORT_SETTINGS,
-    FORMAT_VERSION,
-    MANIFEST,
-    UNREADABLE,
-    manifest_head,
-)
+from rp2_utils.steps.continuing import continuing
+from rp2_utils.storage.fetch import fetch_struct, put_struct
+from rp2_utils.storage.manifests import EXPORT_SETTINGS, MANIFEST
 from rp2_utils.storage.source import Store
-from rp2_utils.stored.versions import check_version, load_versioned
+from rp2_utils.stored import migrations
+from rp2_utils.stored.manifests import ExportManifest
+from rp2_utils.stored.records import ExportNote
+from rp2_utils.stored.settings import Settings
 
 
 @dataclass
 class EarlierExport:
-    """What DEST says of the export that it holds. Both dicts are empty if it holds none."""
+    """What DEST says of the export that it holds, if any."""
 
     store: Store
-    stored: dict[str, Any]  # from `.rp2/export.json`
-    head: dict[str, Any]  # the manifest, without its lists of files and shards
+    note: ExportNote | None
+    head: ExportManifest | None
     # Whether this run has other options, which is allowed where no row was written.
     is_replaced: bool = False
 
     @classmethod
     def of(cls, store: Store) -> Self:
         """Read what DEST holds, and refuse it if that is something other than an export."""
-        # Look for these before the settings. Another rank writes the settings first, so if any of
-        # these files is an export's, the settings are sure to be found below.
-        taken = [name for name in (MANIFEST, CARD) if Destination(store).has(name)]
-        taken += ["data/"] if any(store.walk("data")) else []
-        head = _manifest_head(store) if store.holds(MANIFEST) else {}
-        earlier = cls(store, _stored_settings(store), head)
-        if taken and not earlier.settings:
-            raise UsageError(f"{store.label} holds {taken[0]} but no export. Give an empty folder.")
-        return earlier
+        return cls(store, *open_place(store).for_export())
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return dict((self.stored or self.head).get("settings") or {})
+    def settings(self) -> Settings:
+        recorded = self.note or self.head
+        return recorded.settings if recorded else Settings()
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.head and self.head.complete)
+
+    @property
+    def _selection(self) -> Selection | None:
+        """None if only its digest is known, as in a copy without `.rp2/`."""
+        return Selection(self.note.runs) if self.note and self.note.runs else None
 
     def with_its_range(self, reader: Reader) -> Reader:
         """The reader with the earlier export's shards, if the same range of numbers now has fewer.
 
         Users delete a mirror's files to make room for their export.
         """
-        options = reader.options
-        if options.in_ranges.isdisjoint(options.shards) or not (
-            "runs" in self.stored and self.head
-        ):
+        options, earlier = reader.options, self._selection
+        if options.in_ranges.isdisjoint(options.shards) or not (earlier and self.head):
             return reader
-        earlier = Selection(map(tuple, self.stored["runs"]))
         is_same = not self._other_selectors(reader) and earlier.covers(reader.selection)
         return replace(reader, selection=earlier) if is_same else reader
 
+    def with_its_steps(self, reader: Reader) -> Reader:
+        files, has_rows = self.head.step_files if self.head else {}, any(self.store.walk("data"))
+        return continuing(reader, self.settings, files, is_replaceable=not has_rows)
+
     def _other_selectors(self, reader: Reader) -> list[str]:
         """The selectors that were typed otherwise for the earlier export, if that is known."""
-        typed, head = json.loads(json.dumps(selectors_of(reader.options))), self.head
-        return [name for name in typed if head and head["options"].get(name) != typed[name]]
+        return selectors_of(reader.options).differences(self.head.options) if self.head else []
 
-    def continue_as(self, shards: ExportShards, can_grow: bool) -> None:
+    def continue_as(self, shards: ExportShards) -> None:
         """Record this run's settings in DEST, or refuse if its rows were made with other ones.
 
-        With `can_grow`, the selection may be wider than the earlier one.
+        The selection may be wider than the earlier one, unless rows are compared across shards.
         """
         selection = shards.reader.selection
-        changed = differing_options(self.settings or shards.settings, shards.settings)
+        changed = (self.settings or shards.settings).differences(shards.settings)
+        shards.dest.start_claims(self._unclaimed_paths(shards))
         if changed and self._has_rows(shards):
-            is_wider = "shards" in changed and self._loses_nothing(selection)
-            if is_wider and can_grow:
-                changed.remove("shards")
+            superseded = self._superseded(shards)
+            changed = [name for name in changed if name not in superseded]
+            is_wider = Settings.shards in changed and self._loses_nothing(shards, selection)
+            if is_wider and not shards.settings.compares_shards:
+                changed.remove(Settings.shards)
             if changed:
-                raise self._refusal(shards.reader, changed, is_wider)
-        shards.dest.start_claims(self._unclaimed_paths(selection))
+                raise self._refusal(shards, changed, is_wider)
         if changed:
             self.is_replaced = True
             shards.forget_records()
         if changed or not self.settings:
             save_settings(shards)
 
+    def _superseded(self, shards: ExportShards) -> dict[str, str]:
+        """The settings that a correction of our rules has changed. Those shards are done again."""
+        if not self.head or self.head.settings.differences(self.settings):
+            return {}
+        edition = min((one.edition for _, one in shards.records() if one.edition), default=None)
+        return migrations.superseded(self.head, describe(shards.reader, shards.settings), edition)
+
     def _has_rows(self, shards: ExportShards) -> bool:
         """Whether the export wrote a data file. A user's file of the same name does not count."""
-        may_be_unrecorded = self.head.get("rows_written") or not shards.dest.keeps_claims
-        return any(may_be_unrecorded or shards.owns(*file) for file in self._written("data"))
+        is_counted = self.head and self.head.rows_written
+        return any(is_counted or shards.owns(*file) for file in self._data_files(shards))
 
-    def _written(self, folder: str) -> Iterator[tuple[Shard, str]]:
-        """The files in this folder of DEST that are named as the earlier export names its own."""
-        suffix = ".parquet" if folder == "clusters" else f".{self.settings['format']}"
-        for path in self.store.walk(folder):
-            if path.endswith(suffix) and (shard := shard_of_output(path)):
-                yield shard, path
+    def _data_files(self, shards: ExportShards) -> Iterator[tuple[Shard, str]]:
+        """The files in DEST, stale ones too, that are named as the earlier export's data files."""
+        for paths in (self.store.walk("data"), shards.dest.paths_set_aside()):
+            for path in paths:
+                is_data = path.startswith("data/") and path.endswith(f".{self.settings.format}")
+                if is_data and (shard := shard_of_output(path)):
+                    yield shard, path
 
-    def _unclaimed_paths(self, selection: Selection) -> Iterator[str]:
-        """Files that an earlier release, which made no claims, may have left unrecorded."""
-        if not self.stored or self.head.get("complete"):
-            return
-        if "runs" in self.stored:
-            selection = Selection(map(tuple, self.stored["runs"]))
-        for folder in ("data", "clusters") if self.settings["similarity"] else ("data",):
-            yield from (path for shard, path in self._written(folder) if shard in selection)
+    def _unclaimed_paths(self, shards: ExportShards) -> Iterator[str]:
+        if self.note and not self.is_complete:
+            selection = self._selection or shards.reader.selection
+            paths = (path for folder in ("data", "clusters") for path in self.store.walk(folder))
+            own = (one for one in paths if (shard := shard_of_output(one)) and shard in selection)
+            yield from migrations.claims_of_export(own, self.settings)
 
-    def _loses_nothing(self, selection: Selection) -> bool:
+    def _loses_nothing(self, shards: ExportShards, selection: Selection) -> bool:
         """Whether the selection is wider, or leaves out only shards that DEST lacks."""
-        stored, head = self.stored, self.head
-        if "runs" in stored and selection.covers(Selection(map(tuple, stored["runs"]))):
+        earlier, head = self._selection, self.head
+        if earlier and selection.covers(earlier):
             return True
-        if not head or not all(shard in selection for shard, _ in self._written("data")):
+        if not head or not all(shard in selection for shard, _ in self._data_files(shards)):
             return False
-        # An earlier release stored only a digest of the selection, so compare the shard counts.
-        is_wider = "runs" not in stored and len(selection) > head["shards"]["selected"]
-        return is_wider or not head["complete"]
+        return (not earlier and len(selection) > head.shards.selected) or not head.complete
 
-    def _refusal(self, reader: Reader, changed: list[str], is_wider: bool) -> UsageError:
+    def _refusal(self, shards: ExportShards, changed: list[str], is_wider: bool) -> UsageError:
         """The error that names the options which differ, as the user typed them."""
+        reader, then, now = shards.reader, self.settings, shards.settings
         label, source = self.store.label, reader.source.label
-        if "parent" in changed and "parent" in self.settings and "parent" in reader.identity():
+        if Settings.parent in changed and then.parent and now.parent:
             return UsageError(
                 f"{label} was made from an export with other options than {source} has now, so it "
                 "may hold rows that are gone from there. Delete it, or give another DEST."
             )
-        names, why = [name for name in changed if name != "shards"], "its rows would change"
-        if "shards" in changed:
+        names, why = [name for name in changed if name != Settings.shards], "its rows would change"
+        if Settings.shards in changed:
             selectors = self._other_selectors(reader)
-            if "filter" in names and "partition" in selectors:  # a filter changes the default
+            # A filter changes the default partition.
+            if Settings.filter in names and "partition" in selectors:
                 selectors.remove("partition")
-            names = (selectors or ([] if names else ["shards"])) + names
-            if names == ["shards"] and not is_wider:
+            names = (selectors or ([] if names else [Settings.shards])) + names
+            if names == [Settings.shards] and not is_wider:
                 return UsageError(
                     f"{label} holds shards that {source} or the listing no longer has. Put them "
                     "back, name all the export's shards with --listing, or give another DEST."
                 )
-            if changed == ["shards"]:
+            if changed == [Settings.shards]:
                 why = "some of its shards would be left out"
                 if is_wider:
                     why = "its rows would change, since they are compared across shards"
-        is_corrected = "filter" in names and has_earlier_bound(self.settings["filter"], reader)
         return UsageError(
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
-            + step_advice(names, self.settings, reader)
-            + (earlier_bound_advice(reader) if is_corrected else "")
+            + advice_on(changed, then, now, reader)
         )
 
 
 def save_settings(shards: ExportShards) -> None:
     """Write `.rp2/export.json`, unless it already has these settings."""
     store = shards.dest.store
-    if _stored_settings(store).get("settings") != shards.settings:
-        stored = {"settings": shards.settings, "runs": shards.reader.selection.runs}
-        data = json.dumps({"format_version": FORMAT_VERSION} | stored).encode()
-        put_bytes(store, EXPORT_SETTINGS, data)
-
-
-def _stored_settings(store: Store) -> dict[str, Any]:
-    if store.size(EXPORT_SETTINGS) is None:
-        return {}
-    name = f"{store.label}/{EXPORT_SETTINGS}"
-    return load_versioned(fetch_bytes(store, EXPORT_SETTINGS), FORMAT_VERSION, name)
-
-
-def _manifest_head(store: Store) -> dict[str, Any]:
-    """The manifest without its lists. Empty if the file is damaged, or is not an export's."""
-
-    def read(manifest: IO[bytes]) -> dict[str, Any]:
-        with suppress(*UNREADABLE):
-            if "selected" in (head := manifest_head(manifest))["shards"]:
-                return check_version(head, FORMAT_VERSION, f"{store.label}/{MANIFEST}")
-        return {}
-
-    return with_file(store, MANIFEST, read)
+    is_there = store.size(EXPORT_SETTINGS) is not None
+    if not is_there or fetch_struct(ExportNote, store, EXPORT_SETTINGS).settings != shards.settings:
+        put_struct(
+            store, EXPORT_SETTINGS, ExportNote(shards.settings, list(shards.reader.selection.runs))
+        )

@@ -4,27 +4,28 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from msgspec import structs
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest import records
-from rp2_utils.dest.corrections import EDITION, came_from_a_damaged_file
 from rp2_utils.dest.destination import Destination, check_seen
 from rp2_utils.dest.ledger import Ledger
 from rp2_utils.dest.ranks import RankShare
-from rp2_utils.dest.records import FileEntry, Record, Totals
+from rp2_utils.dest.records import Totals, outcome_of, skip_of
 from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import with_comparison_columns
 from rp2_utils.exports.remembering import is_remembered_file
+from rp2_utils.read.json_lines import are_too_many
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
-from rp2_utils.reports import Failure
+from rp2_utils.steps.continuing import refuse_unidentified_steps
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import paths_in_manifest
+from rp2_utils.stored import migrations
+from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.stored.settings import Settings
 
 LEDGER = "exported"
 
@@ -45,35 +46,35 @@ class ExportShards:
 
     dest: Destination
     reader: Reader
-    settings: dict[str, Any]
+    settings: Settings
     # Set only when rows are compared across shards, since each shard's rows then depend on all the
     # others. See `dedupe.Survivors`.
     gaps_digest: str | None = None
     inputs_digest: str | None = None
 
     def __post_init__(self) -> None:
-        compared = with_comparison_columns(self.reader, self.settings["similarity"])
+        compared = with_comparison_columns(self.reader, self.settings.similarity)
         self._bases = ShardBases(self.reader, compared)
         self.share = RankShare.of(self.reader.options)
-        self._suffixes = {"data": f".{self.settings['format']}"}
-        if self.settings["similarity"]:
+        self._suffixes = {"data": f".{self.settings.format}"}
+        if self.settings.similarity:
             self._suffixes["clusters"] = ".parquet"
         self._ledger = self._open_ledger()
         # Paths whose claims can be released once the ledger, which names them, is saved.
         self._recorded_paths: list[str] = []
-        self._corrections_told: set[str] = set()
+        self._told: set[str] = set()
+        # This rank's unfinished shards that have earlier files, and the paths that are set aside.
+        self._with_old_files, self._set_aside = Selection(()), set[str]()
 
-    def _open_ledger(self) -> Ledger:
-        return Ledger(self.dest.store, LEDGER, self.share, records.FORMAT_VERSION)
+    def _open_ledger(self) -> Ledger[Record]:
+        return Ledger(self.dest.store, LEDGER, self.share, Record)
 
     def paths(self, shard: Shard) -> list[str]:
         return [f"{folder}/{shard.tag}{suffix}" for folder, suffix in self._suffixes.items()]
 
     def records(self) -> Iterator[tuple[Shard, Record]]:
         """The saved records of the selected shards, from all ranks, in row order."""
-        for shard, entry in self._open_ledger().entries():
-            if shard in self.reader.selection:
-                yield shard, Record.from_json(entry)
+        return (one for one in self._open_ledger().entries() if one[0] in self.reader.selection)
 
     def _basis(self, shard: Shard, **how: bool) -> Basis:
         basis = self._bases.of(shard, **how)
@@ -92,8 +93,9 @@ class ExportShards:
         return self.share.has(shard, self.reader.selection)
 
     def owns(self, shard: Shard, path: str) -> bool:
-        """Whether the export has claimed or recorded this path."""
-        return self.dest.is_claimed(path) or path in self._paths_in_record(shard)
+        """Whether the export has claimed or recorded this path, even in a damaged record."""
+        is_recorded = path in self._paths_in_record(shard) or self._ledger.lost_in(shard)
+        return bool(is_recorded) or self.dest.is_claimed(path)
 
     def survey(self) -> Survey:
         """Find which of this rank's shards are finished, and correct their records.
@@ -105,31 +107,33 @@ class ExportShards:
         present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
         claims, place = set(self.dest.claims()), StoredFiles(self.dest.store)
         finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
-        has_stale, corrections = False, Counter[str]()
+        has_stale, corrections, with_old_files = False, Counter[str](), SelectionBuilder()
+        self._set_aside = self.dest.paths_set_aside()
         for shard, record in self.records():
             if not self.is_own(shard):
                 continue
-            if record.files is not None and self.reader.unidentified_steps:
-                raise self.reader.refusal_to_reuse(f"the export in {self.dest.store.label}")
+            if record.files is not None:
+                refuse_unidentified_steps(self.reader, f"the export in {self.dest.store.label}")
             basis = self._basis(shard)
             if record.files is not None and (correction := basis.correction_of(record)):
                 self._check_can_redo(shard, record, correction)
                 corrections[correction] += 1
+            self._bring_back_if_usable(record, basis)
             if can_reuse(record, basis, place):
                 finished.add(shard)
-                totals.add(shard, _as_finished(record).outcome(), is_new=False)
+                totals.add(shard, outcome_of(_as_finished(record)), is_new=False)
                 files = record.files or ()
                 if not record.is_finished or any(one.path in place.new_stamps for one in files):
                     misjudged.add(shard)
-            elif record.is_finished and self._is_stale(shard, record, place):
+                continue
+            if record.files:
+                with_old_files.add(shard)
+            if record.is_finished and self._is_stale(shard, record, place):
                 misjudged.add(shard)
                 has_stale = True
-        for correction in corrections.keys() - self._corrections_told:
-            self._corrections_told.add(correction)
-            logging.getLogger("rp2_utils").warning(
-                "%d shard(s) that an earlier release wrote are done again: %s.",
-                *(corrections[correction], correction),
-            )
+        for correction, count in corrections.items():
+            self._tell_once(migrations.REDONE % (count, correction), about=correction)
+        self._with_old_files = with_old_files.build()
         survey = Survey(finished.build(), totals, has_stale)
         if has_stale or len(survey.finished) < self.share.count(self.reader.selection):
             self.dest.check_manifest_and_card()
@@ -151,20 +155,45 @@ class ExportShards:
         It need not just because this run's source lacks it, or because a rule has been corrected:
         a run that cannot replace it then leaves it readable.
         """
-        if record.edition < EDITION and record.tally and came_from_a_damaged_file(record.tally):
+        if are_too_many(*migrations.bad_lines(record)):
             return True
-        current = structs.replace(record, edition=EDITION)
-        return not can_reuse(current, self._basis(shard, if_absent=True), place)
+        basis = self._basis(shard, if_absent=True)
+        if basis.correction_of(record):
+            record = structs.replace(record, edition=migrations.EDITION, identity=None)
+        return not can_reuse(record, basis, place)
 
     def _check_can_redo(self, shard: Shard, record: Record, correction: str) -> None:
-        """Refuse to start replacing an earlier release's rows if not all can be replaced."""
+        """Refuse to start replacing the rows that a correction outdates if not all can be."""
         if path := self._bases.absent_input(record):
-            raise UsageError(
-                f"an earlier release wrote {shard.tag} in {self.dest.store.label}, and it must be "
-                f"done again before anything is added: {correction}. But "
-                f"{self.reader.source.label} no longer has {path}. Bring the source's files back, "
-                "or give another DEST. The export is left as it was."
-            )
+            dest, source = self.dest.store.label, self.reader.source.label
+            raise UsageError(migrations.cannot_redo(shard.tag, dest, correction, source, path))
+
+    def _tell_once(self, warning: str, about: str | None = None) -> None:
+        if (about := about or warning) not in self._told:
+            self._told.add(about)
+            logging.getLogger("rp2_utils").warning("%s", warning)
+
+    def _bring_back_if_usable(self, record: Record, basis: Basis) -> None:
+        paths = self._set_aside and self._set_aside.intersection(_claimed_paths(record.files))
+        if paths and can_reuse(record, basis, None):
+            for path in paths:
+                self.dest.bring_back(path)
+            self._set_aside -= paths
+
+    def set_aside(self, only_stale: bool = False) -> None:
+        """Move the earlier files of this rank's unfinished shards into `.rp2/`.
+
+        The manifest and the card must already say that the export is unfinished.
+        """
+        for shard in self._with_old_files:
+            record = self._record_of(shard)
+            if record.is_stale if only_stale else not self.counts_as_finished(shard, record):
+                for path in _claimed_paths(record.files):
+                    self.dest.set_aside(path)
+                    self._set_aside.add(path)
+                if not record.is_stale:
+                    self._put(shard, structs.replace(record, is_stale=True))
+        self.save()
 
     def _shards_with_file(self, folder: str) -> Selection:
         found = ((shard_of_output(path), path) for path in self.dest.store.walk(folder))
@@ -180,7 +209,11 @@ class ExportShards:
                     path = f"{folder}/{shard.tag}{self._suffixes[folder]}"
                     self.dest.check_no_link(path)
                     if path not in claims and path not in self._paths_in_record(shard):
-                        unknown.add(path)
+                        if damaged := self._ledger.lost_in(shard):
+                            self._tell_once(f"{damaged} is damaged, so some shards are done again.")
+                            self.dest.claim(path)
+                        else:
+                            unknown.add(path)
         # In a copy of DEST that was made without `.rp2`, only the manifest names the files.
         if unknown:
             if foreign := unknown.difference(paths_in_manifest(self.dest.store)):
@@ -199,25 +232,29 @@ class ExportShards:
     def record(self, shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
         """Note a shard's outcome, and delete any earlier file of it that was not written again."""
         if outcome.error:  # an earlier file stays until it can be replaced
-            earlier = self._record_of(shard)
-            return self._put(shard, structs.replace(earlier, error=Failure.of(outcome.error)))
+            skip, earlier = skip_of(outcome.error), self._record_of(shard)
+            return self._put(
+                shard, structs.replace(earlier, error=skip.error, skipped_as=skip.skipped_as)
+            )
         written = _claimed_paths(outcome.value)
         if isinstance(self.dest.store, Folder):
             check_seen(outcome.value or (), self.dest.store)
         for path in self.paths(shard):
             if path not in written:
                 self.dest.remove(path)
+            if path in self._set_aside:
+                self.dest.discard(path)
         self._recorded_paths += written
         return self._put(shard, self._bases.record(self._basis(shard), outcome))
 
     def _record_of(self, shard: Shard) -> Record:
-        return Record.from_json(self._ledger.get(shard))
+        return self._ledger.get(shard) or Record()
 
     def _paths_in_record(self, shard: Shard) -> list[str]:
         return _claimed_paths(self._record_of(shard).files)
 
     def _put(self, shard: Shard, record: Record) -> None:
-        if self._ledger.put(shard, record.to_json()):
+        if self._ledger.put(shard, record):
             self._release_recorded()
 
     def save(self) -> None:
@@ -251,9 +288,11 @@ class ExportShards:
         run.
         """
         self.share.stop_other_world_sizes(self.dest.store)
-        for _, entry in self._ledger.entries():
-            for path in filter(self.dest.has, _claimed_paths(Record.from_json(entry).files)):
+        for _, record in self._ledger.entries():
+            for path in filter(self.dest.has, _claimed_paths(record.files)):
                 self.dest.claim(path)
+        for path in self.dest.paths_set_aside():
+            self.dest.discard(path)
         self._ledger.clear()
 
 
@@ -271,4 +310,4 @@ def _claimed_paths(files: list[FileEntry] | None) -> list[str]:
 
 
 def _as_finished(record: Record) -> Record:
-    return structs.replace(record, error=None, is_stale=False)
+    return structs.replace(record, error=None, skipped_as=None, is_stale=False)

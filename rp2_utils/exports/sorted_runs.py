@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.records import entry_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.options.parsed import Options
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.records import FileEntry
 from rp2_utils.work.staging import Stages
 
 # An array of shape (columns, rows).
@@ -219,7 +220,7 @@ def write_run(folder: Folder, path: str, table: Table) -> FileEntry:
                 file.write(column.take(places[block]).data)
         folder.put(path, file)
     part = (int(packed[0]) >> 32, (int(packed[-1]) >> 32) + 1) if len(packed) else (0, 0)
-    return FileEntry.of(folder, path, part=part)
+    return entry_of(folder, path, part=part)
 
 
 def _chunks(limit: int, piece: tuple[SortedRuns, Part]) -> Iterator[Table]:

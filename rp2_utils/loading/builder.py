@@ -27,13 +27,13 @@ from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.read.selection import Demands
 from rp2_utils.reports import ReadReport
 from rp2_utils.run.loop import job_loop
+from rp2_utils.steps.continuing import has_unidentified_steps
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import TRAIN, VALIDATION, reading_split
+from rp2_utils.stored.migrations import EDITION
 from rp2_utils.work.look import after_look, refuse_urls
 
-# Raise this when a change makes the same options give other rows, so that old caches go unused.
-ROWS_VERSION = 2
 # Our own `load_dataset` passes this, so that a split which is not asked for is not built.
 WANTED_SPLITS = "_wanted_splits"
 _OWN_ARGUMENTS = set(inspect.signature(datasets.DatasetBuilder.__init__).parameters)
@@ -67,27 +67,15 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.journals = {split: Journal.temporary(reader) for split in self._splits}
         self.reports: dict[str, ReadReport] = {}
         arguments["config_name"] = options.name
-        # A cache of format version 1 that was built with a user's step is under another key. Use it
-        # if it is whole and still right.
-        earlier = reader.as_in_version_1()
-        is_right = not any(step.outdated for step in earlier.steps)
-        if is_right and not options.exclude and earlier.identity() != reader.identity():
-            self._open(earlier, arguments)
-            cached = self._cached(self._cache_dir)
-            if cached.is_whole() and cached.reusable_reports(reader, digest_of_inputs(reader)):
-                return
-        self._open(reader, arguments)
-
-    def _open(self, reader: Reader, arguments: dict[str, Any]) -> None:
-        """Have `datasets` set the builder up for this reader's folder in the cache."""
         self._readers = {split: reading_split(reader, split) for split in self._splits}
         self._survivors: dict[str, ShardReader] = {}
         # The sample is the same through any endpoint of the Hub.
         is_on_hub = reader.options.name == "sample" and not reader.options.source
         source = HUB_REPOSITORY if is_on_hub else reader.source.label
         identities = [one.identity() for one in self._readers.values()]
-        self._key = digest_of([ROWS_VERSION, identities, source, reader.origin.index.digest()])
-        if reader.unidentified_steps:  # its rows are of use to this call alone
+        # A correction of the rules gives another key, so that the rows are made again.
+        self._key = digest_of([EDITION, identities, source, reader.origin.index.digest()])
+        if has_unidentified_steps(reader):  # its rows are of use to this call alone
             self._key = uuid.uuid4().hex[:16]
         with storage_errors(arguments.get("cache_dir") or "the datasets cache"):
             super().__init__(**arguments, cache_key=self._key)
@@ -145,13 +133,11 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
         self.reader.refuse_selection_dedupe("streaming")
         warn_of_nulls(self.reader)
         arguments = split_generator.gen_kwargs
-        # Use the current steps, even if the builder was set up for a cache of format version 1.
-        steps = reading_split(self.reader, str(split_generator.name)).steps
         # The stream yields single rows, because a stream of tables loses rows when it resumes after
         # `map` or `filter`.
         features = self._info().features
         return ShardStream(
-            arguments | {"reader": replace(arguments["reader"], steps=steps)},
+            arguments,
             features if features == self.info.features else None,
             reads_ahead=self.reader.options.connections is not None,
         )
@@ -166,12 +152,12 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
             if output_dir is None and self.reader.skips_errors:
                 # A build that may lack shards goes beside a whole one, and does not replace it.
                 cached = self._cached(self._cache_dir)
-                if cached.is_whole() and not cached.reusable_reports(self.reader, self._inputs):
+                if cached.is_whole() and not cached.reusable_reports(self._inputs):
                     output_dir = f"{self._cache_dir}-with-skips"
             super().download_and_prepare(output_dir, **arguments)
             # Checked afterwards: another process may have built it while we waited for the lock.
             cached = self._cached(self._output_dir)
-            self.reports = self.reports or cached.reusable_reports(self.reader, self._inputs)
+            self.reports = self.reports or cached.reusable_reports(self._inputs)
             if not self.reports:
                 arguments["download_mode"] = datasets.DownloadMode.FORCE_REDOWNLOAD
                 super().download_and_prepare(output_dir, **arguments)

@@ -4,31 +4,25 @@ A receipt says whether a cached dataset may be reused, and a work folder holds t
 dedupe.
 """
 
-import json
 import logging
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
-from itertools import product
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from rp2_utils.dest import records
-from rp2_utils.dest.corrections import EDITION, correction_of
 from rp2_utils.dest.ranks import holding
-from rp2_utils.dest.records import FileEntry, Record
-from rp2_utils.dest.reuse import Basis, can_reuse, digest_of_inputs
+from rp2_utils.dest.reuse import Basis, can_reuse
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import find_survivors
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.reports import ReadReport
 from rp2_utils.run.loop import job_loop
-from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.codec import Damaged, TooNew, decode, encode
+from rp2_utils.stored.records import CacheReceipt, FileEntry, Record
 from rp2_utils.work.folder import WORK
 
 _RECEIPT = "rp2-receipt.json"
@@ -67,48 +61,29 @@ class CachedBuild:
             log.warning("%d shard(s) were skipped. The next call tries them again.", skipped)
         names = filter(self._holds_rows, self._names())
         files = [FileEntry(name, self.fs.size(f"{self.folder}/{name}")) for name in names]
-        stored = {
-            "format_version": records.FORMAT_VERSION,
-            "record": Record(files, after=inputs, edition=EDITION).to_json(),
-            "reports": {split: asdict(report) for split, report in reports.items()},
-        }
-        self.fs.pipe(f"{self.folder}/{_RECEIPT}", json.dumps(stored).encode())
+        receipt = CacheReceipt(Record(files, after=inputs), reports)
+        self.fs.pipe(f"{self.folder}/{_RECEIPT}", encode(receipt))
 
-    def _load(self) -> tuple[int, Record, dict[str, ReadReport]]:
-        """The receipt's format version, record and reports.
-
-        They are 0 and empty if it is absent, damaged or too new, or if shards were skipped.
-        """
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, msgspec.ValidationError):
-            stored = json.loads(self.fs.cat(f"{self.folder}/{_RECEIPT}"))
-            reports = {split: ReadReport(**fields) for split, fields in stored["reports"].items()}
-            version = stored["format_version"]
-            if version <= records.FORMAT_VERSION and all(one.ok for one in reports.values()):
-                if version > 1:
-                    return version, Record.from_json(stored["record"]), reports
-                files = [FileEntry(*pair) for pair in stored["outputs"].items()]
-                return version, Record(files, after=stored["inputs"]), reports
-        return 0, Record(), {}
+    def _load(self) -> CacheReceipt:
+        """It is empty if it is absent, damaged or of another format, or if shards were skipped."""
+        with suppress(FileNotFoundError, Damaged, TooNew):
+            receipt = decode(CacheReceipt, self.fs.cat(f"{self.folder}/{_RECEIPT}"), _RECEIPT)
+            if all(report.ok for report in receipt.reports.values()):
+                return receipt
+        return CacheReceipt(Record(), {})
 
     def is_whole(self) -> bool:
         """Whether the folder has all the rows that its source had when it was built."""
-        record = self._load()[1]
+        record = self._load().record
         return can_reuse(record, Basis(after=record.after), self)
 
-    def reusable_reports(self, reader: Reader, inputs: str) -> dict[str, ReadReport]:
+    def reusable_reports(self, inputs: str) -> dict[str, ReadReport]:
         """Each split's report, if the folder may be reused.
 
-        Empty if shards were skipped, if the source's files or the folder's own have changed, or if
-        a correction would change its rows.
+        Empty if shards were skipped, or if the source's files or the folder's own have changed.
         """
-        version, record, reports = self._load()
-        exclusion = exclusion_in(reader.steps)
-        for report, shard in product(reports.values(), reader.selection.examples()):
-            if correction_of(record.edition, asdict(report), reader, shard, exclusion):
-                return {}
-        if version == 1:
-            inputs = digest_of_inputs(reader, with_etags=False)
-        return reports if can_reuse(record, Basis(after=inputs), self) else {}
+        receipt = self._load()
+        return receipt.reports if can_reuse(receipt.record, Basis(after=inputs), self) else {}
 
     def refuse_foreign_files(self) -> None:
         """Refuse a user's file in the folder, since `datasets` empties it to build it again."""

@@ -5,67 +5,51 @@ import ctypes
 import multiprocessing
 from collections.abc import Iterator, Mapping
 from multiprocessing.context import get_spawning_popen
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-
-from rp2_utils.dest.corrections import earlier_bound_advice, with_earlier_bound
-from rp2_utils.dest.provenance import differing_options, step_advice
+from rp2_utils.dest.provenance import typed_recipe
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.loading.lanes import Work, deal
-from rp2_utils.loading.world import MOST_WORKERS, Slot
+from rp2_utils.loading.lanes import deal
+from rp2_utils.loading.world import MOST_WORKERS
 from rp2_utils.read.reader import Reader
-from rp2_utils.stored.versions import check_version
+from rp2_utils.steps.continuing import continuing, own_steps, step_advice
+from rp2_utils.stored import migrations
+from rp2_utils.stored.checkpoints import Checkpoint, Slot, is_checkpoint
+from rp2_utils.stored.codec import from_json, to_json
+from rp2_utils.stored.settings import Settings, step_key
 
-FORMAT_VERSION = 2
-KIND = "rp2_utils.TrainingStream"
 _MAX_DEPTH = 8
 
 
-class Checkpoint(msgspec.Struct):
-    """Where one worker stands.
+EXCLUSION_ADVICE = " If exclude is as it was, it now names other texts in the source."
 
-    `deal` is a digest of the checkpoints that the run started from. All its workers share it.
-    `epoch` is the number from `set_epoch`, which decides the order that `work` refers to.
-    """
 
-    identity: dict[str, Any]
-    deal: str
-    slot: Slot
-    yielded: int
-    work: dict[str, Work]
-    epoch: Annotated[int, msgspec.Meta(ge=0)]
-    kind: str = KIND
-    format_version: int = FORMAT_VERSION
-
-    def check_is_of(self, identity: dict[str, Any], reader: Reader) -> None:
-        if other := differing_options(self.identity, identity):
-            raise UsageError(
-                f"the checkpoint is of a stream that differs in {' and '.join(other)}. "
-                f"Build the stream with the same options and seed as before."
-                + step_advice(other, self.identity, reader)
-                + (earlier_bound_advice(reader) if self._has_earlier_bound(reader, other) else "")
-            )
-
-    def _has_earlier_bound(self, reader: Reader, changed: list[str]) -> bool:
-        earlier = digest_of(with_earlier_bound(reader).identity()["filter"])
-        return "filter" in changed and self.identity.get("filter") == earlier
-
-    def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return stored
+def resuming(reader: Reader, order: Mapping[str, Any], identity: Mapping[str, Any]) -> Reader:
+    """The reader that continues a checkpoint with this identity. Refuses one of another stream."""
+    then = Settings(identity)
+    reader = continuing(reader, then)
+    settings = reader.identity()
+    # Where a checkpoint has only a digest of a step, the user may give that as its version.
+    versions = {step_key(step.name): step.description.version for step in own_steps(reader)}
+    vouched = {key: version for key, version in versions.items() if then.get(key) == version}
+    if changed := then.differences(settings.digests() | order | vouched):
+        advice = step_advice(changed, then, reader)
+        advice += EXCLUSION_ADVICE if Settings.exclude in changed and settings.exclude else ""
+        if Settings.filter in changed:
+            advice += migrations.bound_advice(then, settings, typed_recipe(reader.options))
+        raise UsageError(
+            f"the checkpoint is of a stream that differs in {' and '.join(changed)}. Build the "
+            f"stream with the same options and seed as before.{advice}"
+            + migrations.checkpoint_advice(changed, settings)
+        )
+    return reader
 
 
 def checkpoints_in(state: object) -> list[Checkpoint]:
     """From our own state, a StatefulDataLoader's, or a list of either."""
-    found = []
-    for stored in _ours(state, _MAX_DEPTH):
-        current = _migrated(check_version(stored, FORMAT_VERSION, "the checkpoint"))
-        try:
-            found.append(msgspec.convert(current, Checkpoint))
-        except msgspec.ValidationError as error:
-            raise UsageError(f"the checkpoint is damaged ({error}). Use an earlier one.") from None
+    cure = "Use an earlier one."
+    found = [from_json(Checkpoint, one, "the checkpoint", cure) for one in _ours(state, _MAX_DEPTH)]
     if not found:
         raise UsageError("this holds no state of a TrainingStream. Pass what state_dict() gave.")
     runs = {(one.deal, one.epoch, one.slot.world_size, one.slot.workers) for one in found}
@@ -76,14 +60,8 @@ def checkpoints_in(state: object) -> list[Checkpoint]:
     return sorted(found, key=lambda checkpoint: checkpoint.slot)
 
 
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    if stored["format_version"] == 1:  # every pass had the order that is now epoch 0's
-        return stored | {"epoch": 0, "format_version": 2}
-    return stored
-
-
 def _ours(state: object, depth: int) -> Iterator[Mapping[str, Any]]:
-    if isinstance(state, Mapping) and state.get("kind") == KIND:
+    if isinstance(state, Mapping) and is_checkpoint(state):
         yield state
     elif isinstance(state, Mapping | list | tuple) and depth:
         if isinstance(state, Mapping) and state.get("_steps_since_snapshot"):
@@ -123,7 +101,7 @@ def starting_point(
         name: deal([one.work[name] for one in earlier], size, slot.index, slot.count)
         for name, size in sizes.items()
     }
-    dealt = digest_of([one.to_json() for one in earlier])
+    dealt = digest_of(list(map(to_json, earlier)))
     return Checkpoint(identity, dealt, slot, 0, work, earlier[0].epoch if earlier else epoch)
 
 

@@ -11,20 +11,23 @@ from datasets.iterable_dataset import ExamplesIterable
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest.corrections import earlier_bound_advice, with_earlier_bound
-from rp2_utils.dest.provenance import EXCLUSION_ADVICE, step_advice
+from rp2_utils.dest.provenance import typed_recipe
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
+from rp2_utils.loading.checkpoint import EXCLUSION_ADVICE
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
-from rp2_utils.steps.user_steps import recorded_without_inputs
+from rp2_utils.steps.continuing import continuing, own_steps, refuse_unidentified_steps, step_advice
 from rp2_utils.storage.read_ahead import prefetched
-from rp2_utils.stored.versions import check_version
+from rp2_utils.stored import migrations
+from rp2_utils.stored.checkpoints import DatasetsState, move_state
+from rp2_utils.stored.codec import damage_to, from_json, to_json
+from rp2_utils.stored.settings import Settings, step_key
 
-FORMAT_VERSION = 2
 # `datasets` splits by node without waste only if this divides by the world size. Most divide it.
 MOST_GROUPS = 15_360
+_STATE, _CURE = "the stream's state", "Use an earlier one."
 
 
 def groups_of(selection: Selection) -> list[range]:
@@ -48,10 +51,31 @@ def _order_of(groups: list[range]) -> str:
     return digest_of([group.start for group in groups])
 
 
-def _steps_of(reader: Reader) -> str:
-    """As text, because `datasets` merges a dict that it loads into the one that is there."""
-    identity = reader.identity()
-    return json.dumps({key: identity[key] for key in identity if key.startswith("step ")})
+def _start_of(reader: Reader, groups: list[range]) -> DatasetsState:
+    identity, keys = reader.identity(), (step_key(step.name) for step in own_steps(reader))
+    steps = json.dumps({key: identity[key] for key in keys})
+    return DatasetsState(digest_of(identity), _order_of(groups), steps)
+
+
+def _resuming(reader: Reader, state: DatasetsState) -> Reader:
+    """The reader that continues from the state. Refuses one that was saved with other options."""
+    with damage_to(_STATE, _CURE):
+        then = Settings.checked(json.loads(state.steps or "{}"))
+    reader = continuing(reader, then)
+    settings, versions = reader.identity(), {step.description.version for step in own_steps(reader)}
+    # A state that does not list its steps has one digest of all, which the user may vouch for.
+    if state.rows == digest_of(settings) or (state.steps is None and versions == {state.rows}):
+        return reader
+    advice = step_advice(then, then, reader) + (EXCLUSION_ADVICE if settings.exclude else "")
+    if state.steps is None and versions:
+        advice += (
+            " It does not list its steps. If they and all other options are the same, give each "
+            f'step version="{state.rows}" to continue.'
+        )
+    if state.rows == digest_of(migrations.with_earlier_bound(settings)):
+        advice += migrations.recipe_with_earlier_bound(typed_recipe(reader.options))
+    advice += migrations.checkpoint_advice(settings, settings)
+    raise UsageError(f"this state was saved with other options. Use the same ones.{advice}")
 
 
 def _check_loader() -> None:
@@ -79,23 +103,22 @@ class ShardStream(ExamplesIterable):
     def shuffle_data_sources(self, generator: Any) -> "ShardStream":
         # Not left to the base class, which on `datasets` 2 and 3 shuffles only as it iterates.
         deepcopy(generator).shuffle(groups := list(self.kwargs["groups"]))
-        # The base class's list is the one that states of version 1 count in.
-        base = ExamplesIterable(None, {"groups": self._groups_of_version_1})
-        earlier = base.shuffle_data_sources(generator).kwargs["groups"]
-        kwargs = self.kwargs | {"groups": groups, "groups_of_version_1": earlier}
+        base = ExamplesIterable(None, {"groups": self._groups_in_base_order})
+        in_base_order = base.shuffle_data_sources(generator).kwargs["groups"]
+        kwargs = self.kwargs | {"groups": groups, "groups_in_base_order": in_base_order}
         return ShardStream(kwargs, self._features, self._reads_ahead)
 
     @property
-    def _groups_of_version_1(self) -> list[range]:
-        groups: list[range] = self.kwargs.get("groups_of_version_1", self.kwargs["groups"])
+    def _groups_in_base_order(self) -> list[range]:
+        groups: list[range] = self.kwargs.get("groups_in_base_order", self.kwargs["groups"])
         return groups
 
-    def _groups_for(self, state: dict[str, Any]) -> list[range]:
+    def _groups_for(self, state: DatasetsState) -> list[range]:
         """The groups, in the order that this state's position counts in."""
-        if state["format_version"] == 1:  # it did not record its order
-            return self._groups_of_version_1
-        for groups in (self.kwargs["groups"], self._groups_of_version_1):
-            if state["order"] == _order_of(groups):
+        if state.order is None:
+            return self._groups_in_base_order
+        for groups in (self.kwargs["groups"], self._groups_in_base_order):
+            if state.order == _order_of(groups):
                 return list(groups)
         raise UsageError(
             "this state was saved with other shards, or another order of them, so rows would be "
@@ -120,52 +143,26 @@ class ShardStream(ExamplesIterable):
         return self.__dict__
 
     def _start(self) -> dict[str, Any]:
-        reader = self.kwargs["reader"]
-        identity = {
-            "format_version": FORMAT_VERSION,
-            "rows": digest_of(reader.identity()),
-            "order": _order_of(self.kwargs["groups"]),
-            "steps": _steps_of(reader),
-        }
-        return identity | {"group": 0, "shard": 0, "row": 0}
+        return to_json(_start_of(self.kwargs["reader"], self.kwargs["groups"]))
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        state = self._state_dict or self._start()
-        check_version(state, FORMAT_VERSION, "the stream's state")
-        reader: Reader = self.kwargs["reader"]
-        is_recorded = state["format_version"] > 1
-        steps = json.loads(state["steps"]) if is_recorded else recorded_without_inputs(reader)
-        reader = reader.continuing(steps)
-        if state["rows"] != digest_of(reader.identity()):
-            advice = step_advice(steps, steps, reader)
-            advice += EXCLUSION_ADVICE if reader.options.exclude else ""
-            if state["rows"] == digest_of(with_earlier_bound(reader).identity()):
-                advice += earlier_bound_advice(reader)
-            reader = reader.as_in_version_1()
-            if state["rows"] != digest_of(reader.identity()):
-                raise UsageError(
-                    "this state was saved with other options. Use the same ones. If the source is "
-                    'an export and you pass a filter, try partition="head_middle".' + advice
-                )
-            reader.warn_of_outdated_steps()
-        has_begun = any(state[key] for key in ("group", "shard", "row"))
-        if reader.unidentified_steps and has_begun:
-            raise reader.refusal_to_reuse("the stream's state")
-        groups = self._groups_for(state) if has_begun else self.kwargs["groups"]
-        state.update(
-            format_version=FORMAT_VERSION, order=_order_of(groups), steps=_steps_of(reader)
-        )
-        selection = reader.selection
-        positions = (position for group in groups[state["group"] :] for position in group)
-        shards = map(selection.__getitem__, islice(positions, state["shard"], None))
+        stored = self._state_dict or self._start()
+        state = from_json(DatasetsState, stored, _STATE, _CURE)
+        reader, groups = _resuming(self.kwargs["reader"], state), self.kwargs["groups"]
+        group, place, row = state.group, state.shard, state.row
+        if group or place or row:
+            refuse_unidentified_steps(reader, _STATE)
+            groups = self._groups_for(state)
+        stored.update(to_json(_start_of(reader, groups)))
+        move_state(stored, group, place, row)
+        positions = (position for one in groups[group:] for position in one)
+        shards = map(reader.selection.__getitem__, islice(positions, place, None))
         for shard, spool in spools(reader, shards, self.kwargs["journal"], self._reads_ahead):
-            after = {"shard": state["shard"] + 1, "row": 0}
-            if after["shard"] == len(groups[state["group"]]):
-                after |= {"group": state["group"] + 1, "shard": 0}
-            row = state["row"]
+            after = (group, place + 1, 0) if place + 1 < len(groups[group]) else (group + 1, 0, 0)
             for page in range(row // PAGE_ROWS, spool.page_count):
                 for example in spool.page(page).slice(row % PAGE_ROWS).to_pylist():
                     row += 1
-                    state.update(after if row == spool.rows else {"row": row})
+                    move_state(stored, *(after if row == spool.rows else (group, place, row)))
                     yield f"{shard.tag}/{row}", example
-            state.update(after)
+            group, place, row = after
+            move_state(stored, *after)

@@ -7,49 +7,7 @@ also takes only every `stride`th row. So any work that is left is a few small pr
 
 from collections.abc import Sequence
 
-from msgspec import Struct, structs
-
-
-class Piece(Struct, array_like=True):
-    """Some rows of the shard at `position`: first, first + stride, ... in its shuffled order.
-
-    `rows` is the shard's number of rows, which is None until it has been read.
-    """
-
-    position: int
-    first: int = 0
-    stride: int = 1
-    rows: int | None = None
-
-
-class Run(Struct, array_like=True):
-    """Pieces like `next`, every `step` positions. `count` is None for a lane, which never ends."""
-
-    next: Piece
-    step: int
-    count: int | None
-
-    def advanced(self, pieces: int) -> "Run":
-        piece = structs.replace(self.next, position=self.next.position + pieces * self.step)
-        return Run(piece, self.step, None if self.count is None else self.count - pieces)
-
-
-class Work(Struct):
-    """What one worker has yet to read of one set of shards.
-
-    `open` are the pieces that it is reading. `runs` are those to come, and the last is its lane.
-    """
-
-    open: list[Piece]
-    runs: list[Run]
-
-    def upcoming(self) -> Run:
-        return min(self.runs, key=lambda run: run.next.position)
-
-    def take_upcoming(self) -> None:
-        place = self.runs.index(run := self.upcoming())
-        self.open.append(run.next)
-        self.runs[place : place + 1] = [] if run.count == 1 else [run.advanced(1)]
+from rp2_utils.stored.checkpoints import Piece, Run, Work
 
 
 def _lane(start: int, shards: int, worker: int, workers: int) -> Run:

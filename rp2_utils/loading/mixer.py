@@ -15,14 +15,13 @@ from rp2_utils.corpus.permutation import draw, key_of, permuted
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
-from rp2_utils.loading.checkpoint import Checkpoint
-from rp2_utils.loading.lanes import Piece, Work
 from rp2_utils.loading.passes import Taken
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.arrays import Ints, numbers
 from rp2_utils.read.reader import Reader
 from rp2_utils.storage.read_ahead import in_thread
 from rp2_utils.storage.retry import Watcher
+from rp2_utils.stored.checkpoints import Checkpoint, Piece, Work
 
 # Seconds that closing waits for threads to end. One stalled on a socket is left to end by itself.
 _GRACE = 2.0

@@ -10,34 +10,17 @@ import os
 import sys
 import weakref
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-import msgspec
+from typing import Any
 
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.loaders import calls_in, drop_early_iterator
 from rp2_utils.loading.world import launcher, process_group
-from rp2_utils.stored.versions import check_version
+from rp2_utils.stored.checkpoints import PASS_NOTE, PassNote
+from rp2_utils.stored.codec import from_json, to_json
 
-FORMAT_VERSION = 1
-_KEY = "rp2_utils.pass"
 _MODULE = "accelerate.data_loader"
 
 log = logging.getLogger("rp2_utils")
-
-
-class PassNote(msgspec.Struct):
-    """What we add to the state of a stateful loader, to say which pass it was saved in.
-
-    Accelerate does not save its count of passes. On several ranks it also hides the stream's own
-    checkpoint from the loader, which then resumes by reading the pass again up to its batch. So
-    the note also has the stream's `identity`, and a digest of where the pass had its `start`.
-    """
-
-    epoch: Annotated[int, msgspec.Meta(ge=0)]
-    identity: dict[str, Any]
-    start: str
-    format_version: int = FORMAT_VERSION
 
 
 class _PassEnd:
@@ -144,15 +127,9 @@ class PreparedLoader:
         """The note in the state that a stateful loader is about to resume from, if there is one."""
         if (state := self.loader.base_dataloader.next_iter_state) is None:
             return None
-        if _KEY not in state:  # it was saved before the first pass, or when all had one order
+        if PASS_NOTE not in state:  # it was saved before the first pass
             return PassNote(0, {}, "")
-        stored = check_version(state[_KEY], FORMAT_VERSION, "the loader's state")
-        try:
-            return msgspec.convert(stored, PassNote)
-        except msgspec.ValidationError as error:
-            raise UsageError(
-                f"the loader's state is damaged ({error}). Use an earlier one."
-            ) from None
+        return from_json(PassNote, state[PASS_NOTE], "the loader's state", "Use an earlier one.")
 
     def drop_finished_state(self) -> bool:
         """Drop a loaded state that is of a pass's end, and say whether it was.
@@ -171,7 +148,7 @@ class PreparedLoader:
     def add_to_states(self, note: PassNote) -> None:
         # A strong reference would make a cycle, and keep a dropped loader's workers alive.
         base = weakref.ref(loader := self.loader.base_dataloader)
-        plain, added = type(loader).state_dict, {_KEY: msgspec.to_builtins(note)}
+        plain, added = type(loader).state_dict, {PASS_NOTE: to_json(note)}
         loader.state_dict = lambda: plain(base()) | added
 
 

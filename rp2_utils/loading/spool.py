@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import NEVER_NULL
@@ -20,6 +21,7 @@ from rp2_utils.reports import Failure, ReadReport
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import scratch_errors, temporary_file
+from rp2_utils.stored.records import Counts
 
 # Changing this changes the training stream's shuffled order, and so breaks its checkpoints.
 PAGE_ROWS = 256
@@ -47,7 +49,7 @@ class Journal:
 
     def record(self, shard: Shard, outcome: Outcome[Any]) -> None:
         error = outcome.error and [outcome.error.path, str(outcome.error)]
-        line = json.dumps([shard.tag, outcome.tally.to_json(), error]) + "\n"
+        line = json.dumps([shard.tag, msgspec.to_builtins(outcome.tally.to_counts()), error]) + "\n"
         # The file is absent in a copy that outlives the original, or runs on another machine.
         with scratch_errors(), suppress(FileNotFoundError):
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
@@ -63,7 +65,7 @@ class Journal:
         latest = {tag: (counts, error) for tag, counts, error in map(json.loads, lines)}
         total = Tally()
         for counts, _ in latest.values():
-            total.add(Tally.from_json(counts))
+            total.add(Tally.of(msgspec.convert(counts, Counts, str_keys=True)))
         failed = sorted(Failure(*error) for _, error in latest.values() if error)
         return ReadReport(shards=len(latest), failed=failed, **self._lists.report_of(total))
 

@@ -12,10 +12,9 @@ from msgspec import structs
 
 from rp2_utils.corpus.permutation import key_of
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import Shard
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.loading.checkpoint import Checkpoint, LoadedState, checkpoints_in, starting_point
+from rp2_utils.loading.checkpoint import LoadedState, checkpoints_in, resuming, starting_point
 from rp2_utils.loading.loaders import (
     drop_early_iterator,
     early_loader,
@@ -24,15 +23,17 @@ from rp2_utils.loading.loaders import (
 )
 from rp2_utils.loading.mixer import Row, RowIterator, ShardOrder
 from rp2_utils.loading.passes import MOST_REPEATED_ROWS, Passes
-from rp2_utils.loading.prepared import PassNote, PreparedLoader, prepared_loader
+from rp2_utils.loading.prepared import PreparedLoader, prepared_loader
 from rp2_utils.loading.spool import Journal, warn_of_nulls
-from rp2_utils.loading.world import Slot, launcher, loader_worker, process_group
+from rp2_utils.loading.world import launcher, loader_worker, process_group
 from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
-from rp2_utils.read.reader import Reader
 from rp2_utils.reports import ReadReport
+from rp2_utils.steps.continuing import refuse_unidentified_steps
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.validation import VALIDATION, reading_split
+from rp2_utils.stored.checkpoints import Checkpoint, PassNote, Slot, StreamOrder
+from rp2_utils.stored.codec import to_json
 from rp2_utils.work.look import after_look, refuse_urls
 
 try:
@@ -44,14 +45,6 @@ except ImportError:
 WINDOW, WEIGHTED_WINDOW = 4, 2
 
 log = logging.getLogger("rp2_utils")
-
-
-def _digests(reader: Reader) -> dict[str, Any]:
-    """A step's automatic version is kept whole, so that a refusal can name it."""
-    return {
-        key: value if "version auto-" in str(value) else digest_of(value)
-        for key, value in reader.identity().items()
-    }
 
 
 @dataclass(frozen=True)
@@ -104,12 +97,9 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             )
             for name in self._shares
         ]
-        self._order_identity = {
-            "seed": str(options.seed),
-            "shuffle": options.shuffle,
-            "weights": digest_of(shares),
-        }
-        self._identity = _digests(reader) | self._order_identity
+        order = StreamOrder(str(options.seed), options.shuffle, digest_of(shares))
+        self._order_identity = structs.asdict(order)
+        self._identity = dict(reader.identity().digests() | self._order_identity)
         self._given_ranks = (
             None if options.rank is None else (options.rank, options.world_size or 1)
         )
@@ -239,13 +229,11 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
     def _note_of_next_pass(self) -> PassNote:
         earlier = self._to_continue(self._slot())
         epoch = earlier[0].epoch if earlier else self._passes.shared.epoch
-        return PassNote(epoch, self._identity, digest_of([one.to_json() for one in earlier]))
+        return PassNote(epoch, self._identity, digest_of(list(map(to_json, earlier))))
 
     def _check_reads_again(self, note: PassNote) -> None:
         """Refuse to resume unless the next pass has the rows of the one that was noted."""
-        reader = self._reader.continuing(note.identity)
-        noted = structs.replace(self._start(), identity=note.identity)
-        noted.check_is_of(self._identity | _digests(reader), reader)
+        resuming(self._reader, self._order_identity, note.identity)
         if note.start != self._note_of_next_pass().start:
             raise UsageError(
                 "the loader's state counts its batches from another start. Load into the stream "
@@ -358,7 +346,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         # one, which the loader replaces by itself.
         if latest and self._resumed_at and latest.yielded > self._resumed_at[0]:
             self._passes.shared.resuming[latest.slot.worker] = self._resumed_at[1] + 1
-        return (latest if latest and latest.yielded != self._left_at else self._start()).to_json()
+        return to_json(latest if latest and latest.yielded != self._left_at else self._start())
 
     def load_state_dict(self, state: Mapping[str, Any] | list[Any]) -> None:
         """Resume from a state or, on any number of ranks and workers, from all ranks' states.
@@ -366,13 +354,9 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         Each state is one from `state_dict()`, or from a StatefulDataLoader's.
         """
         checkpoints = checkpoints_in(state)
-        if checkpoints[0].identity != self._identity:
-            self._continue_version_1(checkpoints[0].identity)
         for checkpoint in checkpoints:
-            reader = self._reader.continuing(checkpoint.identity)
-            checkpoint.check_is_of(self._identity | _digests(reader), reader)
-        if reader.unidentified_steps:
-            raise reader.refusal_to_reuse("the checkpoint")
+            reader = resuming(self._reader, self._order_identity, checkpoint.identity)
+        refuse_unidentified_steps(reader, "the checkpoint")
         self._reader, self._identity = reader, checkpoint.identity
         self._loaded, self._checkpoint = LoadedState(checkpoints), None
         self._in_workers[0] = self._is_loaded_in_worker = loader_worker() is not None
@@ -382,22 +366,6 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
             self._passes.forget_resuming()
             self._passes.shared.loads += 1
             self._loads = self._passes.shared.loads
-
-    def _continue_version_1(self, recorded: dict[str, Any]) -> None:
-        """If the checkpoint has this stream's identity of format version 1, adopt that."""
-        reader, options = self._reader.as_in_version_1(), self._reader.options
-        # In that version, a filter leaves an export's tail out by default.
-        is_narrower = recorded.get("shards") != self._identity["shards"]
-        if is_narrower and options.filter and options.partition is None:
-            runs = (run for run in reader.selection.runs if not Shard.at(run[0]).is_tail)
-            reader = replace(reader, selection=Selection(runs))
-        if recorded != _digests(reader) | self._order_identity:
-            return
-        reader.warn_of_outdated_steps()
-        if is_narrower:
-            log.warning("The checkpoint was made without tail shards, so this stream has none.")
-        self._reader, self._identity = reader, recorded
-        self._orders = [replace(one, selection=self._shards_of(one.name)) for one in self._orders]
 
     def _shards_of(self, share: str) -> Selection:
         selection = self._reader.selection

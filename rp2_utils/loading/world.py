@@ -3,31 +3,10 @@
 import os
 import sys
 
-from msgspec import Struct
-
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 
 MOST_WORKERS = 4096
-
-
-class Slot(Struct, frozen=True, order=True):
-    """One DataLoader worker of one rank. `index` numbers it among the workers of all ranks."""
-
-    rank: int
-    world_size: int
-    worker: int
-    workers: int
-
-    @property
-    def index(self) -> int:
-        # Consecutive indices are on different ranks, so that leftover work is spread over the
-        # ranks.
-        return self.worker * self.world_size + self.rank
-
-    @property
-    def count(self) -> int:
-        return self.world_size * self.workers
 
 
 def process_group() -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ from itertools import chain
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENTS, DEFAULT_COMPONENTS, DOCUMENTS, Shard, shard_of_file
+from rp2_utils.dest.place import Holds, open_place
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
@@ -29,7 +30,6 @@ from rp2_utils.storage.download_requests import (
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import source_of, store_at
-from rp2_utils.storage.manifests import holds_our_manifest
 
 log = logging.getLogger("rp2_utils")
 
@@ -42,7 +42,7 @@ def download(dest: object, options: Options) -> DownloadReport:
         raise UsageError(
             f"{mirror.label}: download writes to a folder. Give one, then sync it to the bucket."
         )
-    if holds_our_manifest(mirror):
+    if open_place(mirror).holds in (Holds.EXPORT, Holds.BUILD):
         raise UsageError(
             f"{mirror.label} holds an export or a build, so it cannot be a mirror too. "
             "Give another DEST."

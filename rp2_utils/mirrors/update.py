@@ -4,12 +4,12 @@ A file is fetched to a partial file, checked, and only then renamed into the mir
 resumes a partial file that was cut short.
 """
 
-import json
 import logging
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -35,8 +35,9 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import Source, Version
+from rp2_utils.stored.codec import Damaged, TooNew, decode, encode
+from rp2_utils.stored.records import CheckedFiles, PartialNote
 
-FORMAT_VERSION = 1
 CURE = 'load the mirror with on_error="skip" to leave this shard out'
 log = logging.getLogger("rp2_utils")
 
@@ -86,10 +87,10 @@ def update_mirror(
     `repair` option, files that passed an earlier check are checked again.
     """
     copier = ShardCopier(source, mirror, options.connections or 1)
-    ledger, update = Ledger(mirror, "checked", RankShare.of(options)), MirrorUpdate()
+    ledger, update = Ledger(mirror, "checked", RankShare.of(options), CheckedFiles), MirrorUpdate()
 
-    def stamps_of(shard: Shard) -> dict[str, list[int]]:
-        return dict(ledger.get(shard).get("stamps", {}))
+    def stamps_of(shard: Shard) -> dict[str, Any]:
+        return checked.stamps if (checked := ledger.get(shard)) else {}
 
     def is_done(wanted: WantedFiles) -> bool:
         if copier.unchecked(wanted):
@@ -98,7 +99,7 @@ def update_mirror(
         return True
 
     def record(wanted: WantedFiles, result: CopyResult) -> None:
-        ledger.put(wanted.shard, {"stamps": stamps_of(wanted.shard) | result.stamps})
+        ledger.put(wanted.shard, CheckedFiles(stamps_of(wanted.shard) | result.stamps))
         fetched = result.fetched - result.errors.keys()
         others = set(map(wanted.shard.path, wanted.components)) - fetched - result.errors.keys()
         update.files_fetched += len(fetched)
@@ -247,8 +248,9 @@ class PartialFiles:
 
         def began(version: Version) -> None:
             self._check_room(path, version.size or 0)
-            note = {"format_version": FORMAT_VERSION, "source": self.source.label}
-            partial.with_suffix(".json").write_text(json.dumps(note | {"version": version}))
+            partial.with_suffix(".json").write_bytes(
+                encode(PartialNote(self.source.label, version))
+            )
 
         self.mirror.check_held()
         with storage_errors(partial):
@@ -272,14 +274,13 @@ class PartialFiles:
     def _begun(self, partial: Path) -> Version | None:
         """The version that the partial file holds, or None if it cannot be resumed."""
         try:
-            note = json.loads(partial.with_suffix(".json").read_bytes())
-            same = (note["format_version"], note["source"]) == (FORMAT_VERSION, self.source.label)
-            version = Version(*note["version"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            note = decode(PartialNote, partial.with_suffix(".json").read_bytes(), partial)
+        except (FileNotFoundError, Damaged, TooNew):
             return None
+        version = Version(*note.version)
         # An encoded file may have been decoded since, and then its bytes are not the server's.
         is_decoded = version.encoding and partial.stat().st_size > (version.size or 0)
-        return version if same and not is_decoded else None
+        return version if note.source == self.source.label and not is_decoded else None
 
     def _check_room(self, path: str, size: int) -> None:
         if (free := shutil.disk_usage(self.mirror.root).free) < size * self.connections:

@@ -5,21 +5,22 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import IO, TYPE_CHECKING, Any, Self
+from functools import cache, cached_property, partial
+from typing import IO, Self
+
+from msgspec import structs
 
 from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TYPED, UPSTREAM
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
-from rp2_utils.corpus.shard import MINHASH, SIGNALS, Shard
-from rp2_utils.digests import digest_of
+from rp2_utils.corpus.shard import MINHASH, NUMBERS, SIGNALS, Shard
 from rp2_utils.errors import CorruptFileError, UsageError, storage_errors
 from rp2_utils.options.parsed import Options, expand
 from rp2_utils.options.values import unknown
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.export_rows import ExportColumns, rows_from_batch, stored_batches
 from rp2_utils.read.joins import signal_fields
-from rp2_utils.read.origin import NO_DUPLICATES, Origin, unknown_duplicates
+from rp2_utils.read.origin import Origin, Wanted, unknown_duplicates
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import (
     Demands,
@@ -34,19 +35,23 @@ from rp2_utils.read.signals import WHOLE
 from rp2_utils.reports import tell
 from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.damage import Files
-from rp2_utils.storage.manifests import (
-    BUILD,
-    FORMAT_VERSION,
-    MANIFEST,
-    UNREADABLE,
-    manifest_head,
-    manifest_items,
+from rp2_utils.storage.manifests import MANIFEST, manifest_name
+from rp2_utils.storage.source import Store, sha256_of
+from rp2_utils.stored.manifest_files import (
+    damage_to_manifest,
+    damaged_manifest,
+    listed_in,
+    read_manifest,
 )
-from rp2_utils.storage.source import Fingerprint, Store, end_of, sha256_of
-from rp2_utils.stored.versions import check_version
-
-if TYPE_CHECKING:
-    from rp2_utils.read.reader import Reader
+from rp2_utils.stored.manifests import (
+    ALL_STRINGS,
+    BuildManifest,
+    ExportedShards,
+    ExportManifest,
+    Manifest,
+)
+from rp2_utils.stored.records import Fingerprint
+from rp2_utils.stored.settings import Settings
 
 _SHA256_BYTES = 32
 log = logging.getLogger("rp2_utils")
@@ -57,54 +62,63 @@ class ExportOrigin(Origin):
     source: Store
     index: Index
     compute: str | None
-    head: dict[str, Any]  # the manifest, without its lists
+    head: ExportManifest
     # For each shard that has a file, in row order. Packed, since there can be millions.
     ordinals: "array[int]"
     checksums: bytes
 
     @classmethod
     def open(cls, store: Store, options: Options) -> Self:
-        cure = "Run the command that made it again."
         if not store.holds(MANIFEST):
-            raise UsageError(f"the export {store.label} has no {MANIFEST} yet. {cure}")
-        try:
-            return with_file(store, MANIFEST, partial(cls._read, store, options))
-        except UNREADABLE as error:
-            cause = f"damaged ({str(error).splitlines()[0]}). {cure}"
-            raise CorruptFileError.about(f"{store.label}/{MANIFEST}", cause) from None
+            raise UsageError(
+                f"the export {store.label} has no {MANIFEST} yet. Run the command that made it "
+                "again."
+            )
+        return with_file(store, MANIFEST, partial(cls._read, store, options))
 
     @classmethod
-    def _read(cls, store: Store, options: Options, manifest: IO[bytes]) -> Self:
-        head = check_version(manifest_head(manifest), FORMAT_VERSION, f"{store.label}/{MANIFEST}")
-        if head.get("kind") == BUILD:
+    def _read(cls, store: Store, options: Options, file: IO[bytes]) -> Self:
+        head = read_manifest(file, name := manifest_name(store), BuildManifest.LISTS)
+        if isinstance(head, BuildManifest):
             raise UsageError(
                 f"{store.label} is a build, which is no source. Read it with TokenDataset or "
                 "datasets.load_dataset."
             )
-        _check_finished(store, head["shards"], options)
+        if not head:
+            raise damaged_manifest(name, "it is not that of an export")
+        _check_finished(store, head.shards, options)
         ordinals, checksums = array("I"), bytearray()
-        for entry in manifest_items(manifest, "files.item"):
-            if (shard := Shard.named(entry["path"].rpartition(".")[0])) is None:
-                raise KeyError(f"{entry['path']} is no path of an export")
-            ordinals.append(shard.ordinal)
-            checksums += bytes.fromhex(entry["sha256"])
+        with damage_to_manifest(name):
+            for entry in listed_in(file, name, head, ExportManifest.FILES):
+                ordinals.append(_ordinal_of(entry.path))
+                checksums += bytes.fromhex(entry.sha256)
         return cls(store, Index.in_force(), options.compute, head, ordinals, bytes(checksums))
 
     @classmethod
-    def as_described(cls, store: Store, child: dict[str, Any], options: Options) -> Self:
+    def as_described(cls, store: Store, child: Manifest, compute: str | None) -> Self:
         """As much of the export as the manifest of a `child` that was made from it tells."""
-        head = {
-            "settings": child["parent"]["settings"],
-            "options": child["options"],
-            "gaps": {},
-            "dropped": {},
-        }
-        head["column_types"] = child["parent"].get("column_types") or child.get("column_types", {})
-        return cls(store, Index.in_force(), options.compute, head, array("I"), b"")
+        assert child.parent
+        head = ExportManifest(
+            **structs.asdict(Tally().to_counts()),
+            complete=True,
+            options=child.options,
+            recipe=None,
+            settings=child.parent.settings,
+            index=child.index,
+            lineage=child.lineage[:-1],
+            column_types=child.parent.column_types or child.column_types,
+            as_source=child.settings.parent,
+            shards=ExportedShards(0, 0, 0, 0),
+        )
+        return cls(store, Index.in_force(), compute, head, array("I"), b"")
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.head["settings"])
+    def manifest(self) -> ExportManifest:
+        return self.head
+
+    @property
+    def settings(self) -> Settings:
+        return self.head.settings
 
     @cached_property
     def shards(self) -> Selection:
@@ -113,24 +127,21 @@ class ExportOrigin(Origin):
 
     @property
     def has_edited_text(self) -> bool:
-        recipe = self.settings["filter"]
-        return bool(self.head.get("edited_text") or (recipe and any(recipe["lines"].values())))
+        return self.head.edited_text or self.settings.removes_lines
 
     @property
     def may_have_masked_ips(self) -> bool:
-        parent = self.head.get("parent", {}).get("settings", {})
-        own = self.settings if "mask_covers" in self.head else {}
-        # A manifest tells nothing of the exports before its parent.
-        return "parent" in parent or any("ips" in (one.get("mask") or ()) for one in (own, parent))
+        stages = (one for one in self.head.lineage if one.mask_covers in (None, ALL_STRINGS))
+        return any(one.settings is None or "ips" in one.settings.masks for one in stages)
 
     @property
     def computed_with(self) -> Mapping[str, Collection[str]] | None:
-        computed = self.head.get("computed_signals")
-        return dict(computed["word_lists"]) if computed else None
+        computed = self.head.computed_signals
+        return computed.word_lists if computed else None
 
     @property
     def layout(self) -> str:
-        return str(self.head["options"]["layout"])
+        return self.head.options.layout
 
     @property
     def stored_columns(self) -> Sequence[str]:
@@ -138,7 +149,7 @@ class ExportOrigin(Origin):
 
     @property
     def column_types(self) -> Mapping[str, str]:
-        return dict(self.head.get("column_types", {}))
+        return self.head.column_types
 
     @property
     def _columns(self) -> ExportColumns:
@@ -151,30 +162,11 @@ class ExportOrigin(Origin):
     def lacks_rows(self) -> bool:
         """Whether a row's place in its file may differ from its number in the shard."""
         head = self.head
-        is_parent_whole = "parent" not in head or head["parent"].get("has_every_row")
-        return bool(
-            head["dropped"] or head["gaps"].get("bad_document_lines") or not is_parent_whole
-        )
+        is_parent_whole = not head.parent or head.parent.has_every_row
+        return bool(head.dropped or head.gaps.get("bad_document_lines") or not is_parent_whole)
 
-    def identity(self) -> dict[str, Any]:
-        """It stays the same when the export grows, or is copied."""
-        settings = self.settings
-        if settings["dedupe"] != "selection" and not settings["similarity"]:
-            del settings["shards"]
-        del settings["format"]
-        return {"parent": digest_of(settings)}
-
-    def manifest_fields(self) -> dict[str, Any]:
-        return {
-            "parent": {
-                "source": self.source.label,
-                "settings": self.settings,
-                "has_every_row": not self.lacks_rows,
-                "has_clusters": bool(self.settings["similarity"]) or parent_has_clusters(self.head),
-                **({"column_types": self.column_types} if self.column_types else {}),
-            },
-            "computed_signals": self.head.get("computed_signals"),
-        }
+    def identity(self) -> Settings:
+        return Settings.of(parent=self.head.as_source)
 
     def select(self, options: Options, demands: Demands) -> tuple[Options, Selection]:
         """By default all that it holds."""
@@ -226,36 +218,36 @@ class ExportOrigin(Origin):
         self, selection: Selection, needed: Collection[str], has_line_rules: bool
     ) -> tuple[Origin, list[str]]:
         held, has_tail = self.stored_columns, "tail" in selection.count_by("bucket")
-        lacks_signals = has_tail or self.head["gaps"].get("rows_without_signals")
+        lacks_signals = has_tail or self.head.gaps.get("rows_without_signals")
         if TEXT in needed or self.has_edited_text or (TEXT in held and lacks_signals):
             return self, [TEXT]
         if WHOLE in held and not has_tail:
             return self, [WHOLE]
         return self, ["length" if "length" in held and not has_line_rules else TEXT]
 
-    def refuse_lacking(self, reader: "Reader") -> None:
-        if reader.options.dedupe is True and NO_DUPLICATES in self.settings:
+    def refuse_lacking(self, wanted: Wanted) -> None:
+        if wanted.options.dedupe is True and Settings.NO_DUPLICATES in self.settings:
             raise unknown_duplicates(f"the export {self.source.label}")
-        added = {name for step in reader.steps for name in step.adds}
-        for shard in reader.selection.examples():
-            needed = sorted(reader.needs(shard) - added)
-            judged = [name for step in reader.steps for name in step.judges(shard.language)]
+        added = {name for step in wanted.steps for name in step.adds}
+        for shard in wanted.selection.examples():
+            needed = sorted(wanted.needs(shard) - added)
+            judged = [name for step in wanted.steps for name in step.judges(shard.language)]
             self._columns.check(needed, [name for name in judged if name in needed])
 
-    def warn_of_gaps(self, reader: "Reader") -> None:
-        if self.settings["dedupe"] is not True:  # or else the lists have been applied already
-            tell_of_published_dedupe(reader.options, reader.selection)
-        _, *kinds = self.settings.get("mask") or [None]  # its version comes first
-        if self.ordinals and "mask_covers" not in self.head and {*kinds} - {*reader.options.mask}:
+    def warn_of_gaps(self, wanted: Wanted) -> None:
+        if self.settings.dedupe is not True:  # or else the lists have been applied already
+            tell_of_published_dedupe(wanted.options, wanted.selection)
+        kinds, is_partial = self.settings.masks, self.head.mask_covers != ALL_STRINGS
+        if self.ordinals and is_partial and {*kinds} - {*wanted.options.mask}:
             log.warning(
-                "An earlier release made the export %s, and masked only plainly written addresses "
-                "in the text. Its other columns may hold addresses, and its text escaped ones. To "
-                "mask those too, run the command that made it again, or add --mask %s to this one.",
+                "The export %s has only plainly written addresses in the text masked. Its other "
+                "columns may hold addresses, and its text escaped ones. To mask those too, run "
+                "the command that made it again, or add --mask %s to this one.",
                 *(self.source.label, ",".join(kinds)),
             )
 
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
-        return [f"data/{shard.tag}.{self.settings['format']}"]
+        return [f"data/{shard.tag}.{self.settings.format}"]
 
     def rows(
         self, shard: Shard, files: Files, columns: Collection[str], tally: Tally, sort: bool
@@ -284,23 +276,30 @@ class ExportOrigin(Origin):
         if isinstance(recorded, str):
             shard = Shard.named(path.rpartition(".")[0])
             return shard is not None and self.checksum(shard) == recorded
-        # An earlier release recorded the file's end, which says nothing of earlier JSON lines.
-        if path.endswith(".jsonl") and end_of(path, recorded[0]) > 0:
-            return False
         return super().is_unchanged(path, recorded)
 
 
-def parent_has_clusters(manifest: Mapping[str, Any]) -> bool:
-    """Whether near-dedupe may have gone into the source of an export or a build."""
-    parent = manifest.get("parent", {})
-    settings = parent.get("settings", {})
-    # An earlier release did not record it, and described no pool but the last.
-    return bool(parent.get("has_clusters", settings.get("similarity") or "parent" in settings))
+def _ordinal_of(path: str) -> int:
+    """Of the shard whose data file this is. Only the first path of each block is parsed."""
+    try:
+        _, snapshot, number, name = path.split("/")
+        if not 0 <= int(number) < NUMBERS:
+            raise ValueError
+        return _first_ordinal(snapshot, name) + int(number)
+    except ValueError:
+        raise ValueError(f"{path} is no path of an export") from None
 
 
-def _check_finished(store: Store, shards: dict[str, int], options: Options) -> None:
-    lacking = shards["selected"] - shards["finished"]
-    only_skipped = not shards["outstanding"]
+@cache
+def _first_ordinal(snapshot: str, name: str) -> int:
+    if not (shard := Shard.named(f"{snapshot}/0/{name.rpartition('.')[0]}")):
+        raise ValueError
+    return shard.ordinal
+
+
+def _check_finished(store: Store, shards: ExportedShards, options: Options) -> None:
+    lacking = shards.selected - shards.finished
+    only_skipped = not shards.outstanding
     if lacking and only_skipped and options.on_error == "skip":
         log.warning("The export %s skipped %d shard(s): see its manifest.", store.label, lacking)
     elif lacking:
@@ -308,5 +307,5 @@ def _check_finished(store: Store, shards: dict[str, int], options: Options) -> N
         other = ', or pass on_error="skip" to do without those that it skipped' if can_skip else ""
         raise UsageError(
             f"the export {store.label} is not finished: it lacks {lacking:,} of its "
-            f"{shards['selected']:,} shards. Run the command that made it again{other}."
+            f"{shards.selected:,} shards. Run the command that made it again{other}."
         )

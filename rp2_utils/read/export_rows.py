@@ -20,6 +20,7 @@ from rp2_utils.read.json_lines import JsonValues
 from rp2_utils.read.rows import MARKS, Rows
 from rp2_utils.read.scores import JsonScores, NumberScores, Scores
 from rp2_utils.read.signals import WHOLE, picked
+from rp2_utils.stored.manifests import ExportManifest
 
 # A shard's name gives these.
 FROM_SHARD = ("language", "bucket")
@@ -39,13 +40,13 @@ NEVER_NULL_SIGNALS = (
 class ExportColumns:
     """The columns that an export offers: those that it holds, and those that follow from them."""
 
-    head: dict[str, Any]  # its manifest, without the lists
+    head: ExportManifest
     label: str
     compute: str | None
 
     @property
     def held(self) -> list[str]:
-        return list(self.head["settings"]["columns"])
+        return list(self.head.settings.columns)
 
     def _holders(self, column: str) -> list[str] | None:
         """The stored columns to read for this one, or None if the export cannot give it."""
@@ -69,9 +70,7 @@ class ExportColumns:
             return self._stored_in("url")
         if column == ROW:  # without ids, a row's place in its file stands in for its number
             return ["doc_id"] if "doc_id" in held else []
-        if column in FROM_SHARD or (
-            column == "is_duplicate" and self.head["settings"]["dedupe"] is True
-        ):
+        if column in FROM_SHARD or (column == "is_duplicate" and self.head.settings.dedupe is True):
             return []
         if column in META_FIELDS and "meta" in held:
             return ["meta"]
@@ -92,7 +91,7 @@ class ExportColumns:
 
     @property
     def shows_who_lacks_signals(self) -> bool:
-        return bool(self._witness()) or not self.head["gaps"].get("rows_without_signals")
+        return bool(self._witness()) or not self.head.gaps.get("rows_without_signals")
 
     def _witness(self) -> str | None:
         """A column that tells a row with no signals from one with a signal that is null."""
@@ -125,7 +124,7 @@ def rows_from_batch(
     batch: pa.RecordBatch, shard: Shard, offered: ExportColumns, wanted: Collection[str], start: int
 ) -> Rows:
     built = dict(zip(batch.schema.names, batch.columns, strict=True))
-    path = f"data/{shard.tag}.{offered.head['settings']['format']}"
+    path = f"data/{shard.tag}.{offered.head.settings.format}"
     count, numbers = len(batch), np.arange(start, start + len(batch))
     if "doc_id" in built:
         numbers = rows_of(built["doc_id"].to_pylist(), shard, path)
@@ -141,7 +140,7 @@ def rows_from_batch(
 
     typed = {name: built.pop(name) for name in ALL_SIGNALS if name in built}
     # Without a stored mark: an export has no duplicates if it dropped them, or else it is unknown.
-    is_known = offered.head["settings"]["dedupe"] is True and shard.has(DUPLICATES)
+    is_known = offered.head.settings.dedupe is True and shard.has(DUPLICATES)
     marks: list[Any] = [False if is_known else None] * count
     scores: Scores
     if WHOLE in built:
@@ -152,7 +151,7 @@ def rows_from_batch(
         columns = {WHOLE: maps} | (picked(maps, names, path) if names else {})
         scores = JsonScores(present, path, JsonValues.of(columns, count))
     else:
-        present = np.full(count, shard.has(SIGNALS) or "computed_signals" in offered.head)
+        present = np.full(count, shard.has(SIGNALS) or bool(offered.head.computed_signals))
         if witness := next((name for name in NEVER_NULL_SIGNALS if name in typed), None):
             present = arrays.is_valid(typed[witness])
         scores = NumberScores.from_arrow(typed, present, path)

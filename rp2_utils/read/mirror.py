@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO
 
 from rp2_utils.corpus.columns import REAL_URL, TEXT
 from rp2_utils.corpus.index import Index
@@ -23,7 +23,7 @@ from rp2_utils.errors import AccessError, UsageError
 from rp2_utils.options.parsed import Options, choose_columns
 from rp2_utils.read.documents import read_documents
 from rp2_utils.read.joins import JOINED_FILES, CheckedDocuments, rows_from_signals
-from rp2_utils.read.origin import NO_DUPLICATES, Origin
+from rp2_utils.read.origin import Origin, Wanted
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.scores import JsonScores
 from rp2_utils.read.selection import (
@@ -36,22 +36,20 @@ from rp2_utils.storage.damage import Damage, Files, true_cause
 from rp2_utils.storage.download_requests import download_requests
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Source, Store
-
-if TYPE_CHECKING:
-    from rp2_utils.read.reader import Reader
+from rp2_utils.stored.settings import Settings
 
 log = logging.getLogger("rp2_utils")
 
 
-def _ways_without(components: Collection[str], reader: "Reader") -> list[str]:
+def _ways_without(components: Collection[str], wanted: Wanted) -> list[str]:
     """What the user can change so that the job needs none of these components."""
-    options, examples = reader.options, reader.selection.examples()
+    options, examples = wanted.options, wanted.selection.examples()
     lacking = {column for name in components for column in COMPONENT_BY_NAME[name].columns}
-    of_steps = {name for shard in examples for step in reader.steps for name in step.needs(shard)}
+    of_steps = {name for shard in examples for step in wanted.steps for name in step.needs(shard)}
     dedupes = options.dedupe is True and DUPLICATES in components
     if dedupes:
         of_steps.discard("is_duplicate")
-    if lacking.isdisjoint({*of_steps, *reader.columns}):
+    if lacking.isdisjoint({*of_steps, *wanted.columns}):
         return ["leave out dedupe (--dedupe)"]
     ways = [compute_cure("all", of_steps, options)]
     if "columns" in options.accepted and MINHASH not in components and not lacking & of_steps:
@@ -94,8 +92,8 @@ class MirrorOrigin(Origin):
                 unread += (DUPLICATES,)
         return cls(source, Index.in_force(), unread=unread, is_computed=bool(options.compute))
 
-    def identity(self) -> dict[str, Any]:
-        return {NO_DUPLICATES: "absent"} if DUPLICATES in self.unread else {}
+    def identity(self) -> Settings:
+        return Settings.without_duplicates_files() if DUPLICATES in self.unread else Settings()
 
     def select(self, options: Options, demands: Demands) -> tuple[Options, Selection]:
         return select_in_host_layout(options, self.source, demands)
@@ -113,14 +111,18 @@ class MirrorOrigin(Origin):
         needs_documents = has_tail or not {TEXT, "url", REAL_URL, "digest"}.isdisjoint(needed)
         return replace(self, with_documents=needs_documents), []
 
-    def refuse_lacking(self, reader: "Reader") -> None:
+    def refuse_lacking(self, wanted: Wanted) -> None:
         """A mirror with no file at all of a needed component would lose every shard."""
-        paths = (path for shard in reader.selection.examples() for path in reader.paths(shard))
+        paths = (
+            path
+            for shard in wanted.selection.examples()
+            for path in self.paths(shard, wanted.needs(shard))
+        )
         components = {path.partition("/")[0] for path in paths}
         needed = [name for name in COMPONENT_BY_NAME if name in components - {DOCUMENTS}]
         if not (lacking := [name for name in needed if _lacks_altogether(self.source, name)]):
             return
-        label, ways = self.source.label, ", or ".join(_ways_without(lacking, reader))
+        label, ways = self.source.label, ", or ".join(_ways_without(lacking, wanted))
         is_folder = isinstance(self.source, Folder)
         raise UsageError(
             f"{label} has no {' or '.join(lacking)} files at all, and this job needs them. To "
@@ -130,26 +132,28 @@ class MirrorOrigin(Origin):
             + (f" To do without, {ways}." if ways else "")
         )
 
-    def warn_of_gaps(self, reader: "Reader") -> None:
-        index, selection = self.index, reader.selection
-        judged = [any(step.judges(one) for step in reader.steps) for one in reader.languages]
+    def warn_of_gaps(self, wanted: Wanted) -> None:
+        index, selection = self.index, wanted.selection
+        judged = [any(step.judges(one) for step in wanted.steps) for one in wanted.languages]
         fate = "dropped" if all(judged) else "kept, with no signals"
         if any(judged) and not all(judged):
             fate = "dropped in the languages for which the filter has rules"
         effects = {DOCUMENTS: "They give no rows.", SIGNALS: f"Their rows are {fate}."}
         other_way = 'An export with dedupe="selection"'
-        if (reader.options.world_size or 1) > 1:
+        if (wanted.options.world_size or 1) > 1:
             other_way += " and no ranks"
-        if reader.options.compute:
+        if wanted.options.compute:
             effects[SIGNALS] = "Their signals are computed."
-        if reader.options.dedupe is True:
+        if wanted.options.dedupe is True:
             effects[DUPLICATES] = (
                 "By the producer's convention they have no duplicates, but the files may be lost. "
                 f"{other_way} does not depend on them."
             )
         for component, effect in effects.items():
             gaps = index.gaps(selection, component)
-            if shards := [shard for shard in gaps if component in reader.listed(shard)]:
+            if shards := [
+                shard for shard in gaps if component in self.listed(shard, wanted.needs(shard))
+            ]:
                 log.warning(
                     "The %s file of %d shard(s), such as %s, is listed as missing. %s",
                     *(component, len(shards), shards[0].tag, effect),
@@ -157,19 +161,19 @@ class MirrorOrigin(Origin):
         lost = [
             shard
             for shard in index.gaps(selection, SIGNALS)
-            if reader.needs(shard) & COMPONENT_BY_NAME[MINHASH].columns.keys()
-            and shard.path(MINHASH) not in reader.paths(shard)
+            if wanted.needs(shard) & COMPONENT_BY_NAME[MINHASH].columns.keys()
+            and shard.path(MINHASH) not in self.paths(shard, wanted.needs(shard))
         ]
-        if lost and not reader.options.compute:
+        if lost and not wanted.options.compute:
             log.warning(
                 "The minhash file of %d shard(s), such as %s, was lost with their signals, so only "
                 'exact copies of their rows are found. compute="missing" (--compute missing) '
                 "finds near ones too.",
                 *(len(lost), lost[0].tag),
             )
-        tell_of_published_dedupe(reader.options, selection)
+        tell_of_published_dedupe(wanted.options, selection)
         unlisted = any(not shard.has(DUPLICATES) for shard in selection.examples())
-        if reader.options.dedupe is True and unlisted:
+        if wanted.options.dedupe is True and unlisted:
             log.warning(
                 "No duplicates are published for tail shards, so all rows of %d of them are kept. "
                 '%s dedupes them, and partition="head_middle" leaves them out.',

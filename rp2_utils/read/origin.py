@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -16,17 +16,16 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands
+from rp2_utils.read.step import Step
 from rp2_utils.storage.damage import Files
 from rp2_utils.storage.manifests import MANIFEST
-from rp2_utils.storage.source import Fingerprint, Source, Store, fingerprint_of
+from rp2_utils.storage.source import Source, Store, fingerprint_of
+from rp2_utils.stored.manifests import ExportManifest
+from rp2_utils.stored.records import Fingerprint
+from rp2_utils.stored.settings import Settings
 
-if TYPE_CHECKING:
-    from rp2_utils.read.reader import Reader
-
-# A key in the settings of work that was done on a mirror with no duplicates files.
-NO_DUPLICATES = "the source's duplicates files"
 # The keys of an identity that depend on what the source holds.
-FROM_THE_SOURCE = ("shards", "parent", NO_DUPLICATES)
+FROM_THE_SOURCE = (Settings.shards, Settings.parent, Settings.NO_DUPLICATES)
 # The way to dedupe that every job can take, whatever its source holds.
 THROUGH_AN_EXPORT = (
     "Run `rp2 export NEW --dedupe selection` with this source and these selectors, and give NEW "
@@ -41,6 +40,23 @@ def unknown_duplicates(what: str) -> UsageError:
     )
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What a job asks of its source."""
+
+    options: Options
+    selection: Selection
+    columns: Sequence[str]
+    steps: Sequence[Step]
+
+    @property
+    def languages(self) -> Collection[str]:
+        return self.selection.count_by("language").keys()
+
+    def needs(self, shard: Shard) -> set[str]:
+        return set(self.columns).union(*(step.needs(shard) for step in self.steps))
+
+
 class Origin(ABC):
     """Where a method takes `columns`, they are all those that the job and its steps need.
 
@@ -51,6 +67,11 @@ class Origin(ABC):
     index: Index
 
     # What it holds.
+
+    @property
+    def manifest(self) -> ExportManifest | None:
+        """None for a mirror."""
+        return None
 
     @property
     def layout(self) -> str:
@@ -95,12 +116,8 @@ class Origin(ABC):
         return True
 
     @abstractmethod
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Settings:
         """What it adds to the options that decide the rows."""
-
-    def manifest_fields(self) -> dict[str, Any]:
-        """What the manifest of work that is made from it should say."""
-        return {}
 
     # Setting a job up.
 
@@ -121,10 +138,10 @@ class Origin(ABC):
         """The cheapest way to learn each text's length: an origin, and the columns to ask for."""
 
     @abstractmethod
-    def refuse_lacking(self, reader: "Reader") -> None:
-        """Refuse what the reader needs and the source is known not to have."""
+    def refuse_lacking(self, wanted: Wanted) -> None:
+        """Refuse what the job needs and the source is known not to have."""
 
-    def warn_of_gaps(self, reader: "Reader") -> None:  # noqa: B027
+    def warn_of_gaps(self, wanted: Wanted) -> None:  # noqa: B027
         """Say what the index of missing files will do to the rows."""
 
     # Reading a shard.
@@ -146,7 +163,7 @@ class Origin(ABC):
     # Telling whether a file has changed.
 
     def checksum(self, shard: Shard) -> str | None:
-        """One for all that is read of the shard, if it is known without looking at any file."""
+        """A checksum of the shard's files, if that is known without reading them."""
         return None
 
     @cached_property

@@ -1,9 +1,8 @@
 """The one reader: fetch a shard's files, check them, join by id, run the steps, yield batches."""
 
-import logging
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, Protocol, Self, TypeVar
@@ -18,15 +17,16 @@ from rp2_utils.errors import CorruptFileError, FileError, MissingFileError, Usag
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
-from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin
+from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin, Wanted
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.read.step import Step, Unidentified, Work
+from rp2_utils.read.step import Step
 from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.damage import Damage, Files, LocalFiles
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.read_ahead import FetchQueue
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import Source
+from rp2_utils.stored.settings import Settings
 
 T = TypeVar("T")
 _SKIP_CURE = 'pass on_error="skip" (--on-error skip) to leave this shard out'
@@ -210,36 +210,31 @@ class Reader:
         """The reader that never requests these files, and counts what their absence does."""
         return replace(self, origin=replace(self.origin, index=missing))  # type: ignore[type-var]
 
+    def wanted(self) -> Wanted:
+        return Wanted(self.options, self.selection, self.columns, self.steps)
+
     def announce(self) -> None:
         """Refuse or warn of what is known to be lacking, and prepare the steps."""
-        self.origin.refuse_lacking(self)
-        for step in self.unidentified_steps:
-            step.warn()
-        self.warn_of_outdated_steps()
-        self.origin.warn_of_gaps(self)
+        self.origin.refuse_lacking(wanted := self.wanted())
+        self.origin.warn_of_gaps(wanted)
         for one in self.steps:
             one.prepare()
 
-    def warn_of_outdated_steps(self) -> None:
-        for step in self.steps:
-            if step.outdated:
-                logging.getLogger("rp2_utils").warning("%s", step.outdated)
-
     # What the rows depend on.
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Settings:
         """The options that decide the rows, normalised. Stored formats compare and hash this.
 
         The source is no part of it, so that work can move to another copy of the files.
         """
-        identity = {
-            "shards": self.selection.digest(),
-            "dedupe": self.options.dedupe,
-            "filter": None,
-            "columns": list(self.columns),
-        }
+        identity = Settings.of(
+            shards=self.selection.digest(),
+            dedupe=self.options.dedupe,
+            filter=None,
+            columns=self.columns,
+        )
         for step in self.steps:
-            identity |= step.identity(self.languages)
+            identity = identity | step.identity(self.languages)
         return identity | self.origin.identity()
 
     def identity_by_language(self) -> dict[str, str]:
@@ -248,31 +243,6 @@ class Reader:
             language: digest_of([self.columns, *(step.identity([language]) for step in self.steps)])
             for language in self.languages
         }
-
-    def as_in_version_1(self) -> Self:
-        """The reader with each step as it was defined for work of format version 1."""
-        steps = tuple(step.as_in_version_1() for step in self.steps)
-        return replace(self, steps=steps)
-
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Self:
-        """The reader with each step under its recorded identity, if it gives the same results."""
-        steps = tuple(step.continuing(recorded, work) for step in self.steps)
-        return replace(self, steps=steps)
-
-    def as_recorded_in(self, settings: Mapping[str, Any]) -> Self:
-        """`as_in_version_1` if these stored settings were made with those steps, or else itself."""
-        if not settings:
-            return self
-        now, then = self.identity(), self.as_in_version_1().identity()
-        is_earlier = any(now.get(key) != value == settings.get(key) for key, value in then.items())
-        return self.as_in_version_1() if is_earlier else self
-
-    @property
-    def unidentified_steps(self) -> list[Unidentified]:
-        return [step.unidentified for step in self.steps if step.unidentified]
-
-    def refusal_to_reuse(self, what: str) -> UsageError:
-        return self.unidentified_steps[0].refusal(what)
 
     def refuse_selection_dedupe(self, what: str) -> None:
         if self.options.dedupe == "selection":

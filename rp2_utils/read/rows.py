@@ -21,7 +21,7 @@ from rp2_utils.read.arrays import Floats, Ints, Mask, type_of
 from rp2_utils.read.documents import Documents
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.storage.source import Fingerprint
+from rp2_utils.stored.records import Counts, Fingerprint
 
 _ORIGINAL = "_original_text"
 # How the `quality_signals` column ends.
@@ -225,43 +225,42 @@ class Tally:
         for group, counts in other.details.items():
             self.details[group].update(counts)  # += would go through all earlier counts too
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "rows_read": self.rows_read,
-            "rows_written": self.rows_kept,
-            "dropped": dict(sorted((+self.dropped).items())),
-            "gaps": dict(sorted((+self.gaps).items())),
-            "cluster_sizes": dict(sorted(self.cluster_sizes.items())),
-            **{group: counts for group, counts in self._details().items() if counts},
-        }
+    def to_counts(self) -> Counts:
+        return Counts(
+            rows_read=self.rows_read,
+            rows_written=self.rows_kept,
+            dropped=dict(sorted((+self.dropped).items())),
+            gaps=dict(sorted((+self.gaps).items())),
+            cluster_sizes=dict(sorted(self.cluster_sizes.items())),
+            **self._details(),
+        )
 
     def _details(self) -> dict[str, dict[str, int]]:
-        return {group: dict(sorted((+self.details[group]).items())) for group in DETAILS}
-
-    def to_manifest(self) -> dict[str, Any]:
-        """`to_json` without the entries of exclusion lists, since a manifest gets published."""
-        stored = self.to_json()
-        hits = stored.pop("excluded", None)
-        return stored | ({"entries_with_hits": len(hits)} if hits else {})
+        groups = (group for group in DETAILS if self.details.get(group))
+        return {group: dict(sorted((+self.details[group]).items())) for group in groups}
 
     def to_report(self, entry_count: int = 0) -> dict[str, Any]:
         """The fields that the reports of all reading jobs share.
 
         `entry_count` is the number of entries in the job's exclusion lists.
         """
-        stored, details = self.to_json(), self._details()
-        return {
-            "rows_kept": self.rows_kept,
-            "entries_without_hits": entry_count - len(details["excluded"]),
-            **details,
-            **{name: stored[name] for name in ("rows_read", "dropped", "gaps")},
-        }
+        counts = self.to_counts()
+        return dict(
+            rows_read=counts.rows_read,
+            rows_kept=counts.rows_written,
+            dropped=counts.dropped,
+            gaps=counts.gaps,
+            entries_without_hits=entry_count - len(counts.excluded),
+            **{group: getattr(counts, group) for group in DETAILS},
+        )
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        sizes = Counter({int(size): count for size, count in stored["cluster_sizes"].items()})
-        tally = cls(stored["rows_read"], Counter(stored["dropped"]), Counter(stored["gaps"]), sizes)
-        tally.details.update({group: Counter(stored.get(group)) for group in DETAILS})
+    def of(cls, counts: Counts) -> Self:
+        sizes = Counter(counts.cluster_sizes)
+        tally = cls(counts.rows_read, Counter(counts.dropped), Counter(counts.gaps), sizes)
+        for group in DETAILS:
+            if found := getattr(counts, group):
+                tally.details[group] = Counter(found)
         return tally
 
     def warn_of_tokens(self) -> None:

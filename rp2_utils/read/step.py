@@ -1,41 +1,11 @@
 """What every step offers."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
 
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.errors import UsageError
 from rp2_utils.read.rows import Rows, Tally
-
-# The state of some earlier work. It is replaceable if another identity only has it done again.
-Work = Literal["replaceable", "begun", "finished build"]
-
-
-@dataclass(frozen=True)
-class Unidentified:
-    """A user's step that uses a value which cannot be compared between runs."""
-
-    step: str
-    value: str  # the name of its type
-    # The `version` that gives the step the identity under which its work is recorded.
-    version: str
-
-    def warn(self) -> None:
-        logging.getLogger("rp2_utils").warning(
-            "Step %s uses a %s, which cannot be compared between runs. This run goes ahead. For a "
-            'later one to reuse its work, give the step version="%s".',
-            *(self.step, self.value, self.version),
-        )
-
-    def refusal(self, what: str) -> UsageError:
-        return UsageError(
-            f"{what} cannot be reused: step {self.step} uses a {self.value}, which cannot be "
-            f'compared between runs. If it has not changed, give the step version="{self.version}" '
-            "and run again. If it has, start afresh."
-        )
+from rp2_utils.stored.settings import Settings
 
 
 class Step(ABC):
@@ -56,11 +26,6 @@ class Step(ABC):
         """The names under which it drops or edits rows, in order. `stats` shows each."""
         return ()
 
-    @property
-    def manifest_fields(self) -> dict[str, Any]:
-        """What a manifest should say of it, beside its identity."""
-        return {}
-
     @abstractmethod
     def needs(self, shard: Shard) -> Collection[str]:
         """The columns that it reads. Only the files that hold them are fetched."""
@@ -70,36 +35,8 @@ class Step(ABC):
         return ()
 
     @abstractmethod
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        """JSON for all that decides its result, by the name of the option that a user sets.
-
-        Work that was done under another identity is not reused.
-        """
-
-    @property
-    def unidentified(self) -> Unidentified | None:
-        """Set if the identity does not cover all that decides the result."""
-        return None
-
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> "Step":
-        """The step under the identity that some work has recorded, if it gives the same results.
-
-        `recorded` has the work's identity, and any `manifest_fields` beside it.
-        """
-        return self
-
-    def what_changed(self) -> Mapping[str, Sequence[str]]:
-        """If `continuing` found that it does not: why, by the key of its identity."""
-        return {}
-
-    @property
-    def outdated(self) -> str | None:
-        """A warning, if this is an earlier definition whose rows have since been corrected."""
-        return None
-
-    def as_in_version_1(self) -> "Step":
-        """The step with the identity and the result that it had there."""
-        return self
+    def identity(self, languages: Collection[str]) -> Settings:
+        """All that decides its result. Work that was done under another identity is not reused."""
 
     def prepare(self) -> None:  # noqa: B027
         """Runs once in the job's own process, when it is sure to read shards."""

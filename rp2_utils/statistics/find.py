@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +12,11 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import REAL_URL
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.place import Holds, open_place
 from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
-from rp2_utils.read.export import parent_has_clusters
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.selection import check_matched, listed_shards, refuse_whole_corpus
@@ -30,8 +29,9 @@ from rp2_utils.steps.excluded_builds import ExcludedBuild
 from rp2_utils.steps.find_output import FindOutput
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.locate import source_of
-from rp2_utils.storage.manifests import finished_build, is_build
+from rp2_utils.storage.manifests import finished_build, has_manifest
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.manifests import BuildManifest
 from rp2_utils.work.look import after_look, by_number, hashed_hits, hidden_by_masks, numbers_of
 
 log = logging.getLogger("rp2_utils")
@@ -43,7 +43,7 @@ def find(entries: object, options: Options) -> FindReport:
     options = replace(options, exclude=lists)
     refuse_whole_corpus(options)
     source = source_of(options)
-    if isinstance(source, Store) and is_build(source) and (manifest := finished_build(source)):
+    if isinstance(source, Store) and (manifest := _build_in(source)):
         exclusion, documents, totals = _in_build(source, manifest, options)
     else:
         exclusion, documents, totals = _in_shards(open_reader(options))
@@ -67,6 +67,11 @@ def find(entries: object, options: Options) -> FindReport:
     if report.entries_without_hits and URL in exclusion.kinds:
         log.warning("%s", NO_HIT_CAVEAT)
     return report
+
+
+def _build_in(store: Store) -> BuildManifest | None:
+    is_build = has_manifest(store) and open_place(store).holds is Holds.BUILD
+    return finished_build(store) if is_build else None
 
 
 def _documents_among(
@@ -123,7 +128,7 @@ def _in_shard(
 
 
 def _in_build(
-    store: Store, manifest: dict[str, Any], options: Options
+    store: Store, manifest: BuildManifest, options: Options
 ) -> tuple[Exclude, list[FoundDocument], Totals]:
     """Two passes over its ids: for the digests of what is named, and for all that have them."""
     build, exclusion = ExcludedBuild.of(store, manifest), Exclude.of(options, None)
@@ -156,14 +161,14 @@ def _in_build(
 
 
 def _for_build(
-    exclusion: Exclude, build: ExcludedBuild, manifest: dict[str, Any], options: Options
+    exclusion: Exclude, build: ExcludedBuild, manifest: BuildManifest, options: Options
 ) -> tuple[Exclude, set[str]]:
     """The exclusion to look with, and the kinds of entry whose text the build can show it lacks.
 
     A build remembers nothing, so only `rp2 find` on its source can tell the survivor of a cluster
     or, if the build has no digests, the ids of a text's copies.
     """
-    has_clusters = parent_has_clusters(manifest)
+    has_clusters = manifest.may_have_clusters
     outputs = [FindOutput.at(Path(given)) for given in options.exclude]
     usable = [one for one in outputs if one and (one.has_clusters or not has_clusters)]
     is_from_find = len(usable) == len(outputs)
@@ -202,7 +207,7 @@ def _in_file(
 
 def _named_in_build(
     build: ExcludedBuild,
-    manifest: dict[str, Any],
+    manifest: BuildManifest,
     entries: Entries,
     hits: list[tuple[int, int]],
     settled: set[str],
@@ -211,11 +216,10 @@ def _named_in_build(
     digests = hashes_of(entries.names.take(arrays.numbers(listed)))
     # A build does not remember what it left out, so the text of such a page may be in it.
     kinds = {URL, ID, DIGEST} - settled
-    parent = manifest.get("parent", {}).get("settings", {})
-    source_columns = parent.get("columns", ["url"])
+    source_columns = manifest.parent.settings.columns if manifest.parent else ["url"]
     has_urls = build.offers("url") and not {"url", "meta"}.isdisjoint(source_columns)
     unjudged = numbers_of(entries, *kinds, *([] if has_urls else SITES))
-    if manifest["settings"].get("mask") or parent.get("mask") or "parent" in parent:
+    if manifest.may_have_masks:
         unjudged = np.union1d(unjudged, hidden_by_masks(entries))
     if len(unjudged := np.setdiff1d(unjudged, found[1])):
         log.warning(

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from msgspec import structs
+
 from rp2_utils.blends.blend import Blend, Member, Weighted, open_parts
 from rp2_utils.blends.token_files import StartOf
 from rp2_utils.blends.tokenizers import decoder_for
@@ -49,7 +51,9 @@ def inspect(given: object, options: Options) -> InspectReport:
         split=options.split,
         tokens=blend.length * blend.seq_len,
         length=blend.length if options.seq_len else None,
-        tokenizer=next((part.tokenizer for part, _ in parts if part.tokenizer), None),
+        tokenizer=next(
+            (structs.asdict(part.tokenizer) for part, _ in parts if part.tokenizer), None
+        ),
         parts={
             member.part.name: {
                 "tokens": member.split.tokens,
@@ -94,7 +98,8 @@ def _make_up(blend: Blend, split: str) -> dict[str, Any]:
         for snapshot, length in _first_documents(member):
             own["snapshots"][snapshot] += length
             own["lengths"][_class_of(length)] += length
-        own["languages"].update(member.part.manifest.get("tokens", {}).get(split, {_UNKNOWN: 1}))
+        manifest = member.part.manifest
+        own["languages"].update(manifest.tokens[split] if manifest else {_UNKNOWN: 1})
         is_sampled |= own["lengths"].total() < member.split.tokens
         for name, counts in own.items():
             scale = member.given / blend.length / counts.total()

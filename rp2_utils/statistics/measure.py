@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +29,7 @@ from rp2_utils.steps.apply_recipe import (
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.mask import MaskAddresses, mask_in
 from rp2_utils.steps.recipe import Rule
+from rp2_utils.stored.settings import Settings
 
 # An array of three counts: rows, characters and tokens.
 Size = Ints
@@ -175,8 +175,8 @@ class Comparison(Step):
     def judges(self, language: str) -> Sequence[str]:
         return [name for step in self._steps for name in step.judges(language)]
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings()
 
     def prepare(self) -> None:
         for step in self._steps:

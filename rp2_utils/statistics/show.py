@@ -27,7 +27,7 @@ def show(doc_id: object, options: Options) -> ShowReport:
     own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))
     columns = list(dict.fromkeys(["doc_id", *offered, *own]))
     reader = reader.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
-    reader.origin.refuse_lacking(reader)
+    reader.origin.refuse_lacking(reader.wanted())
     # The document is shown even if the recipe would drop it.
     reader = replace(reader, steps=tuple(step for step in reader.steps if step is not recipe))
 

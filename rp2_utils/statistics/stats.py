@@ -43,7 +43,7 @@ def stats(options: Options) -> StatsReport:
     reading.announce()
     if options.samples:
         for_samples = reading_for(reader, comparison, COLUMNS)
-        for_samples.origin.refuse_lacking(for_samples)
+        for_samples.origin.refuse_lacking(for_samples.wanted())
     measured = {language: Measures() for language in reader.selection.count_by("language")}
     totals = Totals()
 

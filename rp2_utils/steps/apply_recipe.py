@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally, field_signal
 from rp2_utils.read.scores import JsonScores, LineScores, NumberScores, Scores
 from rp2_utils.read.selection import compute_cure
-from rp2_utils.read.step import Step, Work
+from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import (
     BLOCKED,
     NO_LINES_LEFT,
@@ -32,6 +31,7 @@ from rp2_utils.steps.recipe import (
     Rule,
 )
 from rp2_utils.storage.damage import Damage
+from rp2_utils.stored.settings import Settings
 
 _NARROW_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
@@ -71,8 +71,6 @@ class ApplyRecipe(Step):
     recipe: Recipe
     # True if signals are computed for the shards that the host has none for.
     all_have_signals: bool
-    # The state of the work that it continues, if that names the lists as edition 1 did.
-    earlier_work: Work | None = None
 
     @property
     def changes_text(self) -> bool:
@@ -110,32 +108,8 @@ class ApplyRecipe(Step):
     def judges(self, language: str) -> Sequence[str]:
         return self.recipe.signals(language)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        earlier = self.earlier_digests if self.earlier_work else {}
-        return {"filter": self.recipe.describe(languages) | earlier}
-
-    @property
-    def earlier_digests(self) -> dict[str, str]:
-        """Those of the lists that match other documents than they did in edition 1."""
-        lists = self.recipe.lists.items()
-        return {kind: one.earlier_digest for kind, one in lists if one.earlier_digest != one.digest}
-
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
-        """An export then does its earlier shards again. A checkpoint, which cannot, is refused."""
-        described, earlier = recorded.get("filter"), self.earlier_digests
-        if work == "replaceable" or not earlier or not isinstance(described, dict):
-            return self
-        return replace(self, earlier_work=work) if earlier.items() <= described.items() else self
-
-    @property
-    def outdated(self) -> str | None:
-        if self.earlier_work != "finished build":
-            return None
-        return (
-            f"This build was made when the lists of recipe {self.recipe.name} matched fewer pages: "
-            "www.example.org did not name example.org, and names that are not ASCII were missed. "
-            "To apply them in full, build to another DEST."
-        )
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(filter=self.recipe.describe(languages))
 
     def with_its_signals(self, rows: Rows) -> Rows:
         """The rows, with the scores that the rules are to judge."""

@@ -26,30 +26,27 @@ _CACHED = type(functools.cache(len))
 _MODEL_LIBRARIES = ("torch", "tensorflow", "keras", "jax", "jaxlib", "transformers", "spacy")
 # In a collection of more values than this, only a string with a slash may name a file.
 _WORD_LIST = 1000
+_TOO_DEEP = "deeply nested value"
 # A file of steps runs as a module whose name depends on the file's path.
 STEP_FILE_MODULE = re.compile(r"rp2_steps_[0-9a-f]{8}")
 
 
-def digest_of_code(function: object) -> tuple[str, str | None]:
-    """The digest and, if there is a value that it could not cover, the name of that one's type."""
-    describer = _Describer(function)
+def digest_of_code(function: object) -> str:
     try:
-        return _shortened(f"2 {describer.describe(function)}"), describer.unidentified
+        return _shortened(f"2 {_Describer(function).describe(function)}")
     except RecursionError:
-        return _shortened(f"2 {version_1_digest(function)}"), "deeply nested value"
-
-
-def version_1_digest(function: object) -> str:
-    """The digest under which work in format version 1 is recorded. It must never change."""
-    return _shortened(_Version1Describer(function).describe(function))
+        return _shortened(_TOO_DEEP)
 
 
 def _shortened(description: str) -> str:
     return hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-class _Version1Describer:
+class _Describer:
     """Turns a value, and all that it refers to, into a string that no process's state affects."""
+
+    # The type of the first value that cannot be described.
+    unidentified: str | None = None
 
     def __init__(self, function: Any) -> None:
         while isinstance(function, functools.partial):
@@ -78,16 +75,14 @@ class _Version1Describer:
             return self._all(*value)
         if isinstance(value, set | frozenset):  # their order differs between processes
             return sorted(self._all(*value))
-        if type(value) in (dict, types.MappingProxyType):
-            return sorted(
-                map(repr, zip(self._all(*value), self._all(*value.values()), strict=True))
-            )
+        if type(value) in (dict, types.MappingProxyType):  # code can depend on their order
+            return self._all(*value, *value.values())
         if isinstance(value, types.ModuleType):
             return [value.__name__]
         if isinstance(value, types.CodeType):
-            return self._all(
-                value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
-            )
+            arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+            parts = value.co_code, value.co_consts, value.co_names, value.co_exceptiontable
+            return [*self._all(*parts), *arguments]
         if isinstance(value, types.MethodType):
             return self._all(value.__func__, value.__self__)
         if isinstance(value, staticmethod | classmethod):
@@ -114,68 +109,17 @@ class _Version1Describer:
             cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()
         ]
         if not self._is_own(function):
-            return [function.__module__, function.__qualname__, *self._all(*cells)]
+            return [
+                function.__module__,
+                function.__qualname__,
+                *self._all(*cells),
+                *self._all(vars(function)),
+            ]
         names = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
         used = [self._global(function, name) for name in names]
         return self._all(
             function.__code__, function.__defaults__, function.__kwdefaults__, cells, used
-        )
-
-    def _global(self, function: types.FunctionType, name: str) -> object:
-        return function.__globals__[name]
-
-    def _class(self, kind: type) -> list[str]:
-        if not self._is_own(kind):
-            return [kind.__module__, kind.__qualname__]
-        members = {
-            name: member
-            for name, member in vars(kind).items()
-            if isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc_"))
-        }
-        return self._all(kind.__bases__, members)
-
-    def _instance(self, value: Any) -> list[str]:
-        kind, attributes = type(value), getattr(value, "__dict__", {})
-        if "__wrapped__" in attributes:  # as under functools.cache
-            return self._all(attributes["__wrapped__"])
-        library = kind.__module__.partition(".")[0]
-        if self._is_own(kind) or library in (*sys.stdlib_module_names, "numpy", "pyarrow"):
-            try:
-                reduce = copyreg.dispatch_table.get(kind) or (lambda one: one.__reduce_ex__(4))
-                reduced = reduce(value)
-            except Exception:  # a lock, an open file and the like
-                return self._all(kind)
-            parts = [reduced] if isinstance(reduced, str) else reduced
-            return self._all(
-                kind, *(list(one) if isinstance(one, Iterator) else one for one in parts)
-            )
-        # Another library's object may be a model, so only its plain settings count.
-        plain = (*_PLAIN, list, tuple, dict, set, frozenset)
-        return self._all(
-            kind,
-            {
-                name: one
-                for name, one in attributes.items()
-                if type(one) in plain and name[0] != "_"
-            },
-        )
-
-
-class _Describer(_Version1Describer):
-    """Adds what format version 1 leaves out, and notes the first value that cannot be described."""
-
-    unidentified: str | None = None
-
-    def _parts(self, value: Any) -> list[str]:
-        if type(value) in (dict, types.MappingProxyType):  # code can depend on their order
-            return self._all(*value, *value.values())
-        if isinstance(value, types.CodeType):
-            arguments = value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
-            return [*super()._parts(value), *arguments]
-        return super()._parts(value)
-
-    def _function(self, function: types.FunctionType) -> list[str]:
-        return [*super()._function(function), *self._all(vars(function))]
+        ) + self._all(vars(function))
 
     def _global(self, function: types.FunctionType, name: str) -> object:
         value = function.__globals__[name]
@@ -233,7 +177,7 @@ class Survey(_Describer):
         try:
             self.digest = _shortened(self.describe(function))
         except RecursionError:
-            self.digest, self.unidentified = digest_of_code(function)[0], "deeply nested value"
+            self.digest, self.unidentified = _shortened(_TOO_DEEP), _TOO_DEEP
 
     def describe(self, value: Any) -> str:
         if isinstance(value, PurePath):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,6 @@ from rp2_utils.corpus.signals import (
 )
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
 from rp2_utils.read.reader import Reader
@@ -35,6 +34,8 @@ from rp2_utils.read.scores import LineScores, NumberScores, TextLayout, filled_i
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import Recipe
+from rp2_utils.stored.manifests import ComputedSignals
+from rp2_utils.stored.settings import Settings
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.kernels.phrases import Phrases
@@ -80,26 +81,22 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
 class ComputeSignals(Step):
     mode: str
     lists: WordLists
-    paths: Sequence[Path]  # the files of the lists
+    paths: Sequence[Path] = ()  # the files of the lists
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
     def null_signals(self, language: str) -> list[str]:
         return [*NOT_COMPUTED, *(name for name in LIST_SIGNALS if language not in self.lists[name])]
 
     @property
-    def manifest_fields(self) -> dict[str, Any]:
-        lists = {signal: list(by_language) for signal, by_language in self.lists.items()}
-        return {"computed_signals": {"mode": self.mode, "word_lists": lists}}
+    def described(self) -> ComputedSignals:
+        return ComputedSignals(self.mode, {name: list(one) for name, one in self.lists.items()})
 
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        has_lists = any(self.lists.values())
-        return {
-            "compute": [_VERSION, self.mode],
-            "word_lists": digest_of(self.lists) if has_lists else None,
-        }
+    def identity(self, languages: Collection[str]) -> Settings:
+        lists = digest_of(self.lists) if any(self.lists.values()) else None
+        return Settings.of(compute=[_VERSION, self.mode], word_lists=lists)
 
     def setup(self) -> None:
         from rp2_utils.kernels.phrases import phrases_of
@@ -184,8 +181,8 @@ class ComputeBands(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {}  # the identity of ComputeSignals covers the `compute` option
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings()  # the identity of ComputeSignals covers the `compute` option
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         for similarity in BANDS:
@@ -216,11 +213,6 @@ def _completed(rows: Rows, name: str, similarity: str, tally: Tally) -> pa.Array
     tally.details["computed"]["minhash"] += len(lacking)
     places = np.where(is_published, np.arange(len(rows)), len(rows) + np.cumsum(~is_published) - 1)
     return pa.concat_arrays([published, computed(lacking)]).take(arrays.numbers(places))
-
-
-def band_steps(options: Options) -> Iterator[Step]:
-    if options.compute:
-        yield ComputeBands()
 
 
 def _list_files(folder: Path | None) -> dict[tuple[str, str], Path]:

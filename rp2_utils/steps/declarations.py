@@ -120,7 +120,7 @@ def _type_name(given: Any) -> str:
     return name
 
 
-class StepFiles:
+class FilesOfSteps:
     """Runs each file once, however many of its steps are named."""
 
     def __init__(self) -> None:

@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +14,12 @@ from rp2_utils.corpus.columns import TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
-from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import CONTAMINATED
+from rp2_utils.stored.manifests import TextsUsed
+from rp2_utils.stored.settings import Settings
 
 if TYPE_CHECKING:  # numba is imported only when the step is asked for
     from rp2_utils.kernels.phrases import Phrases
@@ -28,9 +28,6 @@ if TYPE_CHECKING:  # numba is imported only when the step is asked for
 
 # Raise this when the comparison changes, so that earlier work is not mixed with new.
 _VERSION = 2
-# Raise this when a folder comes to give other files. It is no part of the identity, which is the
-# texts: a manifest has it, so that a finished build is still known by its command.
-_LISTING_VERSION, _LISTED_BY = 2, "decontamination_listing_version"
 # A document is dropped if it shares RUN words in a row with a text. A shorter text must match
 # whole, and one of fewer than SHORTEST words is not used.
 RUN, SHORTEST = 13, 8
@@ -39,8 +36,7 @@ _PATHS_SHOWN = 5
 log = logging.getLogger("rp2_utils")
 
 
-def decontamination_steps(options: Options) -> Iterator[Step]:
-    given, fields = options.decontaminate, options.decontaminate_fields
+def decontamination_steps(given: Sequence[Path], fields: Sequence[str]) -> Iterator[Step]:
     if fields and not given:
         raise UsageError("decontaminate_fields names fields of files. Add decontaminate.")
     if given:
@@ -52,44 +48,12 @@ def decontamination_steps(options: Options) -> Iterator[Step]:
         yield step
 
 
-def with_recorded_test_sets(options: Options, manifest: Mapping[str, Any]) -> Options:
-    """For a finished build whose folders gave other files than they do now: the files it read."""
-    read = manifest.get("decontamination")
-    if not read or manifest.get(_LISTED_BY) == _LISTING_VERSION:
-        return options
-    from rp2_utils.test_sets.files import files_found_by, has_known_suffix
-    from rp2_utils.test_sets.texts import TextFile
-
-    named = [one for one in options.decontaminate if os.path.lexists(one) and not one.is_dir()]
-    found = [
-        path
-        for given in options.decontaminate
-        for path in ([given] if given in named else filter(has_known_suffix, files_found_by(given)))
-    ]
-    paths = [path for path in found if path in named or path.name in read or str(path) in read]
-    fields = _field_names(paths, options.decontaminate_fields)
-    # A name alone may be shared with a file that gave no text.
-    paths = [
-        path for path in paths if path in named or len(_keys_in(TextFile(path, fields).texts())[0])
-    ]
-    unread = sorted(set(found) - set(paths))
-    if unread and paths:
-        log.warning(
-            "This build was not decontaminated against %s. If a test set is among them, build to "
-            "another DEST.",
-            ", ".join(map(str, unread[:_PATHS_SHOWN]))
-            + (" and more" * (len(unread) > _PATHS_SHOWN)),
-        )
-    return replace(options, decontaminate=tuple(paths) or options.decontaminate)
-
-
 @dataclass(frozen=True)
 class Decontaminate(Step):
     phrases: "Phrases"
     # For each phrase, the position in `files` of the first file that has it.
     owners: NDArray[np.uint16]
-    # For each file, how many of its texts are used, and how many are too short.
-    files: dict[str, dict[str, int]]
+    files: dict[str, TextsUsed]
     digest: str
     paths: Sequence[Path]  # the files that gave texts
 
@@ -97,15 +61,11 @@ class Decontaminate(Step):
     def reasons(self) -> Sequence[str]:
         return (CONTAMINATED,)
 
-    @property
-    def manifest_fields(self) -> dict[str, Any]:
-        return {"decontamination": self.files, _LISTED_BY: _LISTING_VERSION}
-
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"decontaminate": [_VERSION, self.digest]}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(decontaminate=[_VERSION, self.digest])
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         from rp2_utils.kernels.characters import folded_characters
@@ -142,7 +102,7 @@ def _index_of(listing: "Listing", fields: Sequence[str]) -> Decontaminate:
             keys.append(own)
             lengths.update(np.minimum(sizes[sizes >= SHORTEST], RUN).tolist())
             used = int((sizes >= SHORTEST).sum())
-            counts[path] = {"texts": used, "not_used": len(sizes) - used}
+            counts[path] = TextsUsed(used, len(sizes) - used)
     _check_each_gives_a_text(listing, lacks)
     for path in without_fields:
         if len(_keys_in(TextFile(path, ()).texts())[0]):
@@ -231,8 +191,8 @@ def _absent(paths: Sequence[Path], names: set[str]) -> set[str]:
     return names
 
 
-def _warn_of_short_texts(files: dict[str, dict[str, int]]) -> None:
-    if short := {name: counts["not_used"] for name, counts in files.items() if counts["not_used"]}:
+def _warn_of_short_texts(files: dict[str, TextsUsed]) -> None:
+    if short := {name: counts.not_used for name, counts in files.items() if counts.not_used}:
         where = next(iter(short)) if len(short) == 1 else f"{len(short):,} decontamination files"
         total = sum(short.values())
         log.warning("%s: %d text(s) under %d words are not used.", where, total, SHORTEST)

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 from rp2_utils.errors import UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask
-from rp2_utils.steps.addresses import host_and_rest, page_key, prefixed_key, url_key
-from rp2_utils.steps.earlier_lists import digest_in_edition_1, has_other_matches, packed_digest
+from rp2_utils.steps.addresses import host_and_rest, page_key, plain_host, prefixed_key, url_key
 from rp2_utils.steps.entry import (
     DIGEST,
     DOMAIN,
@@ -38,6 +37,7 @@ from rp2_utils.steps.entry import (
     plain_entry,
 )
 from rp2_utils.steps.list_files import ListFile, check_size
+from rp2_utils.stored.migrations import salt_of_list
 
 __all__ = ["DIGEST", "DOMAIN", "ID", "PREFIX", "SITES", "URL", "Entries", "url_key"]
 
@@ -73,7 +73,7 @@ class Entries:
     ) -> Self:
         """`parse` may refuse or reinterpret any entry but a plain domain.
 
-        A finished build's list may be a table, or past the limit, as its release allowed.
+        A finished build's list is not refused for being a table, or past the limit.
         """
         file, pieces, count = ListFile(path, is_for_finished_build), [], 0
         for entries in _entries_in(file, parse):
@@ -161,21 +161,16 @@ class Entries:
         return self._at(np.flatnonzero(np.isin(self.codes, [_CODES[kind] for kind in kinds])))
 
     def digest(self) -> str:
-        """It does not change with the order of the lines, or with comments and repeats.
-
-        It is `earlier_digest` unless the entries now match other documents than in edition 1.
-        """
+        """It does not change with the order of the lines, or with comments and repeats."""
         return self._digest
 
     @cached_property
     def _digest(self) -> str:
-        is_changed = has_other_matches(self.names, self.kinds)
-        return packed_digest(self.names, b"edition 2" if is_changed else b"")
-
-    def earlier_digest(self) -> str:
-        """What edition 1 of the rules recorded for this list, to recognise a finished build by."""
-        is_changed = has_other_matches(self.names, self.kinds)
-        return digest_in_edition_1(self.names) if is_changed else self.digest()
+        data, offsets = arrays.bytes_of(self.names)
+        digest = hashlib.sha256(data.data)
+        digest.update(offsets.astype("<i8", copy=False).data)
+        digest.update(salt_of_list(self.names, bool(self.kinds & {URL, PREFIX}), plain_host))
+        return digest.hexdigest()[:16]
 
     def hits(
         self,

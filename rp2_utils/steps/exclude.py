@@ -23,7 +23,7 @@ from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step, Work
+from rp2_utils.read.step import Step
 from rp2_utils.steps.document_keys import EntriesByKey, KeyColumns, hashes_of
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, SITES, URL, Entries
 from rp2_utils.steps.excluded_builds import ExcludedBuild
@@ -34,6 +34,8 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate
 from rp2_utils.storage.manifests import finished_build
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.manifests import Exclusion
+from rp2_utils.stored.settings import Settings
 
 EXCLUDED_COPY = "excluded_copy"
 # The kinds of entry that name a text.
@@ -102,12 +104,7 @@ class Exclude(Step):
     entries: Entries | None
     sites: Entries | None
     columns: KeyColumns
-    # What a manifest says of each build and list. It gets published, so it names no entry.
-    described: list[dict[str, Any]]
-    # Each list alone, to recognise earlier work by. Workers do not get these.
-    lists: tuple[Entries, ...]
-    # Whether it continues work that was begun when the lists matched fewer pages.
-    has_earlier_digests: bool = False
+    described: list[Exclusion]
     # None until the look is done.
     named: NamedTexts | None = None
 
@@ -135,18 +132,15 @@ class Exclude(Step):
             if origin:
                 _check_offered(kinds, given, origin)
         described = [
-            *({"kind": "build", "digest": k, "documents": builds[k].documents} for k in builds),
-            *({"kind": "list", "digest": key, "entries": len(lists[key])} for key in lists),
+            *(Exclusion.of_build(key, builds[key].documents) for key in builds),
+            *(Exclusion.of_list(key, len(lists[key])) for key in lists),
         ]
-        described.sort(key=lambda one: str(one["digest"]))
+        described.sort(key=lambda one: one.digest)
         pieces = [*lists.values()]
         merged = Entries.joined(pieces, options.is_for_finished_build) if pieces else None
         sites = merged.only(*SITES) if merged else None
-        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described, tuple(pieces))
+        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described)
         return replace(step, columns=step._columns_to_read(origin)) if origin else step
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lists": ()}
 
     def _columns_to_read(self, origin: Origin) -> KeyColumns:
         offered = KeyColumns.of(origin)
@@ -165,40 +159,16 @@ class Exclude(Step):
         return not self.kinds.isdisjoint(TEXTS) or any(one.offers("digest") for one in self.builds)
 
     @property
-    def drops_more_than_edition_1(self) -> bool:
-        """As far as the stored work that it continues tells."""
-        return self.takes_copies or self.has_earlier_digests
-
-    @property
     def reasons(self) -> Sequence[str]:
         return (EXCLUDED, EXCLUDED_COPY) if self.takes_copies else (EXCLUDED,)
-
-    @property
-    def manifest_fields(self) -> dict[str, Any]:
-        return {"exclusions": self.described, "list_entries": len(self.entries or ())}
 
     def needs(self, shard: Shard) -> Collection[str]:
         return self.columns.needed
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
+    def identity(self, languages: Collection[str]) -> Settings:
         """After the look it also covers what that found. A job's settings are from before."""
         found = [f"texts {self.named.digest}"] if self.named and self.takes_copies else []
-        return {"exclude": [*(one["digest"] for one in self.described), *found]}
-
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
-        """An export then does its earlier shards again. A checkpoint, which cannot, is refused."""
-        digests = recorded.get("exclude")
-        if work == "replaceable" or not isinstance(digests, list) or self.named:
-            return self
-        if digests == self.identity(())["exclude"]:
-            return self
-        earlier = {one.digest(): one.earlier_digest() for one in self.lists}
-        described = [
-            one | {"digest": earlier.get(one["digest"], one["digest"])} for one in self.described
-        ]
-        described.sort(key=lambda one: str(one["digest"]))
-        then = replace(self, described=described, has_earlier_digests=True)
-        return then if digests == then.identity(())["exclude"] else self
+        return Settings.of(exclude=[*(one.digest for one in self.described), *found])
 
     @cached_property
     def _indexes(self) -> list[KeySet]:
@@ -310,11 +280,6 @@ class ListSize:
 
         has_hit = pc.is_in(self.unjudged, arrays.strings(list(tally.details[EXCLUDED])))
         return int((~arrays.as_mask(has_hit)).sum())
-
-    def manifest_of(self, tally: Tally) -> dict[str, Any]:
-        """The counts that a manifest has."""
-        unknown = self.unknown(tally)
-        return tally.to_manifest() | ({"entries_unknown": unknown} if unknown else {})
 
     def report_of(self, tally: Tally) -> dict[str, Any]:
         """The fields that the reports of all reading jobs share."""

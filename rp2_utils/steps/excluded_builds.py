@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import pyarrow as pa
@@ -19,6 +19,8 @@ from rp2_utils.steps.key_sets import KeySet
 from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.manifests import MANIFEST
 from rp2_utils.storage.source import Store, sha256_of
+from rp2_utils.stored.manifests import BuildManifest, may_edit_text
+from rp2_utils.stored.settings import Settings
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -50,27 +52,29 @@ class ExcludedBuild:
     # False if it has no digests, or has ours of the texts of a source that had none.
     has_corpus_digests: bool
     # Those of the pool that it was made from, if any.
-    source_settings: dict[str, Any]
+    source_settings: Settings
+    source_may_be_edited: bool
 
     @classmethod
-    def of(cls, store: Store, manifest: dict[str, Any]) -> Self:
-        columns, entries = manifest["settings"]["columns"], manifest["files"]
+    def of(cls, store: Store, manifest: BuildManifest) -> Self:
+        columns, entries = manifest.settings.columns, manifest.files
         if "doc_id" not in columns:
             raise UsageError(
                 f"the build in {store.label} has no doc_id column, so its documents are "
                 "not known. Build it again to another DEST, with doc_id among its columns."
             )
-        if of_ids := [one for one in entries if one["path"].startswith("ids/")]:
-            columns, entries = manifest.get("id_columns", ["doc_id"]), of_ids
-        parent = manifest.get("parent")
+        if of_ids := [one for one in entries if one.path.startswith("ids/")]:
+            columns, entries = manifest.id_columns, of_ids
+        parent = manifest.parent
         return cls(
             store,
-            {entry["path"]: entry["sha256"] for entry in entries},
+            {entry.path: entry.sha256 for entry in entries},
             tuple(columns),
-            Selection.of(filter(None, map(Shard.named, manifest["used_shards"]))),
-            sum(entry["rows"] for entry in entries),
-            has_digests(columns) and (not parent or has_digests(parent["settings"]["columns"])),
-            parent["settings"] if parent else {},
+            Selection.of(filter(None, map(Shard.named, manifest.used_shards))),
+            sum(entry.rows or 0 for entry in entries),
+            has_digests(columns) and (not parent or has_digests(parent.settings.columns)),
+            parent.settings.published() if parent else Settings(),
+            may_edit_text(manifest.lineage[:-1]),
         )
 
     @property

@@ -7,9 +7,8 @@ read, so one that a later step adds is covered too, and one that no one reads co
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,17 +18,16 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.read.step import Step, Work
+from rp2_utils.read.step import Step
 from rp2_utils.steps.mask_patterns import EMAIL, marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
+from rp2_utils.stored.settings import Settings
 
 # Raising this refuses checkpoints. A change of the patterns keeps the same rows, so it belongs in
-# dest/corrections.py instead.
+# stored/migrations.py instead.
 _VERSION = 1
 # Other code relies on these as they are.
 _NEVER_MASKED = ("doc_id", "digest", "cc_segment", WHOLE, REAL_URL)
-# The manifest's field that says what the mask covered. Without it, that was the text alone.
-_COVERS = "mask_covers"
 # The columns, and the fields of `meta`, that lists judge by their host.
 _WITH_HOST = ("url", "source_domain")
 _USER = re.compile(r"^((?:[a-zA-Z][\w+.-]*+:)?//|)[^/?#@]++@")
@@ -45,8 +43,6 @@ def is_maskable(name: str, kind: pa.DataType) -> bool:
 @dataclass(frozen=True)
 class MaskAddresses(Step):
     kinds: tuple[str, ...]
-    # Whether it stands for the mask of a finished build, which covered the text alone.
-    was_text_alone: bool = False
 
     @property
     def changes_text(self) -> bool:
@@ -56,28 +52,11 @@ class MaskAddresses(Step):
     def reasons(self) -> Sequence[str]:
         return (MASK,)
 
-    @property
-    def manifest_fields(self) -> dict[str, Any]:
-        return {_COVERS: "all strings"}
-
     def needs(self, shard: Shard) -> Collection[str]:
         return ()  # it masks whatever is read, so an export without the text will do
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"mask": [_VERSION, *self.kinds]}
-
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
-        return replace(self, was_text_alone=work == "finished build" and _COVERS not in recorded)
-
-    @property
-    def outdated(self) -> str | None:
-        if not self.was_text_alone:
-            return None
-        return (
-            "An earlier release made this build, and masked only plainly written addresses in the "
-            "text. Its ids/ and its other columns may hold addresses, and its text escaped ones. "
-            "To mask those too, build to another DEST."
-        )
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(mask=[_VERSION, *self.kinds])
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         if rows.has_text:

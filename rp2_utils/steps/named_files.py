@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from rp2_utils.steps.test_sets import holds_our_work
+from rp2_utils.test_sets.files import holds_our_work
 
 MOST_FILES = 1000  # in one folder
 _PROJECT_FILES = (".git", "pyproject.toml", "setup.py")

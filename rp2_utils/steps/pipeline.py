@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from rp2_utils.corpus.shard import DUPLICATES, Shard
 from rp2_utils.options.parsed import Options
@@ -15,7 +14,7 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.selection import Demands
 from rp2_utils.read.step import Step
 from rp2_utils.steps.apply_recipe import recipe_steps
-from rp2_utils.steps.compute import band_steps, signal_steps
+from rp2_utils.steps.compute import ComputeBands, signal_steps
 from rp2_utils.steps.decontaminate import decontamination_steps
 from rp2_utils.steps.exclude import exclusion_steps
 from rp2_utils.steps.mask import MaskAddresses
@@ -25,6 +24,7 @@ from rp2_utils.steps.user_steps import user_steps
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.settings import Settings
 
 
 def open_reader(
@@ -65,10 +65,11 @@ def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     yield from recipe_steps(bare, recipes)
     yield from exclusion_steps(bare)
     yield from user_steps(bare, recipes)
-    yield from decontamination_steps(options)
+    yield from decontamination_steps(options.decontaminate, options.decontaminate_fields)
     if options.mask:
         yield MaskAddresses(options.mask)
-    yield from band_steps(options)
+    if options.compute:
+        yield ComputeBands()
 
 
 class PublishedDedupe(Step):
@@ -81,8 +82,8 @@ class PublishedDedupe(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return ("is_duplicate",)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"dedupe": True}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(dedupe=True)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         marks = rows.column("is_duplicate")

@@ -15,6 +15,7 @@ from rp2_utils.digests import digest_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.steps.user_modules import is_users_file
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.settings import InputDigests
 
 # The number is the format version of the files in this folder of the cache.
 _FOLDER = "read-files-1"
@@ -25,9 +26,9 @@ _LIBRARY_FOLDERS = ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME", "RP2_CACHE", "C
 class ReadFiles:
     """What has been read under one identity of a step, by the labels of `Project`."""
 
-    def __init__(self, inputs: Mapping[str, object], recorded: Mapping[str, str]) -> None:
-        """`recorded` is what the work's manifest lists, which outlasts the cache."""
-        self._notes = cache_folder().absolute() / _FOLDER / digest_of(inputs)
+    def __init__(self, inputs: InputDigests, recorded: Mapping[str, str]) -> None:
+        """`recorded` is what DEST has on record, which outlasts the cache."""
+        self._notes = cache_folder().absolute() / _FOLDER / inputs.digest
         self._recorded = dict(recorded)
 
     def digests(self) -> dict[str, str]:

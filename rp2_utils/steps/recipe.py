@@ -1,13 +1,15 @@
 """A recipe's rules and lists, and the names under which dropped rows are counted."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rp2_utils.corpus.shard import LANGUAGES
 from rp2_utils.corpus.signals import ALL_SIGNALS, exists_in
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.stored.settings import FilterRules, StoredRule
 
 if TYPE_CHECKING:  # it imports Arrow
     from rp2_utils.steps.recipe_lists import AddressList
@@ -17,8 +19,7 @@ DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
 NO_SIGNALS, NO_LINES_LEFT = "no_signals", "no_lines_left"
 NOT_ALLOWED, BLOCKED = "domain_not_allowed", "domain_blocked"
 REASONS = (DUPLICATE, NEAR_DUPLICATE, NO_SIGNALS, NO_LINES_LEFT, NOT_ALLOWED, BLOCKED)
-# A user's step may not be named like one of STEP_REASONS. A recipe's rule may, since format
-# version 1 allows it.
+# A user's step may not be named like one of STEP_REASONS. A recipe's rule may.
 HELD_OUT, NOT_HELD_OUT, OVER_BUDGET = "held_out", "not_held_out", "over_budget"
 CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
@@ -67,6 +68,8 @@ class Recipe:
     block: "AddressList | None"
     # Those that its bounds were made for. In another language they would let every row pass.
     languages: tuple[str, ...] = LANGUAGES
+    # The user's files that it was read from: its own, those that it extends, and its lists.
+    files: tuple[Path, ...] = ()
 
     @property
     def lists(self) -> dict[str, "AddressList"]:
@@ -109,11 +112,11 @@ class Recipe:
                 f'use it as it is, set `languages = "{wanted}"` at its top.'
             )
 
-    def describe(self, languages: Iterable[str]) -> dict[str, Any]:
-        """All that decides the rows of these languages, as JSON. Lists are digests."""
-        return {
-            "rules": {name: list(map(asdict, self.rules[name])) for name in languages},
-            "lines": {name: list(map(asdict, self.line_rules[name])) for name in languages},
-            "allow": self.allow.digest if self.allow else None,
-            "block": self.block.digest if self.block else None,
-        }
+    def describe(self, languages: Collection[str]) -> FilterRules:
+        """All that decides the rows of these languages."""
+
+        def stored(rules: Mapping[str, tuple[Rule, ...]]) -> dict[str, list[StoredRule]]:
+            return {name: [StoredRule(**asdict(one)) for one in rules[name]] for name in languages}
+
+        allow, block = (one.digest if one else None for one in (self.allow, self.block))
+        return FilterRules(stored(self.rules), stored(self.line_rules), allow, block)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import tomllib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import signal_named
 from rp2_utils.reports import RecipesReport
 from rp2_utils.steps.recipe import REASONS, Recipe, Rule
+from rp2_utils.stored import migrations
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
@@ -23,8 +23,6 @@ MAX_DEPTH = 16
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 _KEYS = ("format_version", "description", "languages", "extends", "rules", "lines", "domains")
 _DOMAIN_KEYS = ("allow", "block", "allow_file", "block_file")
-# How `rp2 stats` named the measured languages, in the recipes that it wrote without `languages`.
-_MEASURED_IN = re.compile(r"Bounds at quantiles of ([a-z, ]+); other languages have none")
 
 # The settings that the files gave each rule, by the rule's name and then by language.
 Tables = dict[str, dict[str, dict[str, Any]]]
@@ -59,6 +57,7 @@ def load_recipe(
             merged["allow"],
             merged["block"],
             merged["languages"] or LANGUAGES,
+            merged["files"],
         )
         if not any(merged[part] for part in ("rules", "lines", "allow", "block")):
             raise ValueError("it has no rule. Add one such as [rules.word_count] with min = 50.")
@@ -109,7 +108,17 @@ def _merged(path: Path, children: tuple[Path, ...], is_for_finished_build: bool)
                 for name, rule in own.get(table, {}).items():
                     rule["signal"] = signal_named(rule.get("signal", name))
         domains = _known(own.get("domains", {}), _DOMAIN_KEYS, "[domains]")
+        lists = (
+            path.parent / os.path.expanduser(values.text(domains[key]))
+            for key in domains
+            if key.endswith("_file")
+        )
         return {
+            "files": (
+                *([] if path in SHIPPED.values() else [path]),
+                *base.get("files", ()),
+                *lists,
+            ),
             "description": str(own.get("description", "")),
             "languages": _languages_of(own) or base.get("languages"),
             "rules": _merge_rule_tables(base["rules"], own.get("rules", {}), "rules"),
@@ -145,9 +154,9 @@ def _merge_lists(
 
 def _languages_of(own: dict[str, Any]) -> tuple[str, ...]:
     """Those that a file says it is for. Empty if it does not say."""
-    described = _MEASURED_IN.fullmatch(str(own.get("description")))
+    described = migrations.recipe_languages(str(own.get("description")))
     try:
-        return values.languages(own.get("languages", described[1] if described else ()))
+        return values.languages(own.get("languages", described or ()))
     except ValueError as error:
         raise ValueError(f"in languages, {error}") from None
 

@@ -11,13 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options import values
 from rp2_utils.read.arrays import Mask
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.rows import Rows
-from rp2_utils.steps.earlier_lists import has_other_matches_in_recipe
 from rp2_utils.steps.entries import Entries
 from rp2_utils.steps.entry import (
     DIGEST,
@@ -30,6 +28,7 @@ from rp2_utils.steps.entry import (
     parse_entry,
 )
 from rp2_utils.steps.masked_urls import HiddenEntries, has_masked_host
+from rp2_utils.stored.migrations import digest_of_recipe_list
 
 # An address with no path. In a recipe it names the whole site, and stored recipes rely on that.
 _SITE = re.compile(r"(https?://)?(\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?(/?)(#.*)?", re.IGNORECASE)
@@ -99,13 +98,7 @@ class AddressList:
 
     @cached_property
     def digest(self) -> str:
-        """It is `earlier_digest` unless the list now matches other documents than in edition 1."""
-        is_changed = has_other_matches_in_recipe(self.entries.names)
-        return digest_of([self.earlier_digest, "edition 2"]) if is_changed else self.earlier_digest
-
-    @cached_property
-    def earlier_digest(self) -> str:
-        """`digest_of` the sorted names, taken in parts, since millions of strings fill memory."""
+        """From `digest_of` the sorted names, taken in parts, since millions would fill memory."""
         import pyarrow.compute as pc
 
         names = pc.ascii_ltrim(self.entries.names, ".")
@@ -114,7 +107,7 @@ class AddressList:
             part = json.dumps(names.take(order[start : start + _NAMES_AT_ONCE]).to_pylist())
             digest.update(f"{', ' if start else ''}{part[1:-1]}".encode())
         digest.update(b"]")
-        return digest.hexdigest()[:16]
+        return digest_of_recipe_list(self.entries.names, digest.hexdigest()[:16])
 
 
 def _in_file(path: Path, is_for_finished_build: bool) -> Entries:

@@ -10,15 +10,13 @@ digests, a row's digest links to our digest of the text that the pool holds.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Self
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
-from msgspec import structs
 
 from rp2_utils.corpus.columns import ROW
 from rp2_utils.digests import digest_of
@@ -27,12 +25,12 @@ from rp2_utils.read import arrays
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.steps.key_sets import KeySet
 from rp2_utils.storage.copies import local_copy
-from rp2_utils.storage.fetch import fetch_bytes
+from rp2_utils.storage.fetch import fetch_struct
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import Store, sha256_of
-from rp2_utils.stored.versions import check_version
+from rp2_utils.stored.codec import Damaged
+from rp2_utils.stored.records import REMEMBERED_METADATA, RememberedFile, RememberedIndex
 
-FORMAT_VERSION = 1
 INDEX, FOLDER = f"{RECORDS}/remembered.json", f"{RECORDS}/remembered"
 # It stands for a row that was dropped before near-dedupe, and whose cluster is thus not known.
 UNCOMPARED = "uncompared"
@@ -43,39 +41,8 @@ SCHEMA = pa.schema(
         ("digest", pa.string()),
         ("stands_for", pa.string()),
     ],
-    {"format_version": str(FORMAT_VERSION)},
+    REMEMBERED_METADATA,
 )
-
-
-class RememberedFile(msgspec.Struct, frozen=True, omit_defaults=True):
-    ordinal: int  # of its shard
-    path: str
-    sha256: str
-    # Whether a filter or a step dropped some of its rows, in a pool from before any near-dedupe.
-    is_filtered: bool = False
-
-
-class Index(msgspec.Struct, frozen=True):
-    # A digest of the pool's data files, so that an index of other rows is not used.
-    data: str
-    # Whether each row that went into the pool, or into those before it, is shown or remembered.
-    is_whole: bool
-    # The shards of which that is so, as runs.
-    shards: Sequence[tuple[int, int]]
-    # Whether the corpus's digest of each row is in the pool, or is linked to the row's text.
-    knows_digests: bool
-    # The longest chain of links.
-    links: int
-    # Whether near-dedupe, or a mask, went into making the pool.
-    has_clusters: bool
-    has_masks: bool
-    files: Sequence[RememberedFile]
-    format_version: int = FORMAT_VERSION
-    checksum: str = ""
-
-    def sealed(self) -> Self:
-        content = msgspec.json.encode(structs.replace(self, checksum=""))
-        return structs.replace(self, checksum=hashlib.sha256(content).hexdigest())
 
 
 def digest_of_data(checksums: bytes) -> str:
@@ -88,7 +55,7 @@ class Remembered:
     """All that a source remembers, since a row of any shard may have a copy in the selection."""
 
     store: Store
-    index: Index
+    index: RememberedIndex
     # Whether the pool is near-deduplicated, or is being so.
     meets_clusters: bool
 
@@ -170,29 +137,24 @@ def _unusable(store: Store, path: str, cause: str) -> UnusableRecord:
     )
 
 
-def stored_index(store: Store) -> Index | None:
+def stored_index(store: Store) -> RememberedIndex | None:
     if not store.holds(INDEX):
         return None
-    with suppress(msgspec.MsgspecError, UnicodeError):
-        stored = msgspec.json.decode(fetch_bytes(store, INDEX))
-        check_version(stored, FORMAT_VERSION, f"{store.label}/{INDEX}")
-        if (index := msgspec.convert(stored, Index)).checksum == index.sealed().checksum:
-            return index
+    with suppress(Damaged):
+        return fetch_struct(RememberedIndex, store, INDEX)
     raise _unusable(store, INDEX, "it is damaged")
 
 
-def _index_of_nothing(origin: ExportOrigin) -> Index:
-    """For a pool of an earlier release, or a copy without `.rp2/`. Its manifest tells a little."""
-    parent = origin.head.get("parent", {}).get("settings", {})
-    stages, has_more_stages = (origin.settings, parent), "parent" in parent
-    has_masks = has_more_stages or any(one.get("mask") for one in stages)
-    return Index(
+def _index_of_nothing(origin: ExportOrigin) -> RememberedIndex:
+    """For a pool with no index, such as a copy without `.rp2/`. Its manifest tells a little."""
+    has_masks = origin.head.may_have_masks
+    return RememberedIndex(
         data="",
         is_whole=not (origin.lacks_rows or has_masks),
-        shards=origin.shards.runs,
+        shards=list(origin.shards.runs),
         knows_digests=origin.offers("digest"),
         links=0,
-        has_clusters=has_more_stages or any(one.get("similarity") for one in stages),
+        has_clusters=origin.head.may_have_clusters,
         has_masks=has_masks,
-        files=(),
+        files=[],
     )

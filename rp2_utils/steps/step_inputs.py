@@ -35,6 +35,7 @@ from rp2_utils.steps.user_modules import (
     user_module,
 )
 from rp2_utils.steps.written_files import WrittenFiles, open_for_writing
+from rp2_utils.stored.settings import InputDigests
 
 _LISTING_CALLS = frozenset({"listdir", "scandir", "iterdir", "walk", "glob", "iglob", "rglob"})
 _EMPTY = hashlib.sha256().hexdigest()[:16]
@@ -62,6 +63,8 @@ class StepInputs:
     # The job's working folder, machine and process.
     folder: str
     process: tuple[str, int]
+    # The files of the step's own code and of its modules.
+    code_files: list[str]
     # Digests of the files that have changed since other work with these inputs read them. They
     # give this work an identity of its own.
     renewed: list[dict[str, str]] = field(default_factory=list)
@@ -112,22 +115,22 @@ class StepInputs:
         unknown += [f"folder of over {MOST_FILES:,} files ({folder})" for folder in too_large]
         unidentified = next(filter(None, unknown), None)
         for_workers = sources, shared, survey.assigned, changed, project, os.getcwd(), _process()
-        inputs = cls(code, digests, values, files, unidentified, named, written, *for_workers)
-        return inputs.apart_from(ReadFiles(inputs.to_json(), {}))
+        inputs = cls(
+            code, digests, values, files, unidentified, named, written, *for_workers, code_files
+        )
+        return inputs.apart_from(ReadFiles(inputs.digests(), {}))
 
     def apart_from(self, read: ReadFiles) -> Self:
         """With an identity under which no work has read a file that has changed since."""
         inputs = self
         while stale := inputs._now_otherwise(read):
             inputs = replace(inputs, renewed=[*inputs.renewed, stale])
-            read = ReadFiles(inputs.to_json(), {})
+            read = ReadFiles(inputs.digests(), {})
         return inputs
 
-    def to_json(self) -> dict[str, Any]:
-        """`folders` are those that the step lists, so that a new file in one is a change."""
+    def digests(self) -> InputDigests:
         folders = sorted(self.named.listed & set(map(self.named.found_in.get, self.files)))
-        digests = {"modules": self.modules, "values": self.values, "files": self.files}
-        return {"code": self.code, **digests, "folders": folders, "renewed": self.renewed}
+        return InputDigests(self.code, self.modules, self.values, self.files, folders, self.renewed)
 
     def _now_otherwise(self, read: ReadFiles) -> dict[str, str]:
         """The present digest of each file that has changed since it was read."""
@@ -136,15 +139,15 @@ class StepInputs:
         return {label: digest for label, digest in now.items() if digest != then[label]}
 
     def changes_since(
-        self, recorded: Mapping[str, Any], read: ReadFiles, counts_new_files: bool
+        self, recorded: InputDigests, read: ReadFiles, counts_new_files: bool
     ) -> list[str]:
-        """What has changed since work began with the inputs that `to_json` gave, in words."""
-        modules = _differing(self.modules, recorded["modules"])
+        """What has changed since work began with the `recorded` inputs, in words."""
+        modules = _differing(self.modules, recorded.modules)
         changes = [f"the module {name}" for name in modules]
-        if self.code != recorded["code"]:
+        if self.code != recorded.code:
             return ["its code, or a value that it uses, or the order of a dict", *changes]
-        files, stale = recorded["files"], self._now_otherwise(read)
-        within = "" if counts_new_files else tuple(f"{folder}/" for folder in recorded["folders"])
+        files, stale = recorded.files, self._now_otherwise(read)
+        within = "" if counts_new_files else tuple(f"{folder}/" for folder in recorded.folders)
         labels = {*files, *(label for label in self.files if label.startswith(within))}
         for label in sorted(labels - stale.keys()):
             # An empty file that has gone was a flag, such as one that pauses the step.
@@ -153,7 +156,7 @@ class StepInputs:
                 how = " (gone)" if label not in self.files else "" if label in files else " (new)"
                 changes.append(f"the file {label}{how}")
         changes += [f"the file {label}" for label in stale]
-        return changes + ([] if modules else _differing(self.values, recorded["values"]))
+        return changes + ([] if modules else _differing(self.values, recorded.values))
 
     def check_modules_here(self, step: str) -> None:
         """Refuse, in a worker, if a module or one of its globals is not the job's."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import TOO_FEW_TOKENS, TOO_MANY_TOKENS
 from rp2_utils.steps.tokenizer_files import TokenizerFiles
+from rp2_utils.stored.manifests import TokenizerUsed
+from rp2_utils.stored.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -47,26 +49,22 @@ class Tokenize(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {
-            "tokenizer": self.tokenizer.sha256,
-            "eos_token": self.eos_token,
-            "bos_token": self.bos_token,
-        }
+    def identity(self, languages: Collection[str]) -> Settings:
+        sha256 = self.tokenizer.sha256
+        return Settings.of(tokenizer=sha256, eos_token=self.eos_token, bos_token=self.bos_token)
 
     @property
-    def manifest_fields(self) -> dict[str, Any]:
-        described = {
-            "name": self.tokenizer.name,
-            "sha256": self.tokenizer.sha256,
-            "vocabulary_size": self.tokenizer.highest_id + 1,
-            "token_bytes": self.tokenizer.dtype.itemsize,
-            "eos_token": self.eos_token,
-            "eos_token_id": self.eos_id,
-            "bos_token": self.bos_token,
-            "bos_token_id": self.bos_id,
-        }
-        return {"tokenizer": described}
+    def described(self) -> TokenizerUsed:
+        return TokenizerUsed(
+            name=self.tokenizer.name,
+            sha256=self.tokenizer.sha256,
+            vocabulary_size=self.tokenizer.highest_id + 1,
+            token_bytes=self.tokenizer.dtype.itemsize,
+            eos_token=self.eos_token,
+            eos_token_id=self.eos_id,
+            bos_token=self.bos_token,
+            bos_token_id=self.bos_id,
+        )
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         ids, offsets = self.tokenizer.encode(
@@ -96,8 +94,8 @@ class BoundTokens(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return ()
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"doc_tokens": [self.fewest, self.most]}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(doc_tokens=[self.fewest, self.most])
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         lengths = np.diff(arrays.as_numpy(rows.column(INPUT_IDS).offsets, np.int32))

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -53,10 +54,20 @@ class TokenizerFiles:
         contents = {_DEFINITION: self.tokenizer.definition.encode()}
         for name in _CONFIGS:
             try:
-                contents |= {name: path.read_bytes()} if (path := self.find(name)) else {}
+                contents |= (
+                    {name: _without_paths(path.read_bytes())} if (path := self.find(name)) else {}
+                )
             except (UsageError, OSError) as error:
                 log.warning("The build keeps no copy of the tokenizer's %s: %s", name, error)
         return contents
+
+    def paths(self) -> list[Path]:
+        """The files of `contents`, as they are on this machine."""
+        found: list[Path] = []
+        for name in (_DEFINITION, *_CONFIGS):
+            with suppress(UsageError):
+                found += filter(None, [self.find(name)])
+        return found
 
     @property
     def unknown_id(self) -> int | None:
@@ -172,6 +183,22 @@ def open_tokenizer(name: str, known_as: str | None = None) -> TokenizerFiles:
     read = cache(lambda file: _read_config(find(file)))
     is_found_at_home = path.name == _DEFINITION
     return TokenizerFiles(tokenizer, vocabulary, read, home, is_found_at_home, outline, find)
+
+
+def _without_paths(config: bytes) -> bytes:
+    """`transformers` may note where a tokenizer was saved, and a build gets published."""
+    with suppress(ValueError, AttributeError):
+        fields = json.loads(config)
+        paths = [
+            key
+            for key, value in fields.items()
+            if key.endswith(("_path", "_file")) and str(value).startswith(("/", "~", "."))
+        ]
+        if paths:
+            return json.dumps(
+                {key: fields[key] for key in fields if key not in paths}, indent=2
+            ).encode()
+    return config
 
 
 def _read_config(path: Path | None) -> dict[str, Any]:

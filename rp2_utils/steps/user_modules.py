@@ -87,7 +87,7 @@ def user_module(name: str, folders: Iterable[str], assigned: Collection[str]) ->
     module = UserModule(name, file, digest_of(ast.dump(tree)))
     _note_contents(module, tree)
     if outdated := [one for one in _loaded_otherwise(name, tree, code) if one[0] not in assigned]:
-        module.digest = digest_of([module.digest, digest_of_code(outdated)[0]])
+        module.digest = digest_of([module.digest, digest_of_code(outdated)])
     return module
 
 

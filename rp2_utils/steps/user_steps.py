@@ -1,10 +1,11 @@
 """`steps`: running a user's `Keep`, `Edit` and `Annotate`, and checking what they return."""
 
+import logging
 import struct
 from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,14 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
-from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.options.declared import UserStep
 from rp2_utils.options.values import unknown
 from rp2_utils.read.arrays import type_named
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step, Unidentified, Work
-from rp2_utils.steps.code_identity import digest_of_code, version_1_digest
-from rp2_utils.steps.declarations import Annotate, Edit, StepFiles
+from rp2_utils.read.step import Step
+from rp2_utils.steps.declarations import Annotate, Edit, FilesOfSteps
 from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.read_files import ReadFiles
 from rp2_utils.steps.recipe import (
@@ -34,10 +33,12 @@ from rp2_utils.steps.recipe import (
 )
 from rp2_utils.steps.step_inputs import StepInputs
 from rp2_utils.steps.user_function import FAILURES, UserFunction
+from rp2_utils.stored.manifests import StepFiles
+from rp2_utils.stored.settings import PlacedStep, Settings, StepDescription
 
 
 def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
-    files, taken = StepFiles(), {*REASONS, *STEP_REASONS}
+    files, taken = FilesOfSteps(), {*REASONS, *STEP_REASONS}
     if reader.options.exclude:
         taken.update((EXCLUDED, EXCLUDED_COPY))
     if reader.options.doc_tokens:
@@ -46,11 +47,11 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
     known = [*ALL_COLUMNS, *reader.origin.stored_columns]
     declared = (
-        step
-        for one in reader.options.steps
+        (given, step)
+        for given, one in enumerate(reader.options.steps)
         for step in (files.steps(one) if isinstance(one, str) else [one])
     )
-    for place, step in enumerate(declared):
+    for place, (given, step) in enumerate(declared):
         is_column = isinstance(step, Annotate)
         name = _name_of(step, taken | {*known, CLUSTER_SIZE, INPUT_IDS} if is_column else taken)
         columns = {TEXT: TEXT, "doc_id": "doc_id"}
@@ -62,7 +63,11 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
                 raise UsageError(f"step {name}: the column {unknown(column, known)}")
         kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
         function = UserFunction(name, step.function, step.batched, gives_lists=is_column)
-        yield kind(function, columns, place, **_described(step, name, sorted(columns)))
+        description = StepDescription(type(step).__name__, "", None, step.batched, step.type_name)
+        own = kind(function, columns, place, given, description.with_version(step.version or ""))
+        yield (
+            own if step.version is not None else own.identified_by(_inputs_of(step, name, columns))
+        )
         taken.add(name)
         if is_column:
             known.append(name)
@@ -84,63 +89,26 @@ def _name_of(step: UserStep, taken: Collection[str]) -> str:
     return str(name)
 
 
-def _described(step: UserStep, name: str, columns: list[str]) -> dict[str, Any]:
-    """The fields of `_RunFunction` that say what the step's results depend on."""
-
-    def described(code: str, columns: list[str] | None = None) -> dict[str, Any]:
-        kind, how = type(step).__name__, {"batched": step.batched, "type": step.type_name}
-        return {"kind": kind, "code": code, "columns": columns, **how}
-
-    if step.version is not None:
-        versioned = described(f"version {step.version}")
-        return {"description": versioned, "version_1_description": versioned}
+def _inputs_of(step: UserStep, name: str, columns: Collection[str]) -> StepInputs:
     try:
-        earlier = described(version_1_digest(step.function), columns)
+        return StepInputs.of(step.function, sorted(columns))
     except RecursionError:
         raise UsageError(
             f"step {name} uses values that are nested too deep. Give it a version."
         ) from None
-    inputs = StepInputs.of(step.function, columns)
-    code_alone = f"auto-{digest_of([digest_of_code(step.function)[0], columns])}"
-    return {
-        **_identified_by(inputs, described("")),
-        "version_1_description": earlier,
-        "description_without_inputs": described(f"version {code_alone}"),
-    }
-
-
-def _identified_by(inputs: StepInputs, description: dict[str, Any]) -> dict[str, Any]:
-    """The digest is recorded as a version, which a user can pass as `version=` to reuse work."""
-    listed = inputs.to_json()
-    return {
-        "description": description
-        | {"code": f"version auto-{digest_of(listed)}", "inputs": listed},
-        "inputs": inputs,
-        "read": ReadFiles(listed, {}),
-    }
-
-
-def recorded_without_inputs(reader: Reader) -> dict[str, Any]:
-    """How work that lists no step's modules and files has recorded the reader's steps."""
-    return {
-        step.key: [step.place, step.description_without_inputs or step.description]
-        for step in reader.steps
-        if isinstance(step, _RunFunction)
-    }
 
 
 @dataclass(frozen=True)
-class _RunFunction(Step):
+class OwnStep(Step):
+    """One of the user's steps."""
+
     function: UserFunction
     # Each column that the function gets, by the name that the user gave it.
     columns: Mapping[str, str]
-    # Its position among the user's steps.
+    # Its position among the user's steps, and that of the value of `steps` which gave it.
     place: int
-    description: dict[str, Any]
-    # Work in format version 1 is recorded under a digest that covers less of the code.
-    version_1_description: dict[str, Any]
-    # Work that lists no modules and files is recorded under the step's own code alone.
-    description_without_inputs: dict[str, Any] | None = None
+    given: int
+    description: StepDescription
     # None if a version stands for them.
     inputs: StepInputs | None = None
     read: ReadFiles | None = None
@@ -148,82 +116,73 @@ class _RunFunction(Step):
     changes: Sequence[str] = ()
 
     @property
-    def key(self) -> str:
-        return f"step {self.function.name}"
-
-    @property
-    def _written_key(self) -> str:
-        return f"written by {self.key}"
-
-    @property
-    def _read_key(self) -> str:
-        return f"read by {self.key}"
+    def name(self) -> str:
+        return self.function.name
 
     @property
     def _recorded_files(self) -> Collection[str]:
-        return list(self.description.get("inputs", {}).get("files", ()))
+        return self.description.inputs.files if self.description.inputs else ()
 
     @property
-    def manifest_fields(self) -> dict[str, Any]:
-        """The files that it was seen to read, and those of its inputs that it then wrote."""
+    def files(self) -> StepFiles:
         written = self.inputs.written if self.inputs else ()
         read = self.read.digests() if self.read else {}
-        return {
-            self._read_key: read,
-            self._written_key: [one for one in (*self._recorded_files, *read) if one in written],
-        }
+        return StepFiles(read, [one for one in (*self._recorded_files, *read) if one in written])
 
     @property
     def reasons(self) -> Sequence[str]:
-        return (self.function.name,)
+        return (self.name,)
 
     def needs(self, shard: Shard) -> Collection[str]:
         return list(self.columns.values())
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {self.key: [self.place, self.description]}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of_step(self.name, (self.place, self.description))
+
+    def identified_by(self, inputs: StepInputs) -> Self:
+        """Their digest becomes its version, which a user can pass as `version=` to reuse work."""
+        description = self.description.with_inputs(digests := inputs.digests())
+        return replace(self, description=description, inputs=inputs, read=ReadFiles(digests, {}))
 
     @property
-    def unidentified(self) -> Unidentified | None:
-        if not (self.inputs and self.inputs.unidentified):
-            return None
-        version = self.description["code"].removeprefix("version ")
-        return Unidentified(self.function.name, self.inputs.unidentified, version)
+    def unidentified(self) -> str | None:
+        """The type of a value that it uses and that cannot be compared between runs, if any."""
+        return self.inputs.unidentified if self.inputs else None
 
-    def continuing(self, recorded: Mapping[str, Any], work: Work = "begun") -> Step:
+    def continuing(self, recorded: PlacedStep, files: StepFiles, is_replaceable: bool) -> Self:
+        """The step under the identity that some work has recorded, if it gives the same results.
+
+        Work `is_replaceable` if another identity only has it done again.
+        """
+        (place, then), now = recorded, self.description
         if self.inputs:
-            self.inputs.written.add(recorded.get(self._written_key, ()))
-        match recorded.get(self.key):
-            case [self.place, dict(then)] if all(
-                then.get(name) == self.description[name] for name in ("kind", "batched", "type")
-            ):
-                read = ReadFiles(then.get("inputs", {}), recorded.get(self._read_key, {}))
-                if changes := self._changes_since(then, read, work):
-                    # With another cache, only the manifest may know of a file that was read.
-                    if self.inputs and then == self.description:
-                        apart = _identified_by(self.inputs.apart_from(read), then)
-                        return replace(self, changes=changes, **apart)
-                    return replace(self, changes=changes)
-                return replace(self, description=then, read=read if "inputs" in then else self.read)
-        return self
-
-    def _changes_since(self, then: dict[str, Any], read: ReadFiles, work: Work) -> list[str]:
-        if not self.inputs:
-            return [] if then["code"] == self.description["code"] else ["its version"]
-        if "inputs" in then:
-            return self.inputs.changes_since(then["inputs"], read, work == "replaceable")
-        if then != self.description_without_inputs:
-            return ["its code, or a value that it uses, or its version"]
-        names = [] if work == "finished build" else [*self.inputs.modules, *self.inputs.files]
-        return [f"perhaps {name}, which that work did not record" for name in names]
-
-    def what_changed(self) -> dict[str, Sequence[str]]:
-        return {self.key: self.changes}
-
-    def as_in_version_1(self) -> Step:
-        if self.description == self.version_1_description:
+            self.inputs.written.add(files.written)
+        if (place, then.kind, then.batched, then.type) != (
+            self.place,
+            now.kind,
+            now.batched,
+            now.type,
+        ):
             return self
-        return replace(self, description=self.version_1_description, inputs=None, read=None)
+        read = ReadFiles(then.inputs, files.read) if then.inputs else None
+        if self.inputs and then.inputs and read:
+            if not (changes := self.inputs.changes_since(then.inputs, read, is_replaceable)):
+                return replace(self, description=then, read=read)
+            # With another cache, only DEST may know of a file that was read.
+            apart = self.identified_by(self.inputs.apart_from(read)) if then == now else self
+            return replace(apart, changes=changes)
+        if then.version != now.version:
+            unknown = "perhaps its code, or something that it uses, which that work does not list"
+            return replace(self, changes=[unknown if self.inputs else "its version"])
+        return self if self.inputs else replace(self, description=then, read=read)
+
+    def prepare(self) -> None:
+        if self.unidentified:
+            logging.getLogger("rp2_utils").warning(
+                "Step %s uses a %s, which cannot be compared between runs. This run goes ahead. "
+                'For a later one to reuse its work, give the step version="%s".',
+                *(self.name, self.unidentified, self.description.version),
+            )
 
     def setup(self) -> None:
         if self.inputs:
@@ -248,12 +207,12 @@ class _RunFunction(Step):
         return self.function.failure(f"on {rows.shard.id_prefix}{rows.numbers[place]}", cause)
 
 
-class _Keep(_RunFunction):
+class _Keep(OwnStep):
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         keep = np.empty(len(rows), bool)
         for place, value in enumerate(self._results(rows)):
             # Arrow gives null for a comparison with null, and that must not pass for false.
-            is_unknown = value is None and self.description["batched"]
+            is_unknown = value is None and self.description.batched
             if is_unknown or (verdict := _truth_of(value)) is None:
                 raise self._refusal(rows, place, value, "true or false")
             keep[place] = verdict
@@ -286,7 +245,7 @@ def _is_verdict(item: object) -> bool:
     return isinstance(item, bool | np.bool_ | pa.BooleanScalar | Mapping)
 
 
-class _Edit(_RunFunction):
+class _Edit(OwnStep):
     @property
     def changes_text(self) -> bool:
         return True
@@ -305,18 +264,18 @@ class _Edit(_RunFunction):
         return tally.edit(self.function.name, rows, changes)
 
 
-class _Annotate(_RunFunction):
+class _Annotate(OwnStep):
     @property
     def adds(self) -> Mapping[str, str]:
-        return {self.function.name: self.description["type"]}
+        return {self.function.name: str(self.description.type)}
 
     @property
     def reasons(self) -> Sequence[str]:
         return ()
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        results, kind = self._results(rows), type_named(self.description["type"])
-        wanted, fitted = f"of type {self.description['type']}", []
+        results, kind = self._results(rows), type_named(str(self.description.type))
+        wanted, fitted = f"of type {self.description.type}", []
         for place, value in enumerate(results):
             try:
                 fitted.append(_fitted(value, kind))

@@ -7,7 +7,6 @@ for any seed, selection or budget. Stored builds rely on this, so the hashing mu
 import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.recipe import HELD_OUT, NOT_HELD_OUT
+from rp2_utils.stored.settings import Settings
 
 TRAIN, VALIDATION = "train", "validation"
 IS_HELD_OUT = "_is_held_out"
@@ -56,8 +56,8 @@ class KeepSplit(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return ("digest",)
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"validation": self.share, "split": self.split}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(validation=self.share, split=self.split)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         held_out = is_held_out(rows, self.share)
@@ -79,8 +79,8 @@ class MarkSplit(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return ("digest",) if self.share else ()
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {"validation": self.share}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings.of(validation=self.share)
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         return rows.with_column(IS_HELD_OUT, arrays.booleans(is_held_out(rows, self.share)))

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable
 from typing import IO
 
+from msgspec import Struct
+
 from rp2_utils.errors import CorruptFileError, TransferError, storage_errors
 from rp2_utils.storage.retry import Transient, Watcher
 from rp2_utils.storage.source import (
@@ -18,6 +20,7 @@ from rp2_utils.storage.source import (
     Version,
     temporary_file,
 )
+from rp2_utils.stored.codec import S, decode, encode
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -137,3 +140,12 @@ def decode_in_place(file: IO[bytes], path: str, encoding: str) -> None:
             decoded.seek(0)
             file.truncate(file.seek(0))
             shutil.copyfileobj(decoded, file)
+
+
+def fetch_struct(kind: type[S], source: Source, path: str) -> S:
+    """Read one of our own small files. Raises MissingFileError, Damaged or TooNew."""
+    return decode(kind, fetch_bytes(source, path), f"{source.label}/{path}")
+
+
+def put_struct(store: Store, path: str, value: Struct) -> None:
+    put_bytes(store, path, encode(value))

@@ -1,28 +1,19 @@
-"""Reading the manifest of an export or a build as a stream: it can list millions of files."""
+"""Finding the manifest of an export or a build in a folder or a bucket."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
-from typing import IO, Any
-
-import ijson
-import msgspec
 
 from rp2_utils.corpus.shard import DOCUMENTS, shard_of_file
 from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.storage.copies import local_copy
-from rp2_utils.storage.fetch import fetch_bytes
 from rp2_utils.storage.folder import RECORDS
 from rp2_utils.storage.source import BUILD_FOLDERS, Source, Store
-from rp2_utils.stored.versions import check_version
+from rp2_utils.stored.codec import Damaged
+from rp2_utils.stored.manifest_files import damaged_manifest, listed_in, read_manifest
+from rp2_utils.stored.manifests import BuildManifest, ExportManifest
 
-FORMAT_VERSION = 1
 MANIFEST, CARD, EXPORT_SETTINGS = "manifest.json", "README.md", f"{RECORDS}/export.json"
-# The `kind` in a build's manifest. An export's has none.
-BUILD = "build"
-FILE_LISTS = ("files", "cluster_files", "stale_files")
-_LISTS = ("used_shards", "skipped", *FILE_LISTS)
-# What reading a manifest that is cut short or altered can raise.
-UNREADABLE = (ijson.JSONError, KeyError, TypeError)
+WITHHELD = f"{RECORDS}/withheld.json"
 
 
 def has_manifest(source: Source) -> bool:
@@ -42,47 +33,51 @@ def has_manifest(source: Source) -> bool:
     return source.holds(MANIFEST) and not any(source.walk(DOCUMENTS))
 
 
-def holds_our_manifest(store: Store) -> bool:
-    """Whether rp2_utils wrote an export or a build here.
+def manifest_name(store: Store) -> str:
+    return f"{store.label}/{MANIFEST}"
 
-    Unlike `has_manifest`, this reads the file, so it is false for a folder that holds nothing but a
-    user's own manifest.json.
-    """
-    with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
-        return {"format_version", "settings"} <= manifest_head(manifest).keys()
+
+def manifest_in(
+    store: Store, without: Collection[str] = ()
+) -> ExportManifest | BuildManifest | None:
+    """None if there is no manifest.json, or it is the user's own. Raises Damaged or TooNew."""
+    with suppress(MissingFileError), local_copy(store, MANIFEST) as file:
+        manifest = read_manifest(file, manifest_name(store), without)
+        if not manifest and store.holds(WITHHELD):
+            raise damaged_manifest(manifest_name(store), "it is not that of an export or a build")
+        return manifest
+    return None
+
+
+def holds_our_manifest(store: Store) -> bool:
+    """Whether rp2_utils wrote an export or a build here, and no user a manifest.json alone."""
+    with suppress(Damaged):
+        if manifest_in(store, BuildManifest.LISTS):
+            return True
     return store.holds(EXPORT_SETTINGS)
 
 
-def is_build(store: Store) -> bool:
-    """Whether the store's manifest is a build's. Only its head is decoded."""
-    with suppress(MissingFileError, *UNREADABLE):
-        if has_manifest(store):
-            with local_copy(store, MANIFEST) as manifest:
-                return manifest_head(manifest).get("kind") == BUILD
-    return False
+def paths_in_manifest(store: Store) -> set[str]:
+    """The files that an export's manifest names. There are none if it is absent or damaged."""
+    with suppress(MissingFileError, Damaged), local_copy(store, MANIFEST) as file:
+        if isinstance(head := read_manifest(file, name := manifest_name(store)), ExportManifest):
+            lists = (head.FILES, head.CLUSTER_FILES, head.STALE_FILES)
+            return {entry.path for key in lists for entry in listed_in(file, name, head, key)}
+    return set()
 
 
-def finished_build(store: Store, without: Collection[str] = ()) -> dict[str, Any] | None:
+def finished_build(store: Store, without: Collection[str] = ()) -> BuildManifest | None:
     """The manifest of the build in the store, or None if it holds none. It must be finished.
 
-    The fields named in `without` are not decoded, which saves the time and memory of long lists.
+    The lists named in `without` are left empty, which saves time and memory.
     """
-    name = f"{store.label}/{MANIFEST}"
-    try:
-        fields = msgspec.json.decode(fetch_bytes(store, MANIFEST), type=dict[str, msgspec.Raw])
-    except MissingFileError:
+    if not isinstance(manifest := manifest_in(store, without), BuildManifest):
         # A job takes its lock and opens its claims before it writes a manifest.
-        if any(store.walk(RECORDS)) and not _has_files(store, DOCUMENTS, "data", *BUILD_FOLDERS):
-            raise _unfinished(f"the job in {store.label} stopped before it wrote a row") from None
+        is_begun = not store.holds(MANIFEST) and any(store.walk(RECORDS))
+        if is_begun and not _has_files(store, DOCUMENTS, "data", *BUILD_FOLDERS):
+            raise _unfinished(f"the job in {store.label} stopped before it wrote a row")
         return None
-    except msgspec.ValidationError:  # it is JSON, but no object
-        return None
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{name} is damaged ({error}). Restore it from a copy.") from None
-    manifest = {key: msgspec.json.decode(raw) for key, raw in fields.items() if key not in without}
-    if manifest.get("kind") != BUILD:
-        return None
-    if not check_version(manifest, FORMAT_VERSION, name)["complete"]:
+    if not manifest.complete:
         if _has_files(store, *BUILD_FOLDERS):
             cure = "Run the same build again."
             raise UsageError(f"the build in {store.label} is not finished. {cure}")
@@ -100,28 +95,3 @@ def _unfinished(cause: str) -> UsageError:
         f"{cause}. Leave it out, or finish it first: if it failed, mend the cause that its error "
         "names, which may take other options, and build into that DEST again."
     )
-
-
-def manifest_head(manifest: IO[bytes]) -> dict[str, Any]:
-    """The fields that come before the long lists."""
-    manifest.seek(0)
-    builder = ijson.ObjectBuilder()
-    for prefix, event, value in ijson.parse(manifest, use_float=True):
-        if (prefix, event) == ("", "map_key") and value in _LISTS:
-            break
-        builder.event(event, value)
-    return dict(builder.value) if isinstance(builder.value, dict) else {}
-
-
-def manifest_items(manifest: IO[bytes], prefix: str) -> Iterator[Any]:
-    """The values at an ijson prefix, such as "files.item", one at a time."""
-    manifest.seek(0)
-    items: Iterator[Any] = ijson.items(manifest, prefix, use_float=True)
-    return items
-
-
-def paths_in_manifest(store: Store) -> Iterator[str]:
-    """The files that the store's manifest names. An absent or damaged manifest ends the list."""
-    with suppress(MissingFileError, *UNREADABLE), local_copy(store, MANIFEST) as manifest:
-        for name in FILE_LISTS:
-            yield from manifest_items(manifest, f"{name}.item.path")

@@ -42,7 +42,6 @@ _COMPONENT = "|".join(COMPONENTS)
 T = TypeVar("T")
 # What identifies a file's content. For a mirror's file it is the size and a checksum of the end,
 # and for an export's file it is the SHA-256.
-Fingerprint = list[int] | str
 # Each object's key, size and ETag, and the token of the next page.
 Page = tuple[list[tuple[str, int, str]], str | None]
 # Repeats an attempt until it works, and returns its result.

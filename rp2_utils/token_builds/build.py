@@ -1,29 +1,27 @@
 """`rp2 build`: draw shards until the budget is met, shuffle their rows, and write the splits."""
 
 import logging
-import re
-from collections.abc import Iterator
 from dataclasses import replace
 
-from rp2_utils.dest.destination import Destination, check_seen, refuse_mirror
-from rp2_utils.dest.provenance import with_recorded_partition
+from rp2_utils.dest.destination import Destination, check_seen
+from rp2_utils.dest.place import open_place
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.steps.validation import VALIDATION
+from rp2_utils.storage.fetch import put_struct
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
-from rp2_utils.storage.manifests import BUILD
-from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
+from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER
+from rp2_utils.stored.manifests import BUILD
+from rp2_utils.stored.migrations import claims_of_build
 from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.finished import record_for, run_again
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.manifest import (
-    Manifest,
-    earlier_manifest,
     finished_manifest,
     report_of,
     totals_of,
@@ -34,23 +32,14 @@ from rp2_utils.token_builds.split_files import paths_of, write_copies, write_spl
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
 
-# The files that an unfinished build owns if its DEST has no claims. A new format always has claims,
-# so it does not belong here.
-_NUMBERED_FILE = re.compile(
-    r"(train|validation)/\d{5,}\.(bin|idx|ds|ds\.index|ds\.metadata|parquet|jsonl\.gz)"
-    r"|ids/(train|validation)/\d{5,}\.parquet"
-)
-
 log = logging.getLogger("rp2_utils")
 
 
 def build(dest: object, options: Options) -> BuildReport:
     store = store_at(dest, options)
-    refuse_mirror(store)
-    earlier = earlier_manifest(store)
-    options = with_recorded_partition(options, earlier)
-    if earlier.get("complete"):
-        return run_again(store, earlier, replace(options, is_for_finished_build=True))
+    place = open_place(store)
+    if (earlier := place.for_build()) and earlier.complete:
+        return run_again(place, earlier, options)
     setup = BuildSetup.of(options, earlier).without_used_up_shards()
     if options.tokens or options.rows:
         refuse_urls(setup.reader, "A build with a budget")
@@ -61,23 +50,26 @@ def build(dest: object, options: Options) -> BuildReport:
     work = work_folder(store, options.work_dir, BUILD)
     with RankShare().lock(store) as held, working_in(held, work) as work:
         # Another run may have finished before we had the lock.
-        if not (earlier := earlier_manifest(held)).get("complete"):
-            report = _run(setup, Destination(held), work, earlier)
+        place = open_place(held)
+        if not ((earlier := place.for_build()) and earlier.complete):
+            report = _run(setup, Destination(held), work, is_begun=bool(earlier))
             remove_work(held, work)
             return report
-    return run_again(store, earlier, options)
+    return run_again(replace(place, store=store), earlier, options)
 
 
-def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) -> BuildReport:
+def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> BuildReport:
     """Make the build, while holding the locks on DEST and the work folder."""
     store, options = dest.store, setup.reader.options
     dest.check_manifest_and_card()
-    dest.start_claims(_numbered_files(store) if earlier else ())
+    present = (path for name in BUILD_FOLDERS if is_begun for path in store.walk(name))
+    dest.start_claims(claims_of_build(present))
     for path in paths_of(setup.writer, options.split, 0):
         dest.check_free(path)
     copies = _tokenizer_copies(setup, dest)
-    if not earlier:
-        write_manifest(dest, setup, unfinished_manifest(setup))
+    lineage = setup.lineage()
+    if not is_begun:
+        write_manifest(dest, setup, unfinished_manifest(setup, lineage))
     with job_loop(options) as loop:
         loop.check_workers_see(setup.reader.source, store, work)
         setup = replace(setup, reader=after_look(setup.reader, loop, store))
@@ -86,13 +78,13 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
 
         def before_writing(paths: list[str]) -> None:
             # A bucket has no lock, so a run on another machine may have finished meanwhile.
-            if earlier_manifest(store).get("complete"):
+            if open_place(store).is_finished:
                 raise UsageError(f"another run has finished {store.label}. Run the same command.")
             for path in paths:
                 dest.check_free(path)
             for path in dest.claims():
                 dest.check_no_link(path)
-            write_manifest(dest, setup, unfinished_manifest(setup))
+            write_manifest(dest, setup, unfinished_manifest(setup, lineage))
 
         files = write_splits(setup, drawn, work, loop, dest, before_writing)
     files += write_copies(copies, dest)
@@ -103,8 +95,8 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, earlier: Manifest) 
     check_seen(files, store)
     totals = totals_of(drawn)
     record = record_for(drawn, files, setup.reader.source, totals.tally)
-    record.save(store, FILES_RECORD)
-    write_manifest(dest, setup, manifest := finished_manifest(setup, drawn, totals, files))
+    put_struct(store, FILES_RECORD, record)
+    write_manifest(dest, setup, manifest := finished_manifest(setup, lineage, drawn, totals, files))
     for path in written:
         dest.release(path)
     return report_of(store, manifest, record)
@@ -124,11 +116,6 @@ def _tokenizer_copies(setup: BuildSetup, dest: Destination) -> dict[str, bytes]:
         )
         return {}
     return copies
-
-
-def _numbered_files(store: Store) -> Iterator[str]:
-    paths = (path for name in BUILD_FOLDERS for path in store.walk(name))
-    return filter(_NUMBERED_FILE.fullmatch, paths)
 
 
 def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.records import entry_of, outcome_of
 from rp2_utils.errors import Rp2Error, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, Mask, as_numpy
@@ -23,6 +23,7 @@ from rp2_utils.reports import lines_by_cause
 from rp2_utils.run.loop import JobLoop, Progress
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.token_builds.budget import Quota
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
@@ -135,7 +136,7 @@ class _Drawing:
 
 def what_was_left_out(drawn: list[Drawn], quotas: list[Quota]) -> str:
     """Sentences for a refusal, on what kept documents out. Empty if nothing did."""
-    dropped = sum((one.record.outcome().tally.dropped for one in drawn), Counter[str]())
+    dropped = sum((outcome_of(one.record).tally.dropped for one in drawn), Counter[str]())
     counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
     used_up = sum(sum(map(quota.is_used_up, quota.selection)) for quota in quotas)
     return (f" Dropped: {counts}." if counts else "") + (
@@ -152,7 +153,8 @@ class _Filling:
         self.results: dict[Shard, Record | Rp2Error | None] = {}
         self.amount = self.finished = 0
         self.is_stopped = False
-        # The shards from the first that is under way on, and what those before it leave unmet.
+        # The drawn shards, starting at the first that has not finished. `_unmet` is how much of
+        # the quota is left after the shards before those.
         self._unsettled, self._unmet = deque[Shard](), quota.target
 
     def wants_more(self) -> bool:
@@ -226,7 +228,7 @@ class SplitSizes(Notes[dict[str, Size]]):
 
     def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
         splits = {split: added(*(one[split] for one in notes)) for split in (TRAIN, VALIDATION)}
-        return [FileEntry.of(folder, rows_path(shard), splits=splits)]
+        return [entry_of(folder, rows_path(shard), splits=splits)]
 
 
 def _sizes_in(record: Record) -> dict[str, Size]:

@@ -3,7 +3,6 @@
 A finished build never changes. A file is put back only with the bytes that the manifest names.
 """
 
-import json
 import logging
 import os
 import shutil
@@ -16,16 +15,11 @@ from msgspec import structs
 
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest.corrections import (
-    EDITION,
-    earlier_bound_advice,
-    has_earlier_bound,
-    left_copies_in,
-)
 from rp2_utils.dest.destination import Destination
-from rp2_utils.dest.provenance import differing_options, selectors_of, source_name, step_advice
+from rp2_utils.dest.place import Place
+from rp2_utils.dest.provenance import advice_on, describe, selectors_of, source_name
 from rp2_utils.dest.ranks import RankShare
-from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.records import load_record
 from rp2_utils.dest.reuse import ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import (
     AccessError,
@@ -44,16 +38,21 @@ from rp2_utils.read.rows import Tally
 from rp2_utils.read.selection import select
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.loop import job_loop
-from rp2_utils.steps.decontaminate import with_recorded_test_sets
+from rp2_utils.steps.continuing import refuse_unidentified_steps
 from rp2_utils.steps.exclude import exclusion_in
+from rp2_utils.storage.fetch import put_struct
 from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.manifests import BUILD, CARD, MANIFEST
+from rp2_utils.storage.manifests import CARD, MANIFEST
 from rp2_utils.storage.source import TOKENIZER_FOLDER, Source, Store
+from rp2_utils.stored import migrations
+from rp2_utils.stored.manifests import BUILD, SOURCE, BuildManifest
+from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.budget import with_mixed_languages
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
 from rp2_utils.token_builds.from_options import BuildSetup
-from rp2_utils.token_builds.manifest import Manifest, card_of, files_in, report_of
+from rp2_utils.token_builds.manifest import report_of, write_manifest
 from rp2_utils.token_builds.split_files import write_copies, write_splits
 from rp2_utils.work.folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look
@@ -61,36 +60,43 @@ from rp2_utils.work.look import after_look
 log = logging.getLogger("rp2_utils")
 
 
-def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport:
-    options = with_recorded_test_sets(options, manifest)
+def run_again(place: Place, manifest: BuildManifest, options: Options) -> BuildReport:
+    partition = options.partition or migrations.default_partition(manifest)
+    store, options = place.store, replace(options, partition=partition, is_for_finished_build=True)
     record, stored = _record_of(store, manifest), StoredFiles(store)
-    setup = _same_command(store, manifest, record, options)
+    # A copy without `.rp2/` does not say which of the user's places it was built from.
+    first = record.source if manifest.options.source == SOURCE else manifest.options.source
+    setup = _same_command(store, manifest, record, options, first in (None, source_name(options)))
     work = work_folder(store, options.work_dir, BUILD)
-    if source_name(options) != manifest["options"]["source"]:
-        _refuse_other_source(store, manifest, record, setup.reader)
+    if source_name(options) != first:
+        _refuse_other_source(store, first, record, setup.reader, source_name(options))
     lost = list(filterfalse(stored.has_intact, record.files or ()))
     if stored.new_stamps:
         record = structs.replace(record, files=stored.restamped(record.files or ()))
         with suppress(StorageError, AccessError):  # a finished build may be read-only
-            record.save(store, FILES_RECORD)
+            put_struct(store, FILES_RECORD, record)
     dest = Destination(store)
-    if lost or has_work(store, work) or dest.claims() or not dest.has(CARD):
+    lacks_manifest_or_card = not (place.manifest and dest.has(CARD))
+    if lost or lacks_manifest_or_card or has_work(store, work) or dest.claims():
         with RankShare().lock(store) as held, working_in(held, work) as work:
             dest = Destination(held)
             if lost:
                 restored = _restore(dest, manifest, lost, setup, options, work)
                 files = [restored.get(entry.path, entry) for entry in record.files or ()]
-                structs.replace(record, files=files).save(held, FILES_RECORD)
-            if not dest.has(CARD):
-                dest.write_card(card_of(manifest, setup.writer, setup.schema))
+                put_struct(held, FILES_RECORD, structs.replace(record, files=files))
+            if lacks_manifest_or_card:
+                write_manifest(dest, setup, manifest)
             for path in dest.claims():
                 dest.release(path)
             remove_work(held, work)
+    Destination(store).restore_ignore_file()
     if lost:
         log.warning("Restored %d lost or damaged file(s), such as %s.", len(lost), lost[0].path)
+    elif not place.manifest:
+        log.warning("Restored %s/%s, which was lost or damaged.", store.label, MANIFEST)
     else:
         log.warning("%s holds this build, finished and intact, so nothing is done.", store.label)
-    if manifest["skipped"]:
+    if manifest.skipped:
         log.warning(
             "The shards that this build skipped stay out, even if they can be read again. "
             "To include them, build to another DEST."
@@ -101,29 +107,37 @@ def run_again(store: Store, manifest: Manifest, options: Options) -> BuildReport
 def record_for(drawn: list[Drawn], files: list[FileEntry], source: Source, tally: Tally) -> Record:
     """What a build that has just finished saves as FILES_RECORD."""
     inputs = {path: found for one in drawn for path, found in (one.record.inputs or {}).items()}
-    return Record(files, source=source.label, inputs=inputs, tally=tally.to_json(), edition=EDITION)
+    return Record(
+        files,
+        source=source.label,
+        inputs=inputs,
+        tally=tally.to_counts(),
+        edition=migrations.EDITION,
+    )
 
 
-def _record_of(store: Store, manifest: Manifest) -> Record:
+def _record_of(store: Store, manifest: BuildManifest) -> Record:
     """The stored record, listing the manifest's files, each with any stamp recorded for it."""
-    record = Record.load(store, FILES_RECORD)
+    record = load_record(store, FILES_RECORD)
     stamps = {(entry.path, entry.sha256): entry.stamp for entry in record.files or ()}
     # In a folder, a file with no recorded stamp gets one that never matches, so it is read and
     # checked. In a bucket, only its size is checked.
     unknown = -1 if isinstance(store, Folder) else None
     files = [
-        FileEntry(**one, stamp=stamps.get((one["path"], one["sha256"]), unknown))
-        for one in files_in(manifest)
+        FileEntry(**structs.asdict(one), stamp=stamps.get((one.path, one.sha256), unknown))
+        for one in manifest.all_files
     ]
     return structs.replace(record, files=files)
 
 
-def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reader: Reader) -> None:
+def _refuse_other_source(
+    store: Store, first: str | None, record: Record, reader: Reader, label: str
+) -> None:
     """Refuse the reader's source, unless it is a true copy of the one that the build used."""
-    first, label = manifest["options"]["source"], reader.source.label
     if record.inputs is None:
         log.warning(
-            "%s was built from %s, which cannot be compared with %s.", store.label, first, label
+            "%s was built from %s, which cannot be compared with %s.",
+            *(store.label, first or "a source that it does not name", label),
         )
         return
     bases = ShardBases(reader)
@@ -135,64 +149,75 @@ def _refuse_other_source(store: Store, manifest: Manifest, record: Record, reade
             )
 
 
-def _same_command(store: Store, manifest: Manifest, record: Record, options: Options) -> BuildSetup:
+def _same_command(
+    store: Store, manifest: BuildManifest, record: Record, options: Options, is_same_source: bool
+) -> BuildSetup:
     """The build's setup, after refusing options that would give another build.
 
     The source is opened only if the options name another source or other shards.
     """
-    recorded, stand_in = manifest["settings"], _stand_in(manifest, with_mixed_languages(options))
-    setup = BuildSetup.of(options, manifest, stand_in).as_finished(manifest)
-    changed = differing_options(recorded, json.loads(json.dumps(setup.settings)))
-    advice = ""
-    if "filter" in changed and has_earlier_bound(recorded["filter"], setup.reader):
-        advice = earlier_bound_advice(setup.reader)
-        if record.edition < EDITION and options.filter == manifest["options"]["filter"]:
-            changed.remove("filter")  # it is the same command
-    if changed := [name for name in changed if not (stand_in and name in FROM_THE_SOURCE)]:
+    stand_in = _stand_in(manifest, with_mixed_languages(options)) if is_same_source else None
+    setup, shortfalls = _set_up(manifest, options, stand_in)
+    then, now = manifest.settings, setup.settings
+    shortfalls |= migrations.superseded_in_build(
+        manifest, describe(setup.reader, now), record.edition
+    )
+    ignored = (*shortfalls, *(FROM_THE_SOURCE if stand_in else ()))
+    if changed := [name for name in then.differences(now) if name not in ignored]:
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
             f"Use the options in its {MANIFEST}, or give another DEST."
-            + step_advice(changed, recorded, setup.reader)
-            + (advice if "filter" in changed else "")
+            + advice_on(changed, then, now, setup.reader)
         )
-    if advice:
-        log.warning("%s keeps the filter that it was built with.%s", store.label, advice)
-    if record.tally and left_copies_in(record.edition, exclusion_in(setup.reader.steps)):
-        log.warning(
-            "%s was built when exclude left the copies of a text in, and matched fewer addresses. "
-            "To apply the exclusion in full, build to another DEST.",
-            store.label,
-        )
-    setup.reader.warn_of_outdated_steps()
-    if setup.reader.unidentified_steps:
-        raise setup.reader.refusal_to_reuse(f"the build in {store.label}")
+    takes_copies = bool((exclusion := exclusion_in(setup.reader.steps)) and exclusion.takes_copies)
+    others = migrations.shortfalls_of_build(manifest, record.edition, takes_copies)
+    if shortfalls or others:
+        log.warning("%s", migrations.warning_of_build(store.label, [*shortfalls.values(), *others]))
+    refuse_unidentified_steps(setup.reader, f"the build in {store.label}")
     return setup
 
 
-def _stand_in(manifest: Manifest, options: Options) -> Reader | None:
+def _set_up(
+    manifest: BuildManifest, options: Options, stand_in: Reader | None
+) -> tuple[BuildSetup, dict[str, str]]:
+    """The setup and, if the test sets cannot be compared with the build's, a sentence on that."""
+    given = options.decontaminate
+    if not (
+        doubt := given and migrations.unread_test_sets(manifest, all(map(os.path.isfile, given)))
+    ):
+        return BuildSetup.of(options, manifest, stand_in), {}
+    with suppress(UsageError):
+        setup = BuildSetup.of(options, manifest, stand_in)
+        if setup.settings.decontaminate == manifest.settings.decontaminate:
+            return setup, {}
+    without = replace(options, decontaminate=(), decontaminate_fields=())
+    return BuildSetup.of(without, manifest, stand_in), {Settings.decontaminate: doubt}
+
+
+def _stand_in(manifest: BuildManifest, options: Options) -> Reader | None:
     """A reader made from the manifest alone, so that checking a build reads no source.
 
-    None if the options name another source or other shards.
+    None if the options name other shards.
     """
-    recorded, parent = manifest["options"], manifest.get("parent")
-    options = replace(options, partition=options.partition or ("all" if parent else "head_middle"))
-    typed = json.loads(json.dumps(selectors_of(options))) | {"source": source_name(options)}
-    if any(recorded[name] != value for name, value in typed.items()):
+    default = "all" if manifest.parent else "head_middle"
+    options = replace(options, partition=options.partition or default)
+    if selectors_of(options).differences(manifest.options):
         return None
     # The listing itself may have been edited.
-    if options.listing and select(options, None).digest() != manifest["settings"]["shards"]:
+    if options.listing and select(options, None).digest() != manifest.settings.shards:
         return None
-    nothing = Folder(recorded["source"], 0.0, 0.0, Path(os.devnull))
-    tags = [*manifest["used_shards"], *(one["shard"] for one in manifest["skipped"])]
+    nothing = Folder(source_name(options), 0.0, 0.0, Path(os.devnull))
+    tags = [*manifest.used_shards, *(one.shard for one in manifest.skipped)]
     selection = Selection.of(filter(None, map(Shard.named, tags)))
-    if parent:
-        return Reader(options, ExportOrigin.as_described(nothing, manifest, options), selection)
+    if manifest.parent:
+        origin = ExportOrigin.as_described(nothing, manifest, options.compute)
+        return Reader(options, origin, selection)
     return Reader(options, MirrorOrigin.open(nothing, options), selection)
 
 
 def _restore(
     dest: Destination,
-    manifest: Manifest,
+    manifest: BuildManifest,
     lost: list[FileEntry],
     setup: BuildSetup,
     options: Options,
@@ -237,18 +262,18 @@ def _restore(
 
 
 def _made_again(
-    manifest: Manifest, paths: set[str], options: Options, work: Folder, into: Destination
+    manifest: BuildManifest, paths: set[str], options: Options, work: Folder, into: Destination
 ) -> list[FileEntry]:
     """Make these files of the splits again, from the shards that the build used."""
     setup = BuildSetup.of(replace(options, on_error="raise", accepted=()), manifest)
-    setup.reader.origin.refuse_lacking(setup.reader)
-    used = list(filter(None, map(Shard.named, manifest["used_shards"])))
+    setup.reader.origin.refuse_lacking(setup.reader.wanted())
+    used = list(filter(None, map(Shard.named, manifest.used_shards)))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
-    setup = replace(setup.as_finished(manifest), quotas=quotas)
+    setup = replace(setup, quotas=quotas)
     with job_loop(options) as loop:
         loop.check_workers_see(setup.reader.source, into.store, work)
         # With a budget, URLs are looked for in no more of a mirror than the build has read.
-        has_budget, is_pool = options.tokens or options.rows, "parent" in manifest
+        has_budget, is_pool = options.tokens or options.rows, manifest.parent
         within = Selection.of(used) if has_budget and not is_pool else None
         reader = after_look(setup.reader, loop, within=within, may_skip=True)
         setup = replace(setup, reader=reader)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.dest.writers import GzippedJsonLines, ParquetByBatch, Writer
 from rp2_utils.read.arrays import Ints, as_numpy
+from rp2_utils.stored.settings import Settings
 
 # The header of Megatron's index: the magic, the version, the type of the ids, and the lengths of
 # its arrays.
@@ -49,7 +50,7 @@ class Nanotron(Writer):
         tokens, index, metadata = files
         ends = np.cumsum(write_tokens(batches, schema, tokens))
         index.write(ends.astype("<u8").data)
-        name, count = schema.metadata[b"tokenizer_name"].decode(), int(ends[-1])
+        name, count = schema.metadata[Settings.tokenizer_name.encode()].decode(), int(ends[-1])
         lines = [f"{name}|{token_bytes(schema)}", str(count), tqdm.format_sizeof(count, "T")]
         metadata.write("\n".join(lines).encode())
 

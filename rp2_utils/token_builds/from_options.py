@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
 from rp2_utils.corpus.shard import Shard
+from rp2_utils.dest.lineage import Lineage
 from rp2_utils.dest.writers import Writer, format_named
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
@@ -17,6 +18,7 @@ from rp2_utils.read.selection import Demands, refuse_whole_corpus
 from rp2_utils.read.step import Step
 from rp2_utils.reports import advise
 from rp2_utils.run.memory import spare_bytes
+from rp2_utils.steps.continuing import continuing
 from rp2_utils.steps.document_keys import KeyColumns
 from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
 from rp2_utils.steps.recipe_files import load_recipes
@@ -24,15 +26,16 @@ from rp2_utils.steps.tokenize import BoundTokens, Tokenize
 from rp2_utils.steps.tokenizer_files import TokenizerFiles, open_tokenizer
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit, reading_split
 from rp2_utils.storage.source import TOKENIZER_FOLDER
+from rp2_utils.stored.manifests import BuildManifest
+from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
 from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
 from rp2_utils.token_builds.formats import BUILD_FORMATS
 from rp2_utils.token_builds.special_tokens import start_and_end
 
 # The options that decide a build's files, beside those that decide its rows.
-OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
-# The setting for the name that a nanotron build's files give their tokenizer.
-_NAME = "tokenizer_name"
+_OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
+ID_COLUMNS = ("doc_id", "url", "digest")
 
 
 @dataclass(frozen=True)
@@ -42,29 +45,33 @@ class BuildSetup:
     writer: Writer
     schema: pa.Schema  # of the files
     quotas: list[Quota]
-    settings: dict[str, Any]
-    # The columns of `ids/`, for a format that has one.
-    id_columns: list[str]
-    # None if the build has no tokenizer, or keeps no copy of it.
+    settings: Settings
     tokenizer_files: TokenizerFiles | None
 
     @classmethod
-    def of(cls, options: Options, earlier: dict[str, Any], stand_in: Reader | None = None) -> Self:
+    def of(
+        cls, options: Options, earlier: BuildManifest | None, stand_in: Reader | None = None
+    ) -> Self:
         """Set a build up. `earlier` is DEST's manifest, if it has one.
 
         With a `stand_in`, that reader is used and the source is not opened.
         """
+        finished = earlier if earlier and earlier.complete else None
         options = with_mixed_languages(options)
         default_format = "megatron" if options.tokenizer else "parquet"
         name = format_named(options.format or default_format, BUILD_FORMATS)
         writer, options = BUILD_FORMATS[name], replace(options, format=name)
         _check(options, writer)
-        files, tokenize, named = None, None, {}
+        files, tokenize, named = None, None, Settings()
         if options.tokenizer:
-            known_as = earlier["settings"].get("tokenizer") if earlier.get("complete") else None
-            files = open_tokenizer(options.tokenizer, known_as)
+            files = open_tokenizer(
+                options.tokenizer, finished.settings.tokenizer if finished else None
+            )
             tokenize = Tokenize.of(files, *start_and_end(files, options, earlier))
-            named = {_NAME: _name_for_nanotron(files)} if name == "nanotron" else {}
+            if name == "nanotron":
+                # A finished build keeps its name for the tokenizer, even if that has moved.
+                recorded = finished and finished.settings.tokenizer_name
+                named = Settings.of(tokenizer_name=recorded or _name_for_nanotron(files))
         if writer.holds_tokens_alone:
             options = replace(options, columns=("doc_id",))
         if stand_in:
@@ -75,9 +82,8 @@ class BuildSetup:
             )
         else:
             reader = open_reader(options, Demands(default_partition="head_middle"))
-        reader = reader.as_recorded_in(earlier.get("settings", {}))
-        recorded, is_finished = earlier | earlier.get("settings", {}), earlier.get("complete")
-        reader = reader.continuing(recorded, "finished build" if is_finished else "replaceable")
+        if earlier:
+            reader = continuing(reader, earlier.settings, earlier.step_files, not finished)
         reader.refuse_selection_dedupe("a build")
         if options.split == VALIDATION:
             reader = reading_split(reader, VALIDATION)
@@ -91,47 +97,33 @@ class BuildSetup:
             schema = pa.schema([schema.field(INPUT_IDS)], named)
         elif tokenize:
             schema = schema.set(len(schema) - 1, pa.field(INPUT_IDS, pa.list_(pa.int32())))
-        settings = staged.identity() | {key: getattr(options, key) for key in OWN_SETTINGS}
+        settings = staged.identity() | Settings.of(
+            **{key: getattr(options, key) for key in _OWN_SETTINGS}
+        )
         staged = staged.with_steps([], (*staged.columns, ROW, IS_HELD_OUT))
-        # A build that an earlier release began is finished, and restored, as that one would have:
-        # with no URLs, and no copy of its tokenizer.
-        id_columns = ["doc_id", "url", "digest"] if writer.holds_tokens_alone else []
-        if earlier and "id_columns" not in earlier:
-            id_columns, files = ["doc_id"], None
-        elif is_finished:  # it is restored with the columns that it has
-            id_columns = earlier["id_columns"]
-        if "url" in id_columns:
+        if writer.holds_tokens_alone:
             urls = KeyColumns(url="url" if reader.origin.offers("url") else None)
-            listing = _ListKey("url", LISTED_URL, urls)
-            staged = staged.with_steps([listing], (*staged.columns, LISTED_URL))
-        if "digest" in id_columns:
             digests = KeyColumns(digest=KeyColumns.of(reader.origin).digest)
-            listing = _ListKey("digest", LISTED_DIGEST, digests)
-            staged = staged.with_steps([listing], (*staged.columns, LISTED_DIGEST))
+            listings = _ListKey("url", LISTED_URL, urls), _ListKey("digest", LISTED_DIGEST, digests)
+            staged = staged.with_steps(listings, (*staged.columns, LISTED_URL, LISTED_DIGEST))
         quotas = quotas_of(reader.options, reader.selection)
-        return cls(staged, tokenize, writer, schema, quotas, settings | named, id_columns, files)
+        return cls(staged, tokenize, writer, schema, quotas, settings | named, files)
 
     def without_used_up_shards(self) -> Self:
         is_used_up = used_up_by_excluded(self.reader, self.settings)
         return replace(self, quotas=[replace(one, is_used_up=is_used_up) for one in self.quotas])
-
-    def as_finished(self, manifest: dict[str, Any]) -> Self:
-        """The setup with the tokenizer's name that a finished nanotron build has in its files.
-
-        That name stays, even if the tokenizer has since been moved.
-        """
-        if _NAME not in self.settings or not manifest["tokenizer"]:
-            return self
-        # An earlier release had no such setting, and wrote the name as it was typed.
-        recorded = manifest["settings"].get(_NAME)
-        schema = self.schema.with_metadata({_NAME: recorded or manifest["tokenizer"]["name"]})
-        return replace(self, schema=schema, settings=self.settings | {_NAME: recorded})
 
     @property
     def splits(self) -> list[str]:
         options = self.reader.options
         has_both = options.validation and options.split == TRAIN
         return [TRAIN, VALIDATION] if has_both else [options.split]
+
+    def lineage(self) -> Lineage:
+        options = self.reader.options
+        if self.writer.holds_tokens_alone:  # the user gave none
+            options = replace(options, columns=())
+        return Lineage.of("build", self.reader, options, self.tokenizer_files)
 
     def tokenizer_copies(self) -> dict[str, bytes]:
         """The content of each file in the build's copy of its tokenizer, by its path."""
@@ -172,8 +164,8 @@ class _ListKey(Step):
     def needs(self, shard: Shard) -> Collection[str]:
         return self.columns.needed
 
-    def identity(self, languages: Collection[str]) -> dict[str, Any]:
-        return {}
+    def identity(self, languages: Collection[str]) -> Settings:
+        return Settings()
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         return rows.with_column(self.listed_as, self.columns.keys_of(rows).column(self.key))

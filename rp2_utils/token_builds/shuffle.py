@@ -21,13 +21,14 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.dest.records import FileEntry
+from rp2_utils.dest.records import entry_of
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
 from rp2_utils.steps.validation import IS_HELD_OUT
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.records import FileEntry
 from rp2_utils.token_builds.drawing import Drawn, in_split, row_draws
 from rp2_utils.work.staging import Stages, batch_writer, batches_in, rows_path
 
@@ -131,8 +132,7 @@ class Shuffle:
                 writers[way].close()
                 self.folder.put(f"{stem}-{way}.arrow", file)
         return [
-            FileEntry.of(self.folder, f"{stem}-{way}.arrow", part=spans[way])
-            for way in sorted(files)
+            entry_of(self.folder, f"{stem}-{way}.arrow", part=spans[way]) for way in sorted(files)
         ]
 
     def _blocks(self, inputs: list[_Input], block_bytes: int) -> Iterator[pa.RecordBatch]:

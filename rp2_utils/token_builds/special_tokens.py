@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from typing import Any
 
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.steps.tokenizer_files import TokenizerFiles
+from rp2_utils.stored.manifests import BuildManifest, TokenizerUsed
 
 _NONE = "none"
 # Tokens as `_plain` spells them. Those that end a text are in the order in which they are offered.
@@ -15,16 +15,17 @@ _TURN_ENDS = ("imend", "eotid", "eomid", "endofturn", "endofturntoken")
 
 
 def start_and_end(
-    files: TokenizerFiles, options: Options, earlier: dict[str, Any]
+    files: TokenizerFiles, options: Options, earlier: BuildManifest | None
 ) -> tuple[str | None, str]:
     """The start token, if any, and the end token. `earlier` is DEST's manifest, if it has one."""
     start, end = options.bos_token, options.eos_token or files.end_token()
-    recorded = earlier.get("tokenizer") or {}
+    recorded = earlier.tokenizer if earlier else None
+    is_finished = earlier and earlier.complete
     # Many vocabularies have the word "none", which a finished build may have been given.
-    is_finished_with_it = earlier.get("complete") and recorded.get("bos_token") == start
+    is_finished_with_it = is_finished and recorded and recorded.bos_token == start
     if start and start.lower() == _NONE and not is_finished_with_it:
         start = None
-    if earlier.get("complete"):
+    if is_finished:
         return start, end
     if end.lower() == _NONE:
         raise UsageError(
@@ -36,8 +37,8 @@ def start_and_end(
         None if options.bos_token else _doubt_about_start(files),
     ]
     if any(doubts):
-        is_begun = recorded.get("sha256") == files.tokenizer.sha256
-        to_continue = _how_to_continue(recorded) if is_begun else ""
+        is_begun = recorded and recorded.sha256 == files.tokenizer.sha256
+        to_continue = _how_to_continue(recorded) if recorded and is_begun else ""
         raise UsageError(
             f"tokenizer {files.tokenizer.name}: {' Also, '.join(filter(None, doubts))}{to_continue}"
         )
@@ -69,8 +70,8 @@ def _doubt_about_start(files: TokenizerFiles) -> str | None:
     )
 
 
-def _how_to_continue(recorded: dict[str, Any]) -> str:
-    flags = ["--eos-token", recorded["eos_token"], "--bos-token", recorded["bos_token"] or _NONE]
+def _how_to_continue(recorded: TokenizerUsed) -> str:
+    flags = ["--eos-token", recorded.eos_token, "--bos-token", recorded.bos_token or _NONE]
     return (
         f" The unfinished build in DEST continues with {shlex.join(flags)}. With other tokens, it "
         "starts over."

@@ -5,14 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rp2_utils.corpus.columns import LISTED_DIGEST, LISTED_URL
 from rp2_utils.dest.destination import Destination
-from rp2_utils.dest.records import FileEntry
 from rp2_utils.dest.writers import Writer
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import storage_errors
@@ -21,8 +19,9 @@ from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
+from rp2_utils.stored.records import FileEntry
 from rp2_utils.token_builds.drawing import Drawn, added
-from rp2_utils.token_builds.from_options import BuildSetup
+from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
 from rp2_utils.token_builds.shuffle import Shuffle
 from rp2_utils.work.staging import Stages, digest_of_files
 
@@ -32,6 +31,7 @@ _COPIES_IN_MEMORY, _MOST_BUCKET_BYTES = 6, 32 << 20
 _BATCH_BYTES = 4 << 20
 # The rough size of compressed text, as a share of its size in memory.
 _COMPRESSED_SHARE = 0.4
+_IDS = schema_of(ID_COLUMNS)
 
 # A file's number, and the work files of each of its buckets.
 _Contents = tuple[int, list[list[str]]]
@@ -111,9 +111,7 @@ def _shuffled(
     files = groupby(buckets, lambda bucket: bucket // (bucket_count // count))
     contents = [[buckets[bucket] for bucket in of_file] for _, of_file in files]
     batch_rows = max(1, _BATCH_BYTES * size["rows"] // size["bytes"])
-    task = _FileWriter(
-        dest, setup.writer, setup.schema, schema_of(setup.id_columns), shuffle, batch_rows
-    )
+    task = _FileWriter(dest, setup.writer, setup.schema, shuffle, batch_rows)
     return task, list(enumerate(contents))
 
 
@@ -124,19 +122,11 @@ class _FileWriter:
     dest: Destination
     writer: Writer
     schema: pa.Schema
-    ids_schema: pa.Schema
     shuffle: Shuffle
     batch_rows: int
 
     def paths(self, number: int) -> list[str]:
         return paths_of(self.writer, self.shuffle.split, number)
-
-    def _ids_writer(self, file: IO[bytes]) -> Any:
-        # A build with no URLs is restored with an earlier release's bytes, which had no checksums.
-        has_checksums = "url" in self.ids_schema.names
-        return pq.ParquetWriter(
-            file, self.ids_schema, compression="zstd", write_page_checksum=has_checksums
-        )
 
     def __call__(self, numbered: _Contents, _: str) -> list[FileEntry]:
         store, paths, rows = self.dest.store, self.paths(numbered[0]), 0
@@ -144,7 +134,9 @@ class _FileWriter:
             files = [stack.enter_context(store.scratch()) for _ in paths]
             own_files, ids = files[: len(self.writer.suffixes)], None
             if self.writer.holds_tokens_alone:
-                ids = stack.enter_context(self._ids_writer(files[-1]))
+                ids = stack.enter_context(
+                    pq.ParquetWriter(files[-1], _IDS, compression="zstd", write_page_checksum=True)
+                )
 
             def batches() -> Iterator[pa.RecordBatch]:
                 nonlocal rows
@@ -153,12 +145,8 @@ class _FileWriter:
                 ):
                     rows += len(batch)
                     if ids:
-                        staged = ["doc_id", LISTED_URL, LISTED_DIGEST][: len(self.ids_schema)]
-                        ids.write_batch(
-                            pa.RecordBatch.from_arrays(
-                                batch.select(staged).columns, schema=self.ids_schema
-                            )
-                        )
+                        staged = batch.select(["doc_id", LISTED_URL, LISTED_DIGEST]).columns
+                        ids.write_batch(pa.RecordBatch.from_arrays(staged, schema=_IDS))
                     yield batch.select(self.schema.names).cast(self.schema)
 
             self.writer.write(batches(), self.schema, own_files)

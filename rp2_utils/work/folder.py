@@ -1,6 +1,5 @@
 """The folder in which a job keeps its intermediate files."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,10 +10,11 @@ from rp2_utils.cache_folder import cache_folder
 from rp2_utils.dest.ranks import holding
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import AccessError
-from rp2_utils.storage.fetch import fetch_bytes, put_bytes
+from rp2_utils.storage.fetch import fetch_struct, put_struct
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store
-from rp2_utils.stored.versions import load_versioned
+from rp2_utils.stored.codec import to_json
+from rp2_utils.stored.records import WorkFolderNote
 
 # The name of a work folder. The number is the format version of what it holds.
 WORK = "work-1"
@@ -37,8 +37,8 @@ def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
     """Lock the work folder, and note it in DEST, so that a run with another one can remove it."""
     with holding(work, "run") as held:
         if work.root.name != WORK:
-            note = {"format_version": 1, "dest": dest.label, "folder": str(work.root)}
-            put_bytes(dest, f"{_NOTES}/{digest_of(note)}.json", json.dumps(note).encode())
+            note = WorkFolderNote(dest.label, str(work.root))
+            put_struct(dest, f"{_NOTES}/{digest_of(to_json(note))}.json", note)
         yield held
 
 
@@ -46,10 +46,10 @@ def _work_roots(dest: Store, work: Folder) -> list[Path]:
     """This run's work folder, and any that earlier runs on this DEST used."""
     roots = [work.root, *([dest.root / RECORDS / WORK] if isinstance(dest, Folder) else [])]
     for path in dest.walk(_NOTES):
-        note = load_versioned(fetch_bytes(dest, path), 1, f"{dest.label}/{path}", "dest", "folder")
+        note = fetch_struct(WorkFolderNote, dest, path)
         # A copy of DEST has the notes of the original, whose folders it must not remove.
-        if note["dest"] == dest.label and Path(note["folder"]).name.startswith(f"{WORK}-"):
-            roots.append(Path(note["folder"]))
+        if note.dest == dest.label and Path(note.folder).name.startswith(f"{WORK}-"):
+            roots.append(Path(note.folder))
     return roots
 
 

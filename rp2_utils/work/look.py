@@ -7,13 +7,10 @@ remembers are looked at too. Each shard's result is kept, so that a rerun reads 
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Any, Self
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import structs
@@ -25,7 +22,6 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.dest.ledger import Ledger
 from rp2_utils.dest.ranks import RankShare
-from rp2_utils.dest.records import Record
 from rp2_utils.dest.reuse import ShardBases, can_reuse
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import FileError, MissingFileError, UsageError
@@ -49,11 +45,12 @@ from rp2_utils.steps.entry import KINDS
 from rp2_utils.steps.exclude import TEXTS, Exclude, NamedTexts, exclusion_in, hits_of
 from rp2_utils.steps.excluded_builds import ExcludedBuild
 from rp2_utils.steps.key_sets import KeySet
-from rp2_utils.steps.remembered import UNCOMPARED, Remembered, RememberedFile
+from rp2_utils.steps.remembered import UNCOMPARED, Remembered
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.codec import version_of
+from rp2_utils.stored.records import RememberedFile, ShardLook
 
-FORMAT_VERSION = 1
 # The hashes of some digests, and for each the number of an entry that names it.
 Found = tuple[Hashes, Ints]
 # The shards that could not be read. One that is listed as missing has no error.
@@ -63,19 +60,6 @@ _NO_SKIPPING = (
     "list itself this shard cannot be skipped: the copies of a text that it names there would stay"
 )
 log = logging.getLogger("rp2_utils")
-
-
-class ShardLook(msgspec.Struct, frozen=True):
-    """The kept result for one shard. It has hashes alone, since it may lie in the cache."""
-
-    record: Record
-    # The hash of an entry's name, and that of the digest of a document which it names.
-    hits: list[tuple[int, int]]
-    checksum: str = ""
-
-    def sealed(self) -> Self:
-        content = msgspec.to_builtins(structs.replace(self, checksum=""))
-        return structs.replace(self, checksum=digest_of(content))
 
 
 def refuse_urls(reader: Reader, job: str) -> None:
@@ -241,12 +225,10 @@ class _Look:
         """The build's own source has the same texts, and an export of that remembers them."""
         if not isinstance(origin := self.reader.origin, ExportOrigin):
             return False
-        if build.source_settings in (
-            origin.settings,
-            origin.head.get("parent", {}).get("settings"),
-        ):
+        stages = [one.settings for one in origin.head.lineage]
+        if build.source_settings in stages[-2:]:
             return False
-        return any(map(_may_have_edited_text, (build.source_settings, origin.settings)))
+        return build.source_may_be_edited or origin.head.may_have_edited_text
 
     def _warn_of_uncompared(self, naming: str) -> None:
         log.warning(
@@ -295,17 +277,21 @@ class _Look:
         if left := Selection.of(filter(is_left, shards)):
             self._tell_of_reading(left, URL in kinds)
             task = _ShardReading(reader, columns, located, within)
-            with kept.ledger, self.loop.progress("look", len(left)) as progress:
+            with kept, self.loop.progress("look", len(left)) as progress:
                 progress.leaves_a_line = False
                 self.loop.run(task, left, record, progress, prefetcher=reader)
         return [by_number(entries, hits)], unread
 
-    def _kept(self, located: Entries) -> "_KeptLooks":
+    def _kept(self, located: Entries) -> Ledger[ShardLook]:
         store, share = self.dest, RankShare.of(self.reader.options)
         if store is None:
-            folder = cache_folder().absolute() / f"looked-{FORMAT_VERSION}" / digest_of(self._label)
+            folder = (
+                cache_folder().absolute()
+                / f"looked-{version_of(ShardLook)}"
+                / digest_of(self._label)
+            )
             store, share = Folder.at(folder), RankShare()
-        return _KeptLooks(Ledger(store, f"looked/{located.digest()}", share, FORMAT_VERSION))
+        return Ledger(store, f"looked/{located.digest()}", share, ShardLook)
 
     def _tell_of_reading(self, shards: Selection, has_urls: bool) -> None:
         if not self._pool:
@@ -386,27 +372,6 @@ class _Look:
 
 
 @dataclass(frozen=True)
-class _KeptLooks:
-    """The results of earlier looks. A damaged one is left out, so that its shard is read again."""
-
-    ledger: Ledger
-
-    def get(self, shard: Shard) -> ShardLook | None:
-        try:
-            stored = self.ledger.get(shard)
-        except (UsageError, AttributeError, KeyError, TypeError):
-            self.ledger.clear()
-            return None
-        with suppress(msgspec.ValidationError):
-            look = msgspec.convert(stored, ShardLook)
-            return look if look.checksum == look.sealed().checksum else None
-        return None
-
-    def put(self, shard: Shard, look: ShardLook) -> None:
-        self.ledger.put(shard, msgspec.to_builtins(look.sealed()))
-
-
-@dataclass(frozen=True)
 class _ShardReading:
     """The task that a worker runs for a shard. Its value is the `hits` of a ShardLook."""
 
@@ -426,12 +391,6 @@ class _ShardReading:
     def _hits_in(self, blocks: Iterator[Rows], _: Tally) -> list[tuple[int, int]]:
         batches = map(self.columns.keys_of, blocks)
         return [hit for keys in batches for hit in hashed_hits(self.entries, keys)]
-
-
-def _may_have_edited_text(settings: dict[str, Any]) -> bool:
-    """From the settings of a pool, which do not tell what the pools before it did."""
-    has_line_rules = settings.get("filter") and any(settings["filter"]["lines"].values())
-    return bool(has_line_rules or any(map(settings.get, ("mask", "steps", "parent"))))
 
 
 def _shards_of(ids: pa.Array) -> Ints:

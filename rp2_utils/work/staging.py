@@ -12,19 +12,21 @@ from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 import pyarrow as pa
-from msgspec import structs
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.destination import check_seen
-from rp2_utils.dest.records import FileEntry, Record
+from rp2_utils.dest.records import load_record, save_in_place
 from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import Rp2Error, StorageError, storage_errors
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.run.loop import JobLoop, Progress
+from rp2_utils.steps.continuing import has_unidentified_steps
+from rp2_utils.storage.fetch import put_struct
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
+from rp2_utils.stored.records import FileEntry, Record
 
 Note = TypeVar("Note")
 
@@ -73,11 +75,7 @@ class Stager:
         return self.reader.with_steps([], (*self.reader.columns, *self.notes.needs))
 
     def record_of(self, shard: Shard) -> Record:
-        record = Record.load(self.folder, _record_path(shard))
-        if record.files is None and record.tally:  # format version 1 did not list the files
-            paths = filter(self.folder.holds, self.notes.paths(shard))
-            return structs.replace(record, files=[FileEntry.of(self.folder, one) for one in paths])
-        return record
+        return load_record(self.folder, _record_path(shard))
 
     def __call__(self, shard: Shard) -> Outcome[list[FileEntry]] | Rp2Error:
         """Stage a shard. An error is returned, since a build may not need the shard."""
@@ -117,7 +115,7 @@ class Staging:
 
     def __init__(self, stager: Stager) -> None:
         self._stager, self._bases = stager, ShardBases(stager.reader)
-        self._may_reuse = not stager.reader.unidentified_steps
+        self._may_reuse = not has_unidentified_steps(stager.reader)
 
     def run(
         self,
@@ -144,7 +142,7 @@ class Staging:
             check_seen(outcome.value or (), folder)
             record = self._bases.record(self._bases.of(shard), outcome)
             # This one thread saves the records of all workers, so it must not wait for the disk.
-            record.save_in_place(folder, _record_path(shard))
+            save_in_place(folder, _record_path(shard), record)
             return finished(shard, record)
 
         loop.run(stager, shards, save, progress, is_done, stager.reading)
@@ -184,7 +182,7 @@ class Stages:
         stored = StoredFiles(store or self.folder)
 
         def is_done(numbered: tuple[int, Item]) -> bool:
-            record = Record.load(self.folder, f"{place}/{numbered[0]}.json")
+            record = load_record(self.folder, f"{place}/{numbered[0]}.json")
             if is_usable := can_reuse(record, basis, stored):
                 files[numbered[0]] = record.files or []
             elif record.files is not None:  # its files are about to be replaced
@@ -194,7 +192,7 @@ class Stages:
         def save(numbered: tuple[int, Item], made: list[FileEntry]) -> None:
             if isinstance(where := store or self.folder, Folder):
                 check_seen(made, where)
-            Record(made, after=basis.after).save(self.folder, f"{place}/{numbered[0]}.json")
+            put_struct(self.folder, f"{place}/{numbered[0]}.json", Record(made, after=basis.after))
             files[numbered[0]] = made
 
         total = len(items) if isinstance(items, Sized) else None

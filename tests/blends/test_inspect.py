@@ -8,7 +8,6 @@ import pytest
 import rp2_utils
 from rp2_utils import UsageError
 from tests.support import builds, corpora, plain
-from tests.support.isolation import ROOT
 from tests.support.running import rp2
 from tools import made_up
 from tools.fetch_models import GPT2, folder_of
@@ -75,11 +74,11 @@ def test_printed_text_and_urls_stay_text(tmp_path, out):
 
 def test_a_build_with_no_copy_of_its_tokenizer_loads_it_by_name_and_checks_it(tmp_path, out):
     tokenizer = shutil.copytree(folder_of(GPT2), tmp_path / "gpt2")
-    # An earlier release began this build, so it is finished with no copy.
-    shutil.copytree(ROOT / "tests/formats/work_v1/unfinished-build", out)
+    out.mkdir()
+    (out / "tokenizer").write_text("mine")
     rp2_utils.build(out, source="demo", tokenizer=tokenizer)
     [first, *_] = rp2_utils.inspect(out, seq_len=8, items=0).items[0]
-    assert not (out / "tokenizer").exists()
+    assert (out / "tokenizer").read_text() == "mine"
     assert rp2_utils.show(first["doc_id"], source="demo").text.startswith(first["text"])
     with (tokenizer / "tokenizer.json").open("a") as file:
         file.write(" ")

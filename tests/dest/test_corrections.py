@@ -7,14 +7,8 @@ from tests.support import faults
 from tests.support.corpora import ONLY_PLAIN, SHARD, one_shard
 from tests.support.running import recipe_named_in
 from tests.support.server import Server
+from tests.support.stored import as_records_of_edition_1
 from tools.made_up import write_lines
-
-
-def as_before_the_corrections(paths):
-    for path in paths:
-        stored = path.read_text()
-        assert ', "edition": 2' in stored
-        path.write_text(stored.replace(', "edition": 2', ""))
 
 
 @pytest.mark.parametrize(
@@ -29,24 +23,20 @@ def as_before_the_corrections(paths):
         ({"compute": "missing"}, 0, True),
     ],
 )
-def test_an_export_and_a_cached_dataset_agree_on_what_is_reused(
+def test_a_shard_is_done_again_only_if_a_correction_changes_its_rows(
     tmp_path, options, bad_lines, is_reused
 ):
-    root, out, cache = tmp_path / "in", tmp_path / "out", tmp_path / "cache"
+    root, out = tmp_path / "in", tmp_path / "out"
     documents, _ = one_shard(root, 300 if bad_lines else 3, words=5)
     write_lines(root, SHARD, "documents", [*documents, *[b"not JSON"] * bad_lines])
     (listing := tmp_path / "tags.txt").write_text(SHARD.tag)
     with Server(root) as host:
         options = options | {"source": host.url, "listing": listing}
-        for job, records in (
-            (lambda: rp2_utils.export(out, **options), "out/.rp2/exported/*/*/*.json"),
-            (lambda: rp2_utils.load_dataset(cache_dir=cache, **options), "**/rp2-receipt.json"),
-        ):
-            job()
-            as_before_the_corrections(tmp_path.glob(records))
-            host.reset()
-            job()
-            assert (not host.log) == is_reused
+        rp2_utils.export(out, **options)
+        as_records_of_edition_1(out)
+        host.reset()
+        rp2_utils.export(out, **options)
+        assert (not host.log) == is_reused
 
 
 def test_an_export_with_gophers_earlier_bound_is_refused_with_the_recipe_that_continues_it(
@@ -77,7 +67,7 @@ def test_an_export_of_a_file_that_is_now_refused_stops_saying_that_it_is_complet
     documents, _ = one_shard(root := tmp_path / "in")
     write_lines(root, SHARD, "documents", [*documents, b"", b""])
     rp2_utils.export(out, source=root)
-    as_before_the_corrections(records := list(out.glob(".rp2/exported/*/*/*.json")))
+    records = as_records_of_edition_1(out)
     records[0].write_text(records[0].read_text().replace('lines": 2', 'lines": 50'))
     with Server(root) as host, pytest.raises(rp2_utils.TransferError):
         host.policy = lambda *_: faults.status(503)

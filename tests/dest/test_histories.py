@@ -27,8 +27,10 @@ from hypothesis.stateful import (
 
 import rp2_utils
 from rp2_utils import Rp2Error, UsageError
+from rp2_utils.dest.cards import UNFINISHED
 from tests.support import plain
 from tests.support.interrupts import Killed, killed_at_write
+from tests.support.stored import DAMAGES, damaged
 from tools import made_up
 
 HISTORIES = int(os.environ.get("RP2_HISTORIES", 15))
@@ -132,7 +134,7 @@ class History(RuleBasedStateMachine):
         self.command, self.users_files, self.ever_written = 0, {}, set()
         # Of a finished build: its command, its files and its report.
         self.finished = None
-        self.lost_a_record = False
+        self.lost_a_record, self.damaged_state = False, {}
         for tag in TAGS:
             self.write_shard(self.source, tag, is_damaged=False)
 
@@ -146,7 +148,10 @@ class History(RuleBasedStateMachine):
 
     def manifest(self):
         path = self.dest / "manifest.json"
-        return json.loads(path.read_text()) if path.exists() else {}
+        return json.loads(path.read_text()) if path.exists() and not self.is_damaged(path) else {}
+
+    def is_damaged(self, path):
+        return self.damaged_state.get(path) == path.read_bytes()
 
     def fresh(self, skip, damaged):
         """The counts and the data of a first run, or None if that fails."""
@@ -201,7 +206,7 @@ class History(RuleBasedStateMachine):
     def start_over_and_be_killed(self, write):
         shutil.rmtree(self.dest, ignore_errors=True)
         self.users_files, self.ever_written, self.finished = {}, set(), None
-        self.lost_a_record = False
+        self.lost_a_record, self.damaged_state = False, {}
         self.check_run(False, write)
 
     @rule(number=CHOICE)
@@ -234,6 +239,19 @@ class History(RuleBasedStateMachine):
         paths = (path for path in self.dest.glob("**/*work-1*/**/*") if path.is_file())
         if path := pick(sorted(paths), number):
             path.unlink()
+
+    @rule(number=CHOICE, place=st.integers(0, 9999), how=st.sampled_from(DAMAGES))
+    def damage_stored_state(self, number, place, how):
+        paths = [self.dest / "manifest.json", *self.dest.glob("**/rp2-receipt.json")]
+        paths += self.dest.glob(".rp2/*.json")
+        paths += (
+            one
+            for name in ("exported", "work-1")
+            for one in self.dest.glob(f".rp2/{name}/**/*.json")
+        )
+        if path := pick(sorted(filter(Path.is_file, paths)), number):
+            path.write_bytes(damaged(path.read_bytes(), how, place))
+            self.damaged_state[path] = path.read_bytes()
 
     @rule(number=CHOICE, kind=st.sampled_from(["file", "link", "linked folder"]))
     def put_users_file(self, number, kind):
@@ -269,6 +287,12 @@ class History(RuleBasedStateMachine):
                 result = run(self.job, self.dest, self.source, self.options(skip))
         except Rp2Error as raised:
             error = raised
+        named = [path for path in self.damaged_state if str(path) in str(error)]
+        if named:  # such a refusal changes nothing, and its cure is to delete the file
+            assert self.own_files() == before and self.is_damaged(named[0])
+            named[0].unlink()
+            self.lost_a_record = True
+            return
         after = self.own_files()
         self.ever_written |= after.keys()
         self.rule_1_the_users_files_stay()
@@ -303,12 +327,14 @@ class History(RuleBasedStateMachine):
     def rule_3_a_failed_run_takes_nothing_away(self, before, after, was):
         old, new, now = self.data_in(before), self.data_in(after), self.manifest()
         if self.job == "load_dataset":
-            whole = [json.loads(data) for name, data in old.items() if "receipt" in name]
-            if not any(one["reports"]["train"]["failed"] for one in whole):
+            receipts = (data for name, data in old.items() if "receipt" in name)
+            whole = [] if self.damaged_state else list(map(json.loads, receipts))
+            if not (self.damaged_state or any(one["reports"]["train"]["failed"] for one in whole)):
                 assert old.keys() <= new.keys()
         elif self.job != "build" or not now.get("complete"):
             # A shard that was done again may have no row left, and other options leave none.
             gone = {name for name in old.keys() - new.keys() if name.startswith(("data", "train"))}
+            gone = {name for name in gone if not (self.dest / f".rp2/stale/{name}.stale").exists()}
             assert not gone & {f"data/{tag}.parquet" for tag in self.damaged}
             assert not gone or (self.job != "build" and now["shards"]["finished"])
         if new == old and was.get("complete"):
@@ -317,7 +343,7 @@ class History(RuleBasedStateMachine):
             }
             is_intact = all(hashlib.sha256(old.get(k, b"")).hexdigest() == named[k] for k in named)
             may_be_stale = self.job != "build" and self.source_state() != self.state_when_complete
-            if is_intact and not may_be_stale and "README.md" in before:
+            if is_intact and not may_be_stale and {"README.md", ".gitignore"} <= before.keys():
                 assert after == before
 
     def source_state(self):
@@ -328,8 +354,7 @@ class History(RuleBasedStateMachine):
     def rule_4_reused_work_equals_fresh_work(self, skip, after, report, rows):
         data = rows or self.data_in(after)
         if self.job in ("export", "near_dedupe"):
-            skipped = [one["shard"] for one in self.manifest()["skipped"]]
-            data = {k: v for k, v in data.items() if not any(tag in k for tag in skipped)}
+            assert (UNFINISHED.encode() in after["README.md"]) != self.manifest()["complete"]
         assert (counts_in(report), data) == self.fresh(skip, self.damaged)
         if report.ok and self.job != "load_dataset":
             assert self.manifest()["complete"]

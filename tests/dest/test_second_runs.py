@@ -268,19 +268,21 @@ def test_a_file_that_changes_under_an_open_token_dataset_is_an_error(out, is_map
 
 
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.near_dedupe])
-def test_a_good_file_stays_when_its_source_is_damaged(copy, out, job):
+def test_a_good_file_waits_among_the_records_while_its_source_is_damaged(copy, out, job):
     job(out, source=copy)
     before, documents = plain.files(out), (copy / DOCUMENTS).read_bytes()
     (copy / DOCUMENTS).write_bytes(b"")
     report = job(out, source=copy, on_error="skip")
     assert [failure.path for failure in report.failed] == [DOCUMENTS]
-    assert plain.files(out).keys() == before.keys() and (out / DATA).read_bytes() == before[DATA]
+    assert DATA not in plain.files(out)
+    assert (out / f".rp2/stale/{DATA}.stale").read_bytes() == before[DATA]
     manifest, verified = builds.manifest(out), rp2_utils.verify(out, workers=1)
     assert (manifest["complete"], manifest["stale_files"][0]["path"]) == (False, DATA)
     assert (verified.shards_unfinished, verified.damaged) == (1, [])
     (copy / DOCUMENTS).write_bytes(documents)
-    job(out, source=copy)
-    assert plain.files(out) == before
+    report = job(out, source=copy)
+    assert plain.files(out) == before and not list(out.glob(".rp2/stale/**/*.stale"))
+    assert job is rp2_utils.near_dedupe or report.shards_reused == report.shards
 
 
 def test_a_wider_export_that_gets_nothing_leaves_the_finished_one_as_it_was(copy, out):

@@ -10,6 +10,7 @@ from rp2_utils import CorruptFileError, UsageError
 from tests.support import builds, corpora, plain
 from tests.support.corpora import PLAIN
 from tests.support.running import export_rows
+from tests.support.stored import as_manifest_version_1
 
 TYPED = {"layout": "typed", "columns": "default,lines"}
 NO_TAIL = {"partition": "head_middle"}
@@ -41,7 +42,7 @@ def test_an_export_gives_what_its_mirror_gives(corpus, pool, tmp_path, kind, lay
             for dest, source in ((here, pool), (there, corpus))
         )
         assert (plain.exported(here), found.dropped) == (plain.exported(there), expected.dropped)
-    assert json.loads((here / "manifest.json").read_text())["parent"]["source"] == str(pool)
+    assert len(json.loads((here / "manifest.json").read_text())["lineage"]) == 2
 
 
 def test_a_near_deduplicated_pool_reaches_every_job(corpus, pool, tmp_path):
@@ -149,13 +150,21 @@ def test_no_job_leaves_out_an_exports_tail_unasked(corpus, pool, tmp_path, layou
 
 
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.build])
-def test_work_that_was_begun_without_an_exports_tail_continues_so(
-    corpus, pool, tmp_path, caplog, job
+def test_work_that_left_out_an_exports_tail_does_not_change_the_default(
+    corpus, pool, tmp_path, job
 ):
     rp2_utils.export(pool, source=corpus)
     first = job(tmp_path / "out", source=pool, filter="c4", **NO_TAIL)
-    assert job(tmp_path / "out", source=pool, filter="c4").rows_read == first.rows_read
-    assert "begun without the tail" in caplog.text
+    with pytest.raises(UsageError, match=r"holds tail shards.*--partition head_middle"):
+        job(tmp_path / "out", source=pool, filter="c4")
+    assert job(tmp_path / "out", source=pool, filter="c4", **NO_TAIL).rows_read == first.rows_read
+
+
+def test_a_finished_build_whose_release_left_the_tail_out_is_found_intact(corpus, pool, out):
+    rp2_utils.export(pool, source=corpus)
+    first = rp2_utils.build(out, source=pool, filter="c4", **NO_TAIL)
+    as_manifest_version_1(out)
+    assert rp2_utils.build(out, source=pool, filter="c4") == first
 
 
 def test_dedupe_is_refused_on_every_descendant_of_a_mirror_with_no_duplicates(
@@ -180,15 +189,19 @@ def test_near_dedupe_needs_the_ids_of_an_export_that_dropped_rows(corpus, pool, 
     assert plain.files(tmp_path / "out", "clusters") == plain.files(tmp_path / "direct", "clusters")
 
 
-def test_a_checkpoint_that_left_out_an_exports_tail_continues_so(corpus, pool, tmp_path, caplog):
+def test_a_checkpoint_that_left_out_an_exports_tail_is_refused_with_the_partition(
+    corpus, pool, tmp_path
+):
     rp2_utils.export(pool, source=corpus)
     (recipe := tmp_path / "r.toml").write_text("domains.block = ['site0.example']")
     first = rp2_utils.TrainingStream(source=pool, filter=recipe, **NO_TAIL)
     next(rows := iter(first))
     second = rp2_utils.TrainingStream(source=pool, filter=recipe)
-    second.load_state_dict(first.state_dict())
-    assert list(second) == list(rows)
-    assert "made without tail shards" in caplog.text
+    with pytest.raises(UsageError, match='pass partition="head_middle"'):
+        second.load_state_dict(first.state_dict())
+    third = rp2_utils.TrainingStream(source=pool, filter=recipe, **NO_TAIL)
+    third.load_state_dict(first.state_dict())
+    assert list(third) == list(rows)
 
 
 def test_near_dedupe_needs_no_ids_of_a_chain_of_exports_that_dropped_nothing(pool, tmp_path):

@@ -24,7 +24,7 @@ DATA = f"data/{PLAIN}.parquet"
 def test_the_manifest_and_card_describe_the_export(corpus, out):
     report = rp2_utils.export(out, source=corpus, dedupe=True, filter="c4", workers=2)
     found = manifest(out)
-    assert (found["format_version"], found["complete"], found["recipe"]["name"]) == (1, True, "c4")
+    assert (found["format_version"], found["complete"], found["recipe"]["name"]) == (2, True, "c4")
     assert found["recipe"]["rules"]["it"][0]["min"] == 3
     assert (found["options"]["dedupe"], len(found["index"]["digest"])) == (True, 16)
     assert {entry["path"]: entry["sha256"] for entry in found["files"]} == {
@@ -205,7 +205,7 @@ def test_verify_checks_an_export_against_its_manifest(corpus, out):
     report = rp2_utils.verify(out, workers=1)
     assert report.absent == [f"data/{corpora.TAIL}.parquet"]
     assert [one.path for one in report.damaged] == ["data/2023-06/0000/de_tail.parquet", DATA]
-    (out / "manifest.json").write_text(json.dumps(manifest(out) | {"format_version": 2}))
+    (out / "manifest.json").write_text(json.dumps(manifest(out) | {"format_version": 3}))
     with pytest.raises(UsageError, match="Upgrade"):
         rp2_utils.verify(out)
 

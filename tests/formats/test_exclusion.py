@@ -48,13 +48,8 @@ def test_a_checkpoint_whose_list_now_takes_copies_is_refused_with_the_cause():
         stream.load_state_dict(json.loads((OLD / "training-stream.json").read_text()))
 
 
-def test_a_build_without_digests_is_restored_so_and_excluded_by_id(tmp_path, out, caplog):
+def test_a_build_without_digests_is_excluded_by_id(tmp_path, out, caplog):
     stored = shutil.copytree(WORK / "build", tmp_path / "build")
-    before = plain.files(stored)
-    shutil.rmtree(stored / "ids")
-    options = {"languages": "es,it", "filter": "gopher", "tokenizer": "bytes", "validation": 0.4}
-    rp2_utils.build(stored, source="demo", tokens=4000, file_size=5000, **options)
-    assert plain.files(stored) == before
     held = {*builds.ids(stored), *builds.ids(stored, "validation")}
     left = export_rows(out, source="demo", exclude=stored)
     assert set(plain.ids(left)) == set(plain.ids(plain.rows(DEMO))) - held

@@ -35,7 +35,7 @@ WWW, TITLED = STORED / "www.toml", STORED / "titled.toml"
 def test_a_list_keeps_its_digest_unless_its_matches_have_changed(tmp_path, text, recorded, is_kept):
     (tmp_path / "list").write_text(text)
     entries = Entries.in_file(tmp_path / "list")
-    assert (entries.earlier_digest(), entries.digest() == recorded) == (recorded, is_kept)
+    assert (entries.digest() == recorded) == is_kept
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,7 @@ def test_a_recipe_keeps_its_digest_unless_its_matches_have_changed(
     (tmp_path / "list").write_text(text)
     (tmp_path / "mine.toml").write_text("domains.block_file = 'list'")
     recipe = load_recipe(str(tmp_path / "mine.toml"))
-    assert recipe.block.earlier_digest == recorded
-    assert (recipe.describe([])["block"] == recorded) == is_kept
+    assert (recipe.describe([]).block == recorded) == is_kept
 
 
 def test_an_export_does_its_shards_again_once(tmp_path):

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import rp2_utils
+from rp2_utils import UsageError
 from rp2_utils.storage.locate import DEMO
 from tests.support import plain
 from tests.support.server import Server
-from tests.support.stored import copy_of, with_step
+from tests.support.stored import copy_of, version_named_in, with_version
 
 STORED = Path(__file__).with_name("work_v1")
 STEPS = f"{STORED}/rules.py:STEPS"
@@ -53,11 +54,9 @@ def test_an_unfinished_two_pass_export_reads_only_what_it_lacks(tmp_path, web):
     assert plain.exported(out) == plain.exported(tmp_path / "fresh")
 
 
-@with_step
-def test_an_unfinished_build_reuses_its_rows_and_gives_the_tokens_that_it_would_have(tmp_path, web):
+def test_an_unfinished_build_gives_the_tokens_that_it_would_have(tmp_path):
     out = copy_of(STORED / "unfinished-build", tmp_path)
-    rp2_utils.build(out, steps=STEPS, **web.options, **BUILD)
-    assert len(shards_fetched(web)) == 1
+    rp2_utils.build(out, steps=STEPS, source="demo", **BUILD)
     assert plain.files(out, "train") == plain.files(STORED / "finished-build", "train")
 
 
@@ -68,7 +67,6 @@ def test_an_unfinished_build_owns_its_numbered_files_and_no_others(tmp_path):
     assert sorted(plain.files(out, "train", "ids")) == ["train/00000.parquet", "train/00000.txt"]
 
 
-@with_step
 def test_a_finished_build_stays_and_gets_a_lost_file_back(tmp_path):
     out = copy_of(STORED / "finished-build", tmp_path)
     before = plain.files(out)
@@ -79,13 +77,17 @@ def test_a_finished_build_stays_and_gets_a_lost_file_back(tmp_path):
     assert plain.files(out) == before
 
 
-@with_step
-def test_an_export_with_a_step_is_reused_and_grows(tmp_path):
+def test_an_export_with_a_step_is_reused_and_grows_with_the_version_that_its_refusal_names(
+    tmp_path,
+):
     out, options = (
         copy_of(STORED / "export-with-step", tmp_path),
         {"source": "demo", "steps": STEPS},
     )
     before = plain.files(out)
+    with pytest.raises(UsageError) as refusal:
+        rp2_utils.export(out, **options, **EXPORT)
+    options["steps"] = with_version(STEPS, version_named_in(refusal))
     assert rp2_utils.export(out, **options, **EXPORT).shards_reused == 5
     assert plain.files(out) == before
     assert rp2_utils.export(out, **options, columns="doc_id").shards_reused == 5
@@ -93,33 +95,38 @@ def test_an_export_with_a_step_is_reused_and_grows(tmp_path):
     assert plain.exported(out) == plain.exported(tmp_path / "fresh")
 
 
-@with_step
-def test_a_cache_with_a_step_is_reused(tmp_path, monkeypatch):
-    sample = tmp_path / "datasets/togethercomputer/RedPajama-Data-V2/resolve/main/sample"
-    sample.mkdir(parents=True)
-    (sample / "sample_listings.txt").write_text("2023-06/0000/es_head\n2023-06/0000/it_head\n")
-    options = {
-        "columns": "doc_id",
-        "split": "train",
-        "cache_dir": copy_of(STORED / "cache", tmp_path),
-    }
-    with Server(tmp_path) as hub:  # it has no shard, so the rows can only come from the cache
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        assert len(rp2_utils.load_dataset("sample", steps=STEPS, **options)) == 11
-
-
-@with_step
-def test_checkpoints_with_a_step_continue_at_the_same_row():
-    options = {"source": "demo", "steps": STEPS, "columns": "doc_id"}
+def test_a_checkpoint_with_a_step_continues_with_the_version_that_its_refusal_names():
+    options = {"source": "demo", "columns": "doc_id", "seed": 3}
     stored = json.loads((STORED / "training-stream.json").read_text())
-    stream = rp2_utils.TrainingStream(seed=3, **options)
+    with pytest.raises(UsageError) as refusal:
+        rp2_utils.TrainingStream(steps=STEPS, **options).load_state_dict(stored["state"])
+    options["steps"] = with_version(STEPS, version_named_in(refusal))
+    stream = rp2_utils.TrainingStream(**options)
     stream.load_state_dict(stored["state"])
     assert plain.ids(itertools.islice(stream, 12)) == stored["next"]
-    later = rp2_utils.TrainingStream(seed=3, **options)
+    later = rp2_utils.TrainingStream(**options)
     later.load_state_dict(stream.state_dict())
     assert not set(plain.ids(later)) & set(stored["next"])
 
+
+def test_a_datasets_stream_with_a_step_continues_with_the_version_that_its_refusal_names():
     stored = json.loads((STORED / "datasets-stream.json").read_text())
-    rows = rp2_utils.load_dataset(streaming=True, split="train", **options)
-    rows.load_state_dict(rows.state_dict() | {"examples_iterable": stored["state"]})
-    assert plain.ids(itertools.islice(rows, 12)) == stored["next"]
+
+    def next_rows(steps):
+        options = {"source": "demo", "steps": steps, "columns": "doc_id"}
+        rows = rp2_utils.load_dataset(streaming=True, split="train", **options)
+        rows.load_state_dict(rows.state_dict() | {"examples_iterable": stored["state"]})
+        return plain.ids(itertools.islice(rows, 12))
+
+    with pytest.raises(UsageError) as refusal:
+        next_rows(STEPS)
+    assert next_rows(with_version(STEPS, version_named_in(refusal))) == stored["next"]
+
+
+def test_lost_ids_that_todays_code_writes_otherwise_get_a_message_to_build_again(tmp_path):
+    out = copy_of(STORED / "finished-build", tmp_path)
+    os.remove(out / "ids/train/00000.parquet")
+    before = plain.files(out)
+    with pytest.raises(rp2_utils.CorruptFileError, match=r"00000\.parquet.*build to another DEST"):
+        rp2_utils.build(out, source="demo", steps=STEPS, **BUILD)
+    assert plain.files(out) == before

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,16 +14,29 @@ from rp2_utils.storage.locate import DEMO
 from tests.support import builds, plain
 from tests.support.running import export_rows, recipe_named_in
 from tests.support.server import Server
-from tests.support.stored import copy_of, with_step
+from tests.support.stored import copy_of, with_version
 
 STORED = Path(__file__).with_name("work_v2")
 LINES = str(STORED / "lines.toml")
-EXPORT = {"languages": "es,it", "filter": LINES, "steps": f"{STORED}/rules.py:STEPS"}
+# The version that the refusal of the stored work names. See the first test.
+STEP_FILE = f"{STORED}/rules.py:STEPS"
+VERSIONS = json.loads((STORED / "export-with-step/manifest.json").read_text())["settings"]
+STEPS = with_version(STEP_FILE, None)
+for step in STEPS:
+    step.version = VERSIONS[f"step {step.name}"][1]["code"].removeprefix("version ")
+EXPORT = {"languages": "es,it", "filter": LINES, "steps": STEPS}
 POOL = {"languages": "es,it", "columns": "raw_content,doc_id,meta,cluster_size"}
 BUILD = {"languages": "es,it", "filter": "gopher", "tokenizer": "bytes", "validation": 0.4}
 BUILD |= {"tokens": 4000, "file_size": 5000}
 # Where the stored work was made from. It was a copy of the demo, and is not on this machine.
 GONE = "/data/mirror"
+
+
+def test_work_with_steps_is_refused_with_the_version_of_each(tmp_path):
+    out = copy_of(STORED / "unfinished-export-with-step", tmp_path)
+    with pytest.raises(UsageError) as refusal:
+        rp2_utils.export(out, source="demo", **EXPORT | {"steps": STEP_FILE})
+    assert re.findall('version="(.*?)"', str(refusal.value)) == [step.version for step in STEPS]
 
 
 @pytest.mark.parametrize("name", ["export-with-step", "pool"])
@@ -54,7 +68,7 @@ def test_the_same_command_finds_a_finished_build_intact_and_restores_it(tmp_path
 @pytest.mark.parametrize(
     ("name", "job", "options"),
     [
-        pytest.param("unfinished-export-with-step", rp2_utils.export, EXPORT, marks=with_step),
+        ("unfinished-export-with-step", rp2_utils.export, EXPORT),
         ("unfinished-pool", rp2_utils.near_dedupe, POOL),
     ],
 )
@@ -105,7 +119,6 @@ def test_a_checkpoint_with_gophers_earlier_bound_continues_as_its_refusal_says(k
     )
 
 
-@with_step
 @pytest.mark.parametrize(
     ("name", "job", "options"),
     [("export-with-step", rp2_utils.export, EXPORT), ("pool", rp2_utils.near_dedupe, POOL)],

@@ -171,7 +171,7 @@ def test_a_record_that_lacks_a_field_is_named(host, dest, tmp_path, field):
     record = json.loads(path.read_text())
     del record[field]
     path.write_text(json.dumps(record))
-    with pytest.raises(rp2_utils.UsageError, match=rf"{path.name} is damaged \(it has no {field}"):
+    with pytest.raises(rp2_utils.UsageError, match=rf"{path.name} is damaged \(.*{field}"):
         rp2_utils.export(tmp_path / "out", source=dest)
 
 

@@ -55,7 +55,7 @@ def test_a_list_is_removed_from_an_export_with_the_hits_of_each_entry(corpus, le
     copies = len(rows) - len(left_of(rows)) - len(named)
     assert again.dropped == {"excluded": len(named), "excluded_copy": copies}
     published = (clean / "manifest.json").read_text() + (clean / "README.md").read_text()
-    assert not [word for word in (*ENTRIES, "legal.txt") if word in published]
+    assert not [word for word in (*ENTRIES, str(legal)) if word in published]
     assert builds.manifest(clean)["entries_with_hits"] == 3
     legal.write_text("site1.example")
     with pytest.raises(UsageError, match="differs in exclude"):
@@ -193,8 +193,8 @@ def test_the_look_says_what_it_reads_and_is_done_again_only_if_its_result_is_dam
     assert fetches_of_one_shard() == 2
     assert re.search(r"the documents of \d+ shard.s. are read first: about [\d.]+ GB", caplog.text)
     assert fetches_of_one_shard() == 1
-    kept = list(Path(os.environ["RP2_CACHE"]).glob("looked-1/**/*.json"))
-    for damage in (lambda text: re.sub(r'"hits": \[', '"hits": [[1, 2], ', text), lambda _: "{"):
+    kept = list(Path(os.environ["RP2_CACHE"]).glob("looked-2/**/*.json"))
+    for damage in (lambda text: re.sub(r'"hits":\[', '"hits":[[1, 2], ', text), lambda _: "{"):
         for path in kept:
             assert copy["meta"]["url"] not in path.read_text()
             path.write_text(damage(path.read_text()).replace(", ]", "]"))

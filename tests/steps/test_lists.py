@@ -335,7 +335,7 @@ def test_a_recipe_refuses_a_page_that_only_a_fragment_tells_from_its_site(tmp_pa
 def test_a_finished_build_s_list_may_hold_patterns(tmp_path):
     path = saved(tmp_path, "example.org/*/x\n8.8.8.0/24")
     entries = Entries.in_file(path, is_for_finished_build=True)
-    assert len(entries) == 2 and entries.earlier_digest() != entries.digest()
+    assert len(entries) == 2
 
 
 # The cap is on what the process may add to itself, whatever its libraries have reserved.

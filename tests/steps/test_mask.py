@@ -19,6 +19,7 @@ from rp2_utils.steps.pipeline import open_reader
 from tests.support import builds, plain
 from tests.support.corpora import PLAIN, SHARD
 from tests.support.running import export_rows, rp2
+from tests.support.stored import as_manifest_version_1
 from tools import made_up
 
 BOTH = "emails,ips"
@@ -251,9 +252,7 @@ def test_a_finished_build_that_masked_its_text_alone_is_intact_with_a_warning(so
     rp2_utils.build(out, **options)
     rp2_utils.build(out, **options)
     assert "intact" in caplog.text and "may hold addresses" not in caplog.text
-    manifest = builds.manifest(out)
-    del manifest["mask_covers"]
-    (out / "manifest.json").write_text(json.dumps(manifest))
+    as_manifest_version_1(out, without=["mask_covers"])
     before = plain.files(out)
     assert rp2_utils.build(out, **options).ok
     assert "may hold addresses" in caplog.text and plain.files(out) == before
@@ -311,9 +310,7 @@ def test_a_list_of_domains_judges_the_url_of_an_export_that_has_no_domains(sourc
 def test_a_source_that_masked_its_text_alone_gets_a_warning(source, tmp_path, caplog):
     rp2_utils.export(old := tmp_path / "old", source=source, mask=BOTH)
     rp2_utils.export(tmp_path / "a", source=old)
-    manifest = json.loads((old / "manifest.json").read_text())
-    del manifest["mask_covers"]
-    (old / "manifest.json").write_text(json.dumps(manifest))
+    as_manifest_version_1(old, without=["mask_covers"])
     rp2_utils.export(tmp_path / "b", source=old, mask=BOTH)
     assert "may hold addresses" not in caplog.text
     rp2_utils.export(tmp_path / "c", source=old)

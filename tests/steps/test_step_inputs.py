@@ -13,6 +13,7 @@ import rp2_utils
 from rp2_utils import StepError, UsageError
 from tests.support import plain
 from tests.support.running import python
+from tests.support.stored import as_manifest_version_1
 
 SMALL = {"source": "demo", "languages": "it", "columns": "doc_id,s", "workers": 1}
 HEAD = "import json, os, sqlite3\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
@@ -302,19 +303,20 @@ def test_a_model_that_the_environment_names_counts(project, monkeypatch):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the version holds on one Python")
-def test_work_that_recorded_no_modules_needs_its_version_unless_it_is_a_finished_build(project):
+def test_work_that_recorded_no_modules_needs_its_version_unless_it_is_a_finished_build(
+    project, caplog
+):
     project.code, files, _ = CASES["function"]
     project.write(files)
     # What the last release recorded for this step. A version is recorded in the same form.
     version = "auto-1cd825afc321f3c1"
     project.export(version=version)
     rp2_utils.build("built", **project.options(version))
-    with pytest.raises(UsageError, match=f'perhaps my_a, .*version="{version}"'):
+    as_manifest_version_1(project.root / "built")
+    with pytest.raises(UsageError, match=f'does not list.*version="{version}"'):
         project.export()
     assert rp2_utils.build("built", **project.options()).rows_kept == 14
-    project.code += " * 2"
-    with pytest.raises(UsageError, match="its code"):
-        rp2_utils.build("built", **project.options())
+    assert f'cannot be checked. If it is, give it version="{version}"' in caplog.text
 
 
 def test_an_installed_library_does_not_count(project):
@@ -338,7 +340,7 @@ def test_ordinary_strings_and_files_that_come_later_do_not_count(project):
     os.remove("flag")
     project.write({"data/tokens.bin": "2", "notes.txt": "2", "later": "2"})
     assert project.export().shards_reused == 3
-    settings = json.loads((project.root / "out/manifest.json").read_text())["settings"]
+    settings = json.loads((project.root / "out/.rp2/export.json").read_text())["settings"]
     assert list(settings["step s"][1]["inputs"]["files"]) == ["flag"]
 
 

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import json
 import lzma
-import re
 from functools import partial
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pytest
 import rp2_utils
 from rp2_utils import UsageError
 from tests.support import corpora, plain
+from tests.support.stored import as_manifest_version_1
 from tools import made_up
 
 QUESTION = "which of the nine words here is the odd one"
@@ -204,11 +204,9 @@ def test_work_for_which_a_folder_gave_other_files_is_never_mixed(tmp_path, caplo
     build(decontaminate=[tmp_path / one for one in read_then])
     with pytest.raises(UsageError, match=r"c\.zip may be"):
         build(decontaminate=tmp_path / "sets")
-    manifest = json.loads((tmp_path / "built/manifest.json").read_text())
-    del manifest["decontamination_listing_version"]
-    (tmp_path / "built/manifest.json").write_text(json.dumps(manifest))
+    as_manifest_version_1(tmp_path / "built", without=["decontamination_listing_version"])
     assert build(decontaminate=tmp_path / "sets").rows_kept == 2
-    assert re.search(r"not decontaminated against \S*b\.arrow", caplog.text)
+    assert "decontaminated against README.txt, a.txt, and passed over" in caplog.text
 
     (tmp_path / "sets/c.zip").unlink()
     with pytest.raises(UsageError, match=r"differs in decontaminate.*just the files"):

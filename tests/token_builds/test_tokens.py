@@ -15,6 +15,7 @@ from tests.support import builds, corpora, plain
 from tests.support.isolation import ROOT
 from tests.support.running import rp2
 from tests.support.server import Server
+from tests.support.stored import as_manifest_version_1
 from tools import made_up
 from tools.fetch_models import CHAT, CLASSIFIER, GPT2, T5, XLM_R, folder_of
 
@@ -240,7 +241,7 @@ def sha256_of(path):
 def test_a_finished_build_that_had_dropout_is_intact_and_decodes(source, tmp_path, out):
     definition = gpt2_copy(tmp_path / "own", dropout=0.5) / "tokenizer.json"
     report = rp2_utils.build(out, source=source, tokenizer=definition.parent)
-    # An earlier release recorded and copied the file as it is.
+    as_manifest_version_1(out)  # an earlier release recorded and copied the file as it is
     copy = out / "tokenizer/tokenizer.json"
     manifest = (out / "manifest.json").read_text().replace(sha256_of(copy), sha256_of(definition))
     sizes = (f'"bytes": {path.stat().st_size}' for path in (copy, definition))
@@ -350,6 +351,7 @@ def test_a_nanotron_build_has_one_name_and_keeps_it_once_finished(tmp_path, monk
     rp2_utils.build(dest, tokenizer="again/other.json", **options)
     assert names_for_nanotron(dest) == {str(tmp_path / "moved")}
     assert rp2_utils.verify(dest, workers=1).ok
+    rp2_utils.build(tmp_path / "new", tokenizer="again/other.json", **options)
     assert "nanotron cannot load" in caplog.text
 
 

@@ -11,11 +11,13 @@ import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
+from rp2_utils.cache_folder import cache_folder
 from rp2_utils.steps.key_sets import KeySet
 from tests.support import builds, corpora, plain
 from tests.support.isolation import ROOT
 from tests.support.running import export_rows
 from tests.support.server import Server
+from tests.support.stored import as_manifest_version_1
 from tools import made_up
 from tools.fetch_models import GPT2, folder_of
 
@@ -148,7 +150,7 @@ def test_a_build_of_format_version_1_is_excluded_and_a_cut_index_is_made_again(t
     for dest in ("a", "b"):
         left = plain.ids(export_rows(tmp_path / dest, source="demo", exclude=stored))
         assert sorted(left + builds.ids(stored)) == sorted(everything)
-        [index] = (rp2_utils.stored.versions.cache_folder()).glob("excluded-2/*.keys")
+        [index] = cache_folder().glob("excluded-2/*.keys")
         os.truncate(index, index.stat().st_size - 1)
 
 
@@ -260,7 +262,8 @@ def test_an_index_with_changed_bits_is_made_again(root, tmp_path):
 
 def test_builds_that_differ_only_in_their_used_shards_do_not_mislead_each_other(root, tmp_path):
     rp2_utils.build(tmp_path / "a", source=root, rows=70, tokenizer="bytes")
-    manifest = builds.manifest(shutil.copytree(tmp_path / "a", tmp_path / "b"))
+    as_manifest_version_1(shutil.copytree(tmp_path / "a", tmp_path / "b"))  # it has no checksum
+    manifest = builds.manifest(tmp_path / "b")
     manifest["used_shards"].insert(0, "2022-05/0000/en_head")
     (tmp_path / "b/manifest.json").write_text(json.dumps(manifest))
     for name in "ab":

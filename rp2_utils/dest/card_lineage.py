@@ -1,0 +1,144 @@
+"""A set's lineage in plain sentences, for its card."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from rp2_utils.dest.cards import plain_text, table
+from rp2_utils.errors import printable
+from rp2_utils.stored.manifests import ALL_STRINGS, DEST, SOURCE, Stage
+from rp2_utils.stored.settings import FilterRules, Settings, StoredRule
+
+_FILES_SHOWN = 30
+_MASKED = {"emails": "e-mail addresses", "ips": "public IP addresses"}
+_STEPS = {"Keep": "chose documents", "Edit": "edited the text", "Annotate": "added a column"}
+_NULLS = {"keep": ", or unknown", "drop": ""}
+
+
+def how_it_was_made(stages: Sequence[Stage]) -> list[str]:
+    lines = [
+        "## How it was made",
+        "",
+        f"The first command's {SOURCE} is the corpus or a copy of it, and each later one's is the",
+        f"{DEST} of the one before. The files that they name are not part of this set, and have",
+        "terms of their own. `lineage` in `manifest.json` has the same for programs.",
+        "",
+    ]
+    for number, stage in enumerate(stages, 1):
+        lines += [f"### Stage {number}", "", *_of_stage(stage)]
+    return lines
+
+
+def _of_stage(stage: Stage) -> list[str]:
+    if not stage.settings:
+        return ["One or more exports came first, of which nothing was recorded.", ""]
+    opening = f"rp2_utils {plain_text(stage.version)} ran this command."
+    if not stage.version:
+        opening = (
+            "This stage recorded neither its version nor its whole command. A word in capitals "
+            "stands for what is not known, and the rules of that time may have given other rows."
+        )
+    # An indented block of one line cannot be ended by anything in it.
+    command = printable(shlex.join(stage.command)).replace("\n", "\\n")
+    files = {one.name: one.sha256 or "not known" for one in stage.inputs[:_FILES_SHOWN]}
+    if more := len(stage.inputs[_FILES_SHOWN:]):
+        files[f"and {more:,} more"] = "see manifest.json"
+    sentences = _sentences(stage, stage.settings)
+    return [opening, "", f"    {command}", "", *sentences, "", *table("File | SHA-256", files)]
+
+
+def _sentences(stage: Stage, settings: Settings) -> Iterator[str]:
+    if stage.rows_read is not None:
+        yield f"- It read {stage.rows_read:,} documents, and kept {stage.rows_written:,}."
+    if stage.runs:
+        count = sum(length for _, length in stage.runs)
+        yield f"- Its source had {count:,} of the selected shards, which `runs` lists."
+    yield from (f"- {one}" for one in _of_dedupe(settings))
+    if settings.compute:
+        which = "every document" if settings.compute[-1] == "all" else "documents that had none"
+        yield f"- It computed the quality signals of {which}."
+    if rules := settings.rules:
+        yield from _of_recipe(stage.recipe, rules)
+    for one in stage.exclusions:
+        named = f"what a list of {one.entries:,} entries names" if one.entries else None
+        yield f"- It left out {named or f'the {one.documents:,} documents of another build'}."
+    if settings.exclude and not stage.exclusions:
+        yield "- It left out what some lists or builds name."
+    for name, (_, step) in sorted(settings.steps.items(), key=lambda pair: pair[1][0]):
+        yield (
+            f"- Its maker's own step {plain_text(name)}, of version {plain_text(step.version)}, "
+            f"{_STEPS.get(step.kind, 'ran')}."
+        )
+    if settings.decontaminate:
+        more = len(stage.test_sets[_FILES_SHOWN:])
+        names = plain_text(stage.test_sets[:_FILES_SHOWN]) + (f" and {more:,} more" if more else "")
+        yield f"- It dropped documents that share a passage with the test sets {names or 'it had'}."
+    if settings.mask:
+        kinds = " and ".join(_MASKED.get(kind, plain_text(kind)) for kind in settings.masks)
+        covers = "every column" if stage.mask_covers == ALL_STRINGS else "the text"
+        yield f"- It masked {kinds} in {covers}."
+    yield from (f"- {one}" for one in _of_build(stage, settings))
+
+
+def _of_dedupe(settings: Settings) -> Iterator[str]:
+    if settings.dedupe == "selection":
+        yield "Of exact copies among its shards, it kept one."
+    elif settings.dedupe:
+        yield "It dropped the exact duplicates that the producer lists."
+    if settings.similarity:
+        yield f"Of near-duplicates at similarity {plain_text(settings.similarity)}, it kept one."
+    if not (settings.dedupe or settings.similarity):
+        yield "It removed no duplicates."
+
+
+def _of_recipe(name: str | None, rules: FilterRules) -> Iterator[str]:
+    yield f"- It filtered with {f'the recipe {plain_text(name)}' if name else 'a recipe'}."
+    yield from _of_rules("A document", rules.rules)
+    yield from _of_rules("A line", rules.lines)
+    if rules.allow:
+        yield "  - A document had to be from an address on an allow list."
+    if rules.block:
+        yield "  - A document could not be from an address on a block list."
+
+
+def _of_rules(subject: str, by_language: Mapping[str, Sequence[StoredRule]]) -> Iterator[str]:
+    languages: defaultdict[StoredRule, list[str]] = defaultdict(list)
+    for language, rules in by_language.items():
+        for rule in rules:
+            languages[rule].append(language)
+    for rule, where in languages.items():
+        value = f"the {rule.aggregate} of {rule.signal}" if rule.aggregate else rule.signal
+        value += f" per {rule.per}" if rule.per else ""
+        only = f" in {plain_text(where)}" if len(where) < len(by_language) else ""
+        yield f"  - {subject}{only} needed {plain_text(value)} to be {_bounds(rule)}."
+
+
+def _bounds(rule: StoredRule) -> str:
+    if rule.null not in _NULLS:
+        return "unknown"
+    is_exact = rule.min == rule.max
+    ends = {"exactly": rule.min} if is_exact else {"at least": rule.min, "at most": rule.max}
+    bounds = " and ".join(
+        f"{end} {bound:,.12g}" for end, bound in ends.items() if bound is not None
+    )
+    return (bounds or "known") + _NULLS[rule.null]
+
+
+def _of_build(stage: Stage, settings: Settings) -> Iterator[str]:
+    if settings.tokenizer:
+        start = f", and starts with {plain_text(settings.bos_token)}" if settings.bos_token else ""
+        yield (
+            f"It tokenised with {plain_text(stage.tokenizer)}. Each document ends with "
+            f"{plain_text(settings.eos_token)}{start}."
+        )
+    if settings.doc_tokens:
+        ends = zip(("at least", "at most"), settings.doc_tokens, strict=False)
+        yield f"A document needed {' and '.join(f'{end} {n:,}' for end, n in ends if n)} tokens."
+    if size := settings.tokens or settings.rows:
+        mix = ", ".join(f"{share:.4g} {plain_text(name)}" for name, share in settings.mix)
+        unit = "tokens" if settings.tokens else "documents"
+        yield f"It drew {size:,} {unit}{f', in the shares {mix}' if mix else ''}."
+    if settings.validation:
+        yield f"It held out {100 * settings.validation:g}% of the documents for validation."
+    if Settings.seed in settings:
+        yield f"It shuffled the documents with the seed {settings.seed}."

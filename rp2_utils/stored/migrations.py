@@ -1,0 +1,549 @@
+"""All that the package knows of its earlier releases.
+
+Data migrates, and behaviour does not. The first half takes stored JSON from each version to the
+next. The second half says where today's rules would give other rows than stored work has, so that
+such work is done again, or is refused with the step that continues it.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from rp2_utils.digests import digest_of
+from rp2_utils.reports import Failure
+from rp2_utils.stored.checkpoints import Checkpoint, DatasetsState
+from rp2_utils.stored.manifests import (
+    ALL_STRINGS,
+    DEST,
+    SOURCE,
+    BuildManifest,
+    ExportManifest,
+    Manifest,
+    SkippedShard,
+    base_name,
+    short_names,
+)
+from rp2_utils.stored.records import (
+    CheckedFiles,
+    ExportNote,
+    Record,
+    RememberedIndex,
+    ShardLook,
+)
+from rp2_utils.stored.settings import FilterRules, Settings, StoredRule, step_key
+
+Json = dict[str, Any]
+
+# Stored JSON, from each version to the next.
+
+# How much of a file's end a fingerprint covered in records of version 1.
+_END_BYTES = 1 << 18
+_TEXT_ALONE = "plain addresses in the text"
+# The `departures` of a manifest of version 1.
+_MAY_LACK_TEST_SETS, _MAY_LACK_TAIL = "folders gave fewer test sets", "tail left out by default"
+
+
+def _record_2(stored: Json) -> Json:
+    """Version 1 had other names for some fields, and gave an error as a text or as a pair."""
+    renamed = {"basis": "listed", "compared_with": "after"}
+    stored = {renamed.get(key, key): value for key, value in stored.items()}
+    if (error := stored.get("error")) and not isinstance(error, dict):
+        path, cause = error.partition(": ")[::2] if isinstance(error, str) else error
+        return {"error": {"path": path, "error": f"{path}: {cause}"}}
+    if shards := stored.get("shards"):  # a finished build had a receipt for each shard
+        used = [one for one in shards.values() if not one["error"]]
+        stored["inputs"] = {path: found for one in used for path, found in one["inputs"].items()}
+        stored["source"] = next((one["source"] for one in used), None)
+    if stored.get("files"):
+        stored["files"] = [{"stamp": one.get("mtime")} | one for one in stored["files"]]
+    # Of an export's file it had only the end, which says nothing of earlier JSON lines.
+    for path, found in (stored.get("inputs") or {}).items():
+        if path.endswith(".jsonl") and isinstance(found, list) and found[0] > _END_BYTES:
+            stored["inputs"][path] = "unknown"
+    return stored
+
+
+def _record_3(stored: Json) -> Json:
+    return stored
+
+
+def _record_4(stored: Json) -> Json:
+    """Version 3 left the edition out if it was 1."""
+    return {"edition": 1} | stored
+
+
+def _look_2(stored: Json) -> Json:
+    content = {"record": stored["record"], "hits": stored["hits"], "checksum": ""}
+    if stored["checksum"] != digest_of(content):
+        raise ValueError("its checksum is wrong")
+    return stored
+
+
+def _remembered_2(stored: Json) -> Json:
+    content = msgspec.json.encode(stored | {"checksum": ""})
+    if stored["checksum"] != hashlib.sha256(content).hexdigest():
+        raise ValueError("its checksum is wrong")
+    return stored
+
+
+def _with_checksum(stored: Json) -> Json:
+    """The next version differs only in that it has a checksum."""
+    return stored
+
+
+def _checkpoint_2(stored: Json) -> Json:
+    """In version 1, every pass had the order that is now that of epoch 0."""
+    return stored | {"epoch": 0}
+
+
+def _datasets_state_2(stored: Json) -> Json:
+    return stored | {"order": None, "steps": None}
+
+
+def _manifest_2(stored: Json) -> Json:
+    """Version 1 had no lineage, and left out the fields that its writer did not know."""
+    settings, options = Settings.checked(stored["settings"]), stored["options"]
+    stored = {"recipe": None} | stored | {"step_files": {}, "departures": []}
+    for name in settings.steps:
+        files = {how: stored.get(f"{how} by {step_key(name)}") for how in ("read", "written")}
+        stored["step_files"][name] = {how: found for how, found in files.items() if found}
+    if settings.mask:
+        stored.setdefault("mask_covers", _TEXT_ALONE)
+    if settings.decontaminate and "decontamination_listing_version" not in stored:
+        stored["departures"].append(_MAY_LACK_TEST_SETS)
+    stages = []
+    if parent := stored.get("parent"):
+        before = Settings.checked(parent["settings"])
+        stored["parent"] = {"has_clusters": bool(before.similarity or before.parent)} | parent
+        stored["parent"].setdefault("has_every_row", False)
+        stages += [{"version": None, "command": ["rp2"], "inputs": []}] if before.parent else []
+        stages.append(_stage_of(before, {"listing": "SHARDS"}))
+        if options["filter"] and options["partition"] == "head_middle":
+            stored["departures"].append(_MAY_LACK_TAIL)
+    own = _stage_of(settings, options) | {
+        "is_of_demo": options["source"] == "demo",
+        "recipe": stored["recipe"] and stored["recipe"]["name"],
+        "test_sets": list(short_names(stored.get("decontamination", ())).values()),
+    }
+    kept = ("rows_read", "rows_written", "exclusions", "mask_covers")
+    return stored | {
+        "lineage": [*stages, own | {key: stored[key] for key in kept if key in stored}]
+    }
+
+
+def _stage_of(settings: Settings, options: Json) -> Json:
+    """A word in capitals stands for what the manifest did not record."""
+    is_build = Settings.seed in settings
+    job = "build" if is_build else "near-dedupe" if settings.similarity else "export"
+    columns = [name for name in settings.columns if name != "input_ids"]
+    flags = {
+        "config": options.get("name") != "default" and options.get("name"),
+        **{key: options.get(key) for key in ("snapshots", "languages", "partition", "shards")},
+        "listing": base_name(options.get("listing") or ""),
+        "dedupe": settings.dedupe,
+        "filter": settings.filter and base_name(options.get("filter") or "RECIPE"),
+        "compute": settings.compute[1:],
+        "word-lists": settings.word_lists and "WORD_LISTS",
+        "exclude": settings.exclude and "EXCLUDED",
+        "step": settings.steps and "STEPS",
+        "decontaminate": settings.decontaminate and "TEST_SETS",
+        "mask": settings.masks,
+        "layout": options.get("layout"),
+        "columns": settings.format not in ("megatron", "nanotron") and columns,
+        "tokenizer": settings.tokenizer and "TOKENIZER",
+        "mix": options.get("mix"),
+        "doc-tokens": ":".join(str(end or "") for end in settings.doc_tokens),
+    }
+    plain = ["format", "similarity", "eos_token", "bos_token", "tokens", "rows", "spread", "split"]
+    plain += ["validation", "seed", "file_size"]
+    flags |= {key.replace("_", "-"): settings.get(key) for key in plain}
+    command = ["rp2", job, DEST, "--source", SOURCE]
+    for flag, value in flags.items():
+        word = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        command += [f"--{flag}"] if value is True else [f"--{flag}", word] if value else []
+    return {"version": None, "command": command, "inputs": [], "settings": settings.published()}
+
+
+def _export_2(stored: Json) -> Json:
+    return _manifest_2(stored) | {"as_source": Settings.checked(stored["settings"]).as_source()}
+
+
+def _build_2(stored: Json) -> Json:
+    """An unfinished one had no counts, and the first ones listed only ids in `ids/`."""
+    stored = {"id_columns": ["doc_id"]} | _manifest_2(stored)
+    if tokenizer := stored["tokenizer"]:
+        stored["lineage"][-1]["tokenizer"] = base_name(tokenizer["name"])
+        if stored["settings"]["format"] == "nanotron":  # its files had the name as it was typed
+            stored["settings"] = {"tokenizer_name": tokenizer["name"]} | stored["settings"]
+    if stored["complete"]:
+        return stored
+    nothing: Json = {key: {} for key in ("dropped", "gaps", "cluster_sizes", "rows", "tokens")}
+    nothing |= {key: [] for key in ("used_shards", "skipped", "files")}
+    nothing |= {"rows_read": 0, "rows_written": 0, "shards": {"used": 0, "skipped": 0}}
+    return stored | nothing
+
+
+# For each format, the functions to its versions 2, 3 and so on. Any other format is at version 1.
+MIGRATIONS: Mapping[type, tuple[Callable[[Json], Json], ...]] = {
+    Record: (_record_2, _record_3, _record_4),
+    ShardLook: (_look_2,),
+    RememberedIndex: (_remembered_2,),
+    CheckedFiles: (_with_checksum,),
+    ExportNote: (_with_checksum,),
+    Checkpoint: (_checkpoint_2,),
+    DatasetsState: (_datasets_state_2,),
+    ExportManifest: (_export_2,),
+    BuildManifest: (_build_2,),
+}
+# The first version with today's checksum, for the formats that began without it.
+FIRST_WITH_CHECKSUM: Mapping[type, int] = {
+    Record: 4,
+    **dict.fromkeys((ShardLook, RememberedIndex, CheckedFiles, ExportNote), 2),
+    **dict.fromkeys((ExportManifest, BuildManifest), 2),
+}
+
+
+def with_version(kind: type, stored: Json) -> Json:
+    """The first records did not state their version."""
+    return {"format_version": 1} | stored if kind is Record else stored
+
+
+def ledger_entries(stored: Json) -> Iterator[Json]:
+    """The entries of a ledger's file from when that was one object, with one version for all."""
+    for number, entry in stored["shards"].items():
+        yield entry | {"shard": int(number), "format_version": stored["format_version"]}
+
+
+def skipped_shard(stored: Json) -> Json:
+    """An export's manifest of version 1 gave the path only as the start of the error."""
+    return {"path": stored["error"].partition(": ")[0]} | stored
+
+
+def with_skips_withheld(build: BuildManifest) -> BuildManifest:
+    """Version 1 published the whole error of each skipped shard."""
+    if build.list_checksums or not build.skipped:
+        return build
+    return structs.replace(
+        build,
+        failures=[Failure(one.path, one.error) for one in build.skipped],
+        skipped=[SkippedShard.of(one.shard, one.path, None) for one in build.skipped],
+    )
+
+
+def recipe_languages(description: str) -> str | None:
+    """The languages of a recipe that `rp2 stats` wrote before recipes had `languages`."""
+    pattern = r"Bounds at quantiles of ([a-z, ]+); other languages have none"
+    return found[1] if (found := re.fullmatch(pattern, description)) else None
+
+
+_NUMBERED_FILE = re.compile(
+    r"(train|validation)/\d{5,}\.(bin|idx|ds|ds\.index|ds\.metadata|parquet|jsonl\.gz)"
+    r"|ids/(train|validation)/\d{5,}\.parquet"
+)
+
+
+def claims_of_build(paths: Iterable[str]) -> Iterator[str]:
+    """Which of its files an unfinished build from before there were claims may have written."""
+    return filter(_NUMBERED_FILE.fullmatch, paths)
+
+
+def claims_of_export(paths: Iterable[str], settings: Settings) -> Iterator[str]:
+    """Likewise for an export. `paths` are those that have the name of one of its shards."""
+    ends = {"data": f".{settings.format}"} | (
+        {"clusters": ".parquet"} if settings.similarity else {}
+    )
+    return (path for path in paths if path.endswith(ends.get(path.partition("/")[0], ())))
+
+
+def salt_of_list(names: Any, has_urls: bool, plain_host: Callable[[str], str]) -> bytes:
+    """What goes into the digest of a list of `exclude`, beside the Arrow array of its `names`.
+
+    It is empty if the list matches what it did in edition 1, so that work with it continues.
+    """
+    import pyarrow.compute as pc
+
+    def is_spelled_otherwise(host: str) -> bool:
+        then = host.removesuffix(":80").removesuffix(":443")
+        with suppress(UnicodeError):
+            then = then.encode("idna").decode()
+        return then.rstrip(".") != plain_host(host)
+
+    if has_urls or pc.any(pc.starts_with(names, "www.")).as_py():
+        return b"edition 2"
+    wide = names.filter(pc.invert(pc.string_is_ascii(names))).to_pylist()
+    return b"edition 2" if any(is_spelled_otherwise(one.lstrip(".")) for one in wide) else b""
+
+
+def digest_of_recipe_list(names: Any, digest_of_names: str) -> str:
+    """Likewise for a recipe's list, whose hosts edition 1 compared just as they were spelled."""
+    import pyarrow.compute as pc
+
+    is_changed = pc.any(pc.match_substring_regex(names, r"^www\.|xn--|[^ -~]")).as_py()
+    return _salted(digest_of_names) if is_changed else digest_of_names
+
+
+def _salted(digest: str | None) -> str:
+    return digest_of([digest, "edition 2"])
+
+
+# Corrections of the rules.
+
+# The edition of the rules that decide rows. Raise it with each correction that changes the rows
+# which some options give, and say in `correction_of` which those are.
+EDITION = 3
+_BAD_LINES = ("bad_document_lines", "bad_signal_lines")
+# A rule of the recipe `gopher`, with its bound today and in edition 1.
+_RULE, _BOUND, _EARLIER_BOUND = "frac_no_alph_words", 0.4, 0.2
+
+REDONE = "%d shard(s) that an earlier release wrote are done again: %s."
+
+
+def cannot_redo(shard: str, dest: str, correction: str, source: str, path: str) -> str:
+    return (
+        f"an earlier release wrote {shard} in {dest}, and it must be done again before anything "
+        f"is added: {correction}. But {source} no longer has {path}. Bring the source's files "
+        "back, or give another DEST. The export is left as it was."
+    )
+
+
+@dataclass(frozen=True)
+class Job:
+    """What today's job does with a shard, as far as a correction depends on it."""
+
+    identity: str
+    # How many bad lines a file may have, whatever its length.
+    stray_lines: int
+    is_near_dedupe: bool
+    drops_exact_copies: bool
+    excludes_lists: bool
+    excludes_builds: bool
+    excludes_copies: bool
+    masks_columns: bool
+    edits_text: bool
+    gives_signal_spans: bool
+    decontaminates: bool
+    word_list_suffixes: Collection[str]
+
+
+def is_current(record: Record) -> bool:
+    """Whether no correction can apply to the record."""
+    return record.tally is None or (record.edition or 0) >= EDITION
+
+
+def correction_of(record: Record, job: Job) -> str | None:
+    """What today's rules would do otherwise for the shard, or None if they give the same files."""
+    if is_current(record):
+        return None
+    if record.edition == 1 and (correction := _since_edition_1(record, job)):
+        return correction
+    if job.is_near_dedupe and job.excludes_lists and _has_cluster_file(record):
+        return "clusters/ no longer names the documents that a list excludes"
+    return None
+
+
+def _has_cluster_file(record: Record) -> bool:
+    return any(one.path.startswith("clusters/") and one.rows for one in record.files or ())
+
+
+def _since_edition_1(record: Record, job: Job) -> str | None:
+    assert record.tally
+    if bad_lines(record)[0] > job.stray_lines:
+        return "a file with many bad lines is now refused"
+    if job.is_near_dedupe and not job.drops_exact_copies:
+        return "near-dedupe now joins exact copies that have no minhash"
+    if job.excludes_copies or (job.is_near_dedupe and job.excludes_builds):
+        return "exclude now takes the copies of a text, and a first www. no longer matters"
+    if job.masks_columns:
+        return "a mask now covers every column, and escaped addresses"
+    if job.gives_signal_spans and job.edits_text:
+        return "the signals of an edited row now have no offsets"
+    if job.gives_signal_spans and record.tally.computed.get("signals"):
+        return "computed counts of words are now floats"
+    may_differ = job.decontaminates or not {".txt"}.issuperset(job.word_list_suffixes)
+    if may_differ if record.identity is None else record.identity != job.identity:
+        return "lists, word lists and test sets now match more documents"
+    return None
+
+
+def bad_lines(record: Record) -> tuple[int, int]:
+    """The most bad lines in one of the shard's files, and the lines of its documents file.
+
+    Both are 0 unless the record is from when any number of bad lines was let through.
+    """
+    if record.edition != 1 or not record.tally:
+        return 0, 0
+    gaps = record.tally.gaps
+    most = max(gaps.get(name, 0) for name in _BAD_LINES)
+    return most, record.tally.rows_read + gaps.get(_BAD_LINES[0], 0)
+
+
+def _is_from_earlier_release(manifest: Manifest) -> bool:
+    return manifest.lineage[-1].version is None
+
+
+def superseded(then: Manifest, now: Manifest, edition: int | None) -> dict[str, str]:
+    """The settings that differ because of a correction, though the user may have changed nothing.
+
+    Each has a sentence on how the work fell short. `edition` is the lowest that the work recorded.
+    """
+    if not _is_from_earlier_release(then):
+        return {}
+    found, old, new = {}, then.settings, now.settings
+    if isinstance(old.decontaminate, str) and _test_sets(then) == _test_sets(now):
+        found[Settings.decontaminate] = (
+            "Its decontamination missed a text whose quotes or dashes are typeset otherwise, and "
+            "rows after an open quote in a table."
+        )
+    if (edition or 1) > 1:
+        return found
+    if _word_lists(then) < _word_lists(now):
+        found[Settings.word_lists] = "It used only the word lists that end in .txt."
+    if old.exclude != new.exclude and _sizes_of_lists(then) == _sizes_of_lists(now):
+        found[Settings.exclude] = (
+            "Its exclude matched fewer addresses, and its lists are known only by their length."
+        )
+    if old.rules and new.rules and _has_earlier_lists(old.rules, new.rules):
+        found[Settings.filter] = (
+            "The lists of its recipe matched fewer pages: www.example.org did not name "
+            "example.org, and names that are not ASCII were missed."
+        )
+    return found
+
+
+def _test_sets(manifest: Manifest) -> list[str]:
+    return sorted(map(base_name, manifest.decontamination))
+
+
+def _word_lists(manifest: Manifest) -> set[tuple[str, str]]:
+    lists = manifest.computed_signals.word_lists if manifest.computed_signals else {}
+    return {(signal, language) for signal in lists for language in lists[signal]}
+
+
+def _sizes_of_lists(manifest: Manifest) -> list[str]:
+    """The digest of a build has not changed."""
+    return sorted(str(one.entries or one.digest) for one in manifest.exclusions)
+
+
+def _has_earlier_lists(then: FilterRules, now: FilterRules) -> bool:
+    pairs = (then.allow, now.allow), (then.block, now.block)
+    renamed = structs.replace(then, allow=now.allow, block=now.block)
+    are_same = all(new in (old, _salted(old)) for old, new in pairs)
+    return are_same and renamed != then and renamed.agrees_with(now)
+
+
+def superseded_in_build(then: Manifest, now: Manifest, edition: int | None) -> dict[str, str]:
+    """`superseded`, and what more a finished build is known by, since it is never made again."""
+    found = superseded(then, now, edition)
+    if not _is_from_earlier_release(then):
+        return found
+    typed = then.options.filter, now.options.filter
+    advice = bound_advice(then.settings, now.settings, typed[1])
+    if advice and (edition or 1) == 1 and typed[0] == typed[1]:
+        found[Settings.filter] = advice.strip()
+    steps = now.settings.steps
+    for name, (place, step) in then.settings.steps.items():
+        # Its version was a digest of the step's own code, which is no longer taken.
+        is_old_digest = not step.inputs and (step.has_automatic_version or step.columns)
+        if is_old_digest and name in steps and steps[name][0] == place and steps[name][1].inputs:
+            found[step_key(name)] = (
+                f"Whether step {name} is the one that it was built with cannot be checked. If it "
+                f'is, give it version="{step.version}".'
+            )
+    return found
+
+
+def shortfalls_of_build(manifest: Manifest, edition: int | None, takes_copies: bool) -> list[str]:
+    """What a finished build lacks, though its settings are today's."""
+    found = []
+    if edition == 1 and takes_copies:
+        found.append("Its exclude left the copies of a text in.")
+    if manifest.mask_covers not in (None, ALL_STRINGS):
+        found.append(
+            "It masked only plainly written addresses in the text. Its ids/ and its other columns "
+            "may hold addresses, and its text escaped ones."
+        )
+    return found
+
+
+def warning_of_build(label: str, shortfalls: Iterable[str]) -> str:
+    return (
+        f"An earlier release made {label}. {' '.join(shortfalls)} For a build under today's rules, "
+        "give another DEST."
+    )
+
+
+def unread_test_sets(manifest: Manifest, names_files_alone: bool) -> str | None:
+    """A sentence, if the same option may have given a finished build other texts than now."""
+    is_read_as_today = names_files_alone and not isinstance(manifest.settings.decontaminate, str)
+    if is_read_as_today or _MAY_LACK_TEST_SETS not in manifest.departures:
+        return None
+    return (
+        f"It was decontaminated against {', '.join(_test_sets(manifest)[:20])}, and passed over "
+        "files that it could not read. Whether those are the test sets given now cannot be checked."
+    )
+
+
+def default_partition(manifest: Manifest) -> str | None:
+    """The partition that a finished build's command gave, if it gives another today."""
+    return manifest.options.partition if _MAY_LACK_TAIL in manifest.departures else None
+
+
+def with_earlier_bound(settings: Settings) -> Settings:
+    """The settings that the same options gave before a bound of `gopher` was corrected."""
+
+    def earlier(rule: Json) -> Json:
+        stored = msgspec.convert(rule, StoredRule)
+        is_corrected = (stored.name, stored.max) == (_RULE, _BOUND)
+        return rule | {"max": _EARLIER_BOUND} if is_corrected else rule
+
+    if not settings.rules:
+        return settings
+    rules = {name: list(map(earlier, found)) for name, found in settings.filter["rules"].items()}
+    return settings | Settings.of(filter=settings.filter | {"rules": rules})
+
+
+def bound_advice(then: Settings, now: Settings, recipe: str | None) -> str:
+    """Sentences to end a refusal with, if the work has the filter of `with_earlier_bound`."""
+    earlier = with_earlier_bound(now)
+    is_same = then.filter == digest_of(earlier.filter) or bool(
+        then.rules and earlier.rules and then.rules.agrees_with(earlier.rules)
+    )
+    return recipe_with_earlier_bound(recipe) if is_same and earlier != now else ""
+
+
+def recipe_with_earlier_bound(recipe: str | None) -> str:
+    return (
+        f" It was made with {_RULE} at most {_EARLIER_BOUND}, which `gopher` has since corrected "
+        f"to {_BOUND}. To continue or restore it, give as the filter a .toml file with the lines "
+        f'`extends = "{recipe}"` and `rules.{_RULE}.max = {_EARLIER_BOUND}`.'
+    )
+
+
+def checkpoint_advice(changed: Collection[str], now: Settings) -> str:
+    """Sentences to end the refusal of a stream's state with, on the corrections that may apply."""
+    causes = {
+        Settings.exclude: now.exclude and "its exclude may have left their copies in",
+        Settings.filter: now.rules
+        and (now.rules.allow or now.rules.block)
+        and "a recipe's lists now match more pages (without a first www., and under IDNA 2008)",
+        Settings.decontaminate: now.decontaminate and "test sets now match more documents",
+        Settings.word_lists: now.word_lists and "word lists need no longer end in .txt",
+    }
+    found = [cause for key, cause in causes.items() if cause and key in changed]
+    advice = f" If an earlier release saved it: {', and '.join(found)}. Then start afresh."
+    return (advice if found else "") + tail_advice(changed, now)
+
+
+def tail_advice(changed: Collection[str], now: Settings) -> str:
+    if not (Settings.shards in changed and now.parent and (now.filter or now.similarity)):
+        return ""
+    return (
+        " If an earlier release began it, that left the source's tail shards out: pass "
+        'partition="head_middle" (--partition head_middle).'
+    )
