@@ -36,7 +36,7 @@ def ours(files: list[Path], root: Path, out: Path, frees_disk=False) -> tuple[in
         return [band_records(shard, read.numbers, read.bands[column], BANDS)]
 
     stages = Stages(Folder.at(out), "steps", JobLoop(ThisThread()))
-    workspace = Workspace(stages, rows_within(Options(memory=MEMORY)))
+    workspace = Workspace(stages, rows_within(Options(memory=MEMORY).running))
     records = workspace.step("bands", bands, files, 3)
     if frees_disk:
         cpu, clock = time.process_time(), time.perf_counter()

@@ -168,7 +168,9 @@ def _report(assumption: str, check: Check) -> str:
 def _source_at(url: str) -> _CountedSource:
     if scheme_of(url) not in ("http", "https"):
         raise UsageError("SOURCE must be an http(s):// address. For a mirror, run `rp2 verify`.")
-    return _CountedSource(locate(url, _OPTIONS).label, url=url, **remote_settings(_OPTIONS))
+    return _CountedSource(
+        locate(url, _OPTIONS.network).label, url=url, **remote_settings(_OPTIONS.network)
+    )
 
 
 def _shard_named(tag: str) -> Shard:

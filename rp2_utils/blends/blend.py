@@ -28,7 +28,7 @@ Weighted = Sequence[tuple[Part, Fraction | None]]
 
 def open_parts(given: object, options: Options) -> Weighted:
     parts = [
-        (open_part(written, options), weight)
+        (open_part(written, options.network), weight)
         for written, weight in parse_value("parts", given, values.weighted_places)
     ]
     first_with: dict[str, Part] = {}

@@ -15,7 +15,7 @@ from rp2_utils.blends.token_files import (
 )
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError, storage_errors, without_secrets
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.groups import Network
 from rp2_utils.steps.validation import TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import locate
@@ -88,8 +88,8 @@ def _expected(entries: Iterable[ListedFile]) -> dict[str, Expected]:
     return {entry.path: Expected(entry.bytes, entry.sha256) for entry in entries}
 
 
-def open_part(written: str, options: Options) -> Part:
-    store, name = locate(written, options), without_secrets(written)
+def open_part(written: str, network: Network) -> Part:
+    store, name = locate(written, network), without_secrets(written)
     if not isinstance(store, Store):
         raise UsageError(f"{store.label} is on a web server. {_WHAT_TO_GIVE}")
     if manifest := finished_build(store, without=[BuildManifest.USED_SHARDS]):

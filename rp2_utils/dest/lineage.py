@@ -184,7 +184,7 @@ class _UsersFiles:
         """A build is known by its manifest, which has the checksum of each of its files."""
         options, found = self._reader.options, dict[str, str | None]()
         for given in options.exclude:
-            place, path = locate(given, options), _whole_path(given)
+            place, path = locate(given, options.network), _whole_path(given)
             if isinstance(place, Folder) and not place.root.is_dir():
                 found[path] = _checksum_of(str(place.root))
             else:

@@ -53,8 +53,12 @@ def selectors_of(options: Options) -> Selectors:
 def source_name(options: Options) -> str:
     """The source as DEST records it. It is not opened."""
     if options.source is None:
-        return source_of(options).label
-    return "demo" if options.source.lower() == "demo" else locate(options.source, options).label
+        return source_of(options.chosen_source).label
+    return (
+        "demo"
+        if options.source.lower() == "demo"
+        else locate(options.source, options.network).label
+    )
 
 
 def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> Manifest:

@@ -21,7 +21,7 @@ import filelock
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import MissingFileError, StorageError, storage_errors
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.groups import Running
 from rp2_utils.reports import advise
 from rp2_utils.run.allocation import SLURM, check_environment
 from rp2_utils.storage.fetch import put_bytes
@@ -50,10 +50,10 @@ class RankShare:
     world_size: int = 1
 
     @classmethod
-    def of(cls, options: Options) -> Self:
-        if options.scheduler == SLURM:
+    def of(cls, running: Running) -> Self:
+        if running.scheduler == SLURM:
             check_environment()  # refuses srun's copies of the command, before they fight for DEST
-        return cls(options.rank or 0, options.world_size or 1)
+        return cls(running.rank or 0, running.world_size or 1)
 
     def __str__(self) -> str:
         return f"{self.rank}-of-{self.world_size}"

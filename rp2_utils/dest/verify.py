@@ -92,7 +92,7 @@ def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
         elif any(store.walk(remembered.FOLDER)):
             absent.append(remembered.INDEX)
 
-    with job_loop(options) as loop, loop.progress("verify", None, "file") as progress:
+    with job_loop(options.running) as loop, loop.progress("verify", None, "file") as progress:
         loop.check_workers_see(store)
         loop.run(partial(_sha256, store), entries(), record, progress)
         intact = len(named) - len(absent) - len(damaged)

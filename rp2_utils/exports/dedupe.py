@@ -265,7 +265,7 @@ def find_survivors(
         files.update(digest_of_files(record.files).encode())
         if record.error:
             skipped.add(shard)
-    limit = _limit_in(work, rows_within(reader.options))
+    limit = _limit_in(work, rows_within(reader.options.running))
     history = [files.hexdigest(), *notes.kinds]
     workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
 

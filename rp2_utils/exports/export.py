@@ -56,17 +56,17 @@ def near_dedupe(dest: object, options: Options) -> ExportReport:
 
 def _open(dest: object, options: Options) -> EarlierExport:
     refuse_whole_corpus(options)
-    return EarlierExport.of(store_at(dest, options))
+    return EarlierExport.of(store_at(dest, options.network))
 
 
 def _export(
     job: str, earlier: EarlierExport, reader: Reader, similarity: str | None
 ) -> ExportReport:
-    store, options, share = earlier.store, reader.options, RankShare.of(reader.options)
+    store, options, share = earlier.store, reader.options, RankShare.of(reader.options.running)
     format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
     if compares_shards:
-        spare_bytes(options)  # raises if --memory is too low
+        spare_bytes(options.running)  # raises if --memory is too low
         if share.world_size > 1:
             raise UsageError(
                 "ranks work apart, so they cannot compare rows across shards. "
@@ -79,7 +79,7 @@ def _export(
     with_comparison_columns(reader, similarity).announce()
     if exclusion := exclusion_in(reader.steps):  # the first of two passes does not have it
         exclusion.prepare()
-    with share.lock(store) as store, job_loop(options) as loop:
+    with share.lock(store) as store, job_loop(options.running) as loop:
         earlier = EarlierExport.of(store)  # read again, this time under the lock
         reader = earlier.with_its_steps(reader)
         lineage = Lineage.of(job, reader, options)

@@ -179,7 +179,7 @@ class PoolIndex:
     def inherit(self, loop: JobLoop) -> None:
         """Copy this rank's share of the source's files, so that the source may be deleted."""
         if parent := self._parent:
-            share = RankShare.of(self.reader.options)
+            share = RankShare.of(self.reader.options.running)
             files = {one.sha256: one for one in parent.index.files}
             own = list(files.values())[share.rank :: share.world_size]
             left = (one for one in own if not self._has_copy(one))

@@ -55,7 +55,7 @@ class ExportShards:
     def __post_init__(self) -> None:
         compared = with_comparison_columns(self.reader, self.settings.similarity)
         self._bases = ShardBases(self.reader, compared)
-        self.share = RankShare.of(self.reader.options)
+        self.share = RankShare.of(self.reader.options.running)
         self._suffixes = {"data": f".{self.settings.format}"}
         if self.settings.similarity:
             self._suffixes["clusters"] = ".parquet"

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from rp2_utils.dest.records import entry_of
 from rp2_utils.errors import storage_errors
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.groups import Running
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.stored.records import FileEntry
@@ -178,9 +178,9 @@ class Workspace:
         yield SortedRuns(tuple(group), runs.width)
 
 
-def rows_within(options: Options) -> int:
+def rows_within(running: Running) -> int:
     """How many rows each worker may hold at once."""
-    return min(_MOST_ROWS, spare_bytes(options) // _ROW_BYTES)
+    return min(_MOST_ROWS, spare_bytes(running) // _ROW_BYTES)
 
 
 def blocks(rows: int, size: int = 1 << 16) -> Iterator[slice]:

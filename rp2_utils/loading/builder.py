@@ -88,7 +88,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
     def _look(self, workers: int | None = None) -> None:
         """Find the texts that `exclude` names. The folder in the cache stays the same."""
         if exclusion_in(self.reader.steps):
-            with job_loop(replace(self.reader.options, workers=workers)) as loop:
+            with job_loop(replace(self.reader.options, workers=workers).running) as loop:
                 self.reader = after_look(self.reader, loop)
             self._readers = {split: reading_split(self.reader, split) for split in self._splits}
             self.journals = {split: Journal.temporary(self.reader) for split in self._splits}

@@ -104,7 +104,7 @@ def survivors_of(
     reader = replace(reader, options=options)
     # The same call comes to the same folder, so it resumes after a kill.
     with holding(Folder.at(Path(cache, f"rp2-{WORK}-{key}").absolute()), "run") as work:
-        with job_loop(options) as loop:
+        with job_loop(options.running) as loop:
             survivors = find_survivors(reader, None, work, loop)
         yield survivors
         shutil.rmtree(work.root, ignore_errors=True)

@@ -37,7 +37,7 @@ log = logging.getLogger("rp2_utils")
 def download(dest: object, options: Options) -> DownloadReport:
     """Fetch the selected files that the mirror lacks, and record what was asked for."""
     refuse_whole_corpus(options)
-    mirror = store_at(dest, options)
+    mirror = store_at(dest, options.network)
     if not isinstance(mirror, Folder):
         raise UsageError(
             f"{mirror.label}: download writes to a folder. Give one, then sync it to the bucket."
@@ -47,8 +47,12 @@ def download(dest: object, options: Options) -> DownloadReport:
             f"{mirror.label} holds an export or a build, so it cannot be a mirror too. "
             "Give another DEST."
         )
-    refuse_export(source := source_of(options), "download")
-    selection, index, share = select(options, source), Index.in_force(), RankShare.of(options)
+    refuse_export(source := source_of(options.chosen_source), "download")
+    selection, index, share = (
+        select(options, source),
+        Index.in_force(),
+        RankShare.of(options.running),
+    )
     components = options.components or DEFAULT_COMPONENTS
     expected = listed = 0
 
@@ -88,7 +92,7 @@ def withdraw(target: object, options: Options) -> WithdrawReport:
 
     Jobs then stop expecting them. None of the corpus's files is deleted.
     """
-    store, index = store_at(target, options), Index.in_force()
+    store, index = store_at(target, options.network), Index.in_force()
     if not download_requests(store):
         raise UsageError(f"{store.label} has no record of a download. Give the DEST of one.")
     selection, withdrawn = select(options, None), set[str]()

@@ -20,9 +20,9 @@ _UNCHANGED = "The old index stays in force."
 
 def index_refresh(options: Options) -> RefreshReport:
     if options.source:
-        lists = locate(options.source, options)
+        lists = locate(options.source, options.network)
     else:
-        lists = hub_source("urls", None, remote_settings(options))
+        lists = hub_source("urls", None, remote_settings(options.network))
     new, path = build_index(lists), refreshed_index_path()
     try:
         old = Index.in_force()

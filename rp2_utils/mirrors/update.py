@@ -87,7 +87,10 @@ def update_mirror(
     `repair` option, files that passed an earlier check are checked again.
     """
     copier = ShardCopier(source, mirror, options.connections or 1)
-    ledger, update = Ledger(mirror, "checked", RankShare.of(options), CheckedFiles), MirrorUpdate()
+    ledger, update = (
+        Ledger(mirror, "checked", RankShare.of(options.running), CheckedFiles),
+        MirrorUpdate(),
+    )
 
     def stamps_of(shard: Shard) -> dict[str, Any]:
         return checked.stamps if (checked := ledger.get(shard)) else {}

@@ -36,7 +36,7 @@ def verify(target: object, options: Options) -> VerifyReport:
     workers = options.workers or min(_MOST_DEFAULT_WORKERS, usable_cores())
     options = replace(options, workers=workers)
     is_packaged_demo = target == "demo" and not os.path.isdir("demo")
-    store = store_at(DEMO if is_packaged_demo else target, options)
+    store = store_at(DEMO if is_packaged_demo else target, options.network)
     if has_manifest(store):
         return verify_against_manifest(store, options)
     return verify_mirror(store, options)
@@ -47,8 +47,10 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         raise UsageError(
             f"{store.label}: only a folder can be repaired. Repair a copy, and sync it."
         )
-    selection = select_to_verify(options, source_of(replace(options, source=store.label)))
-    source = source_of(options) if options.repair else None
+    selection = select_to_verify(
+        options, source_of(replace(options, source=store.label).chosen_source)
+    )
+    source = source_of(options.chosen_source) if options.repair else None
     expectation, found = _Expectation(store, options), Findings()
     unsound: list[ShardFiles] = []
 
@@ -57,7 +59,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         if findings:
             unsound.append(files)
 
-    with job_loop(options) as loop, loop.progress("verify", len(selection)) as progress:
+    with job_loop(options.running) as loop, loop.progress("verify", len(selection)) as progress:
         loop.check_workers_see(store)
         loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
     intact, repaired = expectation.files - len(found), set[str]()

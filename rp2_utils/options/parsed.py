@@ -9,6 +9,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import LINE_SIGNALS, SPELLINGS
 from rp2_utils.errors import UsageError
 from rp2_utils.options.declared import CONFIGS, DECLARED, PARTITIONS, RECIPES, Declaration, Declared
+from rp2_utils.options.groups import ChosenSource, Network, Running
 from rp2_utils.options.values import only_in_ranges, unknown
 
 SELECTORS = ("name", "snapshots", "languages", "partition", "shards", "listing")
@@ -170,6 +171,20 @@ class Options(Declared):
     def of(cls, job: str, arguments: Mapping[str, object]) -> Self:
         """The options among the arguments of the public function called `job`."""
         return cls.parse({name: arguments[name] for name in ACCEPTED[job]}, ACCEPTED[job], job)
+
+    @property
+    def network(self) -> Network:
+        return Network(self.retry_for, self.timeout, self.connections, self.anonymous)
+
+    @property
+    def chosen_source(self) -> ChosenSource:
+        return ChosenSource(self.source, self.name == "sample", self.network)
+
+    @property
+    def running(self) -> Running:
+        return Running(
+            self.workers, self.scheduler, self.memory, self.rank, self.world_size, self.progress
+        )
 
     @property
     def buckets(self) -> tuple[str, ...]:

@@ -179,7 +179,7 @@ class ExportOrigin(Origin):
         if options.name == "sample":
             held = Selection.of(filter(held.__contains__, sample_shards(options, None, None)))
         if options.listing:
-            named = Selection.of(filter(wanted, listed_shards(options.listing, options)))
+            named = Selection.of(filter(wanted, listed_shards(options.listing, options.network)))
             self._warn_of_lacking([shard.tag for shard in named if shard not in held])
             held = Selection.of(filter(held.__contains__, named))
         selection = Selection.of(filter(wanted, held))

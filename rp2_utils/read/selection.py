@@ -30,6 +30,7 @@ from rp2_utils.errors import (
     without_secrets,
 )
 from rp2_utils.options.declared import PARTITIONS
+from rp2_utils.options.groups import Network
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.holdings import FEW_NUMBERS, Holdings, holds_tail, missing_selectors
 from rp2_utils.reports import tell
@@ -44,13 +45,13 @@ SAMPLE_LIST = "sample_listings.txt"
 log = logging.getLogger("rp2_utils")
 
 
-def listed_shards(listing: str, options: Options) -> Iterator[Shard]:
+def listed_shards(listing: str, network: Network) -> Iterator[Shard]:
     if not scheme_of(listing):
         yield from read_listing(Path(listing))
         return
     address, mark, query = listing.partition("?")
     folder, _, name = address.rpartition("/")
-    source = locate(f"{folder}{mark}{query}", options)
+    source = locate(f"{folder}{mark}{query}", network)
     try:
         file = local_copy(source, name)
     except MissingFileError as error:
@@ -68,7 +69,9 @@ def sample_shards(options: Options, source: Source | None, token: str | bool | N
     with suppress(MissingFileError, UsageError):
         return _parsed(fetch_bytes(_cache(), SAMPLE_LIST))
     try:
-        data = fetch_bytes(source_of(replace(options, source=None), token), SAMPLE_LIST)
+        data = fetch_bytes(
+            source_of(replace(options, source=None).chosen_source, token), SAMPLE_LIST
+        )
         selection = _parsed(data)
     except (MissingFileError, UsageError) as error:
         cure = "Check HF_ENDPOINT, or use sample-10B."
@@ -243,7 +246,7 @@ def _select(
 
 def _named_shards(options: Options, source: Source | None, token: str | bool | None) -> Selection:
     """Those that the listing and the sample's own list name, and that the selectors allow."""
-    shards = listed_shards(options.listing, options) if options.listing else None
+    shards = listed_shards(options.listing, options.network) if options.listing else None
     if options.name == "sample":
         sample = sample_shards(options, source, token)
         shards = iter(sample) if shards is None else filter(sample.__contains__, shards)

@@ -64,7 +64,8 @@ class DaskPool:
         self._address, self._job, self._runs = address, f"rp2-{uuid.uuid4().hex}", count()
         self._landmarks: list[Landmark] = []
         self._bans: dict[str, float] = {}
-        self._telling: Future[Any] | None = None  # the workers, of the latest ban
+        # The latest call that tells all workers to stay away from a source for a while.
+        self._telling: Future[Any] | None = None
         self._thread_count, self._counted = 1, -math.inf
         with ExitStack() as stack:
             stack.enter_context(dask.config.set(_NO_ADVICE))

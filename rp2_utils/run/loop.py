@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 from tqdm import tqdm
 
 from rp2_utils.errors import missing_extra
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.groups import Running
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
 from rp2_utils.storage.source import Source
 
@@ -97,21 +97,21 @@ class JobLoop:
 
 
 @contextmanager
-def job_loop(options: Options) -> Iterator[JobLoop]:
+def job_loop(running: Running) -> Iterator[JobLoop]:
     """A loop on the Dask cluster, the processes or the one thread that the options ask for."""
     pool: Pool = ThisThread()
-    if options.scheduler:
+    if running.scheduler:
         try:
             from rp2_utils.run.dask import DaskPool
         except ImportError as error:
             raise missing_extra("scheduler", "dask", error) from None
-        pool = DaskPool(options.scheduler, options.memory)
-    elif options.workers and options.workers > 1:
+        pool = DaskPool(running.scheduler, running.memory)
+    elif running.workers and running.workers > 1:
         from rp2_utils.run.processes import ProcessPool
 
-        pool = ProcessPool(options.workers)
+        pool = ProcessPool(running.workers)
     try:
-        yield JobLoop(pool, options.progress)
+        yield JobLoop(pool, running.progress)
     finally:
         pool.close()
 

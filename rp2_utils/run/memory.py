@@ -1,7 +1,7 @@
 """The memory that each worker may use."""
 
 from rp2_utils.errors import UsageError
-from rp2_utils.options.parsed import Options
+from rp2_utils.options.groups import Running
 from rp2_utils.run.allocation import SLURM, Allocation
 
 # The memory of a process with its libraries loaded, and the least that leaves it room to work.
@@ -9,11 +9,11 @@ BASE_BYTES, _LEAST_BYTES = 250 * 10**6, 300 * 10**6
 _DEFAULT_BYTES, _DEFAULT_WORKER_BYTES = 2 * 10**9, 500 * 10**6
 
 
-def spare_bytes(options: Options) -> int:
+def spare_bytes(running: Running) -> int:
     """How much memory each worker may use for rows."""
     # A cluster's workers come and go, and do not share a machine, so there it is for each.
-    workers = 1 if options.scheduler else options.workers or 1
-    memory = _within_allocation(options.memory) if options.scheduler == SLURM else options.memory
+    workers = 1 if running.scheduler else running.workers or 1
+    memory = _within_allocation(running.memory) if running.scheduler == SLURM else running.memory
     if memory is None:
         memory = max(_DEFAULT_BYTES, _DEFAULT_WORKER_BYTES * workers)
     if memory < _LEAST_BYTES * workers:

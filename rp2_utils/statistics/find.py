@@ -42,7 +42,7 @@ def find(entries: object, options: Options) -> FindReport:
         raise UsageError("find needs a list. Give the path of a file with an entry on each line.")
     options = replace(options, exclude=lists)
     refuse_whole_corpus(options)
-    source = source_of(options)
+    source = source_of(options.chosen_source)
     if isinstance(source, Store) and (manifest := _build_in(source)):
         exclusion, documents, totals = _in_build(source, manifest, options)
     else:
@@ -100,7 +100,7 @@ def _in_shards(reader: Reader) -> tuple[Exclude, list[FoundDocument], Totals]:
         if outcome.value:
             found[shard] = outcome.value
 
-    with job_loop(reader.options) as loop:
+    with job_loop(reader.options.running) as loop:
         loop.check_workers_see(reader.source)
         exclusion = exclusion_in(after_look(reader, loop, may_skip=True).steps)
         assert exclusion and exclusion.named
@@ -135,7 +135,7 @@ def _in_build(
     exclusion, settled = _for_build(exclusion, build, manifest, options)
     selection = Selection.of(filter(options.selector(), build.shards))
     if options.listing:
-        listed = listed_shards(options.listing, options)
+        listed = listed_shards(options.listing, options.network)
         selection = Selection.of(filter(selection.__contains__, listed))
     check_matched(selection, options, f"the build {store.label}")
     named, totals = NamedTexts(), Totals(shards=len(selection))
@@ -145,7 +145,7 @@ def _in_build(
         documents[path] = result[0]
         totals.tally.add(result[1])
 
-    with job_loop(options) as loop:
+    with job_loop(options.running) as loop:
         loop.check_workers_see(store)
         if entries := exclusion.entries:
             hits: list[tuple[int, int]] = []

@@ -47,7 +47,10 @@ class Plan:
         is_remote = scheme_of(place) not in ("", "file") and not is_on_hub
         options, is_build = with_mixed_languages(options), bool(options.tokens or options.rows)
         partition = "head_middle" if is_build else None
-        recipes, source = load_recipes(options), None if is_remote else source_of(options)
+        recipes, source = (
+            load_recipes(options),
+            None if is_remote else source_of(options.chosen_source),
+        )
         refuse_export(source, "plan")
         demands = Demands(signals=signals_judged_by(recipes, options), default_partition=partition)
         self.options, self.selection = select_in_host_layout(options, source, demands)

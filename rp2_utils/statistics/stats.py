@@ -51,7 +51,7 @@ def stats(options: Options) -> StatsReport:
         measured[shard.language].add(outcome.value or Measures())
         totals.add(shard, outcome)
 
-    with job_loop(options) as loop:
+    with job_loop(options.running) as loop:
         loop.check_workers_see(reader.source)
         if options.exclude:
             comparison = comparison_for(reader := after_look(reader, loop))

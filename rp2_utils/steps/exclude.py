@@ -114,7 +114,7 @@ class Exclude(Step):
         builds: dict[str, ExcludedBuild] = {}
         lists: dict[str, Entries] = {}
         for given in options.exclude:
-            place = locate(given, options)
+            place = locate(given, options.network)
             if isinstance(place, Folder) and not os.path.isdir(place.root):
                 if (output := FindOutput.at(Path(place.root))) and output.is_empty:
                     continue

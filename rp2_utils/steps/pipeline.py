@@ -35,7 +35,7 @@ def open_reader(
     `optional_columns` are columns that the job can add, and does only if the user names them.
     """
     demands = demands or Demands()
-    source = source_of(options, demands.token)
+    source = source_of(options.chosen_source, demands.token)
     origin: Origin
     if isinstance(source, Store) and has_manifest(source):
         origin = ExportOrigin.open(source, options)

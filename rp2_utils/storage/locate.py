@@ -12,7 +12,8 @@ from rp2_utils import corpus
 from rp2_utils.corpus.shard import PUBLIC_HOST
 from rp2_utils.errors import UsageError, missing_extra, without_secrets
 from rp2_utils.options import values
-from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.options.groups import ChosenSource, Network
+from rp2_utils.options.parsed import parse_value
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import new_wait_file
 from rp2_utils.storage.source import Bucket, Source, Store
@@ -28,18 +29,18 @@ _BUCKETS = {
 }
 
 
-def source_of(options: Options, token: str | bool | None = None) -> Source:
-    """The source that the options name. `token` is for the Hub, which holds the sample."""
-    if options.source is None and options.name == "sample":
+def source_of(chosen: ChosenSource, token: str | bool | None = None) -> Source:
+    """Open the source. `token` is for the Hub, which holds the sample."""
+    if chosen.place is None and chosen.is_sample:
         from rp2_utils.storage.hub import hub_source
 
-        return hub_source("sample", token, remote_settings(options))
-    place = options.source or PUBLIC_HOST
+        return hub_source("sample", token, remote_settings(chosen.network))
+    place = chosen.place or PUBLIC_HOST
     if place.lower() == "demo":
         if Folder.at(Path(place).absolute()).holds_corpus():
             log.warning("demo is the packaged corpus. For the folder, write ./%s.", place)
         return Folder.at(DEMO)
-    source = locate(place, options)
+    source = locate(place, chosen.network)
     if isinstance(source, Folder) and not source.holds_corpus():
         found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
         hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
@@ -47,9 +48,9 @@ def source_of(options: Options, token: str | bool | None = None) -> Source:
     return source
 
 
-def store_at(place: object, options: Options) -> Store:
+def store_at(place: object, network: Network) -> Store:
     """The folder or bucket that a command's DEST names."""
-    store = locate(parse_value("DEST", place, values.text), options)
+    store = locate(parse_value("DEST", place, values.text), network)
     if not isinstance(store, Store):
         raise UsageError(f"{store.label} cannot be listed or written. Give a folder.")
     if isinstance(store, Folder) and store.root.is_file():
@@ -57,14 +58,14 @@ def store_at(place: object, options: Options) -> Store:
     return store
 
 
-def locate(place: str, options: Options) -> Source:
+def locate(place: str, network: Network) -> Source:
     """The folder, bucket or web server at a path or URL."""
     scheme = scheme_of(place)
     if scheme in ("", "file"):
         return _folder(unquote(re.sub(r"(?i)^file://(localhost)?", "", place)) if scheme else place)
     label = label_of(place)
     if scheme in _BUCKETS:
-        return _bucket(label, options)
+        return _bucket(label, network)
     if scheme not in ("http", "https"):
         buckets = " or ".join(f"{one}://" for one in _BUCKETS)
         raise UsageError(f"{label}: use a folder, or an http(s)://, {buckets} address.")
@@ -76,7 +77,7 @@ def locate(place: str, options: Options) -> Source:
         raise UsageError("the source's URL has no valid host and port. Check how it is written.")
     from rp2_utils.storage.http import HttpSource
 
-    return HttpSource(label, url=place, **remote_settings(options))
+    return HttpSource(label, url=place, **remote_settings(network))
 
 
 def _folder(path: str) -> Folder:
@@ -89,7 +90,7 @@ def _folder(path: str) -> Folder:
     return Folder.at(root)
 
 
-def _bucket(label: str, options: Options) -> Source:
+def _bucket(label: str, network: Network) -> Source:
     scheme, _, rest = label.partition("://")
     bucket, _, prefix = rest.partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket):
@@ -103,8 +104,8 @@ def _bucket(label: str, options: Options) -> Source:
         label,
         bucket=bucket,
         prefix=f"{prefix}/" if prefix else "",
-        anonymous=options.anonymous,
-        **remote_settings(options),
+        anonymous=network.anonymous,
+        **remote_settings(network),
     )
 
 
@@ -119,11 +120,11 @@ def label_of(url: str) -> str:
     return f"{scheme_of(url)}://{rest.rstrip('/')}"
 
 
-def remote_settings(options: Options) -> dict[str, Any]:
+def remote_settings(network: Network) -> dict[str, Any]:
     """The fields of `Source` that come from the options."""
     return {
-        "retry_for": options.retry_for,
-        "timeout": options.timeout,
-        "connections": options.connections or 1,
+        "retry_for": network.retry_for,
+        "timeout": network.timeout,
+        "connections": network.connections or 1,
         "wait_file": new_wait_file(),
     }

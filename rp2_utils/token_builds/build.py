@@ -36,7 +36,7 @@ log = logging.getLogger("rp2_utils")
 
 
 def build(dest: object, options: Options) -> BuildReport:
-    store = store_at(dest, options)
+    store = store_at(dest, options.network)
     place = open_place(store)
     if (earlier := place.for_build()) and earlier.complete:
         return run_again(place, earlier, options)
@@ -70,7 +70,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
     lineage = setup.lineage()
     if not is_begun:
         write_manifest(dest, setup, unfinished_manifest(setup, lineage))
-    with job_loop(options) as loop:
+    with job_loop(options.running) as loop:
         loop.check_workers_see(setup.reader.source, store, work)
         setup = replace(setup, reader=after_look(setup.reader, loop, store))
         drawn = draw_shards(setup, work, loop)

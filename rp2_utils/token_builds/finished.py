@@ -270,7 +270,7 @@ def _made_again(
     used = list(filter(None, map(Shard.named, manifest.used_shards)))
     quotas = [quota.drawing_only(used) for quota in setup.quotas]
     setup = replace(setup, quotas=quotas)
-    with job_loop(options) as loop:
+    with job_loop(options.running) as loop:
         loop.check_workers_see(setup.reader.source, into.store, work)
         # With a budget, URLs are looked for in no more of a mirror than the build has read.
         has_budget, is_pool = options.tokens or options.rows, manifest.parent

@@ -188,7 +188,7 @@ def _name_for_nanotron(files: TokenizerFiles) -> str:
 def _check(options: Options, writer: Writer) -> None:
     if not (options.tokens or options.rows):
         refuse_whole_corpus(options)
-    spare_bytes(options)  # raises if --memory is too low
+    spare_bytes(options.running)  # raises if --memory is too low
     needs_tokenizer = {
         "a budget in tokens": options.tokens,
         f"format {options.format}": writer.holds_tokens_alone,

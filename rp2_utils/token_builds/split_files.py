@@ -95,7 +95,7 @@ def _shuffled(
     on_disk = size["bytes"] * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)
     # Each file takes an equal range of the shuffle's keys, whatever the memory.
     count = min(size["rows"], math.ceil(on_disk / options.file_size))
-    bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(options) // _COPIES_IN_MEMORY)
+    bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(options.running) // _COPIES_IN_MEMORY)
     shuffle = Shuffle(
         stages.folder,
         split,

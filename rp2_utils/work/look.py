@@ -283,7 +283,7 @@ class _Look:
         return [by_number(entries, hits)], unread
 
     def _kept(self, located: Entries) -> Ledger[ShardLook]:
-        store, share = self.dest, RankShare.of(self.reader.options)
+        store, share = self.dest, RankShare.of(self.reader.options.running)
         if store is None:
             folder = (
                 cache_folder().absolute()

@@ -147,7 +147,7 @@ def test_memory_is_for_one_worker_and_follows_the_allocation(
 ):
     allocate(*nodes, **job)
     options = Options(scheduler="slurm", memory=memory, workers=8)
-    assert spare_bytes(options) + BASE_BYTES == expected
+    assert spare_bytes(options.running) + BASE_BYTES == expected
 
 
 @pytest.mark.parametrize(("size", "memory"), [(2048, "100GB"), (100, None)])

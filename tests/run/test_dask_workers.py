@@ -64,7 +64,7 @@ def test_a_worker_fetches_its_next_item_while_it_works_on_the_last(scheduler):
         def close(self):
             pass
 
-    with job_loop(Options(scheduler=scheduler)) as loop:
+    with job_loop(Options(scheduler=scheduler).running) as loop:
         latest = results_of(loop, fetcher := Fetcher(), range(100), prefetcher=fetcher)
     assert all(latest[item] in (item, item + 1) for item in range(100))
     assert sum(latest[item] > item for item in range(100)) > 70
@@ -81,13 +81,13 @@ def test_a_warning_that_names_a_file_in_another_encoding_kills_no_worker(schedul
     def warn(_):
         logging.getLogger("rp2_utils").warning("%s is odd", os.fsdecode(b"caf\xe9"))
 
-    with job_loop(Options(scheduler=scheduler)) as loop:
+    with job_loop(Options(scheduler=scheduler).running) as loop:
         results_of(loop, warn, [0])
     assert f"on {HOST}: caf\\udce9 is odd" in caplog.messages
 
 
 def test_a_large_task_brings_no_advice_from_dask(scheduler, recwarn):
-    with job_loop(Options(scheduler=scheduler)) as loop:
+    with job_loop(Options(scheduler=scheduler).running) as loop:
         assert results_of(loop, bytes(11 * 10**6).count, [0]) == {0: 11 * 10**6}
     assert not [one for one in recwarn if "large graph" in str(one.message)]
 
@@ -103,7 +103,7 @@ main()
 
 def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, tmp_path):
     # No one can write the wait file, which is as if each worker had a machine of its own.
-    source = source_of(Options(source=host.url, retry_for=5))
+    source = source_of(Options(source=host.url, retry_for=5).chosen_source)
     source = replace(source, wait_file=str(tmp_path / "absent" / "wait"))
     path = SHARD.path("documents")
 
@@ -114,7 +114,7 @@ def test_a_ban_holds_back_a_worker_that_joins_later_from_another_machine(host, t
             return str(error)
 
     host.inject(path, faults.status(429, retry_after="3600"))
-    with own_cluster() as address, job_loop(Options(scheduler=address)) as loop:
+    with own_cluster() as address, job_loop(Options(scheduler=address).running) as loop:
         with worker(address):
             assert "429" in results_of(loop, fetch, [0])[0]
         with worker(address, [sys.executable, "-c", AHEAD]):
@@ -130,7 +130,7 @@ def test_a_worker_with_other_code_is_refused_whenever_it_joins(corpus, tmp_path,
         print("# another version", file=file)
     env = os.environ | {"PYTHONPATH": f"{copy.parent}:{os.environ['PYTHONPATH']}"}
     refusal = f"the worker on {HOST} does not have the rp2_utils .*{copy}"
-    with own_cluster() as address, job_loop(Options(scheduler=address)) as loop:
+    with own_cluster() as address, job_loop(Options(scheduler=address).running) as loop:
         loop.check_workers_see()  # there is none yet
         with worker(address, env=env, cwd=tmp_path):
             with pytest.raises(UsageError, match=refusal):
@@ -145,7 +145,7 @@ def test_a_worker_for_which_a_path_leads_elsewhere_is_refused(
 ):
     monkeypatch.chdir(mirror)  # the workers stay where they are
     folder, refusal = Folder.at(Path("/proc/self/cwd")), f"the worker on {HOST} does not see {role}"
-    with job_loop(Options(scheduler=scheduler)) as loop:
+    with job_loop(Options(scheduler=scheduler).running) as loop:
         with pytest.raises(StorageError, match=refusal):
             loop.check_workers_see(**{place: folder})
         if place == "dest":  # this is how a worker that joins later finds out
@@ -162,7 +162,7 @@ def test_the_shard_that_kills_workers_is_named_and_no_other_of_its_batch():
 
     with (
         own_cluster(1, allowed_failures=0) as address,
-        job_loop(Options(scheduler=address)) as loop,
+        job_loop(Options(scheduler=address).running) as loop,
         pytest.raises(Rp2Error, match=f"^{shards[1].tag}: a worker died"),
     ):
         results_of(loop, task, shards)
@@ -185,7 +185,7 @@ def test_a_worker_leaves_the_rest_of_its_batch_once_the_job_has_failed(scheduler
         return [one.state for one in dask_worker.state.tasks.values()]
 
     with distributed.Client(scheduler, set_as_default=False) as client:
-        with job_loop(Options(scheduler=scheduler)) as loop, pytest.raises(UsageError):
+        with job_loop(Options(scheduler=scheduler).running) as loop, pytest.raises(UsageError):
             results_of(loop, task, range(10_000))
         wait_until(lambda: any("cancelled" in one for one in client.run(states).values()))
         (tmp_path / "go").touch()
@@ -203,7 +203,7 @@ def test_a_frozen_worker_is_named_and_so_is_the_wait_for_another(tmp_path, caplo
 
     with (
         own_cluster(worker_ttl="5s") as address,
-        job_loop(Options(scheduler=address)) as loop,
+        job_loop(Options(scheduler=address).running) as loop,
         worker(address),
     ):
         results = in_thread(results_of, loop, freeze_once, [0])

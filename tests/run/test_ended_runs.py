@@ -64,9 +64,9 @@ def gate(tmp_path):
 @pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def store(request, out):
     if request.param == "folder":
-        return store_at(out, Options())
+        return store_at(out, Options().network)
     request.getfixturevalue("s3")
-    return store_at(f"s3://corpus/z-{uuid.uuid4().hex}", Options())
+    return store_at(f"s3://corpus/z-{uuid.uuid4().hex}", Options().network)
 
 
 @pytest.fixture
@@ -182,7 +182,9 @@ def test_a_run_that_finds_a_file_in_its_way_does_not_take_the_bucket_over(store)
 
 def test_in_a_bucket_the_later_run_takes_over_once_it_writes(bucket):
     options = Options(anonymous="anonymous" in bucket.options)
-    store = store_at(bucket.options["source"].replace("v1", f"z-{uuid.uuid4().hex}"), options)
+    store = store_at(
+        bucket.options["source"].replace("v1", f"z-{uuid.uuid4().hex}"), options.network
+    )
     with RankShare().lock(store) as first, RankShare().lock(store) as second:
         put_bytes(first, "file", b"first")
         put_bytes(second, "file", b"second")

@@ -47,7 +47,7 @@ def test_a_task_that_kills_every_worker_ends_the_job_with_a_cause():
     from rp2_utils.run.loop import job_loop
 
     with (
-        job_loop(Options(workers=2)) as loop,
+        job_loop(Options(workers=2).running) as loop,
         pytest.raises(rp2_utils.Rp2Error, match="worker died"),
     ):
         loop.run(os._exit, [3], print)
@@ -73,7 +73,7 @@ def test_a_task_is_sent_once_to_each_worker(request, tmp_path, on_dask):
 
     results = {}
     where = {"scheduler": request.getfixturevalue("scheduler")} if on_dask else {"workers": 2}
-    with job_loop(Options(**where)) as loop:
+    with job_loop(Options(**where).running) as loop:
         loop.run(Task(str(tmp_path / "log")), range(100), results.__setitem__)
     assert results == {item: -item for item in range(100)}
     pids = (tmp_path / "log").read_text().split()
@@ -189,7 +189,7 @@ def test_workers_share_the_cores_unless_the_user_has_set_their_threads(monkeypat
     for name, value in own.items():
         monkeypatch.setenv(name, value)
     found = {}
-    with job_loop(Options(workers=2 * os.cpu_count())) as loop:
+    with job_loop(Options(workers=2 * os.cpu_count()).running) as loop:
         loop.run(threads_of_libraries, [0], lambda _, counts: found.update(counts))
     # OpenBLAS follows the user's OMP_NUM_THREADS only while its own variable is not set.
     shared = {"polars": 1, "pyarrow": 1, "numba": 1, "RAYON": "1", "OPENBLAS": None if own else "1"}

@@ -210,7 +210,7 @@ def test_an_export_to_a_bucket_retries_resumes_and_verifies(bucket, host, listin
     from rp2_utils.storage.locate import locate
 
     rp2_utils.export(tmp_path, **options)
-    store = locate(dest, Options(anonymous=bool(anonymous)))
+    store = locate(dest, Options(anonymous=bool(anonymous)).network)
     for name, data in plain.files(tmp_path).items():
         assert fetch_bytes(store, name) == data
     with pytest.raises(UsageError, match="differs in dedupe"):

@@ -224,6 +224,6 @@ def test_a_file_that_a_copy_lacks_gets_a_cure_for_that_copy(remote, jobs, compon
 
 
 def test_only_a_file_that_the_public_host_lacks_is_a_reason_to_refresh_the_index(host):
-    source = replace(source_of(Options(source=host.url)), label=PUBLIC_HOST)
+    source = replace(source_of(Options(source=host.url).chosen_source), label=PUBLIC_HOST)
     with pytest.raises(MissingFileError, match="rp2 index refresh"):
         local_copy(source, "documents/2023-06/0001/en_head.json.gz")

@@ -31,7 +31,9 @@ def new_dest(bucket):
 
 
 def new_store(bucket, **options):
-    return locate(new_dest(bucket), Options(anonymous="anonymous" in bucket.options, **options))
+    return locate(
+        new_dest(bucket), Options(anonymous="anonymous" in bucket.options, **options).network
+    )
 
 
 def sizes_put(bucket):
@@ -133,7 +135,9 @@ def test_a_gcs_upload_may_take_longer_than_the_timeout_while_it_moves(two_parts,
         slow.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
         slow.upload_rate = 2e6
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", slow.url)
-        put_bytes(locate("gs://slow", Options(anonymous=True, timeout=2, retry_for=0)), "a", data)
+        put_bytes(
+            locate("gs://slow", Options(anonymous=True, timeout=2, retry_for=0).network), "a", data
+        )
     assert data in slow.received
 
 
