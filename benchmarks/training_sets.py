@@ -117,11 +117,25 @@ def _figures(results: dict[str, Measured], *names: str) -> dict[str, dict[str, s
     return columns
 
 
+def _write_manifest(model: Path, root: Path, files: list[dict], tags: list[str]) -> None:
+    """The manifest of the build in `model`, with other files and shards."""
+    from msgspec import structs
+
+    from rp2_utils.stored.manifest_files import build_bytes, read_manifest
+    from rp2_utils.stored.manifests import ListedFile
+
+    with (model / "manifest.json").open("rb") as file:
+        manifest = read_manifest(file, file.name)
+    listed = [ListedFile(**one) for one in files]
+    manifest = structs.replace(manifest, files=listed, used_shards=tags)
+    (root / "manifest.json").write_bytes(build_bytes(manifest))
+
+
 def _pretend_build(model: Path, root: Path, tokens: int) -> Path:
     """A manifest of the true size, and files that are all one hole."""
     from rp2_utils.corpus.shard import Shard
 
-    manifest, files = json.loads((model / "manifest.json").read_text()), []
+    files = []
     (root / "train").mkdir(parents=True)
     for number in range(tokens // FILE_TOKENS):
         sizes = {f"train/{number:05d}.bin": 2 * FILE_TOKENS, f"train/{number:05d}.idx": 6_800_042}
@@ -132,8 +146,7 @@ def _pretend_build(model: Path, root: Path, tokens: int) -> Path:
             checksum = hashlib.sha256(f"{root}/{path}".encode()).hexdigest()
             files.append({"path": path, "rows": 340_000, "bytes": size, "sha256": checksum})
     tags = [Shard.at(ordinal).tag for ordinal in range(tokens // SHARD_TOKENS)]
-    manifest |= {"files": files, "used_shards": tags}
-    (root / "manifest.json").write_text(json.dumps(manifest, indent=1))
+    _write_manifest(model, root, files, tags)
     return root
 
 
@@ -165,10 +178,8 @@ def _build_of_ids(folder: Path, mirror: Path, documents: int) -> Path:
         table = pl.DataFrame({"doc_id": ids, "digest": digests})
         table.write_parquet(root / path, row_group_size=1400)
         checksum = hashlib.sha256((root / path).read_bytes()).hexdigest()
-        files.append({"path": path, "rows": len(some), "sha256": checksum})
-    manifest = json.loads((root / "manifest.json").read_text())
-    manifest |= {"files": files, "used_shards": [shard(number).tag for number in range(shards)]}
-    (root / "manifest.json").write_text(json.dumps(manifest))
+        files.append({"path": path, "rows": len(some), "bytes": 0, "sha256": checksum})
+    _write_manifest(root, root, files, [shard(number).tag for number in range(shards)])
     return root
 
 
