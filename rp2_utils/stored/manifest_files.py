@@ -48,7 +48,8 @@ class ListChecksum:
 
     def add(self, entries: Sequence[object]) -> None:
         if entries:
-            self._hash.update(msgspec.json.encode(entries)[1:-1] + b",")
+            self._hash.update(memoryview(msgspec.json.encode(entries))[1:-1])
+            self._hash.update(b",")
 
     def __str__(self) -> str:
         return self._hash.hexdigest()
