@@ -90,7 +90,7 @@ class RowIterator:
         self._at_end = at_end
         orders = [order.for_epoch(at.epoch) for order in orders]
         self._at, self._taken, self._position = at, taken, taken.position
-        self._key = key_of(orders[0].seed or at.identity["seed"], "mix", at.slot.index)
+        self._key = key_of(orders[0].seed or at.seed, "mix", at.slot.index)
         self._limits = [int(share * 2**32) for share in accumulate(shares)][:-1]
         prefetches = [Prefetch(reader, journal) for _ in orders]
         self._mixers = [

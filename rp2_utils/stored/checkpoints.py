@@ -87,6 +87,10 @@ class Checkpoint(Struct):
     epoch: Epoch
     kind: str = KIND
 
+    @property
+    def seed(self) -> str:
+        return str(self.identity["seed"])
+
 
 def is_checkpoint(state: Any) -> bool:
     return bool(state.get("kind") == KIND)

@@ -28,6 +28,17 @@ class Counts(Struct, frozen=True, omit_defaults=True, kw_only=True):
     excluded: dict[str, int] = {}
 
 
+class Size(Struct, frozen=True):
+    """The size of some documents. `bytes` are those that they take in memory."""
+
+    rows: int = 0
+    tokens: int = 0
+    bytes: int = 0
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.rows + other.rows, self.tokens + other.tokens, self.bytes + other.bytes)
+
+
 class FileEntry(Struct, frozen=True, omit_defaults=True):
     """A file that a job wrote, with what is needed to tell later whether it is intact."""
 
@@ -39,8 +50,8 @@ class FileEntry(Struct, frozen=True, omit_defaults=True):
     rows: int | None = None
     # For a work file of dedupe or of the shuffle: the range of keys or buckets that it holds.
     part: tuple[int, int] | None = None
-    # For a build's staged shard: its rows, tokens and bytes in each split.
-    splits: dict[str, dict[str, int]] | None = None
+    # For a build's staged shard: its size in each split.
+    splits: dict[str, Size] | None = None
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -148,7 +159,7 @@ REMEMBERED_METADATA = {"format_version": "1"}
 
 
 class KeepsClaims(Struct, frozen=True):
-    """Says that each file which a job may have written in DEST is claimed or recorded."""
+    """It has no fields. If DEST has this file, each file of the job has a claim or a record."""
 
 
 class WorkFolderNote(Struct, frozen=True):

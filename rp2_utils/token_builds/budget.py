@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import filterfalse
@@ -14,6 +14,7 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.stored.records import Size
 
 log = logging.getLogger("rp2_utils")
 
@@ -36,6 +37,10 @@ class Quota:
     def split(self) -> str:
         """The split whose size it is."""
         return self.options.split
+
+    def amount_in(self, sizes: Mapping[str, Size]) -> int:
+        """What documents of these sizes, by split, count towards it."""
+        return int(getattr(sizes[self.split], self.unit))
 
     def drawing_only(self, shards: Iterable[Shard]) -> "Quota":
         """The quota, set to draw only those of these shards that are in its language."""

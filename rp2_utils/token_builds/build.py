@@ -121,13 +121,13 @@ def _tokenizer_copies(setup: BuildSetup, dest: Destination) -> dict[str, bytes]:
 def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:
     """Refuse if the split with the budget is empty, and warn of an empty validation split."""
     options = setup.reader.options
-    if not any(one.sizes[options.split]["rows"] for one in drawn):
+    if not any(one.sizes[options.split].rows for one in drawn):
         raise UsageError(
             f"no row is left for the {options.split} split: every document was dropped, skipped or "
             f"in the other split.{what_was_left_out(drawn, setup.quotas)} Drop fewer, or select "
             "more shards."
         )
-    if options.validation and not any(one.sizes[VALIDATION]["rows"] for one in drawn):
+    if options.validation and not any(one.sizes[VALIDATION].rows for one in drawn):
         log.warning(
             "No document was held out, so there is no validation split. Build into another DEST "
             "with a larger share."

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +23,10 @@ from rp2_utils.reports import lines_by_cause
 from rp2_utils.run.loop import JobLoop, Progress
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
-from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.stored.records import FileEntry, Record, Size
 from rp2_utils.token_builds.budget import Quota
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
-
-# The size of some documents: their "rows", their "tokens", and their "bytes" in memory.
-Size = dict[str, int]
-_UNITS = ("rows", "tokens", "bytes")
 
 
 @dataclass(frozen=True)
@@ -108,9 +104,9 @@ class _Drawing:
                 break
             assert isinstance(result, Record)
             used.append(Drawn(shard, result, _sizes_in(result)))
-            if used[-1].sizes[quota.split][quota.unit] > left:
+            if quota.amount_in(used[-1].sizes) > left:
                 used[-1] = _cut(used[-1], self._work, quota, int(left))
-            left -= used[-1].sizes[quota.split][quota.unit]
+            left -= quota.amount_in(used[-1].sizes)
         return used
 
     def _refuse_shortfalls(self, drawn: list[Drawn]) -> None:
@@ -191,7 +187,7 @@ class _Filling:
             self._unsettled.popleft()
 
     def _amount_in(self, record: Record) -> int:
-        return _sizes_in(record)[self.quota.split][self.quota.unit]
+        return self.quota.amount_in(_sizes_in(record))
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
@@ -201,12 +197,12 @@ def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
         is_ours = in_split(batch, quota.split)
         rows = as_numpy(batch.column(ROW), np.int64)[is_ours]
         draws.append(row_draws(quota.options.seed, drawn.shard, rows))
-        parts.append({unit: sizes[is_ours] for unit, sizes in sizes_of(batch).items()})
+        parts.append([sizes[is_ours] for sizes in sizes_of(batch)])
     numbers = np.concatenate(draws)
-    sizes = {unit: np.concatenate([part[unit] for part in parts]) for unit in parts[0]}
+    sizes = RowSizes(*map(np.concatenate, zip(*parts, strict=True)))
     order = np.argsort(numbers)
-    highest = numbers[order[np.cumsum(sizes[quota.unit][order]).searchsorted(wanted)]]
-    splits = drawn.sizes | {quota.split: total_of(sizes, numbers <= highest)}
+    highest = numbers[order[np.cumsum(getattr(sizes, quota.unit)[order]).searchsorted(wanted)]]
+    splits = drawn.sizes | {quota.split: sizes.total(numbers <= highest)}
     return Drawn(drawn.shard, drawn.record, splits, int(highest))
 
 
@@ -224,42 +220,47 @@ class SplitSizes(Notes[dict[str, Size]]):
 
     def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Size]:
         sizes = sizes_of(batch)
-        return {split: total_of(sizes, in_split(batch, split)) for split in (TRAIN, VALIDATION)}
+        return {split: sizes.total(in_split(batch, split)) for split in (TRAIN, VALIDATION)}
 
     def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
-        splits = {split: added(*(one[split] for one in notes)) for split in (TRAIN, VALIDATION)}
+        splits = {
+            split: sum((one[split] for one in notes), Size()) for split in (TRAIN, VALIDATION)
+        }
         return [entry_of(folder, rows_path(shard), splits=splits)]
 
 
 def _sizes_in(record: Record) -> dict[str, Size]:
     splits = record.files and record.files[0].splits
-    return dict(splits or {TRAIN: added(), VALIDATION: added()})
+    return dict(splits or {TRAIN: Size(), VALIDATION: Size()})
 
 
-def sizes_of(batch: pa.RecordBatch) -> dict[str, Ints]:
-    """Each row's size in each unit. A size depends on the row alone, and not on its batch."""
+class RowSizes(NamedTuple):
+    """The fields of a Size, for each of some rows."""
+
+    rows: Ints
+    tokens: Ints
+    bytes: Ints
+
+    def total(self, chosen: Mask) -> Size:
+        return Size(*(int(sizes[chosen].sum()) for sizes in self))
+
+
+def sizes_of(batch: pa.RecordBatch) -> RowSizes:
+    """A size depends on the row alone, and not on its batch."""
     # What is listed in `ids/` must not move the cuts between files.
     batch = batch.drop_columns(list({LISTED_URL, LISTED_DIGEST} & set(batch.schema.names)))
     ones = np.ones(len(batch), np.int64)
-    sizes = {"rows": ones, "tokens": 0 * ones, "bytes": 8 * batch.num_columns * ones}
+    tokens, in_memory = 0 * ones, 8 * batch.num_columns * ones
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_string(column.type):
-            sizes["bytes"] += np.diff(arrays.bytes_of(column)[1])
+            in_memory += np.diff(arrays.bytes_of(column)[1])
         elif pa.types.is_list(column.type):
             lengths = np.diff(arrays.as_numpy(column.offsets, np.int32)).astype(np.int64)
             item = column.type.value_type
-            sizes["bytes"] += lengths * (item.bit_width // 8 if pa.types.is_primitive(item) else 8)
+            in_memory += lengths * (item.bit_width // 8 if pa.types.is_primitive(item) else 8)
             if name == INPUT_IDS:
-                sizes["tokens"] = lengths
-    return sizes
-
-
-def total_of(sizes: dict[str, Ints], chosen: Mask) -> Size:
-    return {unit: int(sizes[unit][chosen].sum()) for unit in _UNITS}
-
-
-def added(*sizes: Size) -> Size:
-    return {unit: sum(size[unit] for size in sizes) for unit in _UNITS}
+                tokens = lengths
+    return RowSizes(ones, tokens, in_memory)
 
 
 def in_split(batch: pa.RecordBatch, split: str) -> Mask:

@@ -34,7 +34,10 @@ from rp2_utils.token_builds.formats import BUILD_FORMATS
 from rp2_utils.token_builds.special_tokens import start_and_end
 
 # The options that decide a build's files, beside those that decide its rows.
-_OWN_SETTINGS = ("tokens", "rows", "mix", "spread", "seed", "format", "file_size")
+_OWN_SETTINGS = (
+    *(Settings.tokens, Settings.rows, Settings.mix, Settings.spread, Settings.seed),
+    *(Settings.format, Settings.file_size),
+)
 ID_COLUMNS = ("doc_id", "url", "digest")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -33,7 +34,7 @@ from rp2_utils.storage.manifests import manifest_name
 from rp2_utils.storage.source import TOKENIZER_FOLDER, Store
 from rp2_utils.stored.manifest_files import build_bytes
 from rp2_utils.stored.manifests import BUILD, BuildManifest, BuiltShards, ListedFile, SkippedShard
-from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.stored.records import FileEntry, Record, Size
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
@@ -71,7 +72,7 @@ def totals_of(drawn: list[Drawn]) -> Totals:
     totals = Totals()
     for one in drawn:
         outcome = outcome_of(one.record)
-        used = sum(size["rows"] for size in one.sizes.values())
+        used = sum(size.rows for size in one.sizes.values())
         outcome.tally.dropped[OVER_BUDGET] += outcome.tally.rows_kept - used
         totals.add(one.shard, outcome)
     totals.finish()
@@ -83,10 +84,10 @@ def finished_manifest(
 ) -> BuildManifest:
     languages = [name for name in LANGUAGES if any(one.shard.language == name for one in drawn)]
 
-    def by_split_and_language(unit: str) -> dict[str, dict[str, int]]:
+    def by_split_and_language(amount: Callable[[Size], int]) -> dict[str, dict[str, int]]:
         return {
             split: {
-                name: sum(one.sizes[split][unit] for one in drawn if one.shard.language == name)
+                name: sum(amount(one.sizes[split]) for one in drawn if one.shard.language == name)
                 for name in languages
             }
             for split in setup.splits
@@ -101,8 +102,8 @@ def finished_manifest(
         unfinished_manifest(setup, lineage, totals.tally),
         complete=True,
         shards=BuiltShards(len(drawn) - len(totals.failed), len(totals.failed), used_up),
-        rows=by_split_and_language("rows"),
-        tokens=by_split_and_language("tokens") if setup.tokenize else {},
+        rows=by_split_and_language(lambda size: size.rows),
+        tokens=by_split_and_language(lambda size: size.tokens) if setup.tokenize else {},
         used_shards=[one.shard.tag for one in drawn if not one.record.error],
         skipped=[
             SkippedShard.of(one.shard.tag, one.record.error.path, one.record.skipped_as)

@@ -64,11 +64,9 @@ class Shuffle:
         Returns the number of buckets, and the files of each bucket that has rows.
         """
         staged = [
-            _Input(
-                rows_path(one.shard), one.sizes[self.split]["bytes"], one.shard, one.highest_draw
-            )
+            _Input(rows_path(one.shard), one.sizes[self.split].bytes, one.shard, one.highest_draw)
             for one in drawn
-            if one.sizes[self.split]["rows"]
+            if one.sizes[self.split].rows
         ]
         # The files for each range of buckets.
         ranges, buckets, rounds = {(0, 1): staged}, 1, 0

@@ -19,8 +19,8 @@ from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.storage.folder import Folder
-from rp2_utils.stored.records import FileEntry
-from rp2_utils.token_builds.drawing import Drawn, added
+from rp2_utils.stored.records import FileEntry, Size
+from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
 from rp2_utils.token_builds.shuffle import Shuffle
 from rp2_utils.work.staging import Stages, digest_of_files
@@ -89,18 +89,18 @@ def _shuffled(
     setup: BuildSetup, split: str, drawn: Sequence[Drawn], stages: Stages, dest: Destination
 ) -> tuple["_FileWriter", list[_Contents]] | None:
     """Shuffle a split. Returns the task that writes its files, and what goes into each."""
-    size, options = added(*(one.sizes[split] for one in drawn)), setup.reader.options
-    if not size["rows"]:
+    size, options = sum((one.sizes[split] for one in drawn), Size()), setup.reader.options
+    if not size.rows:
         return None
-    on_disk = size["bytes"] * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)
+    on_disk = size.bytes * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)
     # Each file takes an equal range of the shuffle's keys, whatever the memory.
-    count = min(size["rows"], math.ceil(on_disk / options.file_size))
+    count = min(size.rows, math.ceil(on_disk / options.file_size))
     bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(options.running) // _COPIES_IN_MEMORY)
     shuffle = Shuffle(
         stages.folder,
         split,
         options.seed,
-        count * math.ceil(size["bytes"] / count / bucket_bytes),
+        count * math.ceil(size.bytes / count / bucket_bytes),
         bucket_bytes,
         setup.work_compression,
         setup.tokenize.tokenizer.dtype if setup.tokenize else None,
@@ -110,7 +110,7 @@ def _shuffled(
     bucket_count, buckets = shuffle.run(drawn, stages)
     files = groupby(buckets, lambda bucket: bucket // (bucket_count // count))
     contents = [[buckets[bucket] for bucket in of_file] for _, of_file in files]
-    batch_rows = max(1, _BATCH_BYTES * size["rows"] // size["bytes"])
+    batch_rows = max(1, _BATCH_BYTES * size.rows // size.bytes)
     task = _FileWriter(dest, setup.writer, setup.schema, shuffle, batch_rows)
     return task, list(enumerate(contents))
 

@@ -23,10 +23,10 @@ FIELDS = {
 }
 # Words that are also the keys of other things: options, recipes, reports and other tools' files.
 ALSO_OTHER_KEYS = {
-    *DECLARED,
+    *DECLARED.keys() - {"rows"},
     *DETAILS,
     *("min", "max", "rules", "lines", "allow", "block", "per", "signal", "files"),
-    *("bytes", "path", "start", "part", "digest", "date", "code", "epoch", "worker"),
+    *("path", "start", "part", "digest", "date", "code", "epoch", "worker"),
 }
 
 
