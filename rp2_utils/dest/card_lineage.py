@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rp2_utils.dest.cards import plain_text, table
 from rp2_utils.errors import printable
+from rp2_utils.steps.validation import VALIDATION
 from rp2_utils.stored.manifests import ALL_STRINGS, DEST, SOURCE, Stage
 from rp2_utils.stored.settings import FilterRules, Settings, StoredRule
 
@@ -16,10 +17,11 @@ _NULLS = {"keep": ", or unknown", "drop": ""}
 
 
 def how_it_was_made(stages: Sequence[Stage]) -> list[str]:
+    source = "`demo`" if stages[0].is_of_demo else "the corpus or a copy of it"
     lines = [
         "## How it was made",
         "",
-        f"The first command's {SOURCE} is the corpus or a copy of it, and each later one's is the",
+        f"The first command's {SOURCE} is {source}, and each later one's is the",
         f"{DEST} of the one before. The files that they name are not part of this set, and have",
         "terms of their own. `lineage` in `manifest.json` has the same for programs.",
         "",
@@ -32,7 +34,7 @@ def how_it_was_made(stages: Sequence[Stage]) -> list[str]:
 def _of_stage(stage: Stage) -> list[str]:
     if not stage.settings:
         return ["One or more exports came first, of which nothing was recorded.", ""]
-    opening = f"rp2_utils {plain_text(stage.version)} ran this command."
+    opening = f"With rp2_utils {plain_text(stage.version)}, this command gives the same rows."
     if not stage.version:
         opening = (
             "This stage recorded neither its version nor its whole command. A word in capitals "
@@ -50,17 +52,25 @@ def _of_stage(stage: Stage) -> list[str]:
 def _sentences(stage: Stage, settings: Settings) -> Iterator[str]:
     if stage.rows_read is not None:
         yield f"- It read {stage.rows_read:,} documents, and kept {stage.rows_written:,}."
-    if stage.runs:
-        count = sum(length for _, length in stage.runs)
-        yield f"- Its source had {count:,} of the selected shards, which `runs` lists."
+    if stage.shards:
+        count = sum(last - first + 1 for runs in stage.shards.values() for first, last in runs)
+        yield (
+            f"- Its source had only {count:,} shards. From a larger one the command takes more, so "
+            "give it those under `shards` in the manifest's `lineage` as a `--listing`."
+        )
+    if stage.shards_skipped:
+        yield f"- It skipped {stage.shards_skipped:,} shard(s) that it could not read."
+    if Settings.NO_DUPLICATES in settings:
+        yield "- Its source had no duplicates files, so `is_duplicate` is null."
     yield from (f"- {one}" for one in _of_dedupe(settings))
     if settings.compute:
         which = "every document" if settings.compute[-1] == "all" else "documents that had none"
-        yield f"- It computed the quality signals of {which}."
+        lists = ", with word lists of its maker's" if settings.word_lists else ""
+        yield f"- It computed the quality signals of {which}{lists}."
     if rules := settings.rules:
         yield from _of_recipe(stage.recipe, rules)
     for one in stage.exclusions:
-        named = f"what a list of {one.entries:,} entries names" if one.entries else None
+        named = f"the sites and texts on a list of {one.entries:,} entries" if one.entries else None
         yield f"- It left out {named or f'the {one.documents:,} documents of another build'}."
     if settings.exclude and not stage.exclusions:
         yield "- It left out what some lists or builds name."
@@ -73,6 +83,8 @@ def _sentences(stage: Stage, settings: Settings) -> Iterator[str]:
         more = len(stage.test_sets[_FILES_SHOWN:])
         names = plain_text(stage.test_sets[:_FILES_SHOWN]) + (f" and {more:,} more" if more else "")
         yield f"- It dropped documents that share a passage with the test sets {names or 'it had'}."
+    if stage.test_set_fields:
+        yield f"  - It compared only their fields {plain_text(stage.test_set_fields)}."
     if settings.mask:
         kinds = " and ".join(_MASKED.get(kind, plain_text(kind)) for kind in settings.masks)
         covers = "every column" if stage.mask_covers == ALL_STRINGS else "the text"
@@ -137,8 +149,10 @@ def _of_build(stage: Stage, settings: Settings) -> Iterator[str]:
     if size := settings.tokens or settings.rows:
         mix = ", ".join(f"{share:.4g} {plain_text(name)}" for name, share in settings.mix)
         unit = "tokens" if settings.tokens else "documents"
-        yield f"It drew {size:,} {unit}{f', in the shares {mix}' if mix else ''}."
+        yield f"It drew documents until it had {size:,} {unit}{f', in the shares {mix}' if mix else ''}."
     if settings.validation:
         yield f"It held out {100 * settings.validation:g}% of the documents for validation."
+    if settings.split == VALIDATION:
+        yield "It wrote only those."
     if Settings.seed in settings:
         yield f"It shuffled the documents with the seed {settings.seed}."

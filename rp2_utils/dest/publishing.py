@@ -36,7 +36,7 @@ def published(manifest: M) -> M:
     """The manifest with no path or address of the user's, and no entry of a list."""
     options, parent = manifest.options, manifest.parent
     is_public = options.source in _PUBLIC_SOURCES or options.source.startswith(_ON_THE_HUB)
-    names = short_names({*manifest.decontamination, *manifest.contaminated})
+    names = short_names([*manifest.decontamination, *manifest.contaminated])
     public = structs.replace(
         manifest,
         options=structs.replace(

@@ -119,7 +119,9 @@ class ShardBases:
             edits_text=any(step.changes_text for step in reader.steps),
             gives_signal_spans=WHOLE in needed,
             decontaminates=bool(reader.options.decontaminate),
-            word_list_suffixes={path.suffix.lower() for step in computing for path in step.paths},
+            word_list_suffixes={
+                path.suffix.lower() for step in computing for path in step.paths.values()
+            },
         )
 
     def absent_input(self, record: Record) -> str | None:

@@ -188,7 +188,9 @@ class ManifestWriter:
             left = (shard.tag for shard in selection if shard not in settled)
             outstanding = Outstanding(ranks, list(islice(left, _EXAMPLES)))
         common = structs.replace(
-            common, complete=finished == len(selection), lineage=self._lineage.stages(common)
+            common,
+            complete=finished == len(selection),
+            lineage=self._lineage.stages(common, len(settled) - finished),
         )
         return ExportManifest(
             **structs.asdict(common),

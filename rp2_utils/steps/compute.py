@@ -74,14 +74,15 @@ def signal_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         files = _list_files(options.word_lists)
         lists = _read_word_lists(files)
         check(lists)
-        yield ComputeSignals(options.compute, lists, list(files.values()))
+        yield ComputeSignals(options.compute, lists, files)
 
 
 @dataclass(frozen=True)
 class ComputeSignals(Step):
     mode: str
     lists: WordLists
-    paths: Sequence[Path] = ()  # the files of the lists
+    # The file of each list, by signal and language.
+    paths: Mapping[tuple[str, str], Path] = field(default_factory=dict)
     _phrases: dict[tuple[str, str], "Phrases"] = field(default_factory=dict, compare=False)
 
     def null_signals(self, language: str) -> list[str]:

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
 
 from msgspec import UNSET, Struct, UnsetType
 
 from rp2_utils.reports import Failure
-from rp2_utils.stored.records import Counts, FileEntry, Runs
+from rp2_utils.stored.records import Counts, FileEntry
 from rp2_utils.stored.settings import Settings
 
 # What stands for the user's own places, in a command and in a manifest's options.
@@ -166,7 +167,7 @@ class InputFile(Struct, frozen=True):
 class Stage(Struct, frozen=True, omit_defaults=True):
     """One job in the making of a set. It names none of the user's places."""
 
-    # Each is None if the stage did not record it.
+    # This and the others that may be None are so if the stage did not record them.
     version: str | None
     command: list[str]
     inputs: list[InputFile]
@@ -174,8 +175,11 @@ class Stage(Struct, frozen=True, omit_defaults=True):
     rows_read: int | None = None
     rows_written: int | None = None
     is_of_demo: bool = False
-    # The shards that it took from a mirror, if the command's selectors do not name just those.
-    runs: Runs | None = None
+    shards_skipped: int = 0
+    # The shards that it took from a mirror, if the command's selectors would take more from the
+    # whole corpus: ranges of numbers, by their tag with {} for the number.
+    shards: dict[str, list[tuple[int, int]]] = {}
+    test_set_fields: list[str] = []
     recipe: str | None = None
     test_sets: list[str] = []
     exclusions: list[Exclusion] = []
@@ -202,12 +206,12 @@ class Manifest(Counts, frozen=True, omit_defaults=True, kw_only=True):
     entries_with_hits: int = 0
     entries_unknown: int = 0
     mask_covers: str | None = None
-    # These two are among what is `Withheld`. The first is by the step's name.
+    # The next two are never written to manifest.json, but to the file of `Withheld`.
     step_files: dict[str, StepFiles] = {}
     failures: list[Failure] = []
     # A digest of each of the long lists, which are checked as they are read.
     list_checksums: dict[str, str] = {}
-    # What was done otherwise than today, as far as only `migrations` can tell.
+    # Set by a migration: the earlier defaults and digests that this work may have been made with.
     departures: list[str] = []
 
     @property
@@ -312,19 +316,22 @@ def may_edit_text(stages: Iterable[Stage]) -> bool:
 
 
 def base_name(place: str) -> str:
-    """The last part of a path or URL."""
-    return _as_text(PurePath(place).name or place)
+    """The last part of a path, or of a URL's path. It is never a host or a bucket."""
+    path = urlsplit(place).path if "://" in place else place
+    return _as_text(PurePath(path).name or "unnamed")
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:
-    """Each path's base name, with as many of its folders as tell it from the others."""
-    parts = {path: [one for one in PurePath(path).parts if one != "/"] for path in paths}
-    endings = Counter(tuple(one[-n:]) for one in parts.values() for n in range(1, len(one) + 1))
+    """Each path's base name. A second of the same name is 2/NAME, since folders can be private."""
+    names, seen = {}, Counter[str]()
+    for path in dict.fromkeys(paths):
+        seen[name := base_name(path)] += 1
+        names[path] = numbered(name, seen[name])
+    return names
 
-    def shortest(own: list[str]) -> list[str]:
-        return next((own[-n:] for n in range(1, len(own)) if endings[tuple(own[-n:])] == 1), own)
 
-    return {path: _as_text("/".join(shortest(own))) for path, own in parts.items()}
+def numbered(name: str, number: int) -> str:
+    return _as_text(name if number == 1 else f"{number}/{name}")
 
 
 def _as_text(name: str) -> str:

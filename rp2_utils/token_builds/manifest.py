@@ -51,11 +51,14 @@ def write_manifest(dest: Destination, setup: BuildSetup, manifest: BuildManifest
 
 
 def unfinished_manifest(
-    setup: BuildSetup, lineage: Lineage, tally: Tally | None = None
+    setup: BuildSetup, lineage: Lineage, totals: Totals | None = None
 ) -> BuildManifest:
-    common = describe(setup.reader, setup.settings, tally)
+    totals = totals or Totals()
+    common = describe(setup.reader, setup.settings, totals.tally)
     return BuildManifest(
-        **structs.asdict(structs.replace(common, lineage=lineage.stages(common))),
+        **structs.asdict(
+            structs.replace(common, lineage=lineage.stages(common, len(totals.failed)))
+        ),
         kind=BUILD,
         tokenizer=setup.tokenize.described if setup.tokenize else None,
         id_columns=list(ID_COLUMNS) if setup.writer.holds_tokens_alone else [],
@@ -99,7 +102,7 @@ def finished_manifest(
     if setup.settings.exclude:
         used_up = sum(quota.count_used_up(taken) for quota in setup.quotas)
     return structs.replace(
-        unfinished_manifest(setup, lineage, totals.tally),
+        unfinished_manifest(setup, lineage, totals),
         complete=True,
         shards=BuiltShards(len(drawn) - len(totals.failed), len(totals.failed), used_up),
         rows=by_split_and_language(lambda size: size.rows),

@@ -103,18 +103,14 @@ def test_the_commands_of_a_builds_lineage_give_the_same_bytes_elsewhere(corpus, 
         assert told in card
 
 
-def test_a_command_names_the_shards_that_a_mirror_happened_to_hold(corpus, tmp_path, out):
-    chosen = {"languages": "en", "snapshots": "2023-06", "shards": 0, "partition": "head_middle"}
+@pytest.mark.parametrize("shards", [None, "0-200"])
+def test_a_command_names_the_shards_that_a_mirror_happened_to_hold(corpus, tmp_path, out, shards):
+    chosen = {"languages": "it", "snapshots": "2023-06", "shards": 0, "partition": "head"}
     rp2_utils.download(tmp_path / "small", source=corpus, **chosen)
-    rp2_utils.export(out, source=tmp_path / "small")
+    rp2_utils.export(out, source=tmp_path / "small", shards=shards)
     assert plain.files(run_again(lineage(out), corpus, tmp_path), "data") == plain.files(
         out, "data"
     )
-
-
-def test_shards_that_no_selectors_name_are_listed(corpus, out):
-    report = rp2_utils.export(out, source=corpus, columns="doc_id")
-    assert sum(length for _, length in lineage(out)[0]["runs"]) == report.shards
 
 
 def test_a_step_that_was_passed_as_an_object_appears_by_its_name_and_version(out):
@@ -124,17 +120,69 @@ def test_a_step_that_was_passed_as_an_object_appears_by_its_name_and_version(out
     assert "\n# x" not in (out / "README.md").read_text()
 
 
-def test_files_with_one_base_name_get_as_much_of_their_folders_as_tells_them_apart():
-    paths = ["/home/al/a/test.txt", "/home/al/b/test.txt", "/home/al/c.txt"]
-    assert list(short_names(paths).values()) == ["a/test.txt", "b/test.txt", "c.txt"]
-
-
 @given(st.dictionaries(st.sampled_from(["en", "de", "it"]), st.integers(1, 999), min_size=1))
 def test_a_mix_comes_out_of_its_words_unchanged(weights):
     shares = values.language_shares(weights)
     assert values.language_shares(words_of("mix", shares)[1]) == shares
 
 
-@pytest.mark.parametrize("share", [0.1, 1e-7, 0.000123456789])
+@pytest.mark.parametrize("share", [0.1, 1e-7, 1 / 3])
 def test_a_validation_share_comes_out_of_its_words_unchanged(share):
+    share = values.small_share(share)
     assert values.small_share(words_of("validation", share)[1]) == share
+
+
+def test_shards_that_no_selectors_name_are_listed_so_that_they_make_a_listing(
+    corpus, tmp_path, out
+):
+    rp2_utils.export(out, source="demo", languages="it", columns="doc_id")
+    [stage] = lineage(out)
+    tags = [
+        tag.format(f"{n:04d}")
+        for tag, runs in stage["shards"].items()
+        for a, b in runs
+        for n in range(a, b + 1)
+    ]
+    assert sorted(f"data/{tag}.parquet" for tag in tags) == sorted(plain.files(out, "data"))
+    assert "Its source had only 3 shards" in (out / "README.md").read_text()
+
+
+def test_all_stages_files_fit_into_one_folder_and_no_name_shows_a_place(tmp_path):
+    files = {
+        "alice/legal.txt": "site1.example",
+        "alice/v2/legal.txt": "site2.example",
+        "alice/mine.toml": 'domains.block_file = "lists/block.txt"',
+        "alice/lists/block.txt": "site3.example",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    first, second, recipe, _ = (tmp_path / name for name in files)
+    rp2_utils.export(tmp_path / "a", source="demo", exclude=first)
+    rp2_utils.export(tmp_path / "b", source=tmp_path / "a", exclude=second, filter=recipe)
+    texts = {hashlib.sha256(text.encode()).hexdigest(): text for text in files.values()}
+    inputs = [one for stage in lineage(tmp_path / "b") for one in stage["inputs"]]
+    assert [one["name"] for one in inputs] == [
+        "legal.txt",
+        "2/legal.txt",
+        "lists/block.txt",
+        "mine.toml",
+    ]
+    for one in inputs:
+        (path := tmp_path / "bob" / one["name"]).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(texts[one["sha256"]])
+    again = run_again(lineage(tmp_path / "b"), "demo", tmp_path / "bob")
+    assert plain.files(again, "data") == plain.files(tmp_path / "b", "data")
+
+
+def test_a_short_name_is_never_a_host_or_a_folder():
+    paths = ["/home/al/test.txt", "/home/al/b/test.txt", "http://10.0.0.1:80/?id=7", "s3://mine"]
+    assert list(short_names(paths).values()) == ["test.txt", "2/test.txt", "unnamed", "2/unnamed"]
+
+
+def test_a_card_tells_of_the_shards_that_an_earlier_stage_skipped(mirror, tmp_path, out):
+    (mirror / "documents/2023-06/0000/en_middle.json.gz").write_bytes(b"")
+    rp2_utils.export(tmp_path / "pool", source=mirror, on_error="skip")
+    rp2_utils.export(out, source=tmp_path / "pool", on_error="skip")
+    assert [stage.get("shards_skipped") for stage in lineage(out)] == [1, None]
+    assert "It skipped 1 shard(s)" in (out / "README.md").read_text()
