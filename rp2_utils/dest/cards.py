@@ -11,6 +11,8 @@ import pyarrow as pa
 from rp2_utils.stored.manifests import Manifest
 
 _TERMS = "https://commoncrawl.org/terms-of-use"
+# A card with these words ends in a checksum, unless the user has edited it.
+SIGNED = "Made with rp2_utils. "
 # Patterns that match no file, so that `datasets` refuses the set with these words.
 UNFINISHED = "this-set-is-unfinished/run-its-command-again"
 TOKENS_ALONE = "these-are-token-files/read-them-with-rp2_utils.TokenDataset"
@@ -32,7 +34,7 @@ def top_of_card(title: str, header: Iterable[str], manifest: Manifest | None = N
         "",
         f"# {title}",
         "",
-        "Made with rp2_utils. RedPajama-Data-V2 is by Together Computer (Weber et al. 2024). Its",
+        f"{SIGNED}RedPajama-Data-V2 is by Together Computer (Weber et al. 2024). Its",
         "text is from Common Crawl, and through every stage it stays under",
         f"[Common Crawl's terms of use]({_TERMS}).",
         *(["This set is of the demo source, whose text is made up."] if is_of_demo else []),

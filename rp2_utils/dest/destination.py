@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import structs
 
-from rp2_utils.dest.cards import UNFINISHED
+from rp2_utils.dest.cards import SIGNED, UNFINISHED
 from rp2_utils.dest.records import entry_of
 from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import AccessError, StorageError, UsageError
@@ -35,8 +35,8 @@ _CLAIMS = f"{RECORDS}/claims"
 _KEEPS_CLAIMS = f"{RECORDS}/claims.json"
 # Where a file waits while its shard is unfinished. The suffix keeps patterns from matching it.
 _STALE, _STALE_SUFFIX = f"{RECORDS}/stale", ".stale"
-_IGNORE_FILE, _IGNORED = ".gitignore", f"{RECORDS}/".encode()
-# Every card that we write has the signature. The checksum at its end shows whether it was edited.
+_IGNORE_FILE = ".gitignore"
+# Any card of ours has the signature. The checksum at its end shows whether it was edited.
 _SIGNATURE, _CHECKSUM = b" with rp2_utils. ", b"\n<!-- rp2_utils checksum: "
 
 
@@ -117,7 +117,7 @@ class Destination:
 
     def write_card(self, card: str) -> None:
         self._check_card()
-        self.keep_records_private()
+        self.keep_private()
         put_bytes(self.store, CARD, _with_checksum(card.encode()))
 
     def card_hides_data(self) -> bool:
@@ -125,18 +125,20 @@ class Destination:
         return self.has(CARD) and UNFINISHED.encode() in fetch_bytes(self.store, CARD)
 
     def restore_ignore_file(self) -> None:
-        """For a finished set, which may be read-only. A set that never had the file stays as is."""
+        """Put a lost .gitignore back, if DEST is writable and its manifest withholds anything."""
         if self.has(WITHHELD):
             with suppress(StorageError, AccessError):
-                self.keep_records_private()
+                self.keep_private()
 
-    def keep_records_private(self) -> None:
-        """Have git and `hf upload` leave `.rp2/` out. A .gitignore of the user's gets a line."""
+    def keep_private(self, pattern: str = f"{RECORDS}/") -> None:
+        """Have git and `hf upload` leave some files out. A .gitignore of the user's gets a line."""
+        if isinstance(self.store, Folder) and (self.store.root / _IGNORE_FILE).is_dir():
+            raise self.in_the_way(_IGNORE_FILE)
         lines = fetch_bytes(self.store, _IGNORE_FILE) if self.store.holds(_IGNORE_FILE) else b""
-        if _IGNORED not in lines.splitlines():
+        if pattern.encode() not in lines.splitlines():
             self.check_no_link(_IGNORE_FILE)
             line_end = b"\n" if lines and not lines.endswith(b"\n") else b""
-            put_bytes(self.store, _IGNORE_FILE, lines + line_end + _IGNORED + b"\n")
+            put_bytes(self.store, _IGNORE_FILE, lines + line_end + pattern.encode() + b"\n")
 
     def check_manifest_and_card(self) -> None:
         """Refuse if the manifest or the card may not be replaced."""
@@ -150,7 +152,9 @@ class Destination:
         card = fetch_bytes(self.store, CARD)
         if _SIGNATURE not in card:
             raise self.in_the_way(CARD)
-        if _CHECKSUM in card and card != _with_checksum(card.partition(_CHECKSUM)[0]):
+        if (_CHECKSUM in card or SIGNED.encode() in card) and card != _with_checksum(
+            card.partition(_CHECKSUM)[0]
+        ):
             raise UsageError(
                 f"{self.store.label}/{CARD} has been edited, and this run would write it anew. "
                 "Move it away, and make your changes again when the job has finished."

@@ -22,8 +22,7 @@ from rp2_utils.storage.manifests import (
 from rp2_utils.storage.source import BUILD_FOLDERS, Store
 from rp2_utils.stored.codec import Damaged
 from rp2_utils.stored.manifest_files import M, read_manifest
-from rp2_utils.stored.manifests import BuildManifest, ExportManifest, Withheld
-from rp2_utils.stored.records import ExportNote
+from rp2_utils.stored.manifests import BuildManifest, ExportManifest, ExportNote, Withheld
 
 # A build has no record for each shard from which to make its manifest again, so it keeps a copy.
 MANIFEST_COPY = f"{RECORDS}/manifest.copy"
@@ -134,7 +133,9 @@ def open_place(store: Store) -> Place:
         manifest = manifest_in(store) if store.holds(MANIFEST) else None
     except Damaged as error:
         damage = error
-    is_lost = damage or (CARD in found and MANIFEST not in found)
+    # With nothing but `.rp2/` left, the user has emptied DEST to start over.
+    has_files = found or any(path for name in BUILD_FOLDERS for path in store.walk(name))
+    is_lost = damage or (has_files and MANIFEST not in found)
     if isinstance(manifest, ExportManifest) or store.holds(EXPORT_SETTINGS):
         holds = Holds.EXPORT
     elif manifest or (is_lost and store.holds(MANIFEST_COPY)):

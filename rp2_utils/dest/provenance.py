@@ -67,7 +67,6 @@ def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> 
     recipe, exclusion = step_of(reader, ApplyRecipe), step_of(reader, Exclude)
     test_sets, computing = step_of(reader, Decontaminate), step_of(reader, ComputeSignals)
     inherited = origin.manifest.computed_signals if origin.manifest else None
-    files = {step.name: step.files for step in own_steps(reader)}
     counts, lists = tally.to_counts(), ListSize.of(reader.steps)
     return Manifest(
         **structs.asdict(counts),
@@ -91,8 +90,13 @@ def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> 
         entries_with_hits=len(counts.excluded),
         entries_unknown=lists.unknown(tally),
         mask_covers=ALL_STRINGS if settings.mask else None,
-        step_files={name: one for name, one in files.items() if one != StepFiles()},
+        step_files=files_of_steps(reader),
     )
+
+
+def files_of_steps(reader: Reader) -> dict[str, StepFiles]:
+    files = {step.name: step.files for step in own_steps(reader)}
+    return {name: one for name, one in files.items() if one != StepFiles()}
 
 
 def _asked(reader: Reader, settings: Settings) -> Asked:
@@ -125,7 +129,7 @@ def advice_on(changed: Collection[str], then: Settings, now: Settings, reader: R
     if Settings.decontaminate in changed and then.decontaminate:
         advice += (
             " The test sets give other texts than they did. To continue, give decontaminate just "
-            "the files that were read then, which a manifest lists under `decontamination`."
+            "the files that were read then, whose names the manifest has under `decontamination`."
         )
     if Settings.filter in changed:
         advice += migrations.bound_advice(then, now, typed_recipe(reader.options))

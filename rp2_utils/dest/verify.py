@@ -15,7 +15,12 @@ from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.manifests import MANIFEST, manifest_name
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
 from rp2_utils.stored.codec import Damaged
-from rp2_utils.stored.manifest_files import damaged_manifest, listed_in, read_manifest
+from rp2_utils.stored.manifest_files import (
+    check_no_field_twice,
+    damaged_manifest,
+    listed_in,
+    read_manifest,
+)
 from rp2_utils.stored.manifests import BuildManifest, ExportManifest, ListedFile
 
 _CURE = "Delete it, and run the same command again."
@@ -57,6 +62,7 @@ def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
         each = partial(listed_in, file, name, head)
         listed = chain(each(ExportManifest.FILES), each(ExportManifest.CLUSTER_FILES))
         stale = each(ExportManifest.STALE_FILES)
+        check_no_field_twice(file, name)
         deque(each(ExportManifest.SKIPPED), 0)  # reading a list checks it
     else:
         raise damaged_manifest(name, "it is not that of an export or a build")

@@ -208,7 +208,7 @@ class PoolIndex:
             data = (one for one in record.files or () if one.path.startswith("data/"))
             checksums += b"".join(bytes.fromhex(one.sha256 or "") for one in data)
             if not own and how.needs_file(bool(dropped)):
-                is_whole = False
+                is_whole = False  # it left rows out, and has no file that remembers them
         knows_digests = is_whole or has_digests(self.reader.columns)
         links = 2 * how.has_clusters + how.links_texts
         runs, data_digest = list(shards.build().runs), digest_of_data(bytes(checksums))

@@ -7,7 +7,7 @@ from typing import Self
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.place import open_place
-from rp2_utils.dest.provenance import advice_on, describe, selectors_of
+from rp2_utils.dest.provenance import advice_on, describe, files_of_steps, selectors_of
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
@@ -16,8 +16,7 @@ from rp2_utils.storage.fetch import fetch_struct, put_struct
 from rp2_utils.storage.manifests import EXPORT_SETTINGS, MANIFEST
 from rp2_utils.storage.source import Store
 from rp2_utils.stored import migrations
-from rp2_utils.stored.manifests import ExportManifest
-from rp2_utils.stored.records import ExportNote
+from rp2_utils.stored.manifests import ExportManifest, ExportNote, Selectors
 from rp2_utils.stored.settings import Settings
 
 
@@ -50,24 +49,31 @@ class EarlierExport:
         """None if only its digest is known, as in a copy without `.rp2/`."""
         return Selection(self.note.runs) if self.note and self.note.runs else None
 
+    @property
+    def _selectors(self) -> Selectors | None:
+        return self.head.options if self.head else self.note.selectors if self.note else None
+
     def with_its_range(self, reader: Reader) -> Reader:
         """The reader with the earlier export's shards, if the same range of numbers now has fewer.
 
         Users delete a mirror's files to make room for their export.
         """
         options, earlier = reader.options, self._selection
-        if options.in_ranges.isdisjoint(options.shards) or not (earlier and self.head):
+        if options.in_ranges.isdisjoint(options.shards) or not (earlier and self._selectors):
             return reader
         is_same = not self._other_selectors(reader) and earlier.covers(reader.selection)
         return replace(reader, selection=earlier) if is_same else reader
 
     def with_its_steps(self, reader: Reader) -> Reader:
-        files, has_rows = self.head.step_files if self.head else {}, any(self.store.walk("data"))
+        files = (self.note.step_files if self.note else {}) | (
+            self.head.step_files if self.head else {}
+        )
+        has_rows = any(self.store.walk("data"))
         return continuing(reader, self.settings, files, is_replaceable=not has_rows)
 
     def _other_selectors(self, reader: Reader) -> list[str]:
         """The selectors that were typed otherwise for the earlier export, if that is known."""
-        return selectors_of(reader.options).differences(self.head.options) if self.head else []
+        return selectors_of(reader.options).differences(self._selectors) if self._selectors else []
 
     def continue_as(self, shards: ExportShards) -> None:
         """Record this run's settings in DEST, or refuse if its rows were made with other ones.
@@ -160,10 +166,12 @@ class EarlierExport:
 
 
 def save_settings(shards: ExportShards) -> None:
-    """Write `.rp2/export.json`, unless it already has these settings."""
-    store = shards.dest.store
-    is_there = store.size(EXPORT_SETTINGS) is not None
-    if not is_there or fetch_struct(ExportNote, store, EXPORT_SETTINGS).settings != shards.settings:
-        put_struct(
-            store, EXPORT_SETTINGS, ExportNote(shards.settings, list(shards.reader.selection.runs))
-        )
+    """Write `.rp2/export.json`, unless it already has these settings and files of steps."""
+    store, reader = shards.dest.store, shards.reader
+    runs, selectors = list(reader.selection.runs), selectors_of(reader.options)
+    note = ExportNote(shards.settings, runs, selectors, files_of_steps(reader))
+    if store.size(EXPORT_SETTINGS) is not None:
+        stored = fetch_struct(ExportNote, store, EXPORT_SETTINGS)
+        if (stored.settings, stored.step_files) == (note.settings, note.step_files):
+            return
+    put_struct(store, EXPORT_SETTINGS, note)

@@ -71,8 +71,8 @@ class ExportOrigin(Origin):
     def open(cls, store: Store, options: Options) -> Self:
         if not store.holds(MANIFEST):
             raise UsageError(
-                f"the export {store.label} has no {MANIFEST} yet. Run the command that made it "
-                "again."
+                f"{store.label} has no {MANIFEST} yet, or has lost it. Run the command that made "
+                "it again."
             )
         return with_file(store, MANIFEST, partial(cls._read, store, options))
 
@@ -131,6 +131,7 @@ class ExportOrigin(Origin):
 
     @property
     def may_have_masked_ips(self) -> bool:
+        # A mask that covered only the text has left the URLs as they were.
         stages = (one for one in self.head.lineage if one.mask_covers in (None, ALL_STRINGS))
         return any(one.settings is None or "ips" in one.settings.masks for one in stages)
 

@@ -187,18 +187,21 @@ def open_tokenizer(name: str, known_as: str | None = None) -> TokenizerFiles:
 
 def _without_paths(config: bytes) -> bytes:
     """`transformers` may note where a tokenizer was saved, and a build gets published."""
-    with suppress(ValueError, AttributeError):
-        fields = json.loads(config)
-        paths = [
-            key
-            for key, value in fields.items()
-            if key.endswith(("_path", "_file")) and str(value).startswith(("/", "~", "."))
-        ]
-        if paths:
-            return json.dumps(
-                {key: fields[key] for key in fields if key not in paths}, indent=2
-            ).encode()
+
+    def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if not _is_path(key, value)}
+
+    with suppress(ValueError, RecursionError):
+        if (fields := json.loads(config, object_hook=without_paths)) != json.loads(config):
+            return json.dumps(fields, indent=2).encode()
     return config
+
+
+def _is_path(key: str, value: object) -> bool:
+    if not (isinstance(value, str) and key.endswith(("_path", "_file", "_dir"))):
+        return False
+    # ORG/NAME is a name on the Hub.
+    return value.startswith(("/", "~", ".")) or value.count("/") > key.endswith("name_or_path")
 
 
 def _read_config(path: Path | None) -> dict[str, Any]:

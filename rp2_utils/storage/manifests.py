@@ -30,7 +30,7 @@ def has_manifest(source: Source) -> bool:
                 f"{MANIFEST} and {CARD} to a folder of their own, and delete {EXPORT_SETTINGS}."
             )
         return True
-    return source.holds(MANIFEST) and not any(source.walk(DOCUMENTS))
+    return (source.holds(MANIFEST) or source.holds(WITHHELD)) and not any(source.walk(DOCUMENTS))
 
 
 def manifest_name(store: Store) -> str:
@@ -74,6 +74,8 @@ def finished_build(store: Store, without: Collection[str] = ()) -> BuildManifest
     if not isinstance(manifest := manifest_in(store, without), BuildManifest):
         # A job takes its lock and opens its claims before it writes a manifest.
         is_begun = not store.holds(MANIFEST) and any(store.walk(RECORDS))
+        if is_begun and _has_files(store, *BUILD_FOLDERS):
+            raise UsageError(f"{manifest_name(store)} is lost. Run the same build again.")
         if is_begun and not _has_files(store, DOCUMENTS, "data", *BUILD_FOLDERS):
             raise _unfinished(f"the job in {store.label} stopped before it wrote a row")
         return None

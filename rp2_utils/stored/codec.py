@@ -60,7 +60,8 @@ def check_version(kind: type, stored: Json, name: object) -> int:
     if found > version_of(kind):
         raise TooNew(
             f"{name} has {VERSION} {found}, and this release reads {version_of(kind)}. "
-            "Upgrade rp2_utils."
+            "Upgrade rp2_utils. If no later release wrote it, it is damaged: delete it, and run "
+            "the command that made it again."
         )
     return found
 

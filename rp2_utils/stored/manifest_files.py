@@ -6,8 +6,9 @@ ends. The head has the checksum of each list.
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import islice
 from typing import IO, Any, TypeVar
@@ -66,7 +67,8 @@ def read_manifest(
         if (head := _head(file)) is None:
             return None
         if isinstance(shards := head.get("shards"), dict) and "selected" in shards:
-            return _checked(ExportManifest, head, {}, name)
+            with suppress(Damaged), damage_to(name):  # some fields may come after the lists
+                return _checked(ExportManifest, head, {}, name)
         # A build's is decoded whole, which is several times as fast.
         file.seek(0)
         fields = msgspec.json.decode(file.read(), type=dict[str, msgspec.Raw])
@@ -75,6 +77,17 @@ def read_manifest(
             return _build(head, fields, name, without)
         is_ours = len(head.keys() & {VERSION, "settings", "lineage"}) > 1
         return _checked(ExportManifest, head, {}, name) if is_ours else None
+
+
+def check_no_field_twice(file: IO[bytes], name: str) -> None:
+    """After an export's lists, such a field would be seen by other tools and not by us."""
+    file.seek(0)
+    with damage_to_manifest(name):
+        keys = Counter(
+            key for at, event, key in ijson.parse(file) if (at, event) == ("", "map_key")
+        )
+        if twice := [key for key, count in keys.items() if count > 1]:
+            raise ValueError(f"it has {twice[0]} twice")
 
 
 def _head(file: IO[bytes]) -> Json | None:

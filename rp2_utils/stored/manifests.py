@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import UNSET, Struct, UnsetType
 
 from rp2_utils.reports import Failure
-from rp2_utils.stored.records import Counts, FileEntry
+from rp2_utils.stored.records import Counts, FileEntry, Runs
 from rp2_utils.stored.settings import Settings
 
 # What stands for the user's own places, in a command and in a manifest's options.
@@ -291,6 +291,20 @@ class BuildManifest(Manifest, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def all_files(self) -> list[ListedFile]:
         return [*self.files, *self.tokenizer_files]
+
+
+class ExportNote(Struct, frozen=True):
+    """What an export writes first, so that ranks and reruns know what DEST is for.
+
+    It repeats what a rerun needs of the manifest and of `Withheld`, in case those are lost.
+    """
+
+    HAS_CHECKSUM: ClassVar = True
+
+    settings: Settings
+    runs: Runs | None = None
+    selectors: Selectors | None = None
+    step_files: dict[str, StepFiles] = {}
 
 
 class Withheld(Struct, frozen=True):

@@ -24,18 +24,13 @@ from rp2_utils.stored.manifests import (
     SOURCE,
     BuildManifest,
     ExportManifest,
+    ExportNote,
     Manifest,
     SkippedShard,
     base_name,
     short_names,
 )
-from rp2_utils.stored.records import (
-    CheckedFiles,
-    ExportNote,
-    Record,
-    RememberedIndex,
-    ShardLook,
-)
+from rp2_utils.stored.records import CheckedFiles, Record, RememberedIndex, ShardLook
 from rp2_utils.stored.settings import FilterRules, Settings, StoredRule, step_key
 
 Json = dict[str, Any]

@@ -5,7 +5,6 @@ from typing import ClassVar
 from msgspec import Struct
 
 from rp2_utils.reports import Failure, ReadReport
-from rp2_utils.stored.settings import Settings
 
 # A file's size and the CRC of its end, or else its SHA-256.
 Fingerprint = list[int] | str
@@ -105,15 +104,6 @@ class CheckedFiles(Struct, frozen=True):
     HAS_CHECKSUM: ClassVar = True
 
     stamps: dict[str, list[int] | None]
-
-
-class ExportNote(Struct, frozen=True):
-    """What an export writes first, so that ranks and reruns know what DEST is for."""
-
-    HAS_CHECKSUM: ClassVar = True
-
-    settings: Settings
-    runs: Runs | None = None
 
 
 class CacheReceipt(Struct, frozen=True):

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rp2_utils.cache_folder import cache_folder
+from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.ranks import holding
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import AccessError
@@ -39,6 +40,8 @@ def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
         if work.root.name != WORK:
             note = WorkFolderNote(dest.label, str(work.root))
             put_struct(dest, f"{_NOTES}/{digest_of(to_json(note))}.json", note)
+            if isinstance(dest, Folder) and work.root.resolve().is_relative_to(dest.root.resolve()):
+                Destination(dest).keep_private(f"{WORK}-*/")
         yield held
 
 

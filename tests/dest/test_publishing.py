@@ -118,7 +118,9 @@ def test_nothing_outside_the_records_holds_a_local_path(
     (home / "test.txt").write_text("one two three four five six seven eight nine ten")
     (home / "steps.py").write_text("import rp2_utils\nnone = rp2_utils.Keep(lambda row: True)")
     Tokenizer(models.WordLevel({"</s>": 0, "?": 1}, "?")).save(str(home / "tokenizer.json"))
-    (home / "tokenizer_config.json").write_text(json.dumps({"name_or_path": "/home/alice/x"}))
+    (home / "tokenizer_config.json").write_text(
+        json.dumps({"inner": {"name_or_path": "/alice"}, "vocab_file": "alice/x"})
+    )
     (mirror / "documents/2023-06/0000/en_middle.json.gz").write_bytes(b"")
     options = {
         "source": mirror.rename(home / "mirror"),
@@ -132,3 +134,19 @@ def test_nothing_outside_the_records_holds_a_local_path(
     assert getattr(rp2_utils, job)("out", on_error="skip", **options).failed
     assert not [name for name, data in plain.files("out").items() if b"alice" in data]
     assert "alice" in Path("out/.rp2/withheld.json").read_text()
+
+
+def test_a_work_folder_inside_dest_is_not_uploaded(mirror, out):
+    (mirror / "documents/2023-06/0000/en_middle.json.gz").write_bytes(b"")
+    rp2_utils.near_dedupe(out, source=mirror, on_error="skip", work_dir=out / "scratch")
+    assert plain.files(out, "scratch")
+    assert not [path for path in not_ignored(out) if path.startswith("scratch")]
+
+
+def test_a_card_whose_checksum_was_replaced_by_notes_is_not_overwritten(out):
+    rp2_utils.export(out, source="demo", languages="it")
+    card = (out / "README.md").read_text().partition("<!--")[0] + "My notes."
+    (out / "README.md").write_text(card)
+    with pytest.raises(rp2_utils.UsageError, match="has been edited"):
+        rp2_utils.export(out, source="demo")
+    assert (out / "README.md").read_text() == card

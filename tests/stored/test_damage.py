@@ -1,12 +1,14 @@
 """Stored state that is damaged costs its work again, or gets a message that names the file."""
 
 import json
+import os
 import shutil
 
 import pytest
 
 import rp2_utils
 from rp2_utils import Rp2Error, UsageError
+from rp2_utils.storage.locate import DEMO
 from rp2_utils.stored.ledger_files import entries_in
 from rp2_utils.stored.records import Record
 from tests.support import builds, plain
@@ -101,3 +103,52 @@ def test_a_damaged_note_is_named_and_can_be_deleted(made, out, name, how):
     path.unlink()
     assert rp2_utils.export(out, **OPTIONS).shards_reused == 3
     assert plain.files(out) == before
+
+
+@pytest.mark.parametrize("lost", ["manifest.json", ".rp2/withheld.json", ".rp2/export.json"])
+def test_no_one_lost_file_hides_a_change_to_what_a_step_read(tmp_path, out, monkeypatch, lost):
+    (tmp_path / "words.tad").write_text("old")
+    code = "lambda row: open(__file__[:-8] + 'dat.sdrow'[::-1]).read()"
+    (tmp_path / "rules.py").write_text(f"import rp2_utils\nS = rp2_utils.Keep({code})")
+    os.utime(tmp_path / "words.tad", (0, 0))
+    options = {"source": "demo", "steps": f"{tmp_path}/rules.py:S"}
+    rp2_utils.export(out, languages="it", **options)
+    (out / lost).unlink()
+    (tmp_path / "words.tad").write_text("new")
+    monkeypatch.setenv("RP2_CACHE", str(tmp_path / "another-machine"))
+    with pytest.raises(UsageError, match=r"the file words\.tad"):
+        rp2_utils.export(out, **options)
+
+
+def test_a_damaged_manifest_is_restored_after_the_mirror_has_made_room(tmp_path, out):
+    mirror = shutil.copytree(DEMO, tmp_path / "mirror")
+    options = {"source": mirror, "languages": "it", "shards": "0-200"}
+    rp2_utils.export(out, **options)
+    shutil.rmtree(mirror / "documents/2023-06/0171")
+    (out / "manifest.json").write_text("")
+    assert rp2_utils.export(out, **options).shards_reused == 3
+
+
+def test_a_build_that_lost_its_manifest_and_card_says_so_and_is_restored(made, tmp_path, out):
+    before = plain.files(shutil.copytree(made / "build", out))
+    (out / "manifest.json").unlink()
+    (out / "README.md").unlink()
+    for read in (
+        lambda: rp2_utils.verify(out),
+        lambda: rp2_utils.export(tmp_path / "a", source=out),
+        lambda: rp2_utils.export(tmp_path / "a", exclude=out, **OPTIONS),
+    ):
+        with pytest.raises(Rp2Error, match=r"manifest\.json.*Run the"):
+            read()
+    rp2_utils.build(out, **TOKENS)
+    assert plain.files(out) == before
+
+
+def test_a_field_may_move_behind_an_exports_lists_but_not_be_given_again_there(made, out):
+    manifest = builds.manifest(shutil.copytree(made / "export", out))
+    (out / "manifest.json").write_text(json.dumps(manifest)[:-1] + ', "rows_written": 5}')
+    with pytest.raises(Rp2Error, match="rows_written twice"):
+        rp2_utils.verify(out, workers=1)
+    manifest["lineage"] = manifest.pop("lineage")
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    assert rp2_utils.verify(out, workers=1).ok
