@@ -149,7 +149,8 @@ def _of_build(stage: Stage, settings: Settings) -> Iterator[str]:
     if size := settings.tokens or settings.rows:
         mix = ", ".join(f"{share:.4g} {plain_text(name)}" for name, share in settings.mix)
         unit = "tokens" if settings.tokens else "documents"
-        yield f"It drew documents until it had {size:,} {unit}{f', in the shares {mix}' if mix else ''}."
+        shares = f", in the shares {mix}" if mix else ""
+        yield f"It drew until it had at least {size:,} {unit}{shares}."
     if settings.validation:
         yield f"It held out {100 * settings.validation:g}% of the documents for validation."
     if settings.split == VALIDATION:

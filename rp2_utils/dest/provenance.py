@@ -94,6 +94,15 @@ def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> 
     )
 
 
+def lists_of(reader: Reader) -> migrations.Lists:
+    exclusion, computing = step_of(reader, Exclude), step_of(reader, ComputeSignals)
+    return migrations.Lists(
+        {digest: one.parsed for digest, one in exclusion.lists.items()} if exclusion else {},
+        computing.lists if computing else {},
+        {key: path.suffix.lower() for key, path in computing.paths.items()} if computing else {},
+    )
+
+
 def files_of_steps(reader: Reader) -> dict[str, StepFiles]:
     files = {step.name: step.files for step in own_steps(reader)}
     return {name: one for name, one in files.items() if one != StepFiles()}
@@ -125,7 +134,7 @@ def typed_recipe(options: Options) -> str:
 
 def advice_on(changed: Collection[str], then: Settings, now: Settings, reader: Reader) -> str:
     """Sentences to end the refusal of an export or a build with, whose settings were `then`."""
-    advice = step_advice(changed, then, reader) + migrations.tail_advice(changed, now)
+    advice = step_advice(changed, then, reader)
     if Settings.decontaminate in changed and then.decontaminate:
         advice += (
             " The test sets give other texts than they did. To continue, give decontaminate just "

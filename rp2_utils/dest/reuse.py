@@ -17,6 +17,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.reports import advise
+from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.mask import is_maskable, mask_in
@@ -69,13 +70,24 @@ def can_reuse(record: Record, basis: Basis, place: FilePlace | None) -> bool:
     )
 
 
+@dataclass
+class DestState:
+    """What an export has found out about DEST. See `migrations.Job` for the fields."""
+
+    has_superseded_settings: bool = False
+    keeps_manifest: bool = False
+
+
 class ShardBases:
     """Gives the Basis of each shard of one job, and the Record of a shard that has been read."""
 
-    def __init__(self, reader: Reader, fetching: Reader | None = None) -> None:
+    def __init__(
+        self, reader: Reader, fetching: Reader | None = None, dest: DestState | None = None
+    ) -> None:
         """`fetching` is the reader that reads the source, if it has more columns than `reader`."""
         self._identity_reader, self._reader = reader, fetching or reader
         self._is_same_corpus: dict[str | None, bool | None] = {}
+        self._dest = dest or DestState()
 
     @cached_property
     def _identities(self) -> dict[str, str]:
@@ -118,6 +130,11 @@ class ShardBases:
             masks_columns=bool(mask_in(reader.steps)) and has_strings,
             edits_text=any(step.changes_text for step in reader.steps),
             gives_signal_spans=WHOLE in needed,
+            filters_by_address=any(
+                isinstance(one, ApplyRecipe) and one.recipe.lists for one in reader.steps
+            ),
+            has_superseded_settings=self._dest.has_superseded_settings,
+            keeps_manifest=self._dest.keeps_manifest,
             decontaminates=bool(reader.options.decontaminate),
             word_list_suffixes={
                 path.suffix.lower() for step in computing for path in step.paths.values()

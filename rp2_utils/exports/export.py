@@ -123,6 +123,7 @@ def _first_pass(
     survey = manifest.survey()
     if len(survey.finished) == len(reader.selection):
         return None, survey
+    shards.state.keeps_manifest = False
     survivors = find_survivors(reader, shards.settings.similarity, work, loop)
     shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
     return survivors, manifest.survey()

@@ -194,7 +194,7 @@ class ManifestWriter:
         )
         return ExportManifest(
             **structs.asdict(common),
-            as_source=settings.as_source(),
+            as_source=self._earlier.as_source(self.shards),
             shards=ExportedShards(
                 len(selection), finished, len(settled) - finished, len(selection) - len(settled)
             ),

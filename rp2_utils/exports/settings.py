@@ -7,13 +7,13 @@ from typing import Self
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.place import open_place
-from rp2_utils.dest.provenance import advice_on, describe, files_of_steps, selectors_of
+from rp2_utils.dest.provenance import advice_on, describe, files_of_steps, lists_of, selectors_of
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
 from rp2_utils.steps.continuing import continuing
 from rp2_utils.storage.fetch import fetch_struct, put_struct
-from rp2_utils.storage.manifests import EXPORT_SETTINGS, MANIFEST
+from rp2_utils.storage.manifests import CARD, EXPORT_SETTINGS, MANIFEST
 from rp2_utils.storage.source import Store
 from rp2_utils.stored import migrations
 from rp2_utils.stored.manifests import ExportManifest, ExportNote, Selectors
@@ -53,6 +53,18 @@ class EarlierExport:
     def _selectors(self) -> Selectors | None:
         return self.head.options if self.head else self.note.selectors if self.note else None
 
+    def as_source(self, shards: ExportShards) -> str:
+        """It stays when a correction changes a setting, so that work from the export goes on."""
+        if (
+            (head := self.head)
+            and not self.is_replaced
+            and not head.settings.differences(self.settings)
+        ):
+            has_stayed_before = head.as_source != self.settings.as_source()
+            if has_stayed_before or shards.state.has_superseded_settings:
+                return head.as_source
+        return shards.settings.as_source()
+
     def with_its_range(self, reader: Reader) -> Reader:
         """The reader with the earlier export's shards, if the same range of numbers now has fewer.
 
@@ -85,12 +97,14 @@ class EarlierExport:
         shards.dest.start_claims(self._unclaimed_paths(shards))
         if changed and self._has_rows(shards):
             superseded = self._superseded(shards)
+            shards.state.has_superseded_settings = bool(superseded)
             changed = [name for name in changed if name not in superseded]
             is_wider = Settings.shards in changed and self._loses_nothing(shards, selection)
             if is_wider and not shards.settings.compares_shards:
                 changed.remove(Settings.shards)
             if changed:
                 raise self._refusal(shards, changed, is_wider)
+        shards.state.keeps_manifest = self.is_complete and shards.dest.has(CARD)
         if changed:
             self.is_replaced = True
             shards.forget_records()
@@ -101,8 +115,8 @@ class EarlierExport:
         """The settings that a correction of our rules has changed. Those shards are done again."""
         if not self.head or self.head.settings.differences(self.settings):
             return {}
-        edition = min((one.edition for _, one in shards.records() if one.edition), default=None)
-        return migrations.superseded(self.head, describe(shards.reader, shards.settings), edition)
+        now = describe(shards.reader, shards.settings)
+        return migrations.superseded(self.head, now, lists_of(shards.reader))
 
     def _has_rows(self, shards: ExportShards) -> bool:
         """Whether the export wrote a data file. A user's file of the same name does not count."""

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
@@ -13,7 +13,7 @@ from rp2_utils.dest.destination import Destination, check_seen
 from rp2_utils.dest.ledger import Ledger
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.dest.records import Totals, outcome_of, skip_of
-from rp2_utils.dest.reuse import Basis, ShardBases, StoredFiles, can_reuse
+from rp2_utils.dest.reuse import Basis, DestState, ShardBases, StoredFiles, can_reuse
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.dedupe import with_comparison_columns
 from rp2_utils.exports.remembering import is_remembered_file
@@ -51,10 +51,11 @@ class ExportShards:
     # others. See `dedupe.Survivors`.
     gaps_digest: str | None = None
     inputs_digest: str | None = None
+    state: DestState = field(default_factory=DestState)
 
     def __post_init__(self) -> None:
         compared = with_comparison_columns(self.reader, self.settings.similarity)
-        self._bases = ShardBases(self.reader, compared)
+        self._bases = ShardBases(self.reader, compared, self.state)
         self.share = RankShare.of(self.reader.options.running)
         self._suffixes = {"data": f".{self.settings.format}"}
         if self.settings.similarity:

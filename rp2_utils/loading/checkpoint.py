@@ -12,6 +12,7 @@ from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
 from rp2_utils.loading.lanes import deal
 from rp2_utils.loading.world import MOST_WORKERS
+from rp2_utils.options.declared import PARTITIONS
 from rp2_utils.read.reader import Reader
 from rp2_utils.steps.continuing import continuing, own_steps, step_advice
 from rp2_utils.stored import migrations
@@ -22,7 +23,13 @@ from rp2_utils.stored.settings import Settings, step_key
 _MAX_DEPTH = 8
 
 
+TAIL_ADVICE = ' It was saved without the tail shards: pass partition="head_middle".'
 EXCLUSION_ADVICE = " If exclude is as it was, it now names other texts in the source."
+
+
+def without_tail(reader: Reader) -> str:
+    """The digest of the reader's shards, were it to leave out the tail."""
+    return reader.selection.in_buckets(PARTITIONS["head_middle"]).digest()
 
 
 def resuming(reader: Reader, order: Mapping[str, Any], identity: Mapping[str, Any]) -> Reader:
@@ -36,6 +43,11 @@ def resuming(reader: Reader, order: Mapping[str, Any], identity: Mapping[str, An
     if changed := then.differences(settings.digests() | order | vouched):
         advice = step_advice(changed, then, reader)
         advice += EXCLUSION_ADVICE if Settings.exclude in changed and settings.exclude else ""
+        advice += (
+            TAIL_ADVICE
+            if then.shards == digest_of(without_tail(reader)) != digest_of(settings.shards)
+            else ""
+        )
         if Settings.filter in changed:
             advice += migrations.bound_advice(then, settings, typed_recipe(reader.options))
         raise UsageError(

@@ -14,7 +14,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.provenance import typed_recipe
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.loading.checkpoint import EXCLUSION_ADVICE
+from rp2_utils.loading.checkpoint import EXCLUSION_ADVICE, TAIL_ADVICE, without_tail
 from rp2_utils.loading.prepared import prepared_loader
 from rp2_utils.loading.spool import PAGE_ROWS, Journal, Spool
 from rp2_utils.read.reader import Reader, ShardReader
@@ -63,17 +63,14 @@ def _resuming(reader: Reader, state: DatasetsState) -> Reader:
         then = Settings.checked(json.loads(state.steps or "{}"))
     reader = continuing(reader, then)
     settings, versions = reader.identity(), {step.description.version for step in own_steps(reader)}
-    # A state that does not list its steps has one digest of all, which the user may vouch for.
-    if state.rows == digest_of(settings) or (state.steps is None and versions == {state.rows}):
+    if state.rows == digest_of(settings):
+        return reader
+    if versions == {migrations.version_for_unlisted_steps(state, settings)}:
         return reader
     advice = step_advice(then, then, reader) + (EXCLUSION_ADVICE if settings.exclude else "")
-    if state.steps is None and versions:
-        advice += (
-            " It does not list its steps. If they and all other options are the same, give each "
-            f'step version="{state.rows}" to continue.'
-        )
-    if state.rows == digest_of(migrations.with_earlier_bound(settings)):
-        advice += migrations.recipe_with_earlier_bound(typed_recipe(reader.options))
+    if state.rows == digest_of(settings | Settings.of(shards=without_tail(reader))):
+        advice += TAIL_ADVICE
+    advice += migrations.datasets_state_advice(state, settings, typed_recipe(reader.options))
     advice += migrations.checkpoint_advice(settings, settings)
     raise UsageError(f"this state was saved with other options. Use the same ones.{advice}")
 
@@ -103,6 +100,7 @@ class ShardStream(ExamplesIterable):
     def shuffle_data_sources(self, generator: Any) -> "ShardStream":
         # Not left to the base class, which on `datasets` 2 and 3 shuffles only as it iterates.
         deepcopy(generator).shuffle(groups := list(self.kwargs["groups"]))
+        # A state may count its position in the base class's order, so that is kept too.
         base = ExamplesIterable(None, {"groups": self._groups_in_base_order})
         in_base_order = base.shuffle_data_sources(generator).kwargs["groups"]
         kwargs = self.kwargs | {"groups": groups, "groups_in_base_order": in_base_order}

@@ -146,6 +146,8 @@ class _Describer:
 
     def _instance(self, value: Any) -> list[str]:
         kind = type(value)
+        if isinstance(value, functools.partial):
+            vars(value)  # it pickles otherwise once this has been looked at
         libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
         # These wrappers hold only a cache or machine code beside their function.
         if (kind is _CACHED or "numba" in libraries) and hasattr(value, "__wrapped__"):

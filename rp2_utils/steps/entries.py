@@ -172,6 +172,9 @@ class Entries:
         digest.update(salt_of_list(self.names, bool(self.kinds & {URL, PREFIX}), plain_host))
         return digest.hexdigest()[:16]
 
+    def parsed(self) -> Iterator[Entry]:
+        return map(entry_named, self.names.to_pylist())
+
     def hits(
         self,
         ids: Sequence[str],

@@ -105,6 +105,8 @@ class Exclude(Step):
     sites: Entries | None
     columns: KeyColumns
     described: list[Exclusion]
+    # Each list alone, by its digest. Workers do not get these.
+    lists: Mapping[str, Entries]
     # None until the look is done.
     named: NamedTexts | None = None
 
@@ -139,8 +141,11 @@ class Exclude(Step):
         pieces = [*lists.values()]
         merged = Entries.joined(pieces, options.is_for_finished_build) if pieces else None
         sites = merged.only(*SITES) if merged else None
-        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described)
+        step = cls(tuple(builds.values()), merged, sites, KeyColumns(), described, lists)
         return replace(step, columns=step._columns_to_read(origin)) if origin else step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lists": {}}
 
     def _columns_to_read(self, origin: Origin) -> KeyColumns:
         offered = KeyColumns.of(origin)

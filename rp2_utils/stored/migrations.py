@@ -7,10 +7,14 @@ such work is done again, or is refused with the step that continues it.
 
 import hashlib
 import re
+import zlib
+from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from msgspec import structs
@@ -44,6 +48,10 @@ _TEXT_ALONE = "plain addresses in the text"
 _MAY_LACK_TEST_SETS, _MAY_LACK_TAIL = "folders gave fewer test sets", "tail left out by default"
 
 
+def _old_digest_of(step: str) -> str:
+    return f"step {step} known by its own code alone"
+
+
 def _record_2(stored: Json) -> Json:
     """Version 1 had other names for some fields, and gave an error as a text or as a pair."""
     renamed = {"basis": "listed", "compared_with": "after"}
@@ -65,6 +73,7 @@ def _record_2(stored: Json) -> Json:
 
 
 def _record_3(stored: Json) -> Json:
+    """Version 3 added only fields that may be absent."""
     return stored
 
 
@@ -105,9 +114,11 @@ def _manifest_2(stored: Json) -> Json:
     """Version 1 had no lineage, and left out the fields that its writer did not know."""
     settings, options = Settings.checked(stored["settings"]), stored["options"]
     stored = {"recipe": None} | stored | {"step_files": {}, "departures": []}
-    for name in settings.steps:
+    for name, (_, step) in settings.steps.items():
         files = {how: stored.get(f"{how} by {step_key(name)}") for how in ("read", "written")}
         stored["step_files"][name] = {how: found for how, found in files.items() if found}
+        if not step.inputs and (step.has_automatic_version or step.columns):
+            stored["departures"].append(_old_digest_of(name))
     if settings.mask:
         stored.setdefault("mask_covers", _TEXT_ALONE)
     if settings.decontaminate and "decontamination_listing_version" not in stored:
@@ -121,7 +132,10 @@ def _manifest_2(stored: Json) -> Json:
         stages.append(_stage_of(before, {"listing": "SHARDS"}))
         if options["filter"] and options["partition"] == "head_middle":
             stored["departures"].append(_MAY_LACK_TAIL)
-    own = _stage_of(settings, options) | {
+    skipped = stored.get("shards", {}).get("skipped", 0)
+    tokenizer = (stored.get("tokenizer") or {}).get("name")
+    own = _stage_of(settings, options | {"skipped": skipped, "tokenizer": tokenizer}) | {
+        "shards_skipped": skipped,
         "is_of_demo": options["source"] == "demo",
         "recipe": stored["recipe"] and stored["recipe"]["name"],
         "test_sets": list(short_names(stored.get("decontamination", ())).values()),
@@ -151,7 +165,9 @@ def _stage_of(settings: Settings, options: Json) -> Json:
         "mask": settings.masks,
         "layout": options.get("layout"),
         "columns": settings.format not in ("megatron", "nanotron") and columns,
-        "tokenizer": settings.tokenizer and "TOKENIZER",
+        "tokenizer": settings.tokenizer
+        and ("bytes" if options.get("tokenizer") == "bytes" else "TOKENIZER"),
+        "on-error": options.get("skipped") and "skip",
         "mix": options.get("mix"),
         "doc-tokens": ":".join(str(end or "") for end in settings.doc_tokens),
     }
@@ -263,16 +279,11 @@ def salt_of_list(names: Any, has_urls: bool, plain_host: Callable[[str], str]) -
     """
     import pyarrow.compute as pc
 
-    def is_spelled_otherwise(host: str) -> bool:
-        then = host.removesuffix(":80").removesuffix(":443")
-        with suppress(UnicodeError):
-            then = then.encode("idna").decode()
-        return then.rstrip(".") != plain_host(host)
-
     if has_urls or pc.any(pc.starts_with(names, "www.")).as_py():
         return b"edition 2"
     wide = names.filter(pc.invert(pc.string_is_ascii(names))).to_pylist()
-    return b"edition 2" if any(is_spelled_otherwise(one.lstrip(".")) for one in wide) else b""
+    hosts = (name.lstrip(".") for name in wide)
+    return b"edition 2" if any(_earlier_host(one) != plain_host(one) for one in hosts) else b""
 
 
 def digest_of_recipe_list(names: Any, digest_of_names: str) -> str:
@@ -323,7 +334,12 @@ class Job:
     edits_text: bool
     gives_signal_spans: bool
     decontaminates: bool
+    filters_by_address: bool
     word_list_suffixes: Collection[str]
+    # Whether `superseded` found any of DEST's settings.
+    has_superseded_settings: bool
+    # Whether the export is finished, and its manifest is to stay as it is.
+    keeps_manifest: bool
 
 
 def is_current(record: Record) -> bool:
@@ -337,7 +353,14 @@ def correction_of(record: Record, job: Job) -> str | None:
         return None
     if record.edition == 1 and (correction := _since_edition_1(record, job)):
         return correction
-    if job.is_near_dedupe and job.excludes_lists and _has_cluster_file(record):
+    # The first records have no identity, so those that may be outdated cannot be told apart.
+    has_other_lists = not {".txt"}.issuperset(job.word_list_suffixes)
+    may_differ = job.decontaminates or job.filters_by_address or has_other_lists
+    is_other = job.has_superseded_settings and record.identity != job.identity
+    if is_other or (may_differ and record.identity is None):
+        return "lists, word lists and test sets now match more documents"
+    may_name_excluded = job.is_near_dedupe and job.excludes_lists and _has_cluster_file(record)
+    if may_name_excluded and not job.keeps_manifest:
         return "clusters/ no longer names the documents that a list excludes"
     return None
 
@@ -360,9 +383,6 @@ def _since_edition_1(record: Record, job: Job) -> str | None:
         return "the signals of an edited row now have no offsets"
     if job.gives_signal_spans and record.tally.computed.get("signals"):
         return "computed counts of words are now floats"
-    may_differ = job.decontaminates or not {".txt"}.issuperset(job.word_list_suffixes)
-    if may_differ if record.identity is None else record.identity != job.identity:
-        return "lists, word lists and test sets now match more documents"
     return None
 
 
@@ -382,27 +402,37 @@ def _is_from_earlier_release(manifest: Manifest) -> bool:
     return manifest.lineage[-1].version is None
 
 
-def superseded(then: Manifest, now: Manifest, edition: int | None) -> dict[str, str]:
-    """The settings that differ because of a correction, though the user may have changed nothing.
+@dataclass(frozen=True)
+class Lists:
+    """The lists of today's job, from which the digests that they once had can be told."""
 
-    Each has a sentence on how the work fell short. `edition` is the lowest that the work recorded.
+    # For each list of `exclude`, by today's digest: the kind, name and key of each entry.
+    excluded: Mapping[str, Callable[[], Iterable[tuple[str, str, str]]]]
+    # The entries of each word list, by signal and language, and the suffix of its file.
+    words: Mapping[str, Mapping[str, list[str]]]
+    suffixes: Mapping[tuple[str, str], str]
+
+
+def superseded(then: Manifest, now: Manifest, lists: Lists) -> dict[str, str]:
+    """The settings that differ because of a correction, though the user has changed nothing.
+
+    Each has a sentence on how the work fell short.
     """
     if not _is_from_earlier_release(then):
         return {}
     found, old, new = {}, then.settings, now.settings
-    if isinstance(old.decontaminate, str) and _test_sets(then) == _test_sets(now):
+    if isinstance(old.decontaminate, str) and _has_same_test_sets(then, now):
         found[Settings.decontaminate] = (
             "Its decontamination missed a text whose quotes or dashes are typeset otherwise, and "
             "rows after an open quote in a table."
         )
-    if (edition or 1) > 1:
-        return found
-    if _word_lists(then) < _word_lists(now):
+    if old.word_lists != new.word_lists and old.word_lists == _digest_of_txt_lists(lists):
         found[Settings.word_lists] = "It used only the word lists that end in .txt."
-    if old.exclude != new.exclude and _sizes_of_lists(then) == _sizes_of_lists(now):
-        found[Settings.exclude] = (
-            "Its exclude matched fewer addresses, and its lists are known only by their length."
-        )
+    if old.exclude != new.exclude and len(old.exclude) == len(new.exclude):
+        gone = (one for one in new.exclude if one not in old.exclude and one in lists.excluded)
+        earlier = (_earlier_digest(lists.excluded[one]()) for one in gone)
+        if set(old.exclude) <= {*new.exclude, *earlier}:
+            found[Settings.exclude] = "Its exclude matched fewer addresses."
     if old.rules and new.rules and _has_earlier_lists(old.rules, new.rules):
         found[Settings.filter] = (
             "The lists of its recipe matched fewer pages: www.example.org did not name "
@@ -415,14 +445,55 @@ def _test_sets(manifest: Manifest) -> list[str]:
     return sorted(map(base_name, manifest.decontamination))
 
 
-def _word_lists(manifest: Manifest) -> set[tuple[str, str]]:
-    lists = manifest.computed_signals.word_lists if manifest.computed_signals else {}
-    return {(signal, language) for signal in lists for language in lists[signal]}
+def _has_same_test_sets(then: Manifest, now: Manifest) -> bool:
+    """Their digest is no longer taken. The corrected rules find as many texts in them, or more."""
+    texts = [
+        sum(one.texts + one.not_used for one in job.decontamination.values()) for job in (then, now)
+    ]
+    return _test_sets(then) == _test_sets(now) and texts[0] <= texts[1]
 
 
-def _sizes_of_lists(manifest: Manifest) -> list[str]:
-    """The digest of a build has not changed."""
-    return sorted(str(one.entries or one.digest) for one in manifest.exclusions)
+def _digest_of_txt_lists(lists: Lists) -> str:
+    return digest_of(
+        {
+            signal: {
+                name: one
+                for name, one in by_language.items()
+                if lists.suffixes[signal, name] == ".txt"
+            }
+            for signal, by_language in lists.words.items()
+        }
+    )
+
+
+_URL_PARTS = re.compile(r"(?:(?:[a-zA-Z][\w+.-]*+:)?//)?(?:[^/?#@]*+@)?([^/?#]*)([^?#]*)([^#]*)")
+_ESCAPE_OR_WIDE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]+")
+
+
+def _earlier_digest(entries: Iterable[tuple[str, str, str]]) -> str:
+    """What edition 1 recorded of a list of `exclude`, whose names were then in another order."""
+
+    def checksum(kind: str, name: str, key: str) -> int:
+        if kind == "domain":
+            key = _earlier_host(name.lstrip("."))
+        elif kind != "id":
+            host, path, query = _URL_PARTS.match(name).groups()  # type: ignore[union-attr]
+            rest = (path.rstrip("/") + query).rstrip("/,;")
+            rest = _ESCAPE_OR_WIDE.sub(lambda found: quote(found[0], "%").upper(), rest)
+            key = f"//{_earlier_host(host)}{rest}"
+        return zlib.crc32(key.encode())
+
+    names = [name.encode() for _, name in sorted((checksum(*one), one[1]) for one in entries)]
+    offsets = array("q", accumulate(map(len, names), initial=0))
+    return hashlib.sha256(b"".join(names) + offsets.tobytes()).hexdigest()[:16]
+
+
+def _earlier_host(host: str) -> str:
+    host = host.removesuffix(":80").removesuffix(":443")
+    if not host.isascii():
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode()
+    return host.rstrip(".")
 
 
 def _has_earlier_lists(then: FilterRules, now: FilterRules) -> bool:
@@ -432,9 +503,11 @@ def _has_earlier_lists(then: FilterRules, now: FilterRules) -> bool:
     return are_same and renamed != then and renamed.agrees_with(now)
 
 
-def superseded_in_build(then: Manifest, now: Manifest, edition: int | None) -> dict[str, str]:
+def superseded_in_build(
+    then: Manifest, now: Manifest, lists: Lists, edition: int | None
+) -> dict[str, str]:
     """`superseded`, and what more a finished build is known by, since it is never made again."""
-    found = superseded(then, now, edition)
+    found = superseded(then, now, lists)
     if not _is_from_earlier_release(then):
         return found
     typed = then.options.filter, now.options.filter
@@ -443,8 +516,7 @@ def superseded_in_build(then: Manifest, now: Manifest, edition: int | None) -> d
         found[Settings.filter] = advice.strip()
     steps = now.settings.steps
     for name, (place, step) in then.settings.steps.items():
-        # Its version was a digest of the step's own code, which is no longer taken.
-        is_old_digest = not step.inputs and (step.has_automatic_version or step.columns)
+        is_old_digest = _old_digest_of(name) in then.departures
         if is_old_digest and name in steps and steps[name][0] == place and steps[name][1].inputs:
             found[step_key(name)] = (
                 f"Whether step {name} is the one that it was built with cannot be checked. If it "
@@ -453,11 +525,15 @@ def superseded_in_build(then: Manifest, now: Manifest, edition: int | None) -> d
     return found
 
 
-def shortfalls_of_build(manifest: Manifest, edition: int | None, takes_copies: bool) -> list[str]:
+def shortfalls_of_build(
+    manifest: Manifest, edition: int | None, takes_copies: bool, is_default_partition: bool
+) -> list[str]:
     """What a finished build lacks, though its settings are today's."""
     found = []
     if edition == 1 and takes_copies:
         found.append("Its exclude left the copies of a text in.")
+    if is_default_partition and _MAY_LACK_TAIL in manifest.departures:
+        found.append("It left out any tail shards of its source.")
     if manifest.mask_covers not in (None, ALL_STRINGS):
         found.append(
             "It masked only plainly written addresses in the text. Its ids/ and its other columns "
@@ -473,8 +549,15 @@ def warning_of_build(label: str, shortfalls: Iterable[str]) -> str:
     )
 
 
-def unread_test_sets(manifest: Manifest, names_files_alone: bool) -> str | None:
-    """A sentence, if the same option may have given a finished build other texts than now."""
+def unread_test_sets(
+    manifest: Manifest, names_files_alone: bool, names: Collection[str]
+) -> str | None:
+    """A sentence, if the same option may have given a finished build other texts than now.
+
+    `names` are the base names of all the files that it leads to today.
+    """
+    if not set(_test_sets(manifest)).issubset(names):
+        return None
     is_read_as_today = names_files_alone and not isinstance(manifest.settings.decontaminate, str)
     if is_read_as_today or _MAY_LACK_TEST_SETS not in manifest.departures:
         return None
@@ -532,13 +615,27 @@ def checkpoint_advice(changed: Collection[str], now: Settings) -> str:
     }
     found = [cause for key, cause in causes.items() if cause and key in changed]
     advice = f" If an earlier release saved it: {', and '.join(found)}. Then start afresh."
-    return (advice if found else "") + tail_advice(changed, now)
+    return advice if found else ""
 
 
-def tail_advice(changed: Collection[str], now: Settings) -> str:
-    if not (Settings.shards in changed and now.parent and (now.filter or now.similarity)):
-        return ""
-    return (
-        " If an earlier release began it, that left the source's tail shards out: pass "
-        'partition="head_middle" (--partition head_middle).'
-    )
+def version_for_unlisted_steps(state: DatasetsState, now: Settings) -> str | None:
+    """The `version=` with which the user's steps continue a state of version 1.
+
+    That has one digest of all options, with a digest of each step that is no longer taken. So
+    nothing can be checked, and there is no such version if a correction may have changed the rows.
+    """
+    may_differ = checkpoint_advice(now, now) or with_earlier_bound(now) != now
+    if state.steps is not None or not now.steps or may_differ:
+        return None
+    return digest_of([state.rows, now.without(*map(step_key, now.steps)), sorted(now.steps)])
+
+
+def datasets_state_advice(state: DatasetsState, now: Settings, recipe: str) -> str:
+    if version := version_for_unlisted_steps(state, now):
+        return (
+            " An earlier release saved it, and with steps its options cannot be checked. If you "
+            f'are sure that all are as they were, give each step version="{version}" to continue.'
+        )
+    may_have_bound = state.steps is None and now.steps and with_earlier_bound(now) != now
+    is_earlier = state.rows == digest_of(with_earlier_bound(now))
+    return recipe_with_earlier_bound(recipe) if may_have_bound or is_earlier else ""

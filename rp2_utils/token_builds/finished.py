@@ -17,7 +17,7 @@ from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.place import Place
-from rp2_utils.dest.provenance import advice_on, describe, selectors_of, source_name
+from rp2_utils.dest.provenance import advice_on, describe, lists_of, selectors_of, source_name
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.dest.records import load_record
 from rp2_utils.dest.reuse import ShardBases, StoredFiles, can_reuse
@@ -61,12 +61,14 @@ log = logging.getLogger("rp2_utils")
 
 
 def run_again(place: Place, manifest: BuildManifest, options: Options) -> BuildReport:
+    is_default_partition = not options.partition
     partition = options.partition or migrations.default_partition(manifest)
     store, options = place.store, replace(options, partition=partition, is_for_finished_build=True)
     record, stored = _record_of(store, manifest), StoredFiles(store)
     # A copy without `.rp2/` does not say which of the user's places it was built from.
     first = record.source if manifest.options.source == SOURCE else manifest.options.source
-    setup = _same_command(store, manifest, record, options, first in (None, source_name(options)))
+    is_same_source = first in (None, source_name(options))
+    setup = _same_command(store, manifest, record, options, is_same_source, is_default_partition)
     work = work_folder(store, options.work_dir, BUILD)
     if source_name(options) != first:
         _refuse_other_source(store, first, record, setup.reader, source_name(options))
@@ -150,7 +152,12 @@ def _refuse_other_source(
 
 
 def _same_command(
-    store: Store, manifest: BuildManifest, record: Record, options: Options, is_same_source: bool
+    store: Store,
+    manifest: BuildManifest,
+    record: Record,
+    options: Options,
+    is_same_source: bool,
+    is_default_partition: bool,
 ) -> BuildSetup:
     """The build's setup, after refusing options that would give another build.
 
@@ -160,7 +167,7 @@ def _same_command(
     setup, shortfalls = _set_up(manifest, options, stand_in)
     then, now = manifest.settings, setup.settings
     shortfalls |= migrations.superseded_in_build(
-        manifest, describe(setup.reader, now), record.edition
+        manifest, describe(setup.reader, now), lists_of(setup.reader), record.edition
     )
     ignored = (*shortfalls, *(FROM_THE_SOURCE if stand_in else ()))
     if changed := [name for name in then.differences(now) if name not in ignored]:
@@ -170,7 +177,9 @@ def _same_command(
             + advice_on(changed, then, now, setup.reader)
         )
     takes_copies = bool((exclusion := exclusion_in(setup.reader.steps)) and exclusion.takes_copies)
-    others = migrations.shortfalls_of_build(manifest, record.edition, takes_copies)
+    others = migrations.shortfalls_of_build(
+        manifest, record.edition, takes_copies, is_default_partition
+    )
     if shortfalls or others:
         log.warning("%s", migrations.warning_of_build(store.label, [*shortfalls.values(), *others]))
     refuse_unidentified_steps(setup.reader, f"the build in {store.label}")
@@ -181,10 +190,15 @@ def _set_up(
     manifest: BuildManifest, options: Options, stand_in: Reader | None
 ) -> tuple[BuildSetup, dict[str, str]]:
     """The setup and, if the test sets cannot be compared with the build's, a sentence on that."""
-    given = options.decontaminate
-    if not (
-        doubt := given and migrations.unread_test_sets(manifest, all(map(os.path.isfile, given)))
-    ):
+    given, doubt = options.decontaminate, None
+    if given and manifest.departures:
+        from rp2_utils.test_sets.files import files_found_by
+
+        names = {
+            path.name for one in given for path in ([one] if one.is_file() else files_found_by(one))
+        }
+        doubt = migrations.unread_test_sets(manifest, all(map(os.path.isfile, given)), names)
+    if not doubt:
         return BuildSetup.of(options, manifest, stand_in), {}
     with suppress(UsageError):
         setup = BuildSetup.of(options, manifest, stand_in)

@@ -96,7 +96,7 @@ def test_the_commands_of_a_builds_lineage_give_the_same_bytes_elsewhere(corpus, 
         "A document needed rps_doc_word_count to be at least 7 and at most 90,000.",
         "It masked e-mail addresses in every column.",
         "with the test sets quiz.txt.",
-        "It left out what a list of 3 entries names.",
+        "It left out the sites and texts on a list of 3 entries.",
         "own step short",
         "Common Crawl's terms of use",
     ):
@@ -104,11 +104,11 @@ def test_the_commands_of_a_builds_lineage_give_the_same_bytes_elsewhere(corpus, 
 
 
 @pytest.mark.parametrize("shards", [None, "0-200"])
-def test_a_command_names_the_shards_that_a_mirror_happened_to_hold(corpus, tmp_path, out, shards):
+def test_a_command_names_the_shards_that_a_mirror_happened_to_hold(tmp_path, out, shards):
     chosen = {"languages": "it", "snapshots": "2023-06", "shards": 0, "partition": "head"}
-    rp2_utils.download(tmp_path / "small", source=corpus, **chosen)
+    rp2_utils.download(tmp_path / "small", source="demo", **chosen)
     rp2_utils.export(out, source=tmp_path / "small", shards=shards)
-    assert plain.files(run_again(lineage(out), corpus, tmp_path), "data") == plain.files(
+    assert plain.files(run_again(lineage(out), "demo", tmp_path), "data") == plain.files(
         out, "data"
     )
 
@@ -132,9 +132,7 @@ def test_a_validation_share_comes_out_of_its_words_unchanged(share):
     assert values.small_share(words_of("validation", share)[1]) == share
 
 
-def test_shards_that_no_selectors_name_are_listed_so_that_they_make_a_listing(
-    corpus, tmp_path, out
-):
+def test_shards_that_no_selectors_name_are_listed_so_that_they_make_a_listing(out):
     rp2_utils.export(out, source="demo", languages="it", columns="doc_id")
     [stage] = lineage(out)
     tags = [

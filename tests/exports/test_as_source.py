@@ -160,11 +160,14 @@ def test_work_that_left_out_an_exports_tail_does_not_change_the_default(
     assert job(tmp_path / "out", source=pool, filter="c4", **NO_TAIL).rows_read == first.rows_read
 
 
-def test_a_finished_build_whose_release_left_the_tail_out_is_found_intact(corpus, pool, out):
+def test_a_finished_build_whose_release_left_the_tail_out_is_found_intact(
+    corpus, pool, out, caplog
+):
     rp2_utils.export(pool, source=corpus)
     first = rp2_utils.build(out, source=pool, filter="c4", **NO_TAIL)
     as_manifest_version_1(out)
     assert rp2_utils.build(out, source=pool, filter="c4") == first
+    assert "left out any tail shards" in caplog.text
 
 
 def test_dedupe_is_refused_on_every_descendant_of_a_mirror_with_no_duplicates(

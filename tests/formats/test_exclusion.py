@@ -87,3 +87,20 @@ def test_a_stored_look_is_not_done_again(tmp_path, out, caplog):
     report = rp2_utils.export(out, exclude=NEW / "urls.txt", **OPTIONS)
     assert report.dropped == {"excluded": 1, "excluded_copy": 1}
     assert "are read first" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["export", "build"])
+@pytest.mark.parametrize("entry", ["site1.example", "https://site1.example/other"])
+def test_another_list_of_the_same_length_is_refused(tmp_path, name, entry):
+    out = shutil.copytree(OLD / name, tmp_path / "out")
+    (tmp_path / "urls.txt").write_text(entry)
+    options = {"columns": "doc_id"} if name == "export" else {"tokenizer": "bytes", "rows": 9}
+    with pytest.raises(UsageError, match="differs in exclude"):
+        getattr(rp2_utils, name)(out, exclude=tmp_path / "urls.txt", **OPTIONS, **options)
+
+
+def test_work_from_an_export_goes_on_after_a_correction_of_that_export(tmp_path, out):
+    pool = shutil.copytree(OLD / "export", tmp_path / "pool")
+    rp2_utils.export(out, source=pool)
+    rp2_utils.export(pool, columns="doc_id", exclude=OLD / "urls.txt", **OPTIONS)
+    assert export_rows(out, source=pool) == plain.exported(pool)

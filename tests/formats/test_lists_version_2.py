@@ -10,6 +10,7 @@ import rp2_utils
 from rp2_utils import UsageError
 from rp2_utils.steps.entries import Entries
 from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.stored.migrations import _earlier_digest
 from tests.support import plain
 
 STORED = Path(__file__).with_name("lists_v2")
@@ -35,7 +36,7 @@ WWW, TITLED = STORED / "www.toml", STORED / "titled.toml"
 def test_a_list_keeps_its_digest_unless_its_matches_have_changed(tmp_path, text, recorded, is_kept):
     (tmp_path / "list").write_text(text)
     entries = Entries.in_file(tmp_path / "list")
-    assert (entries.digest() == recorded) == is_kept
+    assert (_earlier_digest(entries.parsed()), entries.digest() == recorded) == (recorded, is_kept)
 
 
 @pytest.mark.parametrize(
@@ -82,3 +83,16 @@ def test_a_checkpoint_is_refused_with_the_cause():
     stream = rp2_utils.TrainingStream(filter=WWW, **OPTIONS)
     with pytest.raises(UsageError, match="lists now match more pages"):
         stream.load_state_dict(json.loads((STORED / "training-stream.json").read_text()))
+
+
+@pytest.mark.parametrize("edition", [None, 2])
+def test_an_export_does_its_shards_again_whatever_its_records_say(tmp_path, edition):
+    """The first records had no identity, and 0.1 kept a list's digest when it did them again."""
+    out = shutil.copytree(STORED / "export", tmp_path / "out")
+    for path in out.glob(".rp2/exported/*/*/*.json"):
+        stored = json.loads(path.read_text())
+        for record in stored["shards"].values():
+            record.update({"edition": edition} if edition else {"identity": None})
+        path.write_text(json.dumps(stored))
+    rp2_utils.export(out, filter=WWW, **OPTIONS, **COLUMNS)
+    assert "site1.example" not in {row["source_domain"] for row in plain.exported(out)}

@@ -45,14 +45,16 @@ def test_every_stored_set_verifies_and_a_finished_one_is_a_source_or_an_exclusio
         assert len(rp2_utils.TokenDataset(stored, 1)) == tokens
 
 
-def test_a_pool_whose_clusters_name_an_excluded_document_is_made_again(copy):
+def test_a_pool_whose_clusters_name_an_excluded_document_is_made_again_for_publishing(copy):
     def named():
         return NAMED in str(
             [pq.read_table(one).to_pylist() for one in copy.glob("pool/clusters/*/*/*")]
         )
 
     before = plain.exported(copy / "pool")
+    assert rp2_utils.near_dedupe(copy / "pool", exclude=STORED / "ids.txt", **POOL).shards_reused
     assert named()
+    (copy / "pool/README.md").unlink()
     rp2_utils.near_dedupe(copy / "pool", exclude=STORED / "ids.txt", **POOL)
     assert not named() and plain.exported(copy / "pool") == before
 
@@ -89,3 +91,11 @@ def test_a_checkpoint_with_a_step_and_a_list_continues_at_the_same_row():
     stream = rp2_utils.TrainingStream(source="demo", **options)
     stream.load_state_dict(stored["state"])
     assert plain.ids(itertools.islice(stream, 12)) == stored["next"]
+
+
+@with_step
+def test_a_partial_function_has_the_version_that_it_had(tmp_path):
+    code = "import functools, rp2_utils\ndef f(row, n): return True\n"
+    (tmp_path / "rules.py").write_text(f"{code}S = rp2_utils.Keep(functools.partial(f, n=5))")
+    state = rp2_utils.TrainingStream(source="demo", steps=f"{tmp_path}/rules.py:S").state_dict()
+    assert state["identity"]["step keep"][1]["code"] == "version auto-6e0904599e780620"

@@ -112,15 +112,21 @@ def test_a_checkpoint_with_a_step_continues_with_the_version_that_its_refusal_na
 def test_a_datasets_stream_with_a_step_continues_with_the_version_that_its_refusal_names():
     stored = json.loads((STORED / "datasets-stream.json").read_text())
 
-    def next_rows(steps):
-        options = {"source": "demo", "steps": steps, "columns": "doc_id"}
+    def next_rows(steps, **more):
+        options = {"source": "demo", "steps": steps, "columns": "doc_id", **more}
         rows = rp2_utils.load_dataset(streaming=True, split="train", **options)
         rows.load_state_dict(rows.state_dict() | {"examples_iterable": stored["state"]})
         return plain.ids(itertools.islice(rows, 12))
 
     with pytest.raises(UsageError) as refusal:
         next_rows(STEPS)
-    assert next_rows(with_version(STEPS, version_named_in(refusal))) == stored["next"]
+    steps = with_version(STEPS, version_named_in(refusal))
+    assert next_rows(steps) == stored["next"]
+    with pytest.raises(UsageError, match="other options"):
+        next_rows(steps, filter="c4")
+    with pytest.raises(UsageError, match=r"`gopher` has since corrected") as refusal:
+        next_rows(STEPS, filter="gopher")
+    assert "version=" not in str(refusal.value)
 
 
 def test_lost_ids_that_todays_code_writes_otherwise_get_a_message_to_build_again(tmp_path):
