@@ -124,7 +124,8 @@ def test_a_damaged_manifest_is_restored_after_the_mirror_has_made_room(tmp_path,
     mirror = shutil.copytree(DEMO, tmp_path / "mirror")
     options = {"source": mirror, "languages": "it", "shards": "0-200"}
     rp2_utils.export(out, **options)
-    shutil.rmtree(mirror / "documents/2023-06/0171")
+    for folder in mirror.glob("*/2023-06/0171"):
+        shutil.rmtree(folder)
     (out / "manifest.json").write_text("")
     assert rp2_utils.export(out, **options).shards_reused == 3
 
