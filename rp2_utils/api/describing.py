@@ -95,6 +95,7 @@ def stats(
     filter: StrPath | Iterable[StrPath] | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
     exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
@@ -133,6 +134,8 @@ def stats(
         filter: A recipe's name or file, or several to compare.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -168,6 +171,7 @@ def show(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
 ) -> ShowReport:
     """The document `doc_id`, with its fields and signals, and each rule of `filter` that it fails.
 
@@ -181,6 +185,8 @@ def show(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
     """
     from rp2_utils.statistics.show import show as run
 

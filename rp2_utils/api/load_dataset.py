@@ -29,6 +29,7 @@ class LoadOptions(TypedDict, total=False):
     filter: StrPath | None
     compute: str | None
     word_lists: StrPath | None
+    score: Words | Mapping[str, str] | None
     exclude: StrPath | Iterable[StrPath] | None
     steps: StepLike | Iterable[StepLike] | None
     decontaminate: StrPath | Iterable[StrPath] | None
@@ -106,6 +107,7 @@ def load_dataset(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
     exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
@@ -165,6 +167,8 @@ def load_dataset(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.

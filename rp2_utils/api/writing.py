@@ -30,6 +30,7 @@ def export(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
     exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
@@ -45,6 +46,7 @@ def export(
     progress: bool = True,
     rank: int | None = None,
     world_size: int | None = None,
+    within: str | None = None,
     memory: int | str | None = None,
     work_dir: StrPath | None = None,
 ) -> ExportReport:
@@ -70,6 +72,8 @@ def export(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -88,6 +92,7 @@ def export(
         progress: Show progress on stderr.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
+        within: snapshot: compare rows only within each snapshot, and finish one after another.
         memory: For work across shards, shared by the workers, or for each with a scheduler. By
             default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
@@ -102,6 +107,7 @@ def near_dedupe(
     dest: StrPath,
     *,
     similarity: float | str = "0.8",
+    within: str | None = None,
     name: str = "default",
     snapshots: int | Words | None = None,
     languages: Words | None = None,
@@ -117,6 +123,7 @@ def near_dedupe(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
     exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
@@ -140,6 +147,7 @@ def near_dedupe(
 
     Options:
         similarity: How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.
+        within: snapshot: compare rows only within each snapshot, and finish one after another.
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
@@ -157,6 +165,8 @@ def near_dedupe(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -201,6 +211,7 @@ def build(
     filter: StrPath | None = None,
     compute: str | None = None,
     word_lists: StrPath | None = None,
+    score: Words | Mapping[str, str] | None = None,
     exclude: StrPath | Iterable[StrPath] | None = None,
     steps: StepLike | Iterable[StepLike] | None = None,
     decontaminate: StrPath | Iterable[StrPath] | None = None,
@@ -220,6 +231,7 @@ def build(
     spread: bool = False,
     validation: float | str = 0.0,
     seed: int = 0,
+    copies: Words | None = None,
     split: str = "train",
     file_size: int | str = 1000000000,
     format: str | None = None,
@@ -251,6 +263,8 @@ def build(
         filter: A recipe's name, or a TOML file.
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
+        score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
+            file or a repository on the Hub.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -275,6 +289,8 @@ def build(
         spread: Draw from all selected snapshots. By default the newest come first.
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
+        copies: Take each document COUNT times, by the last FROM that its value in COLUMN reaches,
+            such as quality=40%:1,80%:3. With %, FROM is a quantile.
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
         file_size: About how large each file is. By default 1GB.

@@ -168,6 +168,12 @@ class Declared:
         FOLDER,
         "For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.",
     )
+    score: tuple[tuple[str, str, str], ...] = _rows(
+        (),
+        Kind(values.scores, "Words | Mapping[str, str]", "NAME=MODEL:LABEL..."),
+        "Add the column NAME: the probability of LABEL under a fastText classifier, which is a file "
+        "or a repository on the Hub.",
+    )
     steps: tuple[StepLike, ...] = _rows(
         (),
         STEPS,
@@ -198,6 +204,12 @@ class Declared:
         "0.8",
         Kind(values.similarity, "float | str", "S"),
         "How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.",
+    )
+
+    within: str | None = _rows(
+        None,
+        one_of("snapshot"),
+        "snapshot: compare rows only within each snapshot, and finish one after another.",
     )
 
     layout: str | None = _output(
@@ -290,6 +302,12 @@ class Declared:
         (),
         LANGUAGE_SHARES,
         "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
+    )
+    copies: tuple[str, ...] = _build(
+        (),
+        Kind(values.texts, "Words", "COLUMN=FROM:COUNT,..."),
+        "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, such as "
+        "quality=40%:1,80%:3. With %, FROM is a quantile.",
     )
     spread: bool = _build(
         False, FLAG, "Draw from all selected snapshots. By default the newest come first."

@@ -17,7 +17,7 @@ _NETWORK = ("retry_for", "timeout", "anonymous")
 _TRANSFER = ("source", *_NETWORK)
 _COMPUTE = ("compute", "word_lists")
 _DECONTAMINATE = ("decontaminate", "decontaminate_fields")
-_STEPS = ("dedupe", "filter", *_COMPUTE, "exclude", "steps", *_DECONTAMINATE, "mask")
+_STEPS = ("dedupe", "filter", *_COMPUTE, "score", "exclude", "steps", *_DECONTAMINATE, "mask")
 _FETCHING = (*SELECTORS, *_TRANSFER, "connections")
 _READING = (*_FETCHING, *_STEPS, "layout", "columns", "on_error")
 _CLUSTER, _RANKS = ("workers", "scheduler", "progress"), ("rank", "world_size")
@@ -25,7 +25,7 @@ _EXPORT = (*_READING, "all", "format", *_CLUSTER)
 _ACROSS_SHARDS = ("memory", "work_dir")
 _BUDGET = ("tokens", "rows", "mix", "spread", "validation", "seed")
 _TOKENS = ("tokenizer", "eos_token", "bos_token", "doc_tokens")
-_BUILD = (*_TOKENS, *_BUDGET, "split", "file_size", "format")
+_BUILD = (*_TOKENS, *_BUDGET, "copies", "split", "file_size", "format")
 _STATS = ("quantiles", "bounds", "write_recipe", "html", "samples")
 _BLEND = ("split", "tokens", "max_epochs", "seed")
 # The options of each public function or class, by its name.
@@ -34,11 +34,11 @@ ACCEPTED = {
     "download": (*_FETCHING, "all", "components", "on_error", *_RANKS, "progress"),
     "verify": (*_FETCHING, "components", "repair", *_CLUSTER),
     "withdraw": (*SELECTORS, "components"),
-    "export": (*_EXPORT, *_RANKS, *_ACROSS_SHARDS),
-    "near_dedupe": ("similarity", *_EXPORT, *_ACROSS_SHARDS),
+    "export": (*_EXPORT, *_RANKS, "within", *_ACROSS_SHARDS),
+    "near_dedupe": ("similarity", "within", *_EXPORT, *_ACROSS_SHARDS),
     "build": (*_READING, "all", *_BUILD, *_CLUSTER, *_ACROSS_SHARDS),
     "stats": (*_FETCHING, "all", *_STEPS, "on_error", *_CLUSTER, "tokenizer", *_STATS),
-    "show": (*_TRANSFER, "filter", *_COMPUTE),
+    "show": (*_TRANSFER, "filter", *_COMPUTE, "score"),
     "find": (*_FETCHING, "all", "on_error", *_CLUSTER),
     "inspect": (*_BLEND, "seq_len", "items", "trainer", *_NETWORK),
     "index_refresh": _TRANSFER,

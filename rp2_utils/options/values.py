@@ -175,6 +175,27 @@ def text(value: object) -> str:
     return os.fspath(value).strip()
 
 
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(map(text, several(value)))
+
+
+def scores(value: object) -> tuple[tuple[str, str, str], ...]:
+    """From NAME=MODEL:LABEL, or a mapping of each NAME to MODEL:LABEL, to those three."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={text(model)}" for name, model in value.items()]
+    found = []
+    for written in texts(value):
+        name, _, rest = (part.strip() for part in written.partition("="))
+        model, _, label = rest.rpartition(":") if ":" in rest else (rest, "", "")
+        if not (model.strip() and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)):
+            raise ValueError(
+                f"{written!r} is not NAME=MODEL:LABEL. Write quality=model.bin:hq, with letters, "
+                "digits and _ in the name."
+            )
+        found.append((name, model.strip(), label.strip()))
+    return tuple(dict.fromkeys(found))
+
+
 def name_or_path(value: object) -> str:
     """Text that may be a built-in name, such as `demo` or `c4`. A Path is never such a name."""
     written = text(value)

@@ -133,6 +133,8 @@ class Settings(dict[str, Any]):
     mask: Setting[list[int | str]] = Setting([])
     decontaminate: Setting[list[int | str] | str] = Setting([])
     word_lists: Setting[str | None] = Setting(None)
+    # For each column that a classifier gives: its name, the SHA-256 of the model, and the label.
+    score: Setting[list[tuple[str, str, str]]] = Setting([])
     exclude: Setting[list[str]] = Setting([])
     format: Setting[str] = Setting("")
     similarity: Setting[str | None] = Setting(None)
