@@ -15,8 +15,8 @@ ON_THE_REST += tests/mirrors/test_download.py tests/storage/test_buckets.py
 
 # These run on the plain reader too.
 OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/steps/test_filter.py
-# An editable install compiles this file, so every environment depends on it.
-SCAN = rp2_utils/read/_scan.c
+# An editable install compiles these files, so every environment depends on them.
+COMPILED = rp2_utils/read/_scan.c rp2_utils/kernels/_score.c
 FUZZ_SECONDS ?= 1200
 
 .PHONY: demo test test-slow test-versions test-services fuzz lint bench
@@ -51,13 +51,16 @@ test-services: .venv/ready .services/bin/weed
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.services" \
 		--override-channels --channel conda-forge seaweedfs
 
-# Compares the two readers under AddressSanitizer. Needs clang.
-fuzz: .venv-fuzz/ready
-	clang -O1 -g -shared -fPIC -fsanitize=address,fuzzer-no-link -o .venv-fuzz/_scan.so $(SCAN) \
+# Under AddressSanitizer: compares the two readers and the two scorers, and parses models. Needs clang.
+fuzz: fuzz-read fuzz-classifiers
+fuzz-read: SOURCE = rp2_utils/read/_scan.c
+fuzz-classifiers: SOURCE = rp2_utils/kernels/_score.c
+fuzz-%: .venv-fuzz/ready
+	clang -O1 -g -shared -fPIC -fsanitize=address,fuzzer-no-link -o .venv-fuzz/$*.so $(SOURCE) \
 		-I"$$(.venv-fuzz/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 	LD_PRELOAD="$$(.venv-fuzz/bin/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
-	.venv-fuzz/bin/python -m tests.read.fuzz .venv-fuzz/_scan.so .venv-fuzz/inputs \
+	.venv-fuzz/bin/python -m tests.$*.fuzz .venv-fuzz/$*.so .venv-fuzz/inputs-$* \
 		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -artifact_prefix=.venv-fuzz/
 
 lint: .venv/ready
@@ -87,7 +90,7 @@ bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready
 	.venv/bin/python -m tools.fetch_models
 	touch $@
 
-%/ready: setup.cfg $(SCAN)
+%/ready: setup.cfg $(COMPILED)
 	$(PYTHON) -m venv $(if $(filter setup.cfg,$?),--clear) $*
 	$*/bin/pip install --quiet $(INSTALL)
 	touch $@

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import driver, network, reading, text, training_sets
+from benchmarks import classifier, driver, network, reading, text, training_sets
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
         *(text.build, text.compute, text.decontaminate, text.sizes),
         *(training_sets.blend, training_sets.exclude, training_sets.look),
         *(network.overlap, network.connections, reading.workers, reading.near),
+        classifier.score,
         driver.driver,
     )
 }
@@ -35,6 +36,7 @@ def main() -> int:
     parser.add_argument(
         "--mirror", type=Path, help=f"with shards 2023-06/0000-00{MOST_SHARDS - 1}/en_head"
     )
+    parser.add_argument("--prose", type=Path, help="a mirror of natural text, for `score`")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
         "--signatures",
@@ -50,7 +52,13 @@ def main() -> int:
     status = 0
     with tempfile.TemporaryDirectory(prefix="rp2-bench-") as work:
         bench = Bench(
-            Path(work), args.runs, args.signatures, args.mirror, args.against, args.tokenizers_1
+            Path(work),
+            args.runs,
+            args.signatures,
+            args.mirror,
+            args.against,
+            args.tokenizers_1,
+            args.prose,
         )
         for name in args.names or BENCHMARKS:
             began = time.monotonic()

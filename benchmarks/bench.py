@@ -30,6 +30,7 @@ class Bench:
     given: Path | None
     against: str | None
     tokenizers_1: str
+    prose: Path | None
 
     @cached_property
     def _whole(self) -> Path:

@@ -1,6 +1,6 @@
 """`rp2_utils.load_dataset` and `rp2_utils.report_of`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict, NamedSplit

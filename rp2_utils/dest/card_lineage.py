@@ -69,6 +69,12 @@ def _sentences(stage: Stage, settings: Settings) -> Iterator[str]:
         yield f"- It computed the quality signals of {which}{lists}."
     if rules := settings.rules:
         yield from _of_recipe(stage.recipe, rules)
+    for column, sha256, label in settings.score:
+        model = next((one.name for one in stage.inputs if one.sha256 == sha256), sha256)
+        yield (
+            f"- It gave each document the score {plain_text(column)}: the probability of the label "
+            f"{plain_text(label)} under the fastText classifier {plain_text(model)}."
+        )
     for one in stage.exclusions:
         named = f"the sites and texts on a list of {one.entries:,} entries" if one.entries else None
         yield f"- It left out {named or f'the {one.documents:,} documents of another build'}."

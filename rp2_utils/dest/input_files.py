@@ -17,6 +17,7 @@ from rp2_utils.steps.continuing import own_steps
 from rp2_utils.steps.decontaminate import Decontaminate
 from rp2_utils.steps.file_digests import sha256_of_file
 from rp2_utils.steps.recipe_files import SHIPPED
+from rp2_utils.steps.score import Classifier, Score
 from rp2_utils.steps.tokenizer_files import TokenizerFiles
 from rp2_utils.steps.user_steps import OwnStep
 from rp2_utils.storage.copies import with_file
@@ -85,11 +86,13 @@ class InputFiles:
             self.options["decontaminate"] = self._add_test_sets(
                 options.decontaminate, test_sets.paths
             )
+        if score := step_of(reader, Score):
+            self.options["score"] = list(map(self._add_classifier, score.classifiers))
         self.options["exclude"] = list(map(self._add_exclusion, options.exclude))
         if tokenizer and os.path.isabs(tokenizer.home):
             self.options["tokenizer"] = self._add(options.tokenizer, _checksums(tokenizer.paths()))
         elif tokenizer and tokenizer.tokenizer.definition:
-            self._from_the_hub = [InputFile(tokenizer.tokenizer.name, tokenizer.tokenizer.sha256)]
+            self._from_the_hub += [InputFile(tokenizer.tokenizer.name, tokenizer.tokenizer.sha256)]
 
     def _add(self, given: object, files: Checksums) -> str:
         """Note a group, and return the word by which a command names it."""
@@ -116,6 +119,14 @@ class InputFiles:
             self._add(one, _checksums(path for path in read if path.is_relative_to(one)))
             for one in given
         ]
+
+    def _add_classifier(self, classifier: Classifier) -> str:
+        model, table = classifier.model, classifier.table
+        if os.path.isabs(model):
+            model = self._add(model, {model: table.sha256})
+        elif (listed := InputFile(model, table.sha256)) not in self._from_the_hub:
+            self._from_the_hub.append(listed)
+        return f"{classifier.column}={model}:{table.label}"
 
     def _add_exclusion(self, given: str) -> str:
         """A build is known by its manifest, which has the checksum of each of its files."""

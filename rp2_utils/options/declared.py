@@ -171,8 +171,8 @@ class Declared:
     score: tuple[tuple[str, str, str], ...] = _rows(
         (),
         Kind(values.scores, "Words | Mapping[str, str]", "NAME=MODEL:LABEL..."),
-        "Add the column NAME: the probability of LABEL under a fastText classifier, which is a file "
-        "or a repository on the Hub.",
+        "Add the column NAME: the probability of LABEL under a fastText classifier, which is a "
+        "file or a repository on the Hub.",
     )
     steps: tuple[StepLike, ...] = _rows(
         (),

@@ -173,6 +173,10 @@ class Options(Declared):
         return cls.parse({name: arguments[name] for name in ACCEPTED[job]}, ACCEPTED[job], job)
 
     @property
+    def score_names(self) -> tuple[str, ...]:
+        return tuple(name for name, _, _ in self.score)
+
+    @property
     def network(self) -> Network:
         return Network(self.retry_for, self.timeout, self.connections, self.anonymous)
 

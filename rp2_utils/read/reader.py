@@ -83,6 +83,11 @@ class Reader:
         return {**self.origin.column_types, **by_steps}
 
     @property
+    def numeric_columns(self) -> list[str]:
+        """The source's columns of numbers that are no signals, and the job's own scores."""
+        return [*self.origin.numeric_columns, *self.options.score_names]
+
+    @property
     def languages(self) -> Collection[str]:
         return self.selection.count_by("language").keys()
 

@@ -87,6 +87,11 @@ class Rows:
         return self.unmasked(_ORIGINAL if _ORIGINAL in self.built else TEXT)
 
     @property
+    def is_edited(self) -> bool:
+        """Whether a step may have changed the text of some of them."""
+        return _ORIGINAL in self.built
+
+    @property
     def has_text(self) -> bool:
         return self.documents is not None or TEXT in self.built
 

@@ -29,6 +29,7 @@ from rp2_utils.steps.apply_recipe import (
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.mask import MaskAddresses, mask_in
 from rp2_utils.steps.recipe import Rule
+from rp2_utils.steps.score import Score
 from rp2_utils.stored.settings import Settings
 
 # An array of three counts: rows, characters and tokens.
@@ -165,6 +166,11 @@ class Comparison(Step):
         """For whatever is shown of rows that have not come as far as that step."""
         return mask_in(self.after)
 
+    def steps_of(self, name: str) -> list[Step | None]:
+        """A recipe's step and, if the job scores rows, the step that applies its rules on those."""
+        recipe, scores = self.recipes[name], (one for one in self.before if isinstance(one, Score))
+        return [recipe, *(score.with_recipe(recipe) for score in scores)]
+
     def reasons_of(self, name: str) -> list[str]:
         steps = [*self.before, self.recipes[name], *self.after]
         return [reason for step in filter(None, steps) for reason in step.reasons]
@@ -202,7 +208,7 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
         found, shared = Measures(), SizeTally()
         tallies = {name: SizeTally(tokenizer=comparison.tokenizer) for name in comparison.recipes}
         signals, bounded = _Columns(), {name: _Columns() for name in comparison.recipes}
-        columns, numeric = _Columns(), reader.origin.numeric_columns
+        columns, numeric = _Columns(), reader.numeric_columns
         for rows in blocks:
             rows = measured(rows, comparison.tokenizer)
             found.total += size_of(rows)
@@ -222,7 +228,7 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
                     for rule in step.recipe.rules[shard.language]:
                         bounded[name][rule.name].append(values := value_of(rule, judged))
                         found.recipes[name].failing[rule.name] += int((~passes(rule, values)).sum())
-                kept = through([step, *comparison.after], rows, tallies[name])
+                kept = through([*comparison.steps_of(name), *comparison.after], rows, tallies[name])
                 found.recipes[name].domains.add(domains_of(kept))
 
         found.signals = signals.sketches() | columns.sketches(COLUMN_DIGITS)

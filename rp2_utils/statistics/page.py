@@ -121,7 +121,7 @@ def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: T
             if step and rows:
                 _add_nearest(samples, name, step, step.with_its_signals(rows), count)
             tally = _SamplingTally(recipe=name, count=count, samples=samples)
-            through([step, *comparison.after], rows, tally)
+            through([*comparison.steps_of(name), *comparison.after], rows, tally)
     return samples
 
 

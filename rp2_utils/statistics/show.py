@@ -14,6 +14,7 @@ from rp2_utils.reports import FailedRule, ShowReport
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
 from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.steps.recipe import BLOCKED, NO_LINES_LEFT, NO_SIGNALS, NOT_ALLOWED, Rule
+from rp2_utils.steps.score import Score
 
 
 def show(doc_id: object, options: Options) -> ShowReport:
@@ -25,11 +26,13 @@ def show(doc_id: object, options: Options) -> ShowReport:
     recipe = next((step for step in reader.steps if isinstance(step, ApplyRecipe)), None)
     offered = filter(reader.origin.offers, [*DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS])
     own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))
-    columns = list(dict.fromkeys(["doc_id", *offered, *own]))
+    columns = list(dict.fromkeys(["doc_id", *offered, *own, *options.score_names]))
     reader = reader.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
     reader.origin.refuse_lacking(reader.wanted())
     # The document is shown even if the recipe would drop it.
-    reader = replace(reader, steps=tuple(step for step in reader.steps if step is not recipe))
+    others = (step for step in reader.steps if step is not recipe)
+    steps = (step.with_recipe(None) if isinstance(step, Score) else step for step in others)
+    reader = replace(reader, steps=tuple(steps))
 
     def find(blocks: Iterator[Rows], _: Tally) -> list[Rows]:
         found = (rows.where(rows.numbers == int(number)) for rows in blocks)

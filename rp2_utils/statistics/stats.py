@@ -16,6 +16,7 @@ from rp2_utils.options.values import signal_named
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
+from rp2_utils.read.step import Step
 from rp2_utils.reports import StatsReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.statistics.measure import DOMAIN, Comparison, ItemisedRecipe, Measures, measure
@@ -26,6 +27,7 @@ from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
+from rp2_utils.steps.score import Score
 from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.work.look import after_look
 
@@ -36,7 +38,7 @@ def stats(options: Options) -> StatsReport:
     _check(options)
     reader = open_reader(options, Demands("stats", SIGNALS))
     reader.refuse_selection_dedupe("stats")
-    options = replace(options, bounds=_with_full_names(options, reader.origin.numeric_columns))
+    options = replace(options, bounds=_with_full_names(options, reader.numeric_columns))
     reader = replace(reader, options=replace(reader.options, bounds=options.bounds))
     comparison = comparison_for(reader)
     reading = reading_for(reader, comparison)
@@ -60,7 +62,7 @@ def stats(options: Options) -> StatsReport:
             task = partial(measure, reading, comparison)
             loop.run(task, reader.selection, record, progress, prefetcher=reading)
     names = [name for name in ALL_SIGNALS if name in reading.columns]
-    names += reader.origin.numeric_columns
+    names += reader.numeric_columns
     fields = summarise(measured, comparison, names, options.quantiles)
     report = StatsReport(**fields, **totals.finish(ListSize.of(reader.steps)))
     if options.write_recipe:
@@ -103,12 +105,17 @@ def comparison_for(reader: Reader) -> Comparison:
     names = [step.recipe.name for step in applied]
     recipes = {
         name if names.count(name) == 1 else typed: ItemisedRecipe(
-            step.recipe, step.all_have_signals
+            step.recipe, step.all_have_signals, step.scores
         )
         for name, typed, step in zip(names, options.filters, applied, strict=True)
     }
-    before = tuple(step for step in steps if isinstance(step, PublishedDedupe | ComputeSignals))
+    before: tuple[Step, ...] = tuple(
+        step for step in steps if isinstance(step, PublishedDedupe | ComputeSignals)
+    )
     tokenizer = open_tokenizer(options.tokenizer).tokenizer if options.tokenizer else None
+    # The quantiles are of all rows, so here every row is scored before the recipes see it.
+    score = next((step for step in steps if isinstance(step, Score)), None)
+    before += (score.with_recipe(None),) if score else ()
     after = steps[len(before) + len(applied) :]
     return Comparison(before, recipes or {NO_FILTER: None}, after, tokenizer)
 
@@ -121,7 +128,7 @@ def reading_for(reader: Reader, comparison: Comparison, more: Sequence[str] = ()
     needed.update(*map(comparison.needs, reader.selection.examples()))
     has_line_rules = any(step.changes_text for step in comparison.recipes.values() if step)
     origin, for_sizes = reader.origin.for_measuring(reader.selection, needed, has_line_rules)
-    columns = [*filter(origin.offers, [*ALL_SIGNALS, DOMAIN]), *origin.numeric_columns, *for_sizes]
+    columns = [*filter(origin.offers, [*ALL_SIGNALS, DOMAIN]), *reader.numeric_columns, *for_sizes]
     for signal, *_ in reader.options.bounds:
         if signal not in columns:
             raise UsageError(f"bounds: the export does not hold {signal}. Use its own source.")
@@ -134,8 +141,8 @@ def _page(
     """The HTML page. Finding its samples reads a few shards again, this time with their text."""
     options = reader.options
     if options.write_recipe and not options.filter:  # show where the new bounds lie
-        written = load_recipe(str(options.write_recipe), reader.origin.numeric_columns)
-        step = ItemisedRecipe(written, reader.all_have_signals)
+        written = load_recipe(str(options.write_recipe), reader.numeric_columns)
+        step = ItemisedRecipe(written, reader.all_have_signals, options.score_names)
         comparison = replace(comparison, recipes={written.name: step})
     found: Samples = defaultdict(list)
     if options.samples:

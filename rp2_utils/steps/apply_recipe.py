@@ -36,7 +36,7 @@ from rp2_utils.stored.settings import Settings
 _NARROW_FLOATS = {pa.float32(): np.float32, pa.float16(): np.float16}
 
 
-def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
+def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator["ApplyRecipe"]:
     spans_are_wrong = reader.origin.has_edited_text and reader.options.compute != "all"
     for recipe in recipes:
         if spans_are_wrong and any(recipe.line_rules[name] for name in reader.languages):
@@ -48,7 +48,8 @@ def recipe_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
                 f"longer fit, and recipe {recipe.name} has line rules. Apply those to the "
                 f"export's own source{other and ', or '}{other}."
             )
-        yield ApplyRecipe(_for_source(recipe, reader.origin), reader.all_have_signals)
+        scores = reader.options.score_names
+        yield ApplyRecipe(_for_source(recipe, reader.origin), reader.all_have_signals, scores)
 
 
 def _for_source(recipe: Recipe, origin: Origin) -> Recipe:
@@ -71,6 +72,8 @@ class ApplyRecipe(Step):
     recipe: Recipe
     # True if signals are computed for the shards that the host has none for.
     all_have_signals: bool
+    # The columns of the job's classifiers. Rules on those wait until the rows have been scored.
+    scores: Sequence[str] = ()
 
     @property
     def changes_text(self) -> bool:
@@ -138,8 +141,16 @@ class ApplyRecipe(Step):
             rows = tally.keep(NOT_ALLOWED, rows, recipe.allow.covers(rows))
         if recipe.block:
             rows = tally.keep(BLOCKED, rows, ~recipe.block.covers(rows))
-        for rule in recipe.rules[language]:
-            rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows)))
+        return self._passing(rows, tally, on_scores=False)
+
+    def apply_rules_on_scores(self, rows: Rows, tally: Tally) -> Rows:
+        kept = self._passing(self.with_its_signals(rows), tally, on_scores=True)
+        return rows.where(np.isin(rows.numbers, kept.numbers))
+
+    def _passing(self, rows: Rows, tally: Tally, on_scores: bool) -> Rows:
+        for rule in self.recipe.rules[rows.shard.language]:
+            if any(name in self.scores for name in rule.columns) == on_scores:
+                rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows)))
         return rows
 
     def remove_lines(self, rows: Rows, rules: Sequence[Rule], tally: Tally) -> Rows:

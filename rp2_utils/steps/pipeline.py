@@ -20,6 +20,7 @@ from rp2_utils.steps.exclude import exclusion_steps
 from rp2_utils.steps.mask import MaskAddresses
 from rp2_utils.steps.recipe import DUPLICATE, Recipe
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
+from rp2_utils.steps.score import check_score_names, score_steps
 from rp2_utils.steps.user_steps import user_steps
 from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import has_manifest
@@ -41,10 +42,16 @@ def open_reader(
         origin = ExportOrigin.open(source, options)
     else:
         origin = MirrorOrigin.open(source, options)
-    recipes = load_recipes(options, origin.numeric_columns)
+    recipes = recipes_for(options, origin)
     demands = replace(demands, signals=signals_judged_by(recipes, options))
     options, selection = origin.select(options, demands)
     return with_steps_and_columns(Reader(options, origin, selection), recipes, optional_columns)
+
+
+def recipes_for(options: Options, origin: Origin) -> list[Recipe]:
+    """Their rules may name the source's columns of numbers, and the job's own scores."""
+    check_score_names(options.score_names, origin.stored_columns)
+    return load_recipes(options, [*origin.numeric_columns, *options.score_names])
 
 
 def with_steps_and_columns(
@@ -62,7 +69,8 @@ def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     if options.dedupe is True:
         yield PublishedDedupe()
     yield from signal_steps(bare, recipes)
-    yield from recipe_steps(bare, recipes)
+    yield from (applied := list(recipe_steps(bare, recipes)))
+    yield from score_steps(options.score, next(iter(applied), None))
     yield from exclusion_steps(bare)
     yield from user_steps(bare, recipes)
     yield from decontamination_steps(options.decontaminate, options.decontaminate_fields)

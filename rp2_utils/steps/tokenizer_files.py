@@ -24,8 +24,10 @@ from rp2_utils.kernels.tokenizer import (
     without_dropout,
 )
 from rp2_utils.reports import advise
+from rp2_utils.storage.hub_repository import HubRepository
 
 _NAME_BOTH = "pass both --eos-token and --bos-token, which may be none"
+_OTHER_WAYS = "a folder, a tokenizer.json or bytes"
 _CHAT_TEMPLATE = "chat_template.jinja"
 _DEFINITION, _CONFIGS = "tokenizer.json", ("tokenizer_config.json", "config.json")
 log = logging.getLogger("rp2_utils")
@@ -143,7 +145,9 @@ def open_tokenizer(name: str, known_as: str | None = None) -> TokenizerFiles:
     @cache
     def find(file: str) -> Path | None:
         if not local.exists():
-            return _from_hub(name, file)
+            repository, _, revision = name.partition("@")
+            on_hub = HubRepository("tokenizer", name, repository, revision or None, _OTHER_WAYS)
+            return on_hub.file(file)
         if local.is_file() and file == _DEFINITION:
             return local
         path = local / file if local.is_dir() else local.with_name(file)
@@ -209,41 +213,6 @@ def _read_config(path: Path | None) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes())) if path else {}
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"{path} cannot be read ({error}). Fix it, or {_NAME_BOTH}.") from None
-
-
-def _from_hub(name: str, file: str) -> Path | None:
-    """The cached path of one of the repository's files, or None if it has no such file."""
-    import huggingface_hub
-    from huggingface_hub import utils
-
-    repository, _, pinned = name.partition("@")
-    revision = pinned or None
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
-    except utils.GatedRepoError:
-        raise UsageError(
-            f"tokenizer {repository} is gated. Ask for access on its page on the Hub, and set "
-            "HF_TOKEN to a token of that account which may read gated repositories."
-        ) from None
-    except utils.RevisionNotFoundError:
-        raise UsageError(
-            f"tokenizer {repository} has no revision {revision or 'main'} on the Hub. Give one of "
-            "its commits, tags or branches after an @."
-        ) from None
-    except Exception as error:  # its errors derive from those of whichever HTTP client it uses
-        reason: BaseException = error
-        if isinstance(error, utils.LocalEntryNotFoundError):
-            # Offline, only the cache can say whether the Hub lacks the file.
-            if huggingface_hub.try_to_load_from_cache(repository, file, revision=revision):
-                return None
-            reason = error.__cause__ or error  # its own text blames the connection, even for a 403
-        elif isinstance(error, utils.EntryNotFoundError):
-            return None
-        cause = " ".join(str(reason).split())[:300]
-        raise UsageError(
-            f"tokenizer {name} is no file or folder here, and the Hub did not give its {file} "
-            f"({cause}). Check the name and HF_TOKEN, or give a folder, a tokenizer.json or bytes."
-        ) from None
 
 
 def _spelling(token: object) -> str:

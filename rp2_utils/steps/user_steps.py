@@ -45,7 +45,7 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         taken.update((TOO_FEW_TOKENS, TOO_MANY_TOKENS))
     for recipe in recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
-    known = [*ALL_COLUMNS, *reader.origin.stored_columns]
+    known = [*ALL_COLUMNS, *reader.origin.stored_columns, *reader.options.score_names]
     declared = (
         (given, step)
         for given, one in enumerate(reader.options.steps)

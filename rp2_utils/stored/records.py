@@ -148,6 +148,24 @@ class RememberedIndex(Struct, frozen=True):
 REMEMBERED_METADATA = {"format_version": "1"}
 
 
+class FoldedSizes(Struct, frozen=True):
+    """Describes the table of a folded classifier in the cache. See `kernels.scoring`."""
+
+    HAS_CHECKSUM: ClassVar = True
+
+    # The XXH3-64 of the table's file.
+    table: str
+    slots: int
+    slot_mask: int
+    words: int
+    buckets: int
+    width: int
+    word_ngrams: int
+    # The lengths of its character n-grams. `longest` is 0 if it has none.
+    shortest: int
+    longest: int
+
+
 class KeepsClaims(Struct, frozen=True):
     """It has no fields. If DEST has this file, each file of the job has a claim or a record."""
 

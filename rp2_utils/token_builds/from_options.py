@@ -20,8 +20,7 @@ from rp2_utils.reports import advise
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.steps.continuing import continuing
 from rp2_utils.steps.document_keys import KeyColumns
-from rp2_utils.steps.pipeline import open_reader, with_steps_and_columns
-from rp2_utils.steps.recipe_files import load_recipes
+from rp2_utils.steps.pipeline import open_reader, recipes_for, with_steps_and_columns
 from rp2_utils.steps.tokenize import BoundTokens, Tokenize
 from rp2_utils.steps.tokenizer_files import TokenizerFiles, open_tokenizer
 from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit, reading_split
@@ -80,9 +79,7 @@ class BuildSetup:
         if stand_in:
             partition = stand_in.options.partition
             bare = replace(stand_in, options=replace(options, partition=partition))
-            reader = with_steps_and_columns(
-                bare, load_recipes(options, bare.origin.numeric_columns)
-            )
+            reader = with_steps_and_columns(bare, recipes_for(options, bare.origin))
         else:
             reader = open_reader(options, Demands(default_partition="head_middle"))
         if earlier:

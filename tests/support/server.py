@@ -174,3 +174,20 @@ def ranged(data, asked):
     last = min(int(span[2] or len(data)), len(data) - 1)
     headers["content-range"] = f"bytes {start}-{last}/{len(data)}"
     return Reply(206, headers, data[start : last + 1])
+
+
+def as_the_hub(method, path):
+    def answer(reply):
+        reply.headers["x-repo-commit"] = "a" * 40
+        if "/gated/" in path:
+            reply.status, reply.headers["x-error-code"] = 403, "GatedRepo"
+        elif "/denied/" in path:
+            reply.status = 403
+        elif reply.status == 404:
+            reply.headers["x-error-code"] = (
+                "EntryNotFound" if "/v1/" in path else "RevisionNotFound"
+            )
+        if method == "HEAD":
+            reply.stop_at, reply.headers["connection"] = 0, "close"
+
+    return answer

@@ -14,7 +14,7 @@ from rp2_utils import UsageError
 from tests.support import builds, corpora, plain
 from tests.support.isolation import ROOT
 from tests.support.running import rp2
-from tests.support.server import Server
+from tests.support.server import Server, as_the_hub
 from tests.support.stored import as_manifest_version_1
 from tools import made_up
 from tools.fetch_models import CHAT, CLASSIFIER, GPT2, T5, XLM_R, folder_of
@@ -278,23 +278,6 @@ def test_a_tokenizer_that_cannot_be_used_gets_its_true_cause(tmp_path):
         (tmp_path / "own/tokenizer.json").write_text(content)
         with pytest.raises(rp2_utils.Rp2Error, match=cause):
             rp2_utils.build(tmp_path / "out", eos_token="!", **options)
-
-
-def as_the_hub(method, path):
-    def answer(reply):
-        reply.headers["x-repo-commit"] = "a" * 40
-        if "/gated/" in path:
-            reply.status, reply.headers["x-error-code"] = 403, "GatedRepo"
-        elif "/denied/" in path:
-            reply.status = 403
-        elif reply.status == 404:
-            reply.headers["x-error-code"] = (
-                "EntryNotFound" if "/v1/" in path else "RevisionNotFound"
-            )
-        if method == "HEAD":
-            reply.stop_at, reply.headers["connection"] = 0, "close"
-
-    return answer
 
 
 def test_a_hub_tokenizer_can_be_pinned_and_a_refusal_gives_its_cause(tmp_path):

@@ -1,0 +1,100 @@
+"""A score among the other steps of a job, and in each kind of job."""
+
+import hashlib
+import shutil
+
+import pytest
+
+import rp2_utils
+from rp2_utils import UsageError
+from tests.support import builds, classifiers, plain
+from tests.support.corpora import ONLY_PLAIN, PLAIN
+from tests.support.running import export_rows
+from tools import made_up
+
+
+@pytest.fixture(scope="module")
+def scores(corpus, model):
+    return {
+        row["doc_id"]: classifiers.library_score(model, "hq", row["raw_content"])
+        for row in plain.rows(corpus)
+    }
+
+
+@pytest.fixture
+def options(corpus, model):
+    return {"source": corpus, "score": {"quality": f"{model}:hq"}}
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    rules = "[rules.quality]\nmin = 0.5\n[rules.word_count]\nmin = 40\n"
+    (tmp_path / "good.toml").write_text(rules)
+    return tmp_path / "good.toml"
+
+
+def test_every_kind_of_job_gives_the_same_scores(options, scores, scheduler, tmp_path):
+    rp2_utils.build(tmp_path / "build", format="parquet", columns="doc_id,quality", **options)
+    found = [
+        export_rows(tmp_path / "workers", workers=2, **options),
+        export_rows(tmp_path / "dask", scheduler=scheduler, **options),
+        rp2_utils.load_dataset(split="train", streaming=True, **options),
+        rp2_utils.load_dataset(split="train", cache_dir=str(tmp_path / "cache"), **options),
+        rp2_utils.TrainingStream(columns="doc_id,quality", **options),
+        builds.rows(tmp_path / "build"),
+    ]
+    for rows in found:
+        given = {row["doc_id"]: row["quality"] for row in rows}
+        assert len(given) > 100
+        assert given == pytest.approx({one: scores[one] for one in given}, abs=1e-4)
+    assert plain.files(tmp_path / "workers", "data") == plain.files(tmp_path / "dask", "data")
+
+
+def test_a_recipe_names_the_score_and_its_other_rules_come_first(options, scores, recipe, tmp_path):
+    (long := tmp_path / "long.toml").write_text("[rules.word_count]\nmin = 40\n")
+    passing = plain.ids(export_rows(tmp_path / "long", source=options["source"], filter=long))
+    report = rp2_utils.export(tmp_path / "out", filter=recipe, **options)
+    kept = [one for one in passing if scores[one] >= 0.5]
+    assert 0 < len(kept) < len(passing) < len(scores)
+    assert plain.ids(plain.exported(tmp_path / "out")) == kept
+    assert report.dropped["quality"] == len(passing) - len(kept)
+    assert report.computed == {"score quality": len(passing)}
+    counted = rp2_utils.stats(filter=recipe, html=tmp_path / "page.html", **options)
+    assert counted.recipes["good"].kept.rows == len(kept)
+    shown = rp2_utils.show(
+        next(one for one in passing if one not in kept), filter=recipe, **options
+    )
+    assert [rule.rule for rule in shown.fails] == ["quality"]
+
+
+def test_stats_write_a_bound_on_a_score(options, scores, tmp_path):
+    options |= ONLY_PLAIN
+    rp2_utils.stats(bounds="quality=50%:", write_recipe=tmp_path / "top.toml", **options)
+    kept = plain.ids(export_rows(tmp_path / "out", filter=tmp_path / "top.toml", **options))
+    ranked = sorted((one for one in scores if PLAIN in one), key=scores.get)
+    assert set(kept) == set(ranked[len(ranked) // 2 :])
+
+
+def test_the_text_is_scored_after_line_rules_and_before_masks(model, tmp_path):
+    stays = "Write to me@example.org about the river. It is a long one. It runs to the sea."
+    made_up.write_corpus(tmp_path / "in", {PLAIN: [f"{stays}\nMenu"]})
+    options = {"source": tmp_path / "in", "filter": "c4-lines", "mask": "email"}
+    [row] = export_rows(tmp_path / "out", score=f"q={model}:hq", **options)
+    assert "me@example.org" not in row["raw_content"]
+    assert row["q"] == pytest.approx(classifiers.library_score(model, "hq", stays), abs=2e-5)
+
+
+def test_a_job_knows_its_model_by_the_bytes(model, labelled, out, tmp_path):
+    selection = {"source": "demo", "languages": "en"}
+    rows = export_rows(out, score=f"q={model}:hq", **selection)
+    moved = shutil.copy(model, tmp_path / "moved.bin")
+    assert export_rows(out, score=f"q={moved}:hq", **selection) == rows
+    assert "q=q.bin:hq" in (told := str(builds.manifest(out)["lineage"]))
+    assert hashlib.sha256(model.read_bytes()).hexdigest() in told
+    assert "under the fastText classifier" in (out / "README.md").read_text()
+    classifiers.train(moved, labelled, epoch=1)
+    for other in (f"q={moved}:hq", f"q={model}:cc", ()):
+        with pytest.raises(UsageError, match="score"):
+            rp2_utils.export(out, score=other, **selection)
+    with pytest.raises(UsageError, match="q is already a column"):
+        rp2_utils.export(tmp_path / "again", source=out, score=f"q={model}:hq")
