@@ -135,6 +135,8 @@ class ExportReport(ReadReport):
     shards_outstanding: int
     rows_written: int
     cluster_sizes: dict[int, int]
+    # "snapshot" if rows were compared only within each snapshot.
+    within: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,6 +91,8 @@ def of_export(report: ExportReport) -> Iterator[str]:
         f"from {report.shards:,} shards{reused}."
     )
     yield from _what_became_of_rows(report)
+    if report.within:
+        yield f"Rows were compared only within each {report.within}."
     if report.shards_outstanding:
         yield f"{report.shards_outstanding:,} shards of other ranks are outstanding."
     yield from _failures("Skipped, and tried again by the same command", report.failed)

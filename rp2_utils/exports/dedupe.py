@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE, ROW
+from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import BANDS, DOCUMENTS, DUPLICATES, SIGNALS, Shard, bands_column
 from rp2_utils.dest.records import entry_of, outcome_of
 from rp2_utils.digests import digest_of
@@ -83,13 +84,13 @@ NO_PAIRS = SortedRuns((), 2)
 class Survivors:
     """The second pass: a ShardReader that gives the staged rows, without the dropped copies.
 
-    Its two digests cover everything that decided which copies survive: `gaps_digest` the shards
-    that were missing or skipped, and `inputs_digest` the source's files.
+    Which copies survive depends on the shards that were missing or `skipped`, and on the source's
+    files, which `inputs_digest` covers.
     """
 
     stager: Stager
     schema: pa.Schema
-    gaps_digest: str
+    skipped: Selection
     inputs_digest: str
     copies: SortedRuns  # (a dropped document's key, a better copy's key)
     clusters: Clusters | None
@@ -304,8 +305,8 @@ def find_survivors(
             left = hiding.for_lookups(
                 "left", rename_and_swap(by_survivor, excluded, hiding, "left")
             )
-    digests = gaps_digest(reader, skipped), inputs.hexdigest()[:16]
-    return Survivors(stager, reader.schema, *digests, copies, clusters, exclusion, named, left)
+    basis = Selection.of(skipped), inputs.hexdigest()[:16]
+    return Survivors(stager, reader.schema, *basis, copies, clusters, exclusion, named, left)
 
 
 def gaps_digest(reader: Reader, skipped: Iterable[Shard] = ()) -> str:

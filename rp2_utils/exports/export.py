@@ -4,7 +4,7 @@ A rerun does only what is left: `settings` checks that DEST holds this export, a
 which of its shards are finished.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -15,9 +15,11 @@ from rp2_utils.dest.cards import unfinished_card
 from rp2_utils.dest.destination import Destination, refuse_source
 from rp2_utils.dest.lineage import Lineage
 from rp2_utils.dest.ranks import RankShare
+from rp2_utils.dest.records import Totals
 from rp2_utils.dest.writers import JsonLines, Parquet, Writer, format_named
 from rp2_utils.errors import FileError, UsageError, storage_errors
-from rp2_utils.exports.dedupe import Survivors, find_survivors, gaps_digest, with_comparison_columns
+from rp2_utils.exports.dedupe import Survivors, with_comparison_columns
+from rp2_utils.exports.first_pass import Round, across_selection, by_snapshot
 from rp2_utils.exports.manifest import ManifestWriter
 from rp2_utils.exports.remembering import Remembering, ShardChanges
 from rp2_utils.exports.settings import EarlierExport
@@ -32,7 +34,6 @@ from rp2_utils.run.loop import JobLoop, job_loop
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.steps.exclude import ListSize, exclusion_in
 from rp2_utils.steps.pipeline import open_reader
-from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import store_at
 from rp2_utils.stored.records import FileEntry
 from rp2_utils.stored.settings import Settings
@@ -65,6 +66,11 @@ def _export(
     store, options, share = earlier.store, reader.options, RankShare.of(reader.options.running)
     format_name = format_named(options.format or "parquet", EXPORT_FORMATS)
     compares_shards = bool(similarity) or options.dedupe == "selection"
+    if options.within and not compares_shards:
+        raise UsageError(
+            "within says which rows are compared with each other, and this export compares none. "
+            'Pass dedupe="selection" (--dedupe selection), use near-dedupe, or leave out within.'
+        )
     if compares_shards:
         spare_bytes(options.running)  # raises if --memory is too low
         if share.world_size > 1:
@@ -84,9 +90,13 @@ def _export(
         reader = earlier.with_its_steps(reader)
         lineage = Lineage.of(job, reader, options)
         settings = reader.identity() | Settings.of(format=format_name, similarity=similarity)
+        if options.within:
+            settings = settings | Settings.of(within=options.within)
         shards = ExportShards(Destination(store), reader, settings)
         earlier.continue_as(shards)
-        work = work_folder(store, options.work_dir, settings)
+        # A snapshot's work is of use to a wider selection too.
+        of_work = settings.without(Settings.shards) if settings.within else settings
+        work = work_folder(store, options.work_dir, of_work)
         loop.check_workers_see(reader.source, store)
         if exclusion:
             looked = after_look(reader, loop, store, for_near_dedupe=bool(similarity))
@@ -96,66 +106,28 @@ def _export(
         if compares_shards:
             with working_in(store, work) as work:
                 loop.check_workers_see(work=work)
-                survivors, survey = _first_pass(manifest, work, loop)
-                report = _write_shards(manifest, survey, loop, survivors)
+                if settings.within:
+                    report = _write_export(manifest, by_snapshot(manifest, work, loop), loop)
+                else:
+                    report = _write_export(manifest, [across_selection(manifest, work, loop)], loop)
         else:
-            report = _write_shards(manifest, manifest.survey(), loop, None)
+            report = _write_export(manifest, [(manifest.survey(), None)], loop)
         # After a skip the work folder stays, so that the next run fetches only what is lacking.
-        if report.ok:
+        # Within snapshots it has only the last one's work, and skipped shards are tried alone.
+        if report.ok or settings.within:
             remove_work(store, work)
     return report
 
 
-def _first_pass(
-    manifest: ManifestWriter, work: Folder, loop: JobLoop
-) -> tuple[Survivors | None, Survey]:
-    """Compare the rows of all shards, unless an earlier run has finished the export.
-
-    Returns the surviving rows, if any must be written, and the shards that are finished.
-    """
-    shards, reader = manifest.shards, manifest.shards.reader
-    # If the last comparison still holds, the records of all finished shards agree on it.
-    skipped = [shard for shard, record in shards.records() if record.error]
-    finished = (record.after for _, record in shards.records() if record.is_finished)
-    any_shard = (record.after for _, record in shards.records())
-    shards.gaps_digest = gaps_digest(reader, skipped)
-    shards.inputs_digest = next(finished, None) or next(any_shard, None)
-    survey = manifest.survey()
-    if len(survey.finished) == len(reader.selection):
-        return None, survey
-    shards.state.keeps_manifest = False
-    survivors = find_survivors(reader, shards.settings.similarity, work, loop)
-    shards.gaps_digest, shards.inputs_digest = survivors.gaps_digest, survivors.inputs_digest
-    return survivors, manifest.survey()
-
-
-def _write_shards(
-    manifest: ManifestWriter, survey: Survey, loop: JobLoop, survivors: Survivors | None
-) -> ExportReport:
-    """Write this rank's unfinished shards, record each, and then write the manifest."""
-    shards, totals = manifest.shards, survey.totals
-    writer = EXPORT_FORMATS[shards.settings.format]
-    reader, how = shards.reader, Remembering.of(shards.reader, shards.settings.similarity)
-    wide = reader.with_steps([], (*reader.columns, *how.written_columns, *how.columns.needed))
-    task = ShardWriter(survivors or wide, reader.schema, reader.added, how, shards.dest, writer)
-    task.must_hide_data = not shards.dest.card_hides_data()
-    reused = len(survey.finished)
-
-    def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
-        if not outcome.error:
-            manifest.mark_unfinished()
-        shards.record(shard, outcome)
-        totals.add(shard, outcome)
-        progress.note = totals.note
-
+def _write_export(manifest: ManifestWriter, rounds: Iterable[Round], loop: JobLoop) -> ExportReport:
+    """Write the shards of each round, and then the manifest."""
+    shards, totals, reused = manifest.shards, Totals(), 0
     try:
-        with loop.progress("export", shards.share.count(shards.reader.selection)) as progress:
-            progress.advance(reused)
-            prefetcher = None if survivors else wide
-            try:
-                loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
-            finally:
-                shards.save()
+        for survey, survivors in rounds:
+            reused += len(survey.finished)
+            totals.shards += survey.totals.shards
+            totals.tally.add(survey.totals.tally)
+            _write_shards(manifest, survey, survivors, totals, loop)
     except FileError:
         manifest.finish_after_failure()
         raise
@@ -166,8 +138,42 @@ def _write_shards(
         shards_outstanding=manifest.finish(),
         rows_written=totals.tally.rows_kept,
         cluster_sizes=dict(sorted(totals.tally.cluster_sizes.items())),
+        within=shards.settings.within,
         **totals.finish(ListSize.of(shards.reader.steps)),
     )
+
+
+def _write_shards(
+    manifest: ManifestWriter,
+    survey: Survey,
+    survivors: Survivors | None,
+    totals: Totals,
+    loop: JobLoop,
+) -> None:
+    """Write this rank's unfinished shards among those surveyed, and record each."""
+    shards = manifest.shards
+    writer = EXPORT_FORMATS[shards.settings.format]
+    reader, how = shards.reader, Remembering.of(shards.reader, shards.settings.similarity)
+    wide = reader.with_steps([], (*reader.columns, *how.written_columns, *how.columns.needed))
+    task = ShardWriter(survivors or wide, reader.schema, reader.added, how, shards.dest, writer)
+    task.must_hide_data = not shards.dest.card_hides_data()
+
+    def record(shard: Shard, outcome: Outcome[list[FileEntry]]) -> None:
+        if not outcome.error:
+            manifest.mark_unfinished()
+        shards.record(shard, outcome)
+        totals.add(shard, outcome)
+        progress.note = totals.note
+
+    snapshot = survivors and shards.group_of(survey.selection[0])
+    title = f"export {snapshot}" if snapshot else "export"
+    with loop.progress(title, shards.share.count(survey.selection)) as progress:
+        progress.advance(len(survey.finished))
+        prefetcher = None if survivors else wide
+        try:
+            loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
+        finally:
+            shards.save()
 
 
 @dataclass

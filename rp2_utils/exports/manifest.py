@@ -67,9 +67,9 @@ class ManifestWriter:
         self._has_changes = False
         self.index = PoolIndex(self._store, self._reader, shards.settings.similarity)
 
-    def survey(self) -> Survey:
+    def survey(self, group: str | None = None) -> Survey:
         """Survey the shards, and mark the manifest unfinished if it is absent or untrue."""
-        survey, head = self.shards.survey(), self._earlier.head
+        survey, head = self.shards.survey(group), self._earlier.head
         # The options may change only if DEST has no data files. If the manifest counts rows all the
         # same, their files were lost.
         lost_all = self._earlier.is_replaced and head and head.rows_written
@@ -77,7 +77,7 @@ class ManifestWriter:
             self.mark_unfinished()
         # In a bucket, a move would transfer twice what this run is about to replace.
         if not self._stays_finished and isinstance(self._store, Folder):
-            self.shards.set_aside(only_stale=True)
+            self.shards.set_aside(only_stale=True, group=group)
         return survey
 
     @property

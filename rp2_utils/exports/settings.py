@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 from rp2_utils.corpus.selection import Selection
@@ -91,6 +92,7 @@ class EarlierExport:
         """Record this run's settings in DEST, or refuse if its rows were made with other ones.
 
         The selection may be wider than the earlier one, unless rows are compared across shards.
+        If they are compared within snapshots, it may be wider by whole snapshots.
         """
         selection = shards.reader.selection
         changed = (self.settings or shards.settings).differences(shards.settings)
@@ -100,8 +102,10 @@ class EarlierExport:
             shards.state.has_superseded_settings = bool(superseded)
             changed = [name for name in changed if name not in superseded]
             is_wider = Settings.shards in changed and self._loses_nothing(shards, selection)
-            if is_wider and not shards.settings.compares_shards:
+            if is_wider and shards.settings.can_grow:
                 changed.remove(Settings.shards)
+                if shards.settings.within and not changed:
+                    self._refuse_changed_snapshots(shards)
             if changed:
                 raise self._refusal(shards, changed, is_wider)
         shards.state.keeps_manifest = self.is_complete and shards.dest.has(CARD)
@@ -146,6 +150,33 @@ class EarlierExport:
         if not head or not all(shard in selection for shard, _ in self._data_files(shards)):
             return False
         return (not earlier and len(selection) > head.shards.selected) or not head.complete
+
+    def _refuse_changed_snapshots(self, shards: ExportShards) -> None:
+        """Refuse a selection that has other shards of a snapshot whose rows are in DEST."""
+        label, selection = self.store.label, shards.reader.selection
+        written = {shard.snapshot for shard, _ in self._data_files(shards)}
+        # A shard that lost all its rows still has a file of clusters.
+        found = ((shard_of_output(path), path) for path in self.store.walk("clusters"))
+        written |= {shard.snapshot for shard, path in found if shard and shards.owns(shard, path)}
+        if not (earlier := self._selection):
+            runs = (run for run in selection.runs if Shard.at(run[0]).snapshot in written)
+            earlier = Selection(runs)
+            if earlier.digest() != self.settings.shards:
+                raise UsageError(
+                    f"{label}/{EXPORT_SETTINGS} is lost, and this selection may have other shards "
+                    "of the snapshots that are finished there. Use the options in its "
+                    f"{MANIFEST}, or give another DEST."
+                )
+        for snapshot in sorted(written):
+            then, now = (one.having("snapshot", snapshot) for one in (earlier, selection))
+            if then and then.runs != now.runs:
+                shard = next(one for one in chain(now, then) if (one in now) != (one in then))
+                raise UsageError(
+                    f"{label} has rows of snapshot {snapshot}, which were compared among "
+                    f"{len(then):,} shard(s). This selection {'adds' if shard in now else 'lacks'} "
+                    f"{shard.tag}, so those rows would change. Select the same shards of that "
+                    "snapshot, and add only whole snapshots, or give another DEST."
+                )
 
     def _refusal(self, shards: ExportShards, changed: list[str], is_wider: bool) -> UsageError:
         """The error that names the options which differ, as the user typed them."""

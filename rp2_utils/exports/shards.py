@@ -14,8 +14,9 @@ from rp2_utils.dest.ledger import Ledger
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.dest.records import Totals, outcome_of, skip_of
 from rp2_utils.dest.reuse import Basis, DestState, ShardBases, StoredFiles, can_reuse
+from rp2_utils.digests import digest_of
 from rp2_utils.errors import UsageError
-from rp2_utils.exports.dedupe import with_comparison_columns
+from rp2_utils.exports.dedupe import gaps_digest, with_comparison_columns
 from rp2_utils.exports.remembering import is_remembered_file
 from rp2_utils.read.json_lines import are_too_many
 from rp2_utils.read.reader import Reader
@@ -34,6 +35,8 @@ LEDGER = "exported"
 class Survey:
     """The state of one rank's shards before it writes any."""
 
+    # The shards that were surveyed, those of other ranks included.
+    selection: Selection
     finished: Selection
     totals: Totals  # of the finished shards
     # Whether a shard that counted as finished has a file that is lost or stale.
@@ -47,10 +50,6 @@ class ExportShards:
     dest: Destination
     reader: Reader
     settings: Settings
-    # Set only when rows are compared across shards, since each shard's rows then depend on all the
-    # others. See `dedupe.Survivors`.
-    gaps_digest: str | None = None
-    inputs_digest: str | None = None
     state: DestState = field(default_factory=DestState)
 
     def __post_init__(self) -> None:
@@ -63,6 +62,9 @@ class ExportShards:
         self._ledger = self._open_ledger()
         # Paths whose claims can be released once the ledger, which names them, is saved.
         self._recorded_paths: list[str] = []
+        # Where rows are compared across shards, each shard's rows depend on all those of its group.
+        # This has each group's digests of its gaps and of its inputs. See `dedupe.Survivors`.
+        self._comparisons: dict[str | None, tuple[str, str | None]] = {}
         self._told: set[str] = set()
         # This rank's unfinished shards that have earlier files, and the paths that are set aside.
         self._with_old_files, self._set_aside = Selection(()), set[str]()
@@ -73,13 +75,35 @@ class ExportShards:
     def paths(self, shard: Shard) -> list[str]:
         return [f"{folder}/{shard.tag}{suffix}" for folder, suffix in self._suffixes.items()]
 
-    def records(self) -> Iterator[tuple[Shard, Record]]:
+    @property
+    def groups(self) -> list[str | None]:
+        """A group is the shards that are compared with each other: a snapshot, or None for all."""
+        return [*self.reader.selection.count_by("snapshot")] if self.settings.within else [None]
+
+    def group_of(self, shard: Shard) -> str | None:
+        return shard.snapshot if self.settings.within else None
+
+    def selection_of(self, group: str | None) -> Selection:
+        return _in_group(self.reader.selection, group)
+
+    def note_comparison(self, group: str | None, skipped: Selection, inputs: str | None) -> None:
+        """From now on, a shard of the group is finished only if it was compared under these."""
+        selection = self.selection_of(group)
+        gaps = gaps_digest(replace(self.reader, selection=selection), skipped)
+        # The settings cannot vouch for a snapshot's shards, since the selection may change.
+        self._comparisons[group] = digest_of([gaps, selection.digest()]) if group else gaps, inputs
+
+    def records(self, group: str | None = None) -> Iterator[tuple[Shard, Record]]:
         """The saved records of the selected shards, from all ranks, in row order."""
-        return (one for one in self._open_ledger().entries() if one[0] in self.reader.selection)
+        ledger = self._open_ledger()
+        if group:
+            return ((one, found) for one in self.selection_of(group) if (found := ledger.get(one)))
+        return (one for one in ledger.entries() if one[0] in self.reader.selection)
 
     def _basis(self, shard: Shard, **how: bool) -> Basis:
         basis = self._bases.of(shard, **how)
-        return replace(basis, listed=self.gaps_digest or basis.listed, after=self.inputs_digest)
+        gaps, inputs = self._comparisons.get(self.group_of(shard), (None, None))
+        return replace(basis, listed=gaps or basis.listed, after=inputs)
 
     def counts_as_finished(self, shard: Shard, record: Record) -> bool:
         """Whether the manifest may count this shard as finished.
@@ -98,19 +122,21 @@ class ExportShards:
         is_recorded = path in self._paths_in_record(shard) or self._ledger.lost_in(shard)
         return bool(is_recorded) or self.dest.is_claimed(path)
 
-    def survey(self) -> Survey:
+    def survey(self, group: str | None = None) -> Survey:
         """Find which of this rank's shards are finished, and correct their records.
 
         Refuses if a file that is not the export's lies where an unfinished shard must be written.
+        The survey of one `group` looks at no other, and comes after one of all shards.
         """
         # Look at files, then claims, then records. Another run claims a path, writes the file,
         # records it and releases the claim, so in this order each of its files is accounted for.
-        present = {folder: self._shards_with_file(folder) for folder in self._suffixes}
+        present = {folder: self._shards_with_file(folder, group) for folder in self._suffixes}
         claims, place = set(self.dest.claims()), StoredFiles(self.dest.store)
         finished, misjudged, totals = SelectionBuilder(), SelectionBuilder(), Totals()
         has_stale, corrections, with_old_files = False, Counter[str](), SelectionBuilder()
-        self._set_aside = self.dest.paths_set_aside()
-        for shard, record in self.records():
+        if not group:
+            self._set_aside = self.dest.paths_set_aside()
+        for shard, record in self.records(group):
             if not self.is_own(shard):
                 continue
             if record.files is not None:
@@ -134,9 +160,10 @@ class ExportShards:
                 has_stale = True
         for correction, count in corrections.items():
             self._tell_once(migrations.REDONE % (count, correction), about=correction)
-        self._with_old_files = with_old_files.build()
-        survey = Survey(finished.build(), totals, has_stale)
-        if has_stale or len(survey.finished) < self.share.count(self.reader.selection):
+        others = set(self._with_old_files.runs) - set(_in_group(self._with_old_files, group).runs)
+        self._with_old_files = Selection(sorted([*others, *with_old_files.build().runs]))
+        survey = Survey(self.selection_of(group), finished.build(), totals, has_stale)
+        if has_stale or len(survey.finished) < self.share.count(survey.selection):
             self.dest.check_manifest_and_card()
             self._refuse_files_in_the_way(present, survey.finished, claims)
         self._ledger = self._open_ledger()
@@ -181,23 +208,24 @@ class ExportShards:
                 self.dest.bring_back(path)
             self._set_aside -= paths
 
-    def set_aside(self, only_stale: bool = False) -> None:
+    def set_aside(self, only_stale: bool = False, group: str | None = None) -> None:
         """Move the earlier files of this rank's unfinished shards into `.rp2/`.
 
         The manifest and the card must already say that the export is unfinished.
         """
-        for shard in self._with_old_files:
+        for shard in _in_group(self._with_old_files, group):
             record = self._record_of(shard)
             if record.is_stale if only_stale else not self.counts_as_finished(shard, record):
-                for path in _claimed_paths(record.files):
+                for path in filter(self.dest.has, _claimed_paths(record.files)):
                     self.dest.set_aside(path)
                     self._set_aside.add(path)
                 if not record.is_stale:
                     self._put(shard, structs.replace(record, is_stale=True))
         self.save()
 
-    def _shards_with_file(self, folder: str) -> Selection:
-        found = ((shard_of_output(path), path) for path in self.dest.store.walk(folder))
+    def _shards_with_file(self, folder: str, group: str | None) -> Selection:
+        paths = self.dest.store.walk(f"{folder}/{group}" if group else folder)
+        found = ((shard_of_output(path), path) for path in paths)
         return Selection.of(shard for shard, path in found if shard and path in self.paths(shard))
 
     def _refuse_files_in_the_way(
@@ -224,7 +252,7 @@ class ExportShards:
 
     def unfinished(self, survey: Survey) -> Iterator[Shard]:
         """This rank's shards that are left. Their earlier files are claimed, to be replaced."""
-        for shard in self.share.shards(self.reader.selection):
+        for shard in self.share.shards(survey.selection):
             if shard not in survey.finished:
                 for path in self._paths_in_record(shard):
                     self.dest.claim(path)
@@ -303,6 +331,10 @@ def shard_of_output(path: str) -> Shard | None:
     shard = Shard.named(stem)
     is_ours = folder in ("data", "clusters") and path.endswith((".parquet", ".jsonl"))
     return shard if shard and is_ours and stem == f"{folder}/{shard.tag}" else None
+
+
+def _in_group(selection: Selection, group: str | None) -> Selection:
+    return selection.having("snapshot", group) if group else selection
 
 
 def _claimed_paths(files: list[FileEntry] | None) -> list[str]:

@@ -74,6 +74,7 @@ class Asked(Selectors, frozen=True, kw_only=True):
     dedupe: bool | str
     format: str
     similarity: str | UnsetType | None = UNSET
+    within: str | UnsetType = UNSET
     validation: float | UnsetType = UNSET
     tokens: int | UnsetType | None = UNSET
     rows: int | UnsetType | None = UNSET

@@ -138,6 +138,8 @@ class Settings(dict[str, Any]):
     exclude: Setting[list[str]] = Setting([])
     format: Setting[str] = Setting("")
     similarity: Setting[str | None] = Setting(None)
+    # Absent unless rows are compared only within each snapshot.
+    within: Setting[str | None] = Setting(None)
     validation: Setting[float] = Setting(0.0)
     split: Setting[str] = Setting("")
     tokenizer: Setting[str] = Setting("")
@@ -202,6 +204,11 @@ class Settings(dict[str, Any]):
         return self.dedupe == "selection" or bool(self.similarity)
 
     @property
+    def can_grow(self) -> bool:
+        """Whether an export can take more shards, and keep the rows that it has."""
+        return bool(self.within) or not self.compares_shards
+
+    @property
     def steps(self) -> dict[str, PlacedStep]:
         """The user's steps by name, but for those that are there only as digests."""
         return {
@@ -222,7 +229,7 @@ class Settings(dict[str, Any]):
 
         It stays the same when the export grows, or is copied.
         """
-        growing = () if self.compares_shards else (Settings.shards,)
+        growing = (Settings.shards,) if self.can_grow else ()
         return digest_of(self.without(Settings.format, *growing))
 
     def digests(self) -> Self:

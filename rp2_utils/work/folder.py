@@ -10,7 +10,7 @@ from rp2_utils.cache_folder import cache_folder
 from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.ranks import holding
 from rp2_utils.digests import digest_of
-from rp2_utils.errors import AccessError
+from rp2_utils.errors import AccessError, storage_errors
 from rp2_utils.storage.fetch import fetch_struct, put_struct
 from rp2_utils.storage.folder import RECORDS, Folder
 from rp2_utils.storage.source import Store
@@ -21,6 +21,8 @@ from rp2_utils.stored.records import WorkFolderNote
 WORK = "work-1"
 # Where DEST notes each of its work folders that lies outside it.
 _NOTES = f"{RECORDS}/folders"
+# The subfolder with a work folder's lock and temporary files.
+_LOCK = "run"
 
 
 def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
@@ -36,13 +38,22 @@ def work_folder(dest: Store, work_dir: Path | None, settings: object) -> Folder:
 @contextmanager
 def working_in(dest: Store, work: Folder) -> Iterator[Folder]:
     """Lock the work folder, and note it in DEST, so that a run with another one can remove it."""
-    with holding(work, "run") as held:
+    with holding(work, _LOCK) as held:
         if work.root.name != WORK:
             note = WorkFolderNote(dest.label, str(work.root))
             put_struct(dest, f"{_NOTES}/{digest_of(to_json(note))}.json", note)
             if isinstance(dest, Folder) and work.root.resolve().is_relative_to(dest.root.resolve()):
                 Destination(dest).keep_private(f"{WORK}-*/")
         yield held
+
+
+def clear_work(work: Folder) -> None:
+    """Make room in a work folder that this run holds, and goes on using."""
+    work.check_held()
+    with storage_errors(work.root):
+        folders = [path for path in work.root.iterdir() if path.name != _LOCK]
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)  # it follows no link
 
 
 def _work_roots(dest: Store, work: Folder) -> list[Path]:

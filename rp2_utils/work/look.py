@@ -147,8 +147,23 @@ class _Look:
     def _knows_corpus_digests(self) -> bool:
         return not self._pool or self._pool.index.knows_digests
 
+    @property
+    def _has_clusters_by_snapshot(self) -> bool:
+        """Whether this job, or one that made its source, near-deduplicates each snapshot alone."""
+        source = self.reader.origin.manifest
+        earlier = (stage.settings for stage in (source.lineage if source else ()))
+        is_here = self.for_near_dedupe and bool(self.reader.options.within)
+        return is_here or any(one and one.similarity and one.within for one in earlier)
+
     def run(self, within: Selection) -> NamedTexts:
         linked = tuple(self._linked_to_builds())
+        if self._has_clusters_by_snapshot and self.exclusion.takes_copies:
+            log.warning(
+                "Near-dedupe compares rows only within each snapshot here, so a near-copy of an "
+                "excluded text may stay in a snapshot that has no exact copy of it, and a text "
+                "with no hit is reported as unknown. To exclude those too, run near-dedupe on a "
+                "mirror with this exclusion and without within, in a new DEST."
+            )
         if not (entries := self.exclusion.entries):
             return NamedTexts(linked=linked)
         if DIGEST in entries.kinds and not self._knows_corpus_digests:
@@ -181,6 +196,8 @@ class _Look:
             if len(uncompared := digests.matches(hashes_of(arrays.strings([UNCOMPARED])))[1]):
                 self._warn_of_uncompared(f"{len(uncompared):,} of the entries")
                 unjudged = np.union1d(unjudged, uncompared)
+        if self._has_clusters_by_snapshot:
+            unjudged = np.union1d(unjudged, digests.entries)
         skipped = {shard: error for shard, error in unread.items() if error and shard in within}
         has_gaps = has_gaps or within is not self.reader.selection
         has_clusters = bool(self._pool and self._pool.index.has_clusters)

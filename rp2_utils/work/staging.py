@@ -212,6 +212,10 @@ def rows_path(shard: Shard) -> str:
     return f"rows/{shard.tag}.arrow"
 
 
+def has_staged(folder: Folder, snapshot: str) -> bool:
+    return (folder.root / "rows" / snapshot).is_dir()
+
+
 def _record_path(shard: Shard) -> str:
     return f"rows/{shard.tag}.json"
 

@@ -48,11 +48,14 @@ COMMANDS = {
         {"format": "jsonl"},
         {"dedupe": "selection"},
         {"steps": NOTHING},
+        {"dedupe": "selection", "within": "snapshot"},
     ],
     "near_dedupe": [
         {"layout": "typed"},
         {"layout": "typed", "dedupe": "selection"},
         {"steps": LONG},
+        {"within": "snapshot"},
+        {"within": "snapshot", "snapshots": "2023-14"},
     ],
     "build": [
         TOKENS | {"rows": 15},
@@ -348,7 +351,8 @@ class History(RuleBasedStateMachine):
 
     def source_state(self):
         languages = self.manifest()["options"]["languages"] or ("en", "it")
-        tags = [tag for tag in TAGS if tag[13:15] in languages]
+        snapshots = self.manifest()["options"]["snapshots"] or ("2023-06", "2023-14")
+        tags = [tag for tag in TAGS if tag[13:15] in languages and tag[:7] in snapshots]
         return [(self.editions[tag], tag in self.damaged) for tag in tags]
 
     def rule_4_reused_work_equals_fresh_work(self, skip, after, report, rows):

@@ -1,0 +1,106 @@
+"""Which shards an export must compare before it writes: all at once, or a snapshot at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rp2_utils.corpus.selection import Selection, SelectionBuilder
+from rp2_utils.dest.records import Totals, outcome_of
+from rp2_utils.exports.dedupe import Survivors, find_survivors
+from rp2_utils.exports.manifest import ManifestWriter
+from rp2_utils.exports.shards import ExportShards, Survey
+from rp2_utils.run.loop import JobLoop
+from rp2_utils.storage.folder import Folder
+from rp2_utils.work.folder import clear_work
+from rp2_utils.work.staging import has_staged
+
+# The state of some shards, and their surviving rows if any were compared.
+Round = tuple[Survey, Survivors | None]
+
+
+def across_selection(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Round:
+    """Compare the rows of all shards, unless an earlier run has finished the export."""
+    survey = _as_last_compared(manifest)
+    if len(survey.finished) == len(survey.selection):
+        return survey, None
+    survivors = _compare(manifest.shards, survey.selection, work, loop)
+    return manifest.survey(), survivors
+
+
+def by_snapshot(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Iterator[Round]:
+    """Compare each unfinished snapshot on its own, after a round for all the finished ones.
+
+    A round must be written before the next is asked for, since they share the work folder.
+    """
+    shards, whole = manifest.shards, _as_last_compared(manifest)
+    counts, finished = whole.selection.count_by("snapshot"), whole.finished.count_by("snapshot")
+    left = {snapshot for snapshot in counts if finished[snapshot] < counts[snapshot]}
+    if len(left) < len(counts):
+        yield _of_other_snapshots(shards, left), None
+    # The snapshot at which a run stopped comes first, since any other would clear its work.
+    order = sorted(left, key=lambda snapshot: (not has_staged(work, snapshot), snapshot))
+    for snapshot in order:
+        if snapshot != order[0] or not has_staged(work, snapshot):
+            clear_work(work)
+        survivors = _skipped_again(shards, snapshot, whole.finished, work, loop)
+        survivors = survivors or _compare(shards, shards.selection_of(snapshot), work, loop)
+        yield manifest.survey(snapshot), survivors
+
+
+def _as_last_compared(manifest: ManifestWriter) -> Survey:
+    """Survey all shards. If a comparison still holds, its finished shards' records agree on it."""
+    shards = manifest.shards
+    skipped = defaultdict[str | None, SelectionBuilder](SelectionBuilder)
+    of_finished, of_any = dict[str | None, str | None](), dict[str | None, str | None]()
+    for shard, record in shards.records():
+        of_any.setdefault(group := shards.group_of(shard), record.after)
+        if record.is_finished:
+            of_finished.setdefault(group, record.after)
+        if record.error:
+            skipped[group].add(shard)
+    for group in shards.groups:
+        inputs = of_finished.get(group) or of_any.get(group)
+        shards.note_comparison(group, skipped[group].build(), inputs)
+    return manifest.survey()
+
+
+def _compare(shards: ExportShards, selection: Selection, work: Folder, loop: JobLoop) -> Survivors:
+    shards.state.keeps_manifest = False
+    survivors = _survivors_among(shards, selection, work, loop)
+    group = shards.group_of(selection[0])
+    shards.note_comparison(group, survivors.skipped, survivors.inputs_digest)
+    return survivors
+
+
+def _survivors_among(
+    shards: ExportShards, selection: Selection, work: Folder, loop: JobLoop
+) -> Survivors:
+    reader = replace(shards.reader, selection=selection)
+    return find_survivors(reader, shards.settings.similarity, work, loop)
+
+
+def _skipped_again(
+    shards: ExportShards, snapshot: str, finished: Selection, work: Folder, loop: JobLoop
+) -> Survivors | None:
+    """If a snapshot lacks only shards that were skipped, try those alone.
+
+    While they all still fail, its comparison holds, and its other shards need not be read again.
+    The result then has just their errors. None means that the snapshot must be compared.
+    """
+    selection = shards.selection_of(snapshot)
+    left = Selection.of(shard for shard in selection if shard not in finished)
+    skipped = Selection.of(shard for shard, record in shards.records(snapshot) if record.error)
+    if left.runs != skipped.runs or len(left) == len(selection):
+        return None
+    survivors = _survivors_among(shards, left, work, loop)
+    return survivors if len(survivors.skipped) == len(left) else None
+
+
+def _of_other_snapshots(shards: ExportShards, left: set[str]) -> Survey:
+    """The survey of the snapshots that are not `left`, all of whose shards are finished."""
+    finished, totals = SelectionBuilder(), Totals()
+    for shard, record in shards.records():
+        if shard.snapshot not in left:
+            finished.add(shard)
+            totals.add(shard, outcome_of(record), is_new=False)
+    return Survey(selection := finished.build(), selection, totals, has_stale=False)
