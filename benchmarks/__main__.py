@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import classifier, driver, network, reading, text, training_sets
+from benchmarks import classifier, driver, network, reading, snapshots, text, training_sets
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -25,6 +25,7 @@ BENCHMARKS = {
         *(training_sets.blend, training_sets.exclude, training_sets.look),
         *(network.overlap, network.connections, reading.workers, reading.near),
         classifier.score,
+        snapshots.within,
         driver.driver,
     )
 }
