@@ -28,7 +28,7 @@ def score(bench: Bench) -> None:
     labelled = (("hq" if text.count(",") > 45 else "cc", text) for text in texts)
     classifiers.train(model, labelled, dim=100, wordNgrams=2, bucket=2_000_000, epoch=1)
     source = _repeated(prose, bench.work / "repeated")
-    plain = bench.exporting(source, "--components=documents", "--layout=typed", "--workers=1")
+    plain = bench.exporting(source, "--layout=typed", "--workers=1")
     plain += ["--columns=doc_id,raw_content"]
     scoring = ["env", f"RP2_CACHE={bench.work}/cache", *plain, f"--score=quality={model}:hq"]
     folding = once([bench.work / "first" if word == "OUT" else word for word in scoring])
