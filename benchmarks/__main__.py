@@ -23,6 +23,7 @@ BENCHMARKS = {
         ),
         *(text.build, text.compute, text.decontaminate, text.sizes),
         *(training_sets.blend, training_sets.exclude, training_sets.look),
+        training_sets.copies,
         *(network.overlap, network.connections, reading.workers, reading.near),
         classifier.score,
         snapshots.within,

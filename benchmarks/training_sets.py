@@ -1,8 +1,9 @@
-"""Blends and exclusion. Run as a module, it takes one measurement and prints it as JSON."""
+"""Blends, exclusion and copies. Run as a module, it takes one measurement and prints it as JSON."""
 
 import base64
 import gzip
 import hashlib
+import io
 import json
 import pickle
 import random
@@ -18,9 +19,11 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.measure import RP2, Measured, agree, once, script, table
+from tools.fetch_models import GPT2, folder_of
 
 SEQ_LEN, FILE_TOKENS, SHARD_TOKENS = 4096, 500_000_000, 7_700_000
 EXCLUDED_DOCUMENTS, LIST_ENTRIES, EXCLUDING_SHARDS = 10_000_000, 1_000_000, 2
+RANKED_SHARDS, RANKED_ROWS = 4000, 25_000
 
 
 def blend(bench: Bench) -> None:
@@ -95,6 +98,24 @@ def look(bench: Bench) -> None:
     figures = ("CPU s of the look", "CPU s of exporting again", "Share")
     table("The look for URLs in a deduplicated export", results, **_figures(results, *figures))
     shutil.rmtree(folder)
+
+
+def copies(bench: Bench) -> None:
+    building = ["build", "OUT", "--source", bench.mirror(2), "--tokenizer", folder_of(GPT2)]
+    for version, python in (("1", bench.tokenizers_1), ("0.2x", sys.executable)):
+        ways = {
+            name: [python, "-m", "rp2_utils", *building, f"--copies=length=0:{count}"]
+            for name, count in (("One copy", 1), ("Three copies", 3))
+        }
+        table(f"A build with copies, tokenizers {version}", bench.compare(ways))
+    pool = _pool_of_scores(bench.work / "scores")
+    building = [RP2, "build", "OUT", "--source", pool, "--rows=1000", "--memory=300MB", "--copies"]
+    ways = {
+        "Values as bounds": [*building, "quality=0.4:1,0.8:3,0.95:7"],
+        "Quantiles": [*building, "quality=40%:1,80%:3,95%:7"],
+    }
+    table(f"A small build from {RANKED_SHARDS * RANKED_ROWS:,} rows", bench.compare(ways))
+    shutil.rmtree(pool)
 
 
 def _measuring(*words: object) -> list[str]:
@@ -180,6 +201,35 @@ def _build_of_ids(folder: Path, mirror: Path, documents: int) -> Path:
         checksum = hashlib.sha256((root / path).read_bytes()).hexdigest()
         files.append({"path": path, "rows": len(some), "bytes": 0, "sha256": checksum})
     _write_manifest(root, root, files, [shard(number).tag for number in range(shards)])
+    return root
+
+
+def _pool_of_scores(root: Path) -> Path:
+    """An export of one column of random numbers. Its files are links to one."""
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    import rp2_utils
+    from rp2_utils.stored.manifest_files import ListWriter, read_manifest, with_lists, write_export
+    from rp2_utils.stored.manifests import ExportManifest, ListedFile
+
+    step = rp2_utils.Annotate(len, name="quality", type="float64", version="1")
+    rp2_utils.export(root, source="demo", steps=step, columns="quality", progress=False)
+    shutil.rmtree(root / "data")
+    scores = pa.table({"quality": np.random.default_rng(0).random(RANKED_ROWS)})
+    pq.write_table(scores, model := root / "scores.parquet")
+    size, checksum = model.stat().st_size, hashlib.sha256(model.read_bytes()).hexdigest()
+    lists = {key: ListWriter(io.BytesIO()) for key in ExportManifest.LISTS}
+    for number in range(RANKED_SHARDS):
+        path = f"data/2023-06/{number:04d}/en_head.parquet"
+        (root / path).parent.mkdir(parents=True)
+        (root / path).hardlink_to(model)
+        lists[ExportManifest.FILES].append(ListedFile(path, RANKED_ROWS, size, checksum))
+    with (root / "manifest.json").open("rb") as file:
+        head = read_manifest(file, file.name)
+    with (root / "manifest.json").open("wb") as file:
+        write_export(file, with_lists(head, lists), lists)
     return root
 
 

@@ -145,6 +145,9 @@ class BuildReport(ReadReport):
 
     `bos_token` starts each document and `eos_token` ends it, unless they are None.
     `shards_used_up` were not fetched, since an excluded build holds all that they would give.
+
+    With `copies`, `rows` and `tokens` count every copy, and `distinct_rows` and `distinct_tokens`
+    each document once. `copy_bounds` has each step's `bound` and `share` in each language.
     """
 
     dest: str
@@ -154,6 +157,9 @@ class BuildReport(ReadReport):
     bos_token: str | None = None
     eos_token: str | None = None
     shards_used_up: int = 0
+    distinct_rows: dict[str, dict[str, int]] = field(default_factory=dict)
+    distinct_tokens: dict[str, dict[str, int]] = field(default_factory=dict)
+    copy_bounds: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

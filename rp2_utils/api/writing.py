@@ -290,7 +290,7 @@ def build(
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
         copies: Take each document COUNT times, by the last FROM that its value in COLUMN reaches,
-            such as quality=40%:1,80%:3. With %, FROM is a quantile.
+            as in quality=40%:1,80%:3. With %, FROM is a quantile.
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
         file_size: About how large each file is. By default 1GB.

@@ -112,8 +112,12 @@ def of_build(report: BuildReport) -> Iterator[str]:
     yield f"{report.dest}: {report.files:,} files, from {report.shards:,} shards."
     for split, rows in report.rows.items():
         for language, count in rows.items():
-            tokens = f", {report.tokens[split][language]:,} tokens" if report.tokens else ""
-            yield f"  {split}, {language}: {count:,} documents{tokens}"
+            size = _size(count, report.tokens, split, language)
+            if report.distinct_rows:
+                distinct = report.distinct_rows[split][language]
+                size += f" (distinct: {_size(distinct, report.distinct_tokens, split, language)})"
+            yield f"  {split}, {language}: {size}"
+    yield from _copy_bounds(report.copy_bounds)
     if report.shards_used_up:
         yield f"Used up by an excluded build, and not fetched: {report.shards_used_up:,} shards."
     if report.eos_token:
@@ -121,6 +125,20 @@ def of_build(report: BuildReport) -> Iterator[str]:
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
     yield from _what_became_of_rows(report)
     yield from _failures("Skipped, and replaced by the next shards", report.failed)
+
+
+def _size(rows: int, tokens: dict[str, dict[str, int]], split: str, language: str) -> str:
+    return f"{rows:,} documents" + (f", {tokens[split][language]:,} tokens" if tokens else "")
+
+
+def _copy_bounds(bounds: Sequence[dict[str, Any]]) -> Iterator[str]:
+    if bounds:
+        yield _row("Copies", ["count", "bound", "share"], 14)
+    for one in bounds:
+        bound = "-" if one["bound"] is None else f"{one['bound']:.7g}"
+        share = "-" if one["share"] is None else f"{one['share']:.2%}"
+        name = f"  {one['language']}, {one['column']} from {one['start']}"
+        yield _row(name, [f"{one['copies']:g}", bound, share], 14)
 
 
 def of_stats(report: StatsReport) -> Iterator[str]:

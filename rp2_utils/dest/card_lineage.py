@@ -154,6 +154,11 @@ def _of_build(stage: Stage, settings: Settings) -> Iterator[str]:
     if settings.doc_tokens:
         ends = zip(("at least", "at most"), settings.doc_tokens, strict=False)
         yield f"A document needed {' and '.join(f'{end} {n:,}' for end, n in ends if n)} tokens."
+    for number, (column, steps) in enumerate(settings.copies):
+        counts = plain_text([f"{count:g} from {start}" for start, count in steps])
+        counts = counts.replace(plain_text("%"), "%")  # Markdown does not act on it
+        verb = "multiplied those by a count" if number else "took copies of each document"
+        yield f"It {verb} by its {plain_text(column)}: {counts}, and none below that or if unknown."
     if size := settings.tokens or settings.rows:
         mix = ", ".join(f"{share:.4g} {plain_text(name)}" for name, share in settings.mix)
         unit = "tokens" if settings.tokens else "documents"

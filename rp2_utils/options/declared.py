@@ -8,6 +8,7 @@ from typing import Any
 
 from rp2_utils.corpus.shard import BUCKETS, NUMBERS
 from rp2_utils.options import values
+from rp2_utils.options.copies import CopyRule, copy_rules
 
 # Each config takes the shards whose number is below this.
 CONFIGS = {
@@ -303,10 +304,10 @@ class Declared:
         LANGUAGE_SHARES,
         "Each language's share of that size, such as en=50,de=30,it=20. By default as they come.",
     )
-    copies: tuple[str, ...] = _build(
+    copies: tuple[CopyRule, ...] = _build(
         (),
-        Kind(values.texts, "Words", "COLUMN=FROM:COUNT,..."),
-        "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, such as "
+        Kind(copy_rules, "Words", "COLUMN=FROM:COUNT,..."),
+        "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, as in "
         "quality=40%:1,80%:3. With %, FROM is a quantile.",
     )
     spread: bool = _build(

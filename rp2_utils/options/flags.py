@@ -22,7 +22,7 @@ def words_of(option: str, value: Any) -> list[str]:
     if value is True:
         return [flag]
     if DECLARED[option].kind.metavar.endswith("..."):
-        return [flag, *value]
+        return [flag, *map(str, value)]
     if option == "mix":
         value = list(_weights(value))
     elif option == "doc_tokens":

@@ -66,12 +66,13 @@ class ExcludedBuild:
         if of_ids := [one for one in entries if one.path.startswith("ids/")]:
             columns, entries = manifest.id_columns, of_ids
         parent = manifest.parent
+        distinct = sum(sum(split.values()) for split in manifest.distinct_rows.values())
         return cls(
             store,
             {entry.path: entry.sha256 for entry in entries},
             tuple(columns),
             Selection.of(filter(None, map(Shard.named, manifest.used_shards))),
-            sum(entry.rows or 0 for entry in entries),
+            distinct or sum(entry.rows or 0 for entry in entries),
             has_digests(columns) and (not parent or has_digests(parent.settings.columns)),
             parent.settings.published() if parent else Settings(),
             may_edit_text(manifest.lineage[:-1]),

@@ -25,6 +25,7 @@ CONTAMINATED, MASK = "contaminated", "mask"
 STEP_REASONS = (HELD_OUT, NOT_HELD_OUT, OVER_BUDGET, CONTAMINATED, MASK)
 # A step may have one of these names, except in a job that has the option which drops rows so.
 EXCLUDED, TOO_FEW_TOKENS, TOO_MANY_TOKENS = "excluded", "too_few_tokens", "too_many_tokens"
+NO_COPIES = "no_copies"
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from rp2_utils.steps.exclude import EXCLUDED_COPY
 from rp2_utils.steps.read_files import ReadFiles
 from rp2_utils.steps.recipe import (
     EXCLUDED,
+    NO_COPIES,
     REASONS,
     STEP_REASONS,
     TOO_FEW_TOKENS,
@@ -43,6 +44,8 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         taken.update((EXCLUDED, EXCLUDED_COPY))
     if reader.options.doc_tokens:
         taken.update((TOO_FEW_TOKENS, TOO_MANY_TOKENS))
+    if reader.options.copies:
+        taken.add(NO_COPIES)
     for recipe in recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
     known = [*ALL_COLUMNS, *reader.origin.stored_columns, *reader.options.score_names]

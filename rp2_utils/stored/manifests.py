@@ -266,6 +266,20 @@ class BuiltShards(Struct, frozen=True, omit_defaults=True):
     used_up: int | None = None
 
 
+class CopyBound(Struct, frozen=True):
+    """One step of `copies` in one language."""
+
+    language: str
+    column: str
+    start: str  # FROM, with any %
+    copies: float
+    # The least value that reaches the step. None for a quantile, if no row has a value.
+    bound: float | None
+    # Of the selection's rows with a value, the share whose last step this is. Only a rule with a
+    # quantile reads them all, so for any other it is None.
+    share: float | None
+
+
 class BuildManifest(Manifest, frozen=True, omit_defaults=True, kw_only=True):
     """Until the build is complete, its counts are 0 and its lists are empty."""
 
@@ -288,6 +302,10 @@ class BuildManifest(Manifest, frozen=True, omit_defaults=True, kw_only=True):
     skipped: list[SkippedShard]
     files: list[ListedFile]
     tokenizer_files: list[ListedFile] = []
+    # With `copies`: `rows` and `tokens` with each document counted once, and the steps.
+    distinct_rows: dict[str, dict[str, int]] = {}
+    distinct_tokens: dict[str, dict[str, int]] = {}
+    copy_bounds: list[CopyBound] = []
 
     @property
     def all_files(self) -> list[ListedFile]:

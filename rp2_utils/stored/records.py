@@ -51,6 +51,8 @@ class FileEntry(Struct, frozen=True, omit_defaults=True):
     part: tuple[int, int] | None = None
     # For a build's staged shard: its size in each split.
     splits: dict[str, Size] | None = None
+    # With `copies`: the same, with each document counted once.
+    distinct: dict[str, Size] | None = None
 
 
 class Record(Struct, frozen=True, omit_defaults=True):

@@ -151,6 +151,8 @@ class Settings(dict[str, Any]):
     tokens: Setting[int | None] = Setting(None)
     rows: Setting[int | None] = Setting(None)
     mix: Setting[list[tuple[str, float]]] = Setting([])
+    # For each rule: its column, and the FROM and COUNT of each step.
+    copies: Setting[list[tuple[str, list[tuple[str, float]]]]] = Setting([])
     spread: Setting[bool] = Setting(False)
     seed: Setting[int] = Setting(0)
     file_size: Setting[int] = Setting(0)

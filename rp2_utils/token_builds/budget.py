@@ -13,6 +13,7 @@ from rp2_utils.corpus.permutation import key_of, permuted
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.errors import UsageError
+from rp2_utils.options.copies import most_copies
 from rp2_utils.options.parsed import Options
 from rp2_utils.stored.records import Size
 
@@ -88,10 +89,14 @@ class Quota:
         return count + (passed_since_last_drawn if self.target == math.inf else 0)
 
     def estimate(self, counts: Counts) -> float:
-        """The rows or tokens that these shards give to its split, by corpus averages."""
+        """The rows or tokens that these shards give to its split, by corpus averages.
+
+        With `copies`, every document is taken to get the most.
+        """
         rows, tokens = documents_and_tokens(counts, bool(self.options.dedupe))
         held_out = self.options.validation
-        share = 1 - held_out if self.split == "train" else held_out
+        most = most_copies(self.options.copies)
+        share = (1 - held_out) * most if self.split == "train" else held_out
         return (tokens if self.unit == "tokens" else rows) * share
 
 

@@ -17,6 +17,7 @@ from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER
 from rp2_utils.stored.manifests import BUILD
 from rp2_utils.stored.migrations import claims_of_build
+from rp2_utils.token_builds.copies import with_bounds
 from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.finished import record_for, run_again
@@ -28,6 +29,7 @@ from rp2_utils.token_builds.manifest import (
     unfinished_manifest,
     write_manifest,
 )
+from rp2_utils.token_builds.quantiles import bounds_of
 from rp2_utils.token_builds.split_files import paths_of, write_copies, write_splits
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
@@ -72,7 +74,9 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
         write_manifest(dest, setup, unfinished_manifest(setup, lineage))
     with job_loop(options.running) as loop:
         loop.check_workers_see(setup.reader.source, store, work)
-        setup = replace(setup, reader=after_look(setup.reader, loop, store))
+        reader = after_look(setup.reader, loop, store)
+        bounds = bounds_of(reader, work, loop)
+        setup = replace(setup, reader=with_bounds(reader, bounds))
         drawn = draw_shards(setup, work, loop)
         _check_rows(drawn, setup)
 
@@ -96,7 +100,8 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
     totals = totals_of(drawn)
     record = record_for(drawn, files, setup.reader.source, totals.tally)
     put_struct(store, FILES_RECORD, record)
-    write_manifest(dest, setup, manifest := finished_manifest(setup, lineage, drawn, totals, files))
+    manifest = finished_manifest(setup, lineage, drawn, totals, files, bounds)
+    write_manifest(dest, setup, manifest)
     for path in written:
         dest.release(path)
     return report_of(store, manifest, record)

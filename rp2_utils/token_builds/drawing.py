@@ -25,6 +25,7 @@ from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION
 from rp2_utils.storage.folder import Folder
 from rp2_utils.stored.records import FileEntry, Record, Size
 from rp2_utils.token_builds.budget import Quota
+from rp2_utils.token_builds.copies import COPIES, copies_of
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
@@ -36,9 +37,20 @@ class Drawn:
     shard: Shard
     record: Record
     sizes: dict[str, Size]
+    # The same, with each document counted once.
+    distinct: dict[str, Size]
     # Set for the shard that fills a quota: of the quota's split, only the rows whose `row_draws`
-    # are at most this are used.
+    # are at most this are used. The row that has this draw gives only `last_copies`.
     highest_draw: int | None = None
+    last_copies: int = 1
+
+    def copies_used(self, seed: int, batch: pa.RecordBatch, split: str) -> Ints:
+        """How often each row of one of its staged batches is in this split."""
+        counts = copies_of(batch) * in_split(batch, split)
+        if self.highest_draw is None:
+            return counts
+        draws = row_draws(seed, self.shard, as_numpy(batch.column(ROW), np.int64))
+        return _cut_at(counts, draws, self.highest_draw, self.last_copies)
 
 
 def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
@@ -47,7 +59,9 @@ def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     Returns the shards that the build uses or skipped, without any that were read ahead in vain.
     """
     reader = setup.reader
-    stager = Stager(reader, work, reader.schema, SplitSizes(), setup.work_compression)
+    stager = Stager(
+        reader, work, reader.schema, SplitSizes(bool(reader.options.copies)), setup.work_compression
+    )
     return _Drawing(Staging(stager), work, setup.quotas).run(loop)
 
 
@@ -103,7 +117,7 @@ class _Drawing:
             if left <= 0:
                 break
             assert isinstance(result, Record)
-            used.append(Drawn(shard, result, _sizes_in(result)))
+            used.append(Drawn(shard, result, _sizes_in(result), _distinct_in(result)))
             if quota.amount_in(used[-1].sizes) > left:
                 used[-1] = _cut(used[-1], self._work, quota, int(left))
             left -= quota.amount_in(used[-1].sizes)
@@ -123,10 +137,11 @@ class _Drawing:
         if skips := [one.record.error for one in drawn if one.record.error]:
             causes = " ".join(lines_by_cause(skips))
             cure = f"{len(skips):,} shard(s) were skipped. {causes} Fix that, or {cure.lower()}"
+        beyond = " beyond what copies asks for" if quotas[0].options.copies else ""
         raise UsageError(
             f"the selection cannot supply the {quotas[0].split} split: "
-            f"{'; '.join(lacking)}.{what_was_left_out(drawn, quotas)} Nothing is repeated. {cure}: "
-            "a rerun reuses the shards that were read."
+            f"{'; '.join(lacking)}.{what_was_left_out(drawn, quotas)} Nothing is repeated{beyond}. "
+            f"{cure}: a rerun reuses the shards that were read."
         )
 
 
@@ -191,19 +206,33 @@ class _Filling:
 
 
 def _cut(drawn: Drawn, folder: Folder, quota: Quota, wanted: int) -> Drawn:
-    """The shard with just enough rows of the quota's split to reach `wanted`."""
-    draws, parts = [], []
+    """The shard with just enough rows of the quota's split to reach `wanted`.
+
+    A document's copies are taken together, so only the last document can lack some.
+    """
+    draws, copies, parts = [], [], []
     for batch in batches_in(folder, rows_path(drawn.shard)):
         is_ours = in_split(batch, quota.split)
         rows = as_numpy(batch.column(ROW), np.int64)[is_ours]
         draws.append(row_draws(quota.options.seed, drawn.shard, rows))
+        copies.append(copies_of(batch)[is_ours])
         parts.append([sizes[is_ours] for sizes in sizes_of(batch)])
-    numbers = np.concatenate(draws)
+    numbers, counts = np.concatenate(draws), np.concatenate(copies)
     sizes = RowSizes(*map(np.concatenate, zip(*parts, strict=True)))
     order = np.argsort(numbers)
-    highest = numbers[order[np.cumsum(getattr(sizes, quota.unit)[order]).searchsorted(wanted)]]
-    splits = drawn.sizes | {quota.split: sizes.total(numbers <= highest)}
-    return Drawn(drawn.shard, drawn.record, splits, int(highest))
+    amounts = getattr(sizes, quota.unit)
+    reached = np.cumsum((amounts * counts)[order])
+    last = order[place := reached.searchsorted(wanted)]
+    last_copies = int(counts[last] - (reached[place] - wanted) // amounts[last])
+    used = _cut_at(counts, numbers, highest := int(numbers[last]), last_copies)
+    splits = drawn.sizes | {quota.split: sizes.total(used)}
+    distinct = drawn.distinct | {quota.split: sizes.total(used > 0)}
+    return Drawn(drawn.shard, drawn.record, splits, distinct, highest, last_copies)
+
+
+def _cut_at(counts: Ints, draws: NDArray[Any], highest_draw: int, last_copies: int) -> Ints:
+    highest = np.uint64(highest_draw)
+    return np.where(draws == highest, last_copies, counts * (draws < highest))
 
 
 def row_draws(seed: int, shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
@@ -212,26 +241,40 @@ def row_draws(seed: int, shard: Shard, rows: NDArray[Any]) -> NDArray[Any]:
     return draws
 
 
-class SplitSizes(Notes[dict[str, Size]]):
+# By split: the size with every copy, and that with each document once.
+_BothSizes = dict[str, tuple[Size, Size]]
+
+
+@dataclass(frozen=True)
+class SplitSizes(Notes[_BothSizes]):
     """Counts what a staged shard gives to each split, and keeps that in its file's entry."""
+
+    has_copies: bool
 
     def paths(self, shard: Shard) -> list[str]:
         return [rows_path(shard)]
 
-    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> dict[str, Size]:
-        sizes = sizes_of(batch)
-        return {split: sizes.total(in_split(batch, split)) for split in (TRAIN, VALIDATION)}
+    def of_batch(self, rows: Rows, batch: pa.RecordBatch, tally: Tally) -> _BothSizes:
+        sizes, counts = sizes_of(batch), copies_of(batch)
+        splits = {split: in_split(batch, split) for split in (TRAIN, VALIDATION)}
+        return {name: (sizes.total(counts * one), sizes.total(one)) for name, one in splits.items()}
 
-    def save(self, folder: Folder, shard: Shard, notes: list[dict[str, Size]]) -> list[FileEntry]:
-        splits = {
-            split: sum((one[split] for one in notes), Size()) for split in (TRAIN, VALIDATION)
-        }
-        return [entry_of(folder, rows_path(shard), splits=splits)]
+    def save(self, folder: Folder, shard: Shard, notes: list[_BothSizes]) -> list[FileEntry]:
+        splits, once = (
+            {split: sum((one[split][n] for one in notes), Size()) for split in (TRAIN, VALIDATION)}
+            for n in range(2)
+        )
+        distinct = once if self.has_copies else None
+        return [entry_of(folder, rows_path(shard), splits=splits, distinct=distinct)]
 
 
 def _sizes_in(record: Record) -> dict[str, Size]:
     splits = record.files and record.files[0].splits
     return dict(splits or {TRAIN: Size(), VALIDATION: Size()})
+
+
+def _distinct_in(record: Record) -> dict[str, Size]:
+    return dict((record.files and record.files[0].distinct) or _sizes_in(record))
 
 
 class RowSizes(NamedTuple):
@@ -241,14 +284,15 @@ class RowSizes(NamedTuple):
     tokens: Ints
     bytes: Ints
 
-    def total(self, chosen: Mask) -> Size:
-        return Size(*(int(sizes[chosen].sum()) for sizes in self))
+    def total(self, counts: Ints | Mask) -> Size:
+        """Their sum, with each row counted that often."""
+        return Size(*(int((sizes * counts).sum()) for sizes in self))
 
 
 def sizes_of(batch: pa.RecordBatch) -> RowSizes:
     """A size depends on the row alone, and not on its batch."""
-    # What is listed in `ids/` must not move the cuts between files.
-    batch = batch.drop_columns(list({LISTED_URL, LISTED_DIGEST} & set(batch.schema.names)))
+    # What is listed in `ids/`, and the count of copies, must not move the cuts between files.
+    batch = batch.drop_columns(list({LISTED_URL, LISTED_DIGEST, COPIES} & set(batch.schema.names)))
     ones = np.ones(len(batch), np.int64)
     tokens, in_memory = 0 * ones, 8 * batch.num_columns * ones
     for name, column in zip(batch.schema.names, batch.columns, strict=True):

@@ -9,6 +9,7 @@ from rp2_utils.dest.provenance import source_name
 from rp2_utils.dest.records import load_record
 from rp2_utils.dest.reuse import ShardBases, can_reuse
 from rp2_utils.errors import UsageError
+from rp2_utils.options.copies import CopyStep
 from rp2_utils.read.reader import Reader
 from rp2_utils.steps.continuing import has_unidentified_steps
 from rp2_utils.steps.exclude import exclusion_in
@@ -86,9 +87,14 @@ def _refuse_smaller_share(reader: Reader, store: Store, share: float) -> None:
 
 def _gives_the_same_rows(now: Settings, then: Settings) -> bool:
     """Whether this build drops just what the earlier one did, apart from further exclusions."""
+    steps = [CopyStep(*step) for _, of_rule in then.copies for step in of_rule]
+    # An exclusion moves the quantiles, and another seed gives a chance to other documents.
+    if any(one.is_quantile or (0 < one.copies < 1 and now.seed != then.seed) for one in steps):
+        return False
     ignored = [*_NOT_ABOUT_ROWS]
     ignored += [] if now.doc_tokens else _ABOUT_TOKENS
     ignored += [] if now.split else [Settings.validation]
+    ignored += [Settings.copies] if not then.copies else []
     # A recipe is described for the selected languages, which may differ between the builds.
     ignored += (
         [Settings.filter] if now.rules and then.rules and now.rules.agrees_with(then.rules) else []

@@ -49,6 +49,7 @@ from rp2_utils.stored.manifests import BUILD, SOURCE, BuildManifest
 from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.budget import with_mixed_languages
+from rp2_utils.token_builds.copies import with_bounds
 from rp2_utils.token_builds.drawing import Drawn, draw_shards
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
 from rp2_utils.token_builds.from_options import BuildSetup
@@ -290,7 +291,7 @@ def _made_again(
         has_budget, is_pool = options.tokens or options.rows, manifest.parent
         within = Selection.of(used) if has_budget and not is_pool else None
         reader = after_look(setup.reader, loop, within=within, may_skip=True)
-        setup = replace(setup, reader=reader)
+        setup = replace(setup, reader=with_bounds(reader, manifest.copy_bounds))
         drawn = draw_shards(setup, work, loop)
         return write_splits(setup, drawn, work, loop, into, only=paths)
 

@@ -28,6 +28,7 @@ from rp2_utils.storage.source import TOKENIZER_FOLDER
 from rp2_utils.stored.manifests import BuildManifest
 from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.token_builds.copies import COPIES, counting_copies
 from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
 from rp2_utils.token_builds.formats import BUILD_FORMATS
 from rp2_utils.token_builds.special_tokens import start_and_end
@@ -85,6 +86,7 @@ class BuildSetup:
         if earlier:
             reader = continuing(reader, earlier.settings, earlier.step_files, not finished)
         reader.refuse_selection_dedupe("a build")
+        reader = counting_copies(reader)
         if options.split == VALIDATION:
             reader = reading_split(reader, VALIDATION)
 
@@ -100,7 +102,8 @@ class BuildSetup:
         settings = staged.identity() | Settings.of(
             **{key: getattr(options, key) for key in _OWN_SETTINGS}
         )
-        staged = staged.with_steps([], (*staged.columns, ROW, IS_HELD_OUT))
+        marks = (ROW, IS_HELD_OUT, *([COPIES] if options.copies else []))
+        staged = staged.with_steps([], (*staged.columns, *marks))
         if writer.holds_tokens_alone:
             urls = KeyColumns(url="url" if reader.origin.offers("url") else None)
             digests = KeyColumns(digest=KeyColumns.of(reader.origin).digest)

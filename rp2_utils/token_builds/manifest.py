@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -33,8 +33,15 @@ from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.manifests import manifest_name
 from rp2_utils.storage.source import TOKENIZER_FOLDER, Store
 from rp2_utils.stored.manifest_files import build_bytes
-from rp2_utils.stored.manifests import BUILD, BuildManifest, BuiltShards, ListedFile, SkippedShard
-from rp2_utils.stored.records import FileEntry, Record, Size
+from rp2_utils.stored.manifests import (
+    BUILD,
+    BuildManifest,
+    BuiltShards,
+    CopyBound,
+    ListedFile,
+    SkippedShard,
+)
+from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
@@ -75,7 +82,7 @@ def totals_of(drawn: list[Drawn]) -> Totals:
     totals = Totals()
     for one in drawn:
         outcome = outcome_of(one.record)
-        used = sum(size.rows for size in one.sizes.values())
+        used = sum(size.rows for size in one.distinct.values())
         outcome.tally.dropped[OVER_BUDGET] += outcome.tally.rows_kept - used
         totals.add(one.shard, outcome)
     totals.finish()
@@ -83,19 +90,27 @@ def totals_of(drawn: list[Drawn]) -> Totals:
 
 
 def finished_manifest(
-    setup: BuildSetup, lineage: Lineage, drawn: list[Drawn], totals: Totals, files: list[FileEntry]
+    setup: BuildSetup,
+    lineage: Lineage,
+    drawn: list[Drawn],
+    totals: Totals,
+    files: list[FileEntry],
+    bounds: list[CopyBound],
 ) -> BuildManifest:
     languages = [name for name in LANGUAGES if any(one.shard.language == name for one in drawn)]
 
-    def by_split_and_language(amount: Callable[[Size], int]) -> dict[str, dict[str, int]]:
+    def by_split_and_language(amount: Callable[[Drawn, str], int]) -> dict[str, dict[str, int]]:
         return {
             split: {
-                name: sum(amount(one.sizes[split]) for one in drawn if one.shard.language == name)
+                name: sum(amount(one, split) for one in drawn if one.shard.language == name)
                 for name in languages
             }
             for split in setup.splits
         }
 
+    tokens = by_split_and_language(lambda one, split: one.sizes[split].tokens)
+    distinct_rows = by_split_and_language(lambda one, split: one.distinct[split].rows)
+    distinct_tokens = by_split_and_language(lambda one, split: one.distinct[split].tokens)
     listed = list(map(ListedFile.of, files))
     copies = [entry for entry in listed if entry.path.startswith(f"{TOKENIZER_FOLDER}/")]
     taken, used_up = {one.shard for one in drawn}, None
@@ -105,8 +120,11 @@ def finished_manifest(
         unfinished_manifest(setup, lineage, totals),
         complete=True,
         shards=BuiltShards(len(drawn) - len(totals.failed), len(totals.failed), used_up),
-        rows=by_split_and_language(lambda size: size.rows),
-        tokens=by_split_and_language(lambda size: size.tokens) if setup.tokenize else {},
+        rows=by_split_and_language(lambda one, split: one.sizes[split].rows),
+        tokens=tokens if setup.tokenize else {},
+        distinct_rows=distinct_rows if bounds else {},
+        distinct_tokens=distinct_tokens if bounds and setup.tokenize else {},
+        copy_bounds=bounds,
         used_shards=[one.shard.tag for one in drawn if not one.record.error],
         skipped=[
             SkippedShard.of(one.shard.tag, one.record.error.path, one.record.skipped_as)
@@ -141,6 +159,9 @@ def report_of(store: Store, manifest: BuildManifest, record: Record) -> BuildRep
             manifest.failures or (Failure(one.path, one.error) for one in manifest.skipped)
         ),
         shards_used_up=manifest.shards.used_up or 0,
+        distinct_rows=manifest.distinct_rows,
+        distinct_tokens=manifest.distinct_tokens,
+        copy_bounds=list(map(structs.asdict, manifest.copy_bounds)),
         entries_unknown=unknown,
         **tally.to_report(),
     )
@@ -148,7 +169,7 @@ def report_of(store: Store, manifest: BuildManifest, record: Record) -> BuildRep
 
 
 def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
-    rows, tokens = manifest.rows, manifest.tokens
+    rows = manifest.rows
     splits = [split for split in rows if sum(rows[split].values())]
     languages = dict.fromkeys(name for split in splits for name in rows[split])
     header = [
@@ -161,18 +182,13 @@ def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
         header += data_header({"train": TOKENS_ALONE})
     else:
         header += data_header({split: f"{split}/*{writer.suffixes[0]}" for split in splits}, schema)
-    sizes = [
-        f"| {split} | {name} | {count:,} | {f'{tokens[split][name]:,}' if tokens else ''} |"
-        for split in splits
-        for name, count in rows[split].items()
-    ]
     lines = top_of_card("A training set from RedPajama-Data-V2", header, manifest)
     if writer.holds_tokens_alone:
         lines += [
             f"These are {manifest.settings.format} files, which `rp2_utils.TokenDataset` reads.",
             "",
         ]
-    lines += ["| Split | Language | Documents | Tokens |", "|---|---|---|---|", *sizes, ""]
+    lines += [*_table_of_sizes(manifest, splits), *_table_of_bounds(manifest.copy_bounds)]
     if skipped := manifest.skipped:
         lines += [
             f"{len(skipped):,} shard(s) could not be had, such as {plain_text(skipped[0].shard)}, "
@@ -189,3 +205,30 @@ def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
         *how_it_was_made(manifest.lineage),
     ]
     return "\n".join(lines)
+
+
+def _table_of_sizes(manifest: BuildManifest, splits: list[str]) -> Iterator[str]:
+    columns = {"Documents": manifest.rows, "Tokens": manifest.tokens}
+    if manifest.distinct_rows:
+        columns["Distinct documents"] = manifest.distinct_rows
+        columns["Distinct tokens"] = manifest.distinct_tokens
+    yield f"| Split | Language | {' | '.join(columns)} |"
+    yield "|---" * (2 + len(columns)) + "|"
+    for split in splits:
+        for name in manifest.rows[split]:
+            cells = (f"{counts[split][name]:,}" if counts else "" for counts in columns.values())
+            yield f"| {split} | {name} | {' | '.join(cells)} |"
+    yield ""
+
+
+def _table_of_bounds(bounds: list[CopyBound]) -> Iterator[str]:
+    if not bounds:
+        return
+    yield "| Language | Column | From | Copies | Bound | Share of the selection |"
+    yield "|---" * 6 + "|"
+    for one in bounds:
+        cells = [one.language, plain_text(one.column), one.start, f"{one.copies:g}"]
+        cells.append("" if one.bound is None else f"{one.bound:.7g}")
+        cells.append("" if one.share is None else f"{one.share:.2%}")
+        yield f"| {' | '.join(cells)} |"
+    yield ""

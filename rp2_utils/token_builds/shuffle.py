@@ -1,6 +1,6 @@
 """Shuffling a split on disk.
 
-Each document gets a seeded 64-bit key, and the split is its documents in the order of their keys.
+Each copy of a document gets a seeded 64-bit key, and the split is those in the order of their keys.
 The range of keys is cut into equal buckets that each fit in memory. Rounds of scattering bring
 each bucket's rows together, and a bucket is sorted when it is read. The order therefore does not
 depend on the number of buckets, or on the memory.
@@ -20,16 +20,17 @@ import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS, ROW
 from rp2_utils.corpus.permutation import draw, key_of
-from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.records import entry_of
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import MissingFileError
 from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Ints
 from rp2_utils.steps.validation import IS_HELD_OUT
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.folder import Folder
-from rp2_utils.stored.records import FileEntry
-from rp2_utils.token_builds.drawing import Drawn, in_split, row_draws
+from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.token_builds.copies import COPIES
+from rp2_utils.token_builds.drawing import Drawn, sizes_of
 from rp2_utils.work.staging import Stages, batch_writer, batches_in, rows_path
 
 _KEY = "_key"
@@ -37,6 +38,10 @@ _KEY = "_key"
 _FAN_OUT, _TASK_BYTES = 128, 1 << 29
 # Larger writes to a bucket's file are no faster, and their rows fall out of the processor's cache.
 _WRITE_BYTES = 1 << 18
+# About how many bytes of copies are made at once.
+_COPIED_BYTES = 4 << 20
+# A key is drawn at the row's number, with the copy's number above this many bits.
+_ROW_BITS = 40
 
 
 class _Input(NamedTuple):
@@ -44,8 +49,7 @@ class _Input(NamedTuple):
 
     path: str
     size: int
-    shard: Shard | None = None
-    highest_draw: int | None = None
+    drawn: Drawn | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Shuffle:
         Returns the number of buckets, and the files of each bucket that has rows.
         """
         staged = [
-            _Input(rows_path(one.shard), one.sizes[self.split].bytes, one.shard, one.highest_draw)
+            _Input(rows_path(one.shard), one.sizes[self.split].bytes, _for_workers(one))
             for one in drawn
             if one.sizes[self.split].rows
         ]
@@ -137,28 +141,51 @@ class Shuffle:
         """The inputs' rows with their keys, about `block_bytes` at a time."""
         held, size = [], 0
         for one in inputs:
-            for batch in batches_in(self.folder, one.path):
-                held.append(
-                    self._with_keys(batch, one.shard, one.highest_draw) if one.shard else batch
-                )
-                if (size := size + held[-1].nbytes) >= block_bytes:
+            batches = batches_in(self.folder, one.path)
+            for batch in self._with_keys(batches, one.drawn) if one.drawn else batches:
+                held.append(batch)
+                if (size := size + batch.nbytes) >= block_bytes:
                     yield arrays.joined(held)
                     held, size = [], 0
         if held:
             yield arrays.joined(held)
 
     def _with_keys(
-        self, batch: pa.RecordBatch, shard: Shard, highest_draw: int | None
-    ) -> pa.RecordBatch:
-        """The rows of a staged batch that this split uses, each with its key."""
-        rows, chosen = arrays.as_numpy(batch.column(ROW), np.int64), in_split(batch, self.split)
-        if highest_draw is not None:
-            chosen &= row_draws(self.seed, shard, rows) <= np.uint64(highest_draw)
-        keys = draw(key_of(self.seed, "place", shard.tag), rows.astype(np.uint64))
-        batch = batch.drop_columns([ROW, IS_HELD_OUT]).append_column(_KEY, arrays.numbers(keys))
-        if self.id_type:
-            batch = _with_ids(batch, _packed(batch.column(INPUT_IDS)))
-        return batch if chosen.all() else batch.filter(arrays.booleans(chosen))
+        self, batches: Iterable[pa.RecordBatch], drawn: Drawn
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows of a staged shard that this split uses, once for each copy and with its key."""
+        key = key_of(self.seed, "place", drawn.shard.tag)
+        for staged in batches:
+            rows = arrays.as_numpy(staged.column(ROW), np.int64).astype(np.uint64)
+            counts = drawn.copies_used(self.seed, staged, self.split)
+            batch = staged.drop_columns(list({ROW, IS_HELD_OUT, COPIES} & set(staged.schema.names)))
+            if self.id_type:
+                batch = _with_ids(batch, _packed(batch.column(INPUT_IDS)))
+            if (counts == 1).all():
+                yield batch.append_column(_KEY, arrays.numbers(draw(key, rows)))
+                continue
+            for places, numbers in _copies_in_pieces(counts, sizes_of(staged).bytes):
+                keys = draw(key, rows[places] | numbers.astype(np.uint64) << np.uint64(_ROW_BITS))
+                yield batch.take(arrays.numbers(places)).append_column(_KEY, arrays.numbers(keys))
+
+
+def _for_workers(drawn: Drawn) -> Drawn:
+    """Without its record, which no task needs, and which can name many entries of a list."""
+    return replace(drawn, record=Record())
+
+
+def _copies_in_pieces(counts: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """For each copy, the place of its row and its number among that row's copies.
+
+    They come in pieces, since all copies of a batch may take far more memory than the batch.
+    """
+    ends, first = np.cumsum(counts), 0
+    while first < ends[-1]:
+        copies = np.arange(first, min(ends[-1], first + _COPIED_BYTES // int(sizes.min()) + 1))
+        places = ends.searchsorted(copies, "right")
+        places = places[: np.cumsum(sizes[places]).searchsorted(_COPIED_BYTES) + 1]
+        yield places, copies[: len(places)] - (ends - counts)[places]
+        first += len(places)
 
 
 def _groups(inputs: list[_Input]) -> Iterator[list[_Input]]:
