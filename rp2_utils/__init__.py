@@ -37,6 +37,7 @@ from rp2_utils.reports import (
     Report,
     ShowReport,
     StatsReport,
+    StepOfCopies,
     VerifyReport,
     WithdrawReport,
 )
@@ -75,6 +76,7 @@ __all__ = [
     "ShowReport",
     "StatsReport",
     "StepError",
+    "StepOfCopies",
     "StorageError",
     "TokenDataset",
     "TrainingStream",

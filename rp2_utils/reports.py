@@ -139,6 +139,21 @@ class ExportReport(ReadReport):
     within: str | None = None
 
 
+@dataclass(frozen=True)
+class StepOfCopies:
+    """One step of `copies` in one language. `start` is its FROM, and `bound` the value there.
+
+    `row_share` is of the selection's rows with a value. Only a rule with a quantile has one.
+    """
+
+    language: str
+    column: str
+    start: str
+    copies: float
+    bound: float | None
+    row_share: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildReport(ReadReport):
     """What `build` wrote. `rows` and `tokens` are by split, and then by language.
@@ -147,7 +162,7 @@ class BuildReport(ReadReport):
     `shards_used_up` were not fetched, since an excluded build holds all that they would give.
 
     With `copies`, `rows` and `tokens` count every copy, and `distinct_rows` and `distinct_tokens`
-    each document once. `copy_bounds` has each step's `bound` and `share` in each language.
+    each document once.
     """
 
     dest: str
@@ -159,7 +174,7 @@ class BuildReport(ReadReport):
     shards_used_up: int = 0
     distinct_rows: dict[str, dict[str, int]] = field(default_factory=dict)
     distinct_tokens: dict[str, dict[str, int]] = field(default_factory=dict)
-    copy_bounds: list[dict[str, Any]] = field(default_factory=list)
+    copy_bounds: list[StepOfCopies] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

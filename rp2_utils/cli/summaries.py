@@ -21,6 +21,7 @@ from rp2_utils.reports import (
     RefreshReport,
     ShowReport,
     StatsReport,
+    StepOfCopies,
     VerifyReport,
     WithdrawReport,
     lines_by_cause,
@@ -131,14 +132,14 @@ def _size(rows: int, tokens: dict[str, dict[str, int]], split: str, language: st
     return f"{rows:,} documents" + (f", {tokens[split][language]:,} tokens" if tokens else "")
 
 
-def _copy_bounds(bounds: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _copy_bounds(bounds: Sequence[StepOfCopies]) -> Iterator[str]:
     if bounds:
         yield _row("Copies", ["count", "bound", "share"], 14)
     for one in bounds:
-        bound = "-" if one["bound"] is None else f"{one['bound']:.7g}"
-        share = "-" if one["share"] is None else f"{one['share']:.2%}"
-        name = f"  {one['language']}, {one['column']} from {one['start']}"
-        yield _row(name, [f"{one['copies']:g}", bound, share], 14)
+        bound = "-" if one.bound is None else f"{one.bound:.7g}"
+        share = "-" if one.row_share is None else f"{one.row_share:.2%}"
+        name = f"  {one.language}, {one.column} from {one.start}"
+        yield _row(name, [f"{one.copies:g}", bound, share], 14)
 
 
 def of_stats(report: StatsReport) -> Iterator[str]:

@@ -306,7 +306,7 @@ class Declared:
     )
     copies: tuple[CopyRule, ...] = _build(
         (),
-        Kind(copy_rules, "Words", "COLUMN=FROM:COUNT,..."),
+        Kind(copy_rules, "Words", "COLUMN=FROM:COUNT..."),
         "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, as in "
         "quality=40%:1,80%:3. With %, FROM is a quantile.",
     )

@@ -277,7 +277,7 @@ class CopyBound(Struct, frozen=True):
     bound: float | None
     # Of the selection's rows with a value, the share whose last step this is. Only a rule with a
     # quantile reads them all, so for any other it is None.
-    share: float | None
+    row_share: float | None
 
 
 class BuildManifest(Manifest, frozen=True, omit_defaults=True, kw_only=True):

@@ -27,7 +27,7 @@ from rp2_utils.dest.records import Totals, outcome_of
 from rp2_utils.dest.writers import Writer
 from rp2_utils.errors import storage_errors
 from rp2_utils.read.rows import Tally
-from rp2_utils.reports import BuildReport, Failure
+from rp2_utils.reports import BuildReport, Failure, StepOfCopies
 from rp2_utils.steps.recipe import EXCLUDED, OVER_BUDGET
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.manifests import manifest_name
@@ -161,7 +161,7 @@ def report_of(store: Store, manifest: BuildManifest, record: Record) -> BuildRep
         shards_used_up=manifest.shards.used_up or 0,
         distinct_rows=manifest.distinct_rows,
         distinct_tokens=manifest.distinct_tokens,
-        copy_bounds=list(map(structs.asdict, manifest.copy_bounds)),
+        copy_bounds=[StepOfCopies(**structs.asdict(one)) for one in manifest.copy_bounds],
         entries_unknown=unknown,
         **tally.to_report(),
     )
@@ -229,6 +229,6 @@ def _table_of_bounds(bounds: list[CopyBound]) -> Iterator[str]:
     for one in bounds:
         cells = [one.language, plain_text(one.column), one.start, f"{one.copies:g}"]
         cells.append("" if one.bound is None else f"{one.bound:.7g}")
-        cells.append("" if one.share is None else f"{one.share:.2%}")
+        cells.append("" if one.row_share is None else f"{one.row_share:.2%}")
         yield f"| {' | '.join(cells)} |"
     yield ""

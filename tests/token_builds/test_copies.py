@@ -102,7 +102,7 @@ def test_each_document_is_there_as_often_as_its_quantile_says(pool, out, form):
     assert report.tokens["train"]["it"] == sum((len(texts[i]) + 1) * n for i, n in ours.items())
     assert report.distinct_tokens["train"]["it"] == sum(len(texts[i]) + 1 for i in ours)
     valued = [row for row in source if language_of(row) == "it" and row["quality"] is not None]
-    assert [(one["bound"], one["share"]) for one in report.copy_bounds[3:]] == [
+    assert [(one.bound, one.row_share) for one in report.copy_bounds[3:]] == [
         (bound_among(valued, "quality", start), [*ours.values()].count(count) / len(valued))
         for start, count in (("40%", 1), ("80%", 3), ("95%", 7))
     ]
@@ -299,7 +299,7 @@ def test_the_summary_card_and_lineage_tell_of_the_copies(pool, tmp_path, out):
     line = "train, en: {} documents, {} tokens (distinct: {} documents, {} tokens)"
     assert line.format(*sizes) in done.stdout
     step = manifest["copy_bounds"][1]
-    line = f"en, quality from 80% 3 {step['bound']:.7g} {step['share']:.2%}"
+    line = f"en, quality from 80% 3 {step['bound']:.7g} {step['row_share']:.2%}"
     assert line in " ".join(done.stdout.split())
     assert f"| train | en | {' | '.join(sizes)} |" in card
     assert f"| en | quality | 80% | 3 | {step['bound']:.7g} |" in card
