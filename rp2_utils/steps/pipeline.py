@@ -59,7 +59,10 @@ def with_steps_and_columns(
 ) -> Reader:
     steps = tuple(_steps(bare, recipes))
     added = [name for step in steps for name in step.adds]
-    return bare.with_steps(steps, bare.origin.choose_columns(bare.options, added, optional_columns))
+    chosen = bare.origin.choose_columns(bare.options, added, optional_columns)
+    # A score is costly, so it is written even if `columns` does not name it.
+    scores = [name for name in bare.options.score_names if name not in chosen]
+    return bare.with_steps(steps, (*chosen, *scores))
 
 
 def _steps(bare: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:

@@ -34,7 +34,7 @@ def recipe(tmp_path):
 
 
 def test_every_kind_of_job_gives_the_same_scores(options, scores, scheduler, tmp_path):
-    rp2_utils.build(tmp_path / "build", format="parquet", columns="doc_id,quality", **options)
+    rp2_utils.build(tmp_path / "build", format="parquet", columns="doc_id", **options)
     found = [
         export_rows(tmp_path / "workers", workers=2, **options),
         export_rows(tmp_path / "dask", scheduler=scheduler, **options),
