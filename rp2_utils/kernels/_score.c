@@ -70,7 +70,10 @@ static inline void add_row(const Model *model, Text *text, uint64_t row) {
 
 /* The entry's number in the model's dictionary, or -1. */
 static inline int64_t entry_of(const Model *model, uint64_t key) {
-    for (uint64_t at = key & model->slot_mask; at < model->slot_count && model->slots[at]; at++)
+    uint64_t at = key & model->slot_mask;
+    /* Most entries are in one of two slots, and this chooses between those with no branch. */
+    at += (model->slots[at] >> 32 != key >> 32) & (model->slots[at] != 0);
+    for (; at < model->slot_count && model->slots[at]; at++)
         if (model->slots[at] >> 32 == key >> 32) return (int64_t)(uint32_t)model->slots[at] - 1;
     return -1;
 }
@@ -147,45 +150,53 @@ static const uint8_t KINDS[256] = {
     [0xC2] = MAY_BE_WIDE_BREAK, [0xE2] = MAY_BE_WIDE_BREAK,
 };
 
-static uint64_t hash_of(const uint8_t *word, const uint8_t *end) {
-    uint64_t hash = BASIS;
-    while (word < end) hash = hash_on(hash, *word++);
+/* The first 8 bytes are hashed whatever the word's length, which the processor cannot predict. */
+static inline uint64_t hash_of(const uint8_t *word, Py_ssize_t length, const uint8_t *text_end) {
+    uint64_t after[9], hash = BASIS;
+    Py_ssize_t done = 0;
+    if (text_end - word >= 8) {
+#pragma GCC unroll 8
+        for (int n = 0; n < 8; n++) after[n + 1] = hash = hash_on(hash, word[n]);
+        done = length < 8 ? length : 8;
+        hash = after[done];
+    }
+    while (done < length) hash = hash_on(hash, word[done++]);
     return hash;
 }
 
-static void add_text(const Model *model, Text *text, const uint8_t *at, const uint8_t *end) {
-    uint64_t hashes[WORDS_AT_ONCE + 1];
-    const uint8_t *starts[WORDS_AT_ONCE + 1], *ends[WORDS_AT_ONCE + 1];
-    strip(&at, &end);
-    while (at < end) {
-        /* This loop has no branch at a word's end, which the processor could not predict. */
-        uint64_t hash = BASIS, in_word = 0;
-        uintptr_t start = (uintptr_t)at;
-        size_t count = 0;
-        while (at < end && count < WORDS_AT_ONCE) {
-            uint8_t byte = *at;
-            uint64_t is_break = KINDS[byte];
-            hashes[count] = hash, starts[count] = (const uint8_t *)start, ends[count] = at;
-            if (__builtin_expect(is_break == MAY_BE_WIDE_BREAK, 0)) {
-                int size = wide_break(at, end);
-                is_break = size > 0;
-                at += size - is_break;
-            }
-            at++;
-            count += is_break & in_word;
-            uint64_t keep = is_break - 1;
-            hash = (hash_on(hash, byte) & keep) | (BASIS & ~keep);
-            start = (start & keep) | ((uintptr_t)at & ~keep);
-            in_word = is_break ^ 1;
+/* Notes where words start and end, in turn. Returns how many places that is. */
+static inline size_t find_edges(const uint8_t **edges, const uint8_t *at, const uint8_t *end) {
+    size_t count = 0, was_break = 1;
+    for (; at < end && count < 2 * WORDS_AT_ONCE; at++) {
+        size_t is_break = KINDS[*at];
+        edges[count] = at;
+        if (__builtin_expect(is_break == MAY_BE_WIDE_BREAK, 0)) {
+            int size = wide_break(at, end);
+            is_break = size > 0;
+            at += size - is_break;
         }
-        if (in_word) hashes[count] = hash, starts[count] = (const uint8_t *)start, ends[count++] = at;
-        for (size_t n = 0; n < count; n++)
+        count += is_break ^ was_break;
+        was_break = is_break;
+    }
+    if (!was_break) edges[count++] = end;
+    return count;
+}
+
+static void add_text(const Model *model, Text *text, const uint8_t *at, const uint8_t *end) {
+    uint64_t hashes[WORDS_AT_ONCE];
+    const uint8_t *edges[2 * WORDS_AT_ONCE];
+    strip(&at, &end);
+    for (size_t count; (count = find_edges(edges, at, end) / 2); at = edges[2 * count - 1]) {
+        for (size_t n = 0; n < count; n++) {
+            hashes[n] = hash_of(edges[2 * n], edges[2 * n + 1] - edges[2 * n], end);
             __builtin_prefetch(model->slots + (key_of(hashes[n]) & model->slot_mask));
+        }
         for (size_t n = 0; n < count; n++)
-            if (add_word(model, text, starts[n], ends[n] - starts[n], hashes[n])) return;
+            if (add_word(model, text, edges[2 * n], edges[2 * n + 1] - edges[2 * n], hashes[n]))
+                return;
     }
     const uint8_t *mark = (const uint8_t *)"</s>";
-    add_word(model, text, mark, 4, hash_of(mark, mark + 4));
+    add_word(model, text, mark, 4, hash_of(mark, 4, mark + 4));
 }
 
 static int is_sound(const Model *model, Py_ssize_t table_bytes) {
