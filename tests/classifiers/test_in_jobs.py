@@ -1,5 +1,6 @@
 """A score among the other steps of a job, and in each kind of job."""
 
+import contextlib
 import hashlib
 import shutil
 
@@ -9,6 +10,7 @@ import rp2_utils
 from rp2_utils import UsageError
 from tests.support import builds, classifiers, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN
+from tests.support.interrupts import Killed, killed_at_write
 from tests.support.running import export_rows
 from tools import made_up
 
@@ -98,3 +100,19 @@ def test_a_job_knows_its_model_by_the_bytes(model, labelled, out, tmp_path):
             rp2_utils.export(out, score=other, **selection)
     with pytest.raises(UsageError, match="q is already a column"):
         rp2_utils.export(tmp_path / "again", source=out, score=f"q={model}:hq")
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_write_gives_the_same_bytes(options, tmp_path, monkeypatch):
+    options |= ONLY_PLAIN
+    rp2_utils.export(tmp_path / "calm", **options)
+    for write in range(100):
+        monkeypatch.setenv("RP2_CACHE", str(tmp_path / f"cache-{write}"))
+        out, report = tmp_path / str(write), None
+        with contextlib.suppress(Killed), killed_at_write(write):
+            report = rp2_utils.export(out, **options)
+        rp2_utils.export(out, **options)
+        assert plain.files(out) == plain.files(tmp_path / "calm")
+        if report:
+            break
+    assert report and write > 5

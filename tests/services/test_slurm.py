@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support import corpora, plain, slurm
+from tests.support import classifiers, corpora, plain, slurm
 from tests.support.isolation import ROOT
 from tests.support.running import rp2
 from tests.support.slurm import eventually
@@ -134,6 +134,24 @@ def test_two_nodes_give_the_bytes_of_one_machine(cluster, reading, on_one_machin
     assert ended(cluster, job) == "COMPLETED"
     assert {job: plain.files(tmp_path / job) for job in JOBS} == on_one_machine
     assert not re.search("srun|Traceback|distributed|Warning", log.read_text())
+
+
+def test_a_scored_pool_and_its_copies_have_the_bytes_of_one_machine(cluster, corpus, tmp_path, log):
+    texts = [row["raw_content"] for row in plain.rows(corpus)]
+    model = classifiers.train(tmp_path / "model.bin", [(len(text) % 2, text) for text in texts])
+
+    def jobs(root):
+        scoring = ["--languages=en", "--within=snapshot", f"--score=quality={model}:1"]
+        yield "near-dedupe", root / "pool", f"--source={corpus}", *scoring
+        repeating = ["--tokenizer=bytes", "--copies=quality=40%:1,80%:3"]
+        yield "build", root / "build", f"--source={root}/pool", *repeating
+
+    lines = [on_slurm(*words) for words in jobs(tmp_path / "slurm")]
+    job = cluster.submit(log, "--nodes=2", "--wrap", " && ".join(lines))
+    assert ended(cluster, job) == "COMPLETED"
+    assert [rp2(*words).returncode for words in jobs(tmp_path / "alone")] == [0, 0]
+    for name in ("pool", "build"):
+        assert plain.files(tmp_path / "slurm" / name) == plain.files(tmp_path / "alone" / name)
 
 
 @pytest.mark.parametrize("name", JOBS)
