@@ -11,19 +11,20 @@ _ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:/([^@]+))?(?:@(.+))?")
 _FORMS = "a file, ORG/REPO or ORG/REPO/FILE"
 
 
-def is_local(model: str) -> bool:
+def _is_local(model: str) -> bool:
     """A mistyped path, such as models/quality.bin, must not be looked for on the Hub."""
     named = _ON_THE_HUB.fullmatch(model)
     if not named or os.path.lexists(os.path.expanduser(model)):
         return True
-    return named[1].endswith((".bin", ".ftz")) or bool(named[2] and os.path.isdir(named[1]))
+    return named[1].endswith((".bin", ".ftz")) or os.path.isdir(model.partition("/")[0])
 
 
-def model_path(model: str) -> Path:
-    if is_local(model):
+def find_model(model: str) -> tuple[str, Path]:
+    """The model's file, after a name that gives it again, even if its repository moves on."""
+    if _is_local(model):
         if not (path := Path(os.path.abspath(os.path.expanduser(model)))).is_file():
             raise UsageError(f"score: {path} is no file. Give a fastText model as {_FORMS}.")
-        return path
+        return str(path), path
     named = _ON_THE_HUB.fullmatch(model)
     assert named
     name, file, revision = named.groups()
@@ -38,4 +39,5 @@ def model_path(model: str) -> Path:
         [file] = found
     if not (cached := repository.file(file)):
         raise UsageError(f"score: {name} has no file {file} on the Hub. Check the name.")
-    return cached
+    commit = cached.parents[file.count("/")].name  # the Hub's cache has snapshots/COMMIT/FILE
+    return f"{name}/{file}@{commit}", cached

@@ -62,7 +62,7 @@ class CachedTable:
     def open(self, find_model: Callable[[], Path]) -> Folded:
         """Map the table. If it is absent or damaged, it is made first."""
         root = self._folder.root
-        with storage_errors(root):
+        with storage_errors(f"{root} (set by RP2_CACHE)"):
             if folded := self._mapped():
                 return folded
             root.mkdir(parents=True, exist_ok=True)
@@ -83,7 +83,9 @@ class CachedTable:
 
     def _fold(self, path: Path) -> None:
         advise("Folding %s into %s. This is done once.", path, self._folder.label)
-        with path.open("rb") as file, self._folder.scratch() as table:
+        # The name is fixed, so that the next attempt overwrites what a killed one left.
+        unfinished = self._folder.root / self._name(".tmp")
+        with path.open("rb") as file, unfinished.open("w+b") as table:
             sizes = fold(ModelFile(file, str(path)), self.label, table)
             if sha256_of(file) != self.sha256:
                 raise UsageError(
@@ -102,7 +104,7 @@ def fold(model: ModelFile, label: str, table: IO[bytes]) -> FoldedSizes:
     table.writelines(_folded_pieces(model, weights))
     return FoldedSizes(
         table=_checksum_of(table),
-        slots=len(slots),
+        slot_count=len(slots),
         slot_mask=mask,
         words=header.words,
         buckets=header.buckets,

@@ -140,6 +140,12 @@ def advice_on(changed: Collection[str], then: Settings, now: Settings, reader: R
             " The test sets give other texts than they did. To continue, give decontaminate just "
             "the files that were read then, whose names the manifest has under `decontamination`."
         )
+    if Settings.score in changed and then.score:
+        was = (f"{name} was {label} of the model {sha256}" for name, sha256, label in then.score)
+        advice += (
+            f" A model is known by its SHA-256, and {', '.join(was)}. For one from the Hub, the "
+            "manifest's `lineage` has the @REVISION to give."
+        )
     if Settings.filter in changed:
         advice += migrations.bound_advice(then, now, typed_recipe(reader.options))
     return advice

@@ -78,7 +78,7 @@ class Folded:
 
     @classmethod
     def of(cls, sizes: FoldedSizes, data: bytes | mmap) -> Self:
-        slots = np.frombuffer(data, np.uint64, sizes.slots)
+        slots = np.frombuffer(data, np.uint64, sizes.slot_count)
         table = np.frombuffer(data, np.float32, offset=slots.nbytes)
         return cls(sizes, slots, table.reshape(-1, sizes.width))
 

@@ -179,20 +179,31 @@ def texts(value: object) -> tuple[str, ...]:
     return tuple(map(text, several(value)))
 
 
+def assignments(value: object) -> tuple[str, ...]:
+    """Texts of the form NAME=VALUE. A mapping of each NAME to its VALUE gives those too."""
+    if not isinstance(value, Mapping):
+        return texts(value)
+    return tuple(f"{name}={given}" for name, given in value.items())
+
+
 def scores(value: object) -> tuple[tuple[str, str, str], ...]:
-    """From NAME=MODEL:LABEL, or a mapping of each NAME to MODEL:LABEL, to those three."""
-    if isinstance(value, Mapping):
-        value = [f"{name}={text(model)}" for name, model in value.items()]
+    """From each NAME=MODEL:LABEL to those three."""
     found = []
-    for written in texts(value):
+    for written in assignments(value):
         name, _, rest = (part.strip() for part in written.partition("="))
-        model, _, label = rest.rpartition(":") if ":" in rest else (rest, "", "")
-        if not (model.strip() and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)):
+        if "://" in rest:
+            raise ValueError("a model cannot be a URL. Download it, or give its name on the Hub.")
+        # A path and a label may each have colons of their own.
+        ends = [place for place, letter in enumerate(f"{rest}:") if letter == ":"]
+        end = next((one for one in ends if os.path.isfile(os.path.expanduser(rest[:one]))), ends[0])
+        model, label = rest[:end].strip(), rest[end + 1 :].strip()
+        is_name = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
+        if not (model and is_name) or re.search(r",\s*\w+=", label) or model[0] in "([":
             raise ValueError(
                 f"{written!r} is not NAME=MODEL:LABEL. Write quality=model.bin:hq, with letters, "
-                "digits and _ in the name."
+                "digits and _ in the name, and give the option once for each score."
             )
-        found.append((name, model.strip(), label.strip()))
+        found.append((name, model, label))
     return tuple(dict.fromkeys(found))
 
 
@@ -377,10 +388,8 @@ def signal_named(word: str, columns: Collection[str] = ()) -> str:
     if f"ccnet_{(word := word.strip().lower())}" in FIELD_SIGNALS:
         return f"ccnet_{word}"
     if word not in spellings:
-        others = (
-            "" if columns else " A column such as a score is known if its export is the source."
-        )
-        raise ValueError(f"{unknown(word, spellings)}{others}")
+        others = " A score is known if the job has it in --score, or its export is the source."
+        raise ValueError(f"{unknown(word, spellings)}{'' if columns else others}")
     if word in SPELLINGS and word in map(str.lower, columns):
         raise ValueError(
             f"{word!r} is both a column of the source and short for {SPELLINGS[word]}. For the "

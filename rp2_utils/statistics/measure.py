@@ -171,9 +171,18 @@ class Comparison(Step):
         recipe, scores = self.recipes[name], (one for one in self.before if isinstance(one, Score))
         return [recipe, *(score.with_recipe(recipe) for score in scores)]
 
+    def judged_by(self, recipe: ItemisedRecipe, rows: Rows) -> Rows:
+        """The rows, with the values that this recipe's rules judge."""
+        for step in self.before:
+            if isinstance(step, Score):
+                rows = step.with_recipe(recipe).as_after_line_rules(rows)
+        return recipe.with_its_signals(rows)
+
     def reasons_of(self, name: str) -> list[str]:
-        steps = [*self.before, self.recipes[name], *self.after]
-        return [reason for step in filter(None, steps) for reason in step.reasons]
+        steps = [*self.before, *self.steps_of(name), *self.after]
+        reasons = [reason for step in filter(None, steps) for reason in step.reasons]
+        # A rule on a score is listed twice, and applies at its later place.
+        return list(dict.fromkeys(reasons[::-1]))[::-1]
 
     def needs(self, shard: Shard) -> Collection[str]:
         return {name for step in self._steps for name in step.needs(shard)}
@@ -222,7 +231,7 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
                 columns[name].append(numbers_in(left, name))
             for name, step in comparison.recipes.items():
                 if step:
-                    judged = step.with_its_signals(rows)
+                    judged = comparison.judged_by(step, rows)
                     if step.recipe.signals(shard.language):
                         judged = judged.where(judged.scores.present)
                     for rule in step.recipe.rules[shard.language]:

@@ -119,7 +119,7 @@ def _samples_in(comparison: Comparison, count: int, blocks: Iterator[Rows], _: T
         rows = through(comparison.before, measured(block, None), SizeTally())
         for name, step in comparison.recipes.items():
             if step and rows:
-                _add_nearest(samples, name, step, step.with_its_signals(rows), count)
+                _add_nearest(samples, name, step, comparison.judged_by(step, rows), count)
             tally = _SamplingTally(recipe=name, count=count, samples=samples)
             through([*comparison.steps_of(name), *comparison.after], rows, tally)
     return samples

@@ -46,6 +46,9 @@ def show(doc_id: object, options: Options) -> ShowReport:
             f"{outcome.tally.rows_read:,} in {reader.source.label}.{listed} Check the id."
         )
     [row] = outcome.value
+    for step in reader.steps:
+        if isinstance(step, Score):
+            row = step.with_recipe(recipe).as_after_line_rules(row)
     values = {name: row.values(name)[0] for name in columns}
     return ShowReport(
         doc_id=values.pop("doc_id"),

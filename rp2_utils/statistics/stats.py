@@ -113,8 +113,14 @@ def comparison_for(reader: Reader) -> Comparison:
         step for step in steps if isinstance(step, PublishedDedupe | ComputeSignals)
     )
     tokenizer = open_tokenizer(options.tokenizer).tokenizer if options.tokenizer else None
-    # The quantiles are of all rows, so here every row is scored before the recipes see it.
     score = next((step for step in steps if isinstance(step, Score)), None)
+    bounded = [name for name, *_ in options.bounds if name in options.score_names]
+    if bounded and any(step.changes_text for step in applied):
+        raise UsageError(
+            f"bounds: the filter's line rules change the scores in {bounded[0]}. Export with that "
+            "filter and score first, and give that export as the source."
+        )
+    # The quantiles are of all rows, so here every row is scored before the recipes see it.
     before += (score.with_recipe(None),) if score else ()
     after = steps[len(before) + len(applied) :]
     return Comparison(before, recipes or {NO_FILTER: None}, after, tokenizer)

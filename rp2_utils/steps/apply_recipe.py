@@ -147,9 +147,12 @@ class ApplyRecipe(Step):
         kept = self._passing(self.with_its_signals(rows), tally, on_scores=True)
         return rows.where(np.isin(rows.numbers, kept.numbers))
 
+    def is_on_scores(self, rule: Rule) -> bool:
+        return any(name in self.scores for name in rule.columns)
+
     def _passing(self, rows: Rows, tally: Tally, on_scores: bool) -> Rows:
         for rule in self.recipe.rules[rows.shard.language]:
-            if any(name in self.scores for name in rule.columns) == on_scores:
+            if self.is_on_scores(rule) == on_scores:
                 rows = tally.keep(rule.name, rows, passes(rule, value_of(rule, rows)))
         return rows
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
-from rp2_utils.classifiers.finding import is_local, model_path
+import numpy as np
+
+from rp2_utils.classifiers.finding import find_model
 from rp2_utils.classifiers.folding import CachedTable, label_number
 from rp2_utils.classifiers.model_file import Header, ModelFile
 from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
@@ -18,12 +19,12 @@ from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.reports import advise
-from rp2_utils.steps.apply_recipe import ApplyRecipe
+from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, without_lines
 from rp2_utils.steps.file_digests import sha256_of_file
 from rp2_utils.stored.settings import Settings
 
-# The last two are groups in `columns`.
-_TAKEN = (*ALL_COLUMNS, *SPELLINGS, CLUSTER_SIZE, INPUT_IDS, "default", "lines")
+# "default" and "lines" are groups in `columns`, and trainers take "text" for the document.
+_TAKEN = (*ALL_COLUMNS, *SPELLINGS, CLUSTER_SIZE, INPUT_IDS, "default", "lines", "text")
 
 
 def check_score_names(names: Sequence[str], stored_columns: Collection[str]) -> None:
@@ -44,15 +45,14 @@ def score_steps(
 @dataclass(frozen=True)
 class Classifier:
     column: str
-    # An absolute path, or a name on the Hub.
+    # An absolute path, or ORG/REPO/FILE@COMMIT on the Hub.
     model: str
     table: CachedTable
 
     @classmethod
     def of(cls, column: str, model: str, label: str) -> Self:
         """Refuses a model or a label that cannot be used."""
-        path = model_path(model)
-        name = str(path) if is_local(model) else model
+        name, path = find_model(model)
         with storage_errors(path), path.open("rb") as file:
             Header.read(file, name)
             table = CachedTable(str(sha256_of_file(str(path))), label.removeprefix(LABEL_PREFIX))
@@ -61,7 +61,7 @@ class Classifier:
         return cls(column, name, table)
 
     def open(self) -> Folded:
-        return self.table.open(partial(model_path, self.model))
+        return self.table.open(lambda: find_model(self.model)[1])
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,13 @@ class Score(Step):
     @property
     def adds(self) -> Mapping[str, str]:
         return {one.column: "float64" for one in self.classifiers}
+
+    @property
+    def reasons(self) -> Sequence[str]:
+        if not (step := self.recipe):
+            return ()
+        rules = (rule for some in step.recipe.rules.values() for rule in some)
+        return list(dict.fromkeys(rule.name for rule in rules if step.is_on_scores(rule)))
 
     def needs(self, shard: Shard) -> Collection[str]:
         return (TEXT,)
@@ -109,3 +116,17 @@ class Score(Step):
                     tally.details["computed"][f"score {column}"] += len(rows)
                 rows = rows.with_column(column, arrays.floats(table.scores(rows.column(TEXT))))
         return self.recipe.apply_rules_on_scores(rows, tally) if self.recipe else rows
+
+    def as_after_line_rules(self, rows: Rows) -> Rows:
+        """The unedited rows, with the scores that a job gives them: none if no line is left."""
+        if not (self.recipe and (rules := self.recipe.recipe.line_rules[rows.shard.language])):
+            return rows
+        self.setup()
+        left = rows.where(rows.scores.present)
+        left = left.where(kept_lines(rules, left.scores).aggregate("sum") > 0)
+        texts = arrays.strings(without_lines(left, rules))
+        for column, table in self._tables.items():
+            scores = np.full(len(rows), np.nan)
+            scores[np.isin(rows.numbers, left.numbers)] = table.scores(texts)
+            rows = rows.with_column(column, arrays.floats(scores))
+        return rows

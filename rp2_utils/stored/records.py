@@ -157,7 +157,7 @@ class FoldedSizes(Struct, frozen=True):
 
     # The XXH3-64 of the table's file.
     table: str
-    slots: int
+    slot_count: int
     slot_mask: int
     words: int
     buckets: int

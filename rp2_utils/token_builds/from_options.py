@@ -87,6 +87,8 @@ class BuildSetup:
             reader = continuing(reader, earlier.settings, earlier.step_files, not finished)
         reader.refuse_selection_dedupe("a build")
         reader = counting_copies(reader)
+        if writer.holds_tokens_alone:
+            _refuse_unused_scores(reader)
         if options.split == VALIDATION:
             reader = reading_split(reader, VALIDATION)
 
@@ -211,3 +213,14 @@ def _check(options: Options, writer: Writer) -> None:
         )
     if options.file_size < 1:
         raise UsageError("file_size is 0. Write a size such as 1GB.")
+
+
+def _refuse_unused_scores(reader: Reader) -> None:
+    examples = list(reader.selection.examples())
+    used = {name for step in reader.steps for shard in examples for name in step.needs(shard)}
+    for name in reader.options.score_names:
+        if name not in used:
+            raise UsageError(
+                f"score: nothing uses {name}, and a {reader.options.format} build has no place for "
+                "it. Name it in --copies or in a recipe, or leave it out."
+            )

@@ -96,7 +96,9 @@ def test_a_job_knows_its_model_by_the_bytes(model, labelled, out, tmp_path):
     assert "under the fastText classifier" in (out / "README.md").read_text()
     classifiers.train(moved, labelled, epoch=1)
     for other in (f"q={moved}:hq", f"q={model}:cc", ()):
-        with pytest.raises(UsageError, match="score"):
+        with pytest.raises(
+            UsageError, match=r"score, so its rows would change.* q was hq of the model"
+        ):
             rp2_utils.export(out, score=other, **selection)
     with pytest.raises(UsageError, match="q is already a column"):
         rp2_utils.export(tmp_path / "again", source=out, score=f"q={model}:hq")
@@ -116,3 +118,35 @@ def test_a_kill_at_any_write_gives_the_same_bytes(options, tmp_path, monkeypatch
         if report:
             break
     assert report and write > 5
+
+
+def test_stats_and_show_judge_the_score_of_the_text_that_line_rules_leave(tmp_path):
+    labelled = [("hq", "good words."), ("cc", "menu")] * 50
+    model = classifiers.train(tmp_path / "model.bin", labelled)
+    made_up.write_corpus(tmp_path / "in", {PLAIN: ["good words." + "\nmenu" * 30, "menu."]})
+    rules = "[rules.q]\nmin = 0.5\n[lines]\nending_with_terminal_punctution_mark = { min = 1 }\n"
+    (recipe := tmp_path / "mine.toml").write_text(rules)
+    options = {"source": tmp_path / "in", "filter": recipe, "score": f"q={model}:hq"}
+    [row] = export_rows(tmp_path / "out", **options)
+    shown = rp2_utils.show(row["doc_id"], **options)
+    assert (shown.fields["q"], "q" in [one.rule for one in shown.fails]) == (row["q"], False)
+    counted = rp2_utils.stats(html=tmp_path / "page.html", **options).recipes["mine"]
+    assert list(counted.removed)[-1] == "q"
+    assert "1 fail it" in (tmp_path / "page.html").read_text()
+    with pytest.raises(UsageError, match="line rules change the scores in q"):
+        rp2_utils.stats(bounds="q=50%:", write_recipe=tmp_path / "top.toml", **options)
+
+
+def test_a_build_of_tokens_refuses_a_score_that_nothing_uses(options, out):
+    with pytest.raises(UsageError, match="nothing uses quality"):
+        rp2_utils.build(out, tokenizer="bytes", **options)
+
+
+def test_quantiles_of_copies_follow_a_rule_on_the_jobs_own_score(options, recipe, tmp_path):
+    selection = {"source": options.pop("source"), "languages": "en", "partition": "head_middle"}
+    rp2_utils.export(tmp_path / "plain", **selection)
+    rp2_utils.export(tmp_path / "scored", **selection, **options)
+    how = {"filter": recipe, "copies": {"length": "50%:1"}}
+    now = rp2_utils.build(tmp_path / "now", source=tmp_path / "plain", **how, **options)
+    earlier = rp2_utils.build(tmp_path / "earlier", source=tmp_path / "scored", **how)
+    assert now.copy_bounds == earlier.copy_bounds

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import struct
 from pathlib import Path
@@ -82,9 +83,15 @@ def test_another_kind_of_model_is_refused(how, cause, labelled, model, out, tmp_
         ("q={0}:hq;q={0}:cc", "q is already a column"),
         ("{}:hq", "is not NAME=MODEL:LABEL"),
         ("q=models/absent.bin:hq", "absent.bin is no file"),
+        ("q=here/absent:hq", "absent is no file. Give"),
+        ("q=s3://models/q.bin:hq", "cannot be a URL"),
+        ("q={0}:hq,r={0}:cc", "once for each score"),
+        ("q={}:a:b", "has no label 'a:b'"),
     ],
 )
-def test_a_wrong_name_or_label_is_refused(score, cause, model, out):
+def test_a_wrong_name_or_label_is_refused(score, cause, model, out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+    Path("here").mkdir()
     with pytest.raises(UsageError, match=cause):
         rp2_utils.export(out, source="demo", score=score.format(model).split(";"))
     assert not out.exists()
@@ -131,4 +138,13 @@ def test_a_model_comes_from_the_hub(model, tmp_path):
             done = export(dest, name, **more)
             assert done.returncode == 0, done.stderr
             assert plain.exported(tmp_path / dest) == expected
-    assert "q=our/one@v1:hq" in str(builds.manifest(tmp_path / "one")["lineage"])
+    assert f"q=our/one/q.bin@{'a' * 40}:hq" in str(builds.manifest(tmp_path / "one")["lineage"])
+
+
+def test_a_model_that_changes_while_a_job_runs_is_refused(model, labelled, tmp_path, monkeypatch):
+    path = shutil.copy(model, tmp_path / "q.bin")
+    stream = rp2_utils.TrainingStream(source="demo", score=f"q={path}:hq")
+    classifiers.train(path, labelled, epoch=1)
+    monkeypatch.setenv("RP2_CACHE", str(tmp_path / "another machine"))
+    with pytest.raises(UsageError, match="is not the model that this job began with"):
+        list(pickle.loads(pickle.dumps(stream)))

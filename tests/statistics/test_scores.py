@@ -61,7 +61,7 @@ def test_ties_are_warned_of_and_an_unknown_name_is_refused(scored, corpus, tmp_p
     recipe = tmp_path / "r.toml"
     rp2_utils.stats(source=scored, bounds="n=90%:", write_recipe=recipe)
     assert "and not 10%: many documents tie" in caplog.text
-    with pytest.raises(UsageError, match="known if its export is the source"):
+    with pytest.raises(UsageError, match="in --score, or its export is the source"):
         rp2_utils.export(out, source=corpus, filter=recipe)
     with pytest.raises(UsageError, match=r"bounds: 'scroe' is not known\. Did you mean 'score'"):
         rp2_utils.stats(source=scored, bounds="scroe=90%:", write_recipe=recipe)
