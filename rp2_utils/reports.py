@@ -159,7 +159,7 @@ class BuildReport(ReadReport):
     """What `build` wrote. `rows` and `tokens` are by split, and then by language.
 
     `bos_token` starts each document and `eos_token` ends it, unless they are None.
-    `shards_used_up` were not fetched, since an excluded build holds all that they would give.
+    `shards_used_up` were not drawn, since an excluded build holds all that they would give.
 
     With `copies`, `rows` and `tokens` count every copy, and `distinct_rows` and `distinct_tokens`
     each document once.

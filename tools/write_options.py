@@ -21,8 +21,9 @@ _KEYWORDS = re.compile(r"^( +)\*,\n((?:\1\w+: .*\n)*)", re.MULTILINE)
 _PAGE = """# Options
 
 Every option of the functions, the loading script and the commands. Lists may be Python lists, or
-text with commas. Letter case, spaces and repeats do not matter, and `None` stands for the default.
-A bad value fails before any transfer. This page is written by `python -m tools.write_options`.
+text with commas. Letter case, spaces and repeats do not matter, but rules of `copies` multiply.
+`None` stands for the default. A bad value fails before any transfer.
+This page is written by `python -m tools.write_options`.
 """
 
 

@@ -92,7 +92,7 @@ def export(
         progress: Show progress on stderr.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
-        within: snapshot: compare rows only within each snapshot, and finish one after another.
+        within: snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.
         memory: For work across shards, shared by the workers, or for each with a scheduler. By
             default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
@@ -147,7 +147,7 @@ def near_dedupe(
 
     Options:
         similarity: How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.
-        within: snapshot: compare rows only within each snapshot, and finish one after another.
+        within: snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
@@ -231,7 +231,7 @@ def build(
     spread: bool = False,
     validation: float | str = 0.0,
     seed: int = 0,
-    copies: Words | None = None,
+    copies: Words | Mapping[str, str] | None = None,
     split: str = "train",
     file_size: int | str = 1000000000,
     format: str | None = None,

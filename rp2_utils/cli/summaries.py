@@ -120,7 +120,7 @@ def of_build(report: BuildReport) -> Iterator[str]:
             yield f"  {split}, {language}: {size}"
     yield from _copy_bounds(report.copy_bounds)
     if report.shards_used_up:
-        yield f"Used up by an excluded build, and not fetched: {report.shards_used_up:,} shards."
+        yield f"Used up by an excluded build, and not drawn: {report.shards_used_up:,} shards."
     if report.eos_token:
         start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
@@ -134,12 +134,12 @@ def _size(rows: int, tokens: dict[str, dict[str, int]], split: str, language: st
 
 def _copy_bounds(bounds: Sequence[StepOfCopies]) -> Iterator[str]:
     if bounds:
-        yield _row("Copies", ["count", "bound", "share"], 14)
+        yield _row("Copies", ["count", "bound".rjust(25), "share"], 9)
     for one in bounds:
-        bound = "-" if one.bound is None else f"{one.bound:.7g}"
+        bound = "-" if one.bound is None else repr(one.bound)
         share = "-" if one.row_share is None else f"{one.row_share:.2%}"
         name = f"  {one.language}, {one.column} from {one.start}"
-        yield _row(name, [f"{one.copies:g}", bound, share], 14)
+        yield _row(name, [f"{one.copies:g}", bound.rjust(25), share], 9)
 
 
 def of_stats(report: StatsReport) -> Iterator[str]:

@@ -106,7 +106,7 @@ def _of_dedupe(settings: Settings) -> Iterator[str]:
     if settings.similarity:
         yield f"Of near-duplicates at similarity {plain_text(settings.similarity)}, it kept one."
     if settings.within:
-        yield "It compared documents only within each snapshot, so a text may recur in others."
+        yield "Its own comparison was only within each snapshot, so a text may recur in others."
     if not (settings.dedupe or settings.similarity):
         yield "It removed no duplicates."
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-from rp2_utils.options.values import texts
+from rp2_utils.options.values import assignments
 
 _MOST_COUNT = 100
 # Of several rules together. Without a limit, a few of them could fill any disk with one document.
@@ -49,7 +49,7 @@ class CopyRule(NamedTuple):
 
 def copy_rules(value: object) -> tuple[CopyRule, ...]:
     """A rule that is given twice counts twice, since rules multiply."""
-    rules = tuple(map(_rule, texts(value)))
+    rules = tuple(map(_rule, assignments(value)))
     if (most := most_copies(rules)) > _MOST_PRODUCT:
         raise ValueError(
             f"the counts multiply to as many as {most:,.0f} copies of a document, and the limit is "

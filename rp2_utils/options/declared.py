@@ -210,7 +210,7 @@ class Declared:
     within: str | None = _rows(
         None,
         one_of("snapshot"),
-        "snapshot: compare rows only within each snapshot, and finish one after another.",
+        "snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.",
     )
 
     layout: str | None = _output(
@@ -306,7 +306,7 @@ class Declared:
     )
     copies: tuple[CopyRule, ...] = _build(
         (),
-        Kind(copy_rules, "Words", "COLUMN=FROM:COUNT..."),
+        Kind(copy_rules, "Words | Mapping[str, str]", "COLUMN=FROM:COUNT..."),
         "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, as in "
         "quality=40%:1,80%:3. With %, FROM is a quantile.",
     )

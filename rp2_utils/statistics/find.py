@@ -157,7 +157,8 @@ def _in_build(
         exclusion.prepare()
         with loop.progress("find", len(build.files), "file") as progress:
             loop.run(partial(_in_file, build, exclusion, selection), build.files, record, progress)
-    return exclusion, [one for path in build.files for one in documents[path]], totals
+    once = {one.doc_id: one for path in build.files for one in documents[path]}  # despite `copies`
+    return exclusion, list(once.values()), totals
 
 
 def _for_build(

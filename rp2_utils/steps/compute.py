@@ -144,6 +144,23 @@ class ComputeSignals(Step):
         return LineScores(values, offsets, np.ones(len(rows), bool))
 
 
+def why_not_computed(signal: str, reader: Reader) -> str | None:
+    """Why the signal is null in rows whose signals this job or its source computed, if it is."""
+    computed = [step.lists for step in reader.steps if isinstance(step, ComputeSignals)]
+    stored = reader.origin.computed_with if reader.options.compute != "all" else None
+    for lists in (*computed, stored):
+        for language in reader.languages:
+            if lists is not None and (cause := _why_null(signal, language, lists)):
+                return cause
+    return None
+
+
+def _why_null(signal: str, language: str, lists: Mapping[str, Collection[str]]) -> str | None:
+    if signal in LIST_SIGNALS and language not in lists[signal]:
+        return f"is computed only with the list {LIST_SIGNALS[signal]}/{language}.txt"
+    return "cannot be computed from the text" if signal in NOT_COMPUTED else None
+
+
 def _refuse_rules_on_null(
     recipes: Sequence[Recipe], reader: Reader, lists: Mapping[str, Collection[str]]
 ) -> None:
@@ -155,14 +172,13 @@ def _refuse_rules_on_null(
             for language in reader.languages
             for rule in recipe.rules[language]
             for signal in rule.signals
-            if signal in NOT_COMPUTED or (signal in LIST_SIGNALS and language not in lists[signal])
+            if _why_null(signal, language, lists)
         ]
         if not null:
             continue
         name, signal, language = null[0]
-        cause, cure = "cannot be computed from the text", "Turn"
+        cause, cure = _why_null(signal, language, lists), "Turn"
         if signal in LIST_SIGNALS:
-            cause = f"is computed only with the list {LIST_SIGNALS[signal]}/{language}.txt"
             is_stored = reader.origin.computed_with is not None and options.compute != "all"
             again = ' and compute="all" (--compute all)' if is_stored else ""
             cure = f"Compute it with word_lists=FOLDER (--word-lists){again}"

@@ -130,7 +130,7 @@ def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:
         raise UsageError(
             f"no row is left for the {options.split} split: every document was dropped, skipped or "
             f"in the other split.{what_was_left_out(drawn, setup.quotas)} Drop fewer, or select "
-            "more shards."
+            "more shards." + (" In copies, a FROM without % is a value." if options.copies else "")
         )
     if options.validation and not any(one.sizes[VALIDATION].rows for one in drawn):
         log.warning(

@@ -15,7 +15,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import ALL_COLUMNS
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
-from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS, SPELLINGS, exists_in
+from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS, LIST_SIGNALS, SPELLINGS, exists_in
 from rp2_utils.errors import UsageError
 from rp2_utils.options.copies import CopyRule, has_chance
 from rp2_utils.options.values import unknown
@@ -25,6 +25,7 @@ from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
 from rp2_utils.steps.apply_recipe import numbers_in
+from rp2_utils.steps.compute import why_not_computed
 from rp2_utils.steps.decontaminate import Decontaminate
 from rp2_utils.steps.mask import MaskAddresses
 from rp2_utils.steps.recipe import NO_COPIES
@@ -162,6 +163,12 @@ def _checked(rule: CopyRule, reader: Reader) -> CopyRule:
     if column not in own and not reader.origin.offers(column):  # a signal may repeat the field
         same = (signal for signal, name in FIELD_SIGNALS.items() if name == column)
         column = next(filter(reader.origin.offers, same), column)
+    if cause := why_not_computed(column, reader):
+        lists = ", or compute it with --compute all --word-lists" * (column in LIST_SIGNALS)
+        raise UsageError(
+            f"copies: {column} {cause}, so no document with computed signals would be taken. Name "
+            f"another column{lists}."
+        )
     if rule.has_quantiles and column in added:
         raise UsageError(
             f"copies: a quantile of {column} needs its values before the build begins, and this "

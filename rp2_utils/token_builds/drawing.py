@@ -29,6 +29,8 @@ from rp2_utils.token_builds.copies import COPIES, copies_of
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
+_OTHER_COPIES = " Or lower a FROM or raise a COUNT in copies, which reads those shards again."
+
 
 @dataclass(frozen=True)
 class Drawn:
@@ -141,7 +143,7 @@ class _Drawing:
         raise UsageError(
             f"the selection cannot supply the {quotas[0].split} split: "
             f"{'; '.join(lacking)}.{what_was_left_out(drawn, quotas)} Nothing is repeated{beyond}. "
-            f"{cure}: a rerun reuses the shards that were read."
+            f"{cure}: a rerun reuses the shards that were read.{_OTHER_COPIES * bool(beyond)}"
         )
 
 

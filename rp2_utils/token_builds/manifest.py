@@ -224,11 +224,11 @@ def _table_of_sizes(manifest: BuildManifest, splits: list[str]) -> Iterator[str]
 def _table_of_bounds(bounds: list[CopyBound]) -> Iterator[str]:
     if not bounds:
         return
-    yield "| Language | Column | From | Copies | Bound | Share of the selection |"
+    yield "| Language | Column | From | Copies | Bound | Share of the rows with a value |"
     yield "|---" * 6 + "|"
     for one in bounds:
         cells = [one.language, plain_text(one.column), one.start, f"{one.copies:g}"]
-        cells.append("" if one.bound is None else f"{one.bound:.7g}")
+        cells.append("" if one.bound is None else repr(one.bound))
         cells.append("" if one.row_share is None else f"{one.row_share:.2%}")
         yield f"| {' | '.join(cells)} |"
     yield ""

@@ -4,6 +4,7 @@ For quantiles, the workers first stage just the values of every selected shard. 
 those, even with other quantiles.
 """
 
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,6 +36,8 @@ from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
 # Fewer values at a time would spend their time in Python, and more fall out of the cache.
 _PIECE = 1 << 16
+# Ties that add more than this share of the rows to a step get a warning.
+_NOTABLE_TIES = 0.01
 _NO_SKIPPING = "select only other shards. None can be skipped, since that would move the quantiles"
 
 
@@ -76,6 +79,20 @@ def _measured(
     for piece in pieces():
         total += len(piece)
         reaching[:-1] += [np.count_nonzero(piece >= bound) for bound in bounds if bound is not None]
+    for number, step in enumerate(rule.steps if total else ()):
+        asked = total - min(total - 1, int(step.quantile * total))
+        if step.is_quantile and reaching[number] - asked > max(1, total * _NOTABLE_TIES):
+            logging.getLogger("rp2_utils").warning(
+                "copies: in %s, so many documents tie at %s = %s that %.1f%% reach the step from "
+                "%s. To choose their side, give FROM as a value.",
+                *(
+                    language,
+                    rule.column,
+                    bounds[number],
+                    100 * reaching[number] / total,
+                    step.start,
+                ),
+            )
     shares = ((reaching[:-1] - reaching[1:]) / max(total, 1)).tolist()
     return [
         CopyBound(language, rule.column, step.start, step.copies, bound, share)

@@ -299,10 +299,10 @@ def test_the_summary_card_and_lineage_tell_of_the_copies(pool, tmp_path, out):
     line = "train, en: {} documents, {} tokens (distinct: {} documents, {} tokens)"
     assert line.format(*sizes) in done.stdout
     step = manifest["copy_bounds"][1]
-    line = f"en, quality from 80% 3 {step['bound']:.7g} {step['row_share']:.2%}"
+    line = f"en, quality from 80% 3 {step['bound']} {step['row_share']:.2%}"
     assert line in " ".join(done.stdout.split())
     assert f"| train | en | {' | '.join(sizes)} |" in card
-    assert f"| en | quality | 80% | 3 | {step['bound']:.7g} |" in card
+    assert f"| en | quality | 80% | 3 | {step['bound']} |" in card
     assert "by its quality: 1 from 40%, 3 from 80%, 7 from 95%, and none below" in card
     assert "multiplied those by a count by its length: 1.5 from 0," in card
     places = {"DEST": tmp_path / "again", "SOURCE": pool}
@@ -407,3 +407,23 @@ def test_quantiles_are_exact_and_hold_only_a_piece_in_memory():
     whole = np.sort(np.concatenate([*pieces()]))
     assert found == [whole[min(int(share * len(whole)), len(whole) - 1)] for share in shares]
     assert peak < whole.nbytes / 2
+
+
+@pytest.mark.parametrize("signal_name", ["stop_word_fraction", "ml_palm_score"])
+def test_a_signal_that_computing_leaves_null_is_refused(root, out, signal_name):
+    with pytest.raises(UsageError, match="no document with computed signals would be taken"):
+        rp2_utils.build(out, source=root, compute="missing", copies=f"{signal_name}=0:1")
+
+
+def test_many_ties_at_a_quantile_get_a_warning(pool, tmp_path, caplog):
+    rp2_utils.build(tmp_path / "apart", source=pool, copies="quality=90%:1")
+    assert "documents tie" not in caplog.text
+    rp2_utils.build(tmp_path / "tied", source=pool, languages="it", copies="quality=5%:1")
+    assert "documents tie at quality = 0.0" in caplog.text
+
+
+def test_find_lists_a_repeated_document_once(pool, tmp_path, out):
+    rp2_utils.build(out, source=pool, tokenizer="bytes", copies="length=0:3")
+    (tmp_path / "list.txt").write_text(named := builds.ids(out)[0])
+    found = rp2_utils.find(tmp_path / "list.txt", source=out)
+    assert [one.doc_id for one in found.documents] == [named]
