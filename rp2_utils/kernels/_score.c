@@ -5,6 +5,9 @@
 #include <Python.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #define BASIS 2166136261u
 #define WORDS_AT_ONCE 256
@@ -164,19 +167,46 @@ static inline uint64_t hash_of(const uint8_t *word, Py_ssize_t length, const uin
     return hash;
 }
 
+/* Sets a bit of `breaks` for each of 64 bytes that parts words. It reads 2 bytes more. It returns
+ * 0 if the caller must go byte by byte: at a line break beyond ASCII, or without SSE2. */
+static inline int find_breaks(const uint8_t *at, uint64_t *breaks) {
+#ifdef __SSE2__
+    uint64_t doubtful = *breaks = 0;
+    for (int n = 0; n < 64; n += 16) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)(at + n));
+#define BITS_OF(one, other) ((uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(one, other)) << n)
+#define BITS_WHERE(byte) BITS_OF(bytes, _mm_set1_epi8((char)(byte)))
+        *breaks |= BITS_WHERE(' ') | BITS_WHERE('\n');
+        doubtful |= BITS_OF(bytes, _mm_min_epu8(bytes, _mm_set1_epi8(0x1E)));
+        doubtful |= BITS_WHERE(0xC2) | BITS_WHERE(0xE2);
+    }
+    for (doubtful &= ~*breaks; doubtful; doubtful &= doubtful - 1) {
+        int n = __builtin_ctzll(doubtful);
+        if (wide_break(at + n, at + n + 3)) return 0;
+        *breaks |= (uint64_t)(KINDS[at[n]] == BREAK) << n;
+    }
+    return 1;
+#else
+    return 0;
+#endif
+}
+
 /* Notes where words start and end, in turn. Returns how many places that is. */
 static inline size_t find_edges(const uint8_t **edges, const uint8_t *at, const uint8_t *end) {
-    size_t count = 0, was_break = 1;
-    for (; at < end && count < 2 * WORDS_AT_ONCE; at++) {
-        size_t is_break = KINDS[*at];
-        edges[count] = at;
-        if (__builtin_expect(is_break == MAY_BE_WIDE_BREAK, 0)) {
-            int size = wide_break(at, end);
-            is_break = size > 0;
-            at += size - is_break;
+    size_t count = 0;
+    uint64_t was_break = 1, breaks;
+    while (at < end && (count < 2 * WORDS_AT_ONCE - 64 || !was_break)) {
+        if (end - at >= 66 && count < 2 * WORDS_AT_ONCE - 64 && find_breaks(at, &breaks)) {
+            for (uint64_t rest = breaks ^ (breaks << 1 | was_break); rest; rest &= rest - 1)
+                edges[count++] = at + __builtin_ctzll(rest);
+            was_break = breaks >> 63, at += 64;
+            continue;
         }
-        count += is_break ^ was_break;
-        was_break = is_break;
+        int size = KINDS[*at] == MAY_BE_WIDE_BREAK ? wide_break(at, end) : KINDS[*at];
+        edges[count] = at;
+        count += (size > 0) ^ was_break;
+        was_break = size > 0;
+        at += size + !size;
     }
     if (!was_break) edges[count++] = end;
     return count;

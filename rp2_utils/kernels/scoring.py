@@ -85,13 +85,11 @@ class Folded:
     def scores(self, texts: pa.Array) -> Floats:
         """The label's probability for each text. It is NaN if the model knows nothing in a text."""
         sums, counts = self.compiled_sums(texts) if is_compiled() else self.plain_sums(texts)
-        # Not numpy's exp, whose last bit depends on the processor.
-        return np.array(
-            [
-                1 / (1 + sum(math.exp(min(one / count, 700)) for one in row)) if count else math.nan
-                for row, count in zip(sums.tolist(), counts.tolist(), strict=True)
-            ]
-        )
+        means = np.minimum(sums / np.where(counts, counts, np.nan)[:, None], 700)
+        # Not numpy's exp or sum, whose last bits depend on the processor.
+        odds = np.fromiter(map(math.exp, means.ravel().tolist()), np.float64).reshape(means.shape)
+        probabilities: Floats = 1 / (1 + odds.cumsum(axis=1)[:, -1])
+        return probabilities
 
     def compiled_sums(self, texts: pa.Array) -> tuple[Floats, Ints]:
         """For each text, the sum of its rows of the table, and how many those are."""

@@ -12,7 +12,17 @@ from tools import made_up
 BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 WORDS = ["the", "cat", "größe", "€5", "日本語", "😀", "a", "é", "–", "Â", "x\x1fy", "p\xa0q"]
 ODD = [
-    *("", "   ", "\0", "the\0cat", "q" * 5000, "é" * 2500, "the " * 256, "the cat " * 900),
+    *(
+        "",
+        "   ",
+        "\0",
+        "the\0cat",
+        "q" * 5000,
+        "é" * 2500,
+        "the " * 256,
+        "the cat " * 900,
+        "a " * 999,
+    ),
     *(f"the{one}cat{one}" for one in BREAKS),
     *(f"{one}größe{one}" for one in "\t\x1f\xa0\u1680\u2003\u202f\u205f\u3000\u200b"),
     *("the __label__0 cat", "the __label__none cat", "the </s> cat", "</s>", "unseen words only"),
@@ -34,7 +44,10 @@ def test_scores_equal_the_librarys(kind, tmp_path, monkeypatch):
         for number in range(300)
     ]
     model = classifiers.train(tmp_path / "model.bin", labelled, **how)
-    mixed = ["".join(rng.choices([*WORDS, *BREAKS, *" " * 9], k=30)) for _ in range(60)]
+    mixed = [
+        "".join(rng.choices([*WORDS, *BREAKS[: rng.randint(1, 10)], *"\0\t     "], k=90))
+        for _ in range(60)
+    ]
     texts = [*ODD, *mixed, *(text for _, text in labelled[:40])]
     made_up.write_corpus(tmp_path / "in", {PLAIN: texts})
     options = {"source": tmp_path / "in", "score": {"one": f"{model}:1"}}
