@@ -38,7 +38,7 @@ def main() -> int:
     parser.add_argument(
         "--mirror", type=Path, help=f"with shards 2023-06/0000-00{MOST_SHARDS - 1}/en_head"
     )
-    parser.add_argument("--prose", type=Path, help="a mirror of natural text, for `score`")
+    parser.add_argument("--prose", type=Path, help="a mirror of natural text, for score and copies")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
         "--signatures",

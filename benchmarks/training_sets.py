@@ -101,8 +101,12 @@ def look(bench: Bench) -> None:
 
 
 def copies(bench: Bench) -> None:
-    building = ["build", "OUT", "--source", bench.mirror(2), "--tokenizer", folder_of(GPT2)]
-    for version, python in (("1", bench.tokenizers_1), ("0.2x", sys.executable)):
+    inputs = {
+        "1": (bench.tokenizers_1, bench.prose or bench.mirror(2)),
+        "0.2x": (sys.executable, bench.prose or bench.mirror(1, 3000)),
+    }
+    for version, (python, source) in inputs.items():
+        building = ["build", "OUT", "--source", source, "--tokenizer", folder_of(GPT2)]
         ways = {
             name: [python, "-m", "rp2_utils", *building, f"--copies=length=0:{count}"]
             for name, count in (("One copy", 1), ("Three copies", 3))
