@@ -254,10 +254,8 @@ def find_survivors(
     Exact copies are dropped under `dedupe="selection"`. With a `similarity`, near-duplicates are
     then dropped from what is left.
     """
-    by_digest = reader.options.dedupe == "selection"
-    exclusion = exclusion_in(reader.steps)
-    computing = tuple(step for step in reader.steps if isinstance(step, ComputeBands))
-    notes = Fingerprints(by_digest, similarity, KeyColumns.of(reader.origin), exclusion, computing)
+    notes = Fingerprints.of(reader, similarity)
+    by_digest, exclusion = notes.by_digest, notes.exclusion
     stager = stage_shards(reader, notes, work, loop)
     skipped, inputs, files = set(), hashlib.sha256(), hashlib.sha256()
     for shard in reader.selection:
@@ -365,6 +363,12 @@ class Fingerprints(Notes[dict[str, Any]]):
     # The steps that give a row the bands which the source lacks.
     computing: tuple[Step, ...]
 
+    @classmethod
+    def of(cls, reader: Reader, similarity: str | None) -> "Fingerprints":
+        by_digest, columns = reader.options.dedupe == "selection", KeyColumns.of(reader.origin)
+        computing = tuple(step for step in reader.steps if isinstance(step, ComputeBands))
+        return cls(by_digest, similarity, columns, exclusion_in(reader.steps), computing)
+
     @property
     def marks(self) -> str | None:
         """The folder for the bands of named rows that a step drops, if clusters can be named."""
@@ -443,14 +447,18 @@ class Fingerprints(Notes[dict[str, Any]]):
         return [*files, entry_of(folder, _keys_path(shard))]
 
 
-def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
-    """Stage every shard that is not staged yet."""
+def stager_of(reader: Reader, notes: Fingerprints, work: Folder) -> Stager:
     written = Remembering.of(reader, notes.similarity).written_columns
-    reader, total = with_comparison_columns(reader, notes.similarity), Tally()
+    reader = with_comparison_columns(reader, notes.similarity)
     reader = reader.with_steps([], (*reader.columns, *written))
     bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
-    stager = Stager(reader, work, schema, notes)
+    return Stager(reader, work, schema, notes)
+
+
+def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:
+    """Stage every shard that is not staged yet."""
+    stager, total = stager_of(reader, notes, work), Tally()
 
     def check(shard: Shard, record: Record | Rp2Error) -> None:
         if isinstance(record, Rp2Error):

@@ -1,21 +1,23 @@
 """Which shards an export must compare before it writes: all at once, or a snapshot at a time."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.dest.records import Totals, outcome_of
-from rp2_utils.exports.dedupe import Survivors, find_survivors
+from rp2_utils.exports.dedupe import Fingerprints, Survivors, find_survivors, stager_of
 from rp2_utils.exports.manifest import ManifestWriter
-from rp2_utils.exports.shards import ExportShards, Survey
+from rp2_utils.exports.shards import Check, ExportShards, Survey
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.storage.folder import Folder
 from rp2_utils.work.folder import clear_work
-from rp2_utils.work.staging import has_staged
+from rp2_utils.work.staging import Staging, has_staged
 
 # The state of some shards, and their surviving rows if any were compared.
 Round = tuple[Survey, Survivors | None]
+log = logging.getLogger("rp2_utils")
 
 
 def across_selection(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Round:
@@ -32,10 +34,16 @@ def by_snapshot(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Iterat
 
     A round must be written before the next is asked for, since they share the work folder.
     """
-    shards, whole = manifest.shards, _as_last_compared(manifest)
-    counts, finished = whole.selection.count_by("snapshot"), whole.finished.count_by("snapshot")
-    left = {snapshot for snapshot in counts if finished[snapshot] < counts[snapshot]}
-    if len(left) < len(counts):
+    shards = manifest.shards
+
+    def check(survey: Survey) -> None:
+        for snapshot in sorted(_unfinished_snapshots(survey)):
+            if why := shards.why_redone(snapshot, survey.finished):
+                _announce_redo(shards, snapshot, why, work)
+
+    whole = _as_last_compared(manifest, check)
+    left = _unfinished_snapshots(whole)
+    if len(left) < len(shards.groups):
         yield _of_other_snapshots(shards, left), None
     # The snapshot at which a run stopped comes first, since any other would clear its work.
     order = sorted(left, key=lambda snapshot: (not has_staged(work, snapshot), snapshot))
@@ -43,11 +51,30 @@ def by_snapshot(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Iterat
         if snapshot != order[0] or not has_staged(work, snapshot):
             clear_work(work)
         survivors = _skipped_again(shards, snapshot, whole.finished, work, loop)
-        survivors = survivors or _compare(shards, shards.selection_of(snapshot), work, loop)
+        if not survivors:
+            _check_can_compare(shards, snapshot, "it is unfinished", work)
+            survivors = _compare(shards, shards.selection_of(snapshot), work, loop)
         yield manifest.survey(snapshot), survivors
 
 
-def _as_last_compared(manifest: ManifestWriter) -> Survey:
+def _unfinished_snapshots(survey: Survey) -> set[str]:
+    counts, finished = survey.selection.count_by("snapshot"), survey.finished.count_by("snapshot")
+    return {snapshot for snapshot in counts if finished[snapshot] < counts[snapshot]}
+
+
+def _check_can_compare(shards: ExportShards, snapshot: str, why: str, work: Folder) -> None:
+    notes = Fingerprints.of(shards.reader, shards.settings.similarity)
+    staging = Staging(stager_of(shards.reader, notes, work))
+    shards.check_can_compare(snapshot, why, lambda shard: bool(staging.usable_record(shard)))
+
+
+def _announce_redo(shards: ExportShards, snapshot: str, why: str, work: Folder) -> None:
+    """Say why a snapshot is compared again, or refuse if it cannot be."""
+    _check_can_compare(shards, snapshot, why, work)
+    log.warning("Snapshot %s is compared again, since %s.", snapshot, why)
+
+
+def _as_last_compared(manifest: ManifestWriter, check: Check | None = None) -> Survey:
     """Survey all shards. If a comparison still holds, its finished shards' records agree on it."""
     shards = manifest.shards
     skipped = defaultdict[str | None, SelectionBuilder](SelectionBuilder)
@@ -61,7 +88,7 @@ def _as_last_compared(manifest: ManifestWriter) -> Survey:
     for group in shards.groups:
         inputs = of_finished.get(group) or of_any.get(group)
         shards.note_comparison(group, skipped[group].build(), inputs)
-    return manifest.survey()
+    return manifest.survey(check=check)
 
 
 def _compare(shards: ExportShards, selection: Selection, work: Folder, loop: JobLoop) -> Survivors:
@@ -93,7 +120,10 @@ def _skipped_again(
     if left.runs != skipped.runs or len(left) == len(selection):
         return None
     survivors = _survivors_among(shards, left, work, loop)
-    return survivors if len(survivors.skipped) == len(left) else None
+    if back := next((shard for shard in left if shard not in survivors.skipped), None):
+        _announce_redo(shards, snapshot, f"{back.tag} was skipped and can be read now", work)
+        return None
+    return survivors
 
 
 def _of_other_snapshots(shards: ExportShards, left: set[str]) -> Survey:

@@ -25,7 +25,7 @@ from rp2_utils.dest.reuse import StoredFiles
 from rp2_utils.errors import MissingFileError, storage_errors
 from rp2_utils.exports.remembering import PoolIndex, is_remembered_file
 from rp2_utils.exports.settings import EarlierExport, save_settings
-from rp2_utils.exports.shards import ExportShards, Survey
+from rp2_utils.exports.shards import Check, ExportShards, Survey
 from rp2_utils.read.rows import Tally
 from rp2_utils.storage.copies import with_file
 from rp2_utils.storage.fetch import put_bytes
@@ -67,9 +67,9 @@ class ManifestWriter:
         self._has_changes = False
         self.index = PoolIndex(self._store, self._reader, shards.settings.similarity)
 
-    def survey(self, group: str | None = None) -> Survey:
+    def survey(self, group: str | None = None, check: Check | None = None) -> Survey:
         """Survey the shards, and mark the manifest unfinished if it is absent or untrue."""
-        survey, head = self.shards.survey(group), self._earlier.head
+        survey, head = self.shards.survey(group, check), self._earlier.head
         # The options may change only if DEST has no data files. If the manifest counts rows all the
         # same, their files were lost.
         lost_all = self._earlier.is_replaced and head and head.rows_written

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -22,6 +22,7 @@ from rp2_utils.read.json_lines import are_too_many
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.steps.continuing import refuse_unidentified_steps
+from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import paths_in_manifest
 from rp2_utils.stored import migrations
@@ -43,6 +44,10 @@ class Survey:
     has_stale: bool
 
 
+# It may refuse what a survey has found, before any record is corrected or file set aside.
+Check = Callable[[Survey], None]
+
+
 @dataclass
 class ExportShards:
     """The records of an export's shards, and the claims on their files in DEST."""
@@ -53,8 +58,8 @@ class ExportShards:
     state: DestState = field(default_factory=DestState)
 
     def __post_init__(self) -> None:
-        compared = with_comparison_columns(self.reader, self.settings.similarity)
-        self._bases = ShardBases(self.reader, compared, self.state)
+        self._compared = with_comparison_columns(self.reader, self.settings.similarity)
+        self._bases = ShardBases(self.reader, self._compared, self.state)
         self.share = RankShare.of(self.reader.options.running)
         self._suffixes = {"data": f".{self.settings.format}"}
         if self.settings.similarity:
@@ -122,7 +127,7 @@ class ExportShards:
         is_recorded = path in self._paths_in_record(shard) or self._ledger.lost_in(shard)
         return bool(is_recorded) or self.dest.is_claimed(path)
 
-    def survey(self, group: str | None = None) -> Survey:
+    def survey(self, group: str | None = None, check: Check | None = None) -> Survey:
         """Find which of this rank's shards are finished, and correct their records.
 
         Refuses if a file that is not the export's lies where an unfinished shard must be written.
@@ -163,6 +168,8 @@ class ExportShards:
         others = set(self._with_old_files.runs) - set(_in_group(self._with_old_files, group).runs)
         self._with_old_files = Selection(sorted([*others, *with_old_files.build().runs]))
         survey = Survey(self.selection_of(group), finished.build(), totals, has_stale)
+        if check:
+            check(survey)
         if has_stale or len(survey.finished) < self.share.count(survey.selection):
             self.dest.check_manifest_and_card()
             self._refuse_files_in_the_way(present, survey.finished, claims)
@@ -195,6 +202,47 @@ class ExportShards:
         if path := self._bases.absent_input(record):
             dest, source = self.dest.store.label, self.reader.source.label
             raise UsageError(migrations.cannot_redo(shard.tag, dest, correction, source, path))
+
+    def why_redone(self, snapshot: str, finished: Selection) -> str | None:
+        """What has outdated a snapshot's comparison. None if its shards are merely unwritten."""
+        place = StoredFiles(self.dest.store)
+        for shard, record in self.records(snapshot):
+            if shard in finished or record.files is None or record.error:
+                continue
+            basis = self._basis(shard)
+            if correction := basis.correction_of(record):
+                return correction
+            if record.is_stale:
+                return "an earlier run found it out of date"
+            if record.identity != basis.identity and exclusion_in(self.reader.steps):
+                return "the exclusion names other texts now that more shards were looked at"
+            if lost := next((one for one in record.files if not place.has_intact(one)), None):
+                return f"{lost.path} is lost or changed"
+            if not basis.has_same_inputs(record):
+                return f"the source's files of {shard.tag} are not those that were read"
+            return "the shards that can be compared have changed"
+        return None
+
+    def check_can_compare(
+        self, snapshot: str, why: str, is_staged: Callable[[Shard], bool]
+    ) -> None:
+        """Refuse to compare a snapshot again if its files in DEST could not be made again."""
+        records, place = list(self.records(snapshot)), StoredFiles(self.dest.store)
+        files = (one for _, record in records for one in record.files or ())
+        if not any(place.has_intact(one) for one in files if not is_remembered_file(one)):
+            return
+        for shard, record in records:
+            needed = self._compared.paths(shard)
+            inputs = {path: one for path, one in (record.inputs or {}).items() if path in needed}
+            path = self._bases.absent_input(structs.replace(record, inputs=inputs))
+            if path and not record.error and not is_staged(shard):
+                raise UsageError(
+                    f"snapshot {snapshot} of {self.dest.store.label} must be compared again, since "
+                    f"{why}. But {self.reader.source.label} no longer has {path}. Bring that "
+                    "snapshot's files back, as with `rp2 download`, or give a source that has "
+                    "them. Or select only the other snapshots, and give another DEST. The "
+                    "snapshot is left as it was."
+                )
 
     def _tell_once(self, warning: str, about: str | None = None) -> None:
         if (about := about or warning) not in self._told:

@@ -117,6 +117,13 @@ class Staging:
         self._stager, self._bases = stager, ShardBases(stager.reader)
         self._may_reuse = not has_unidentified_steps(stager.reader)
 
+    def usable_record(self, shard: Shard) -> Record | None:
+        """The record of an earlier run, if the shard need not be staged again."""
+        record, stored = self._stager.record_of(shard), StoredFiles(self._stager.folder)
+        paths = {entry.path for entry in record.files or ()}
+        may_reuse = self._may_reuse and paths >= set(self._stager.notes.paths(shard))
+        return record if may_reuse and can_reuse(record, self._bases.of(shard), stored) else None
+
     def run(
         self,
         loop: JobLoop,
@@ -126,12 +133,9 @@ class Staging:
     ) -> None:
         """Stage the shards, and call `finished` for each, even if an earlier run staged it."""
         stager, folder = self._stager, self._stager.folder
-        stored = StoredFiles(folder)
 
         def is_done(shard: Shard) -> bool:
-            record = stager.record_of(shard)
-            has_all = {entry.path for entry in record.files or ()} >= set(stager.notes.paths(shard))
-            if self._may_reuse and has_all and can_reuse(record, self._bases.of(shard), stored):
+            if record := self.usable_record(shard):
                 finished(shard, record)
                 return True
             return False

@@ -290,3 +290,39 @@ def test_a_url_that_is_found_in_a_new_snapshot_takes_its_copies_in_finished_ones
     for snapshots, count in ((OLD, 1), (SNAPSHOTS, 0)):
         pool(out, root, snapshots, exclude=legal)
         assert [row["raw_content"] for row in plain.exported(out)].count(OTHER) == count
+
+
+@pytest.mark.parametrize("why", ["names other texts", "is lost", "can be read now"])
+def test_a_snapshot_is_not_redone_without_its_source_files(root, out, tmp_path, caplog, why):
+    (legal := tmp_path / "legal.txt").write_text(f"{NEW}/0000/en_head.json.gz/2\n")
+    options = {"listing": root / "listing.txt", "exclude": legal, "on_error": "skip"}
+    late = {"names other texts": (NEW, "en_head"), "can be read now": (OLD, "it_head")}.get(why)
+    if late:
+        documents(root, *late).rename(tmp_path / "late")
+    pool(out, root, OLD if why == "names other texts" else [OLD, MIDDLE], **options)
+    if late:
+        (tmp_path / "late").rename(documents(root, *late))
+    else:
+        (out / f"data/{OLD}/0000/it_head.parquet").unlink()
+    shutil.rmtree(out / ".rp2/work-1", ignore_errors=True)
+    (path := documents(root, OLD, "en_head")).rename(tmp_path / "away")
+    before = plain.files(out)
+    with pytest.raises(UsageError, match=f"{OLD}.* {why}.* no longer has documents/{OLD}/0000/en"):
+        pool(out, root, **options)
+    assert plain.files(out) == before
+    (tmp_path / "away").rename(path)
+    pool(out, root, **options)
+    assert why in caplog.text
+    pool(tmp_path / "fresh", root, **options)
+    assert data(out) == data(tmp_path / "fresh")
+
+
+def test_staged_rows_stand_in_for_source_files_that_are_gone(root, out, tmp_path, monkeypatch):
+    pool(tmp_path / "fresh", root, OLD)
+    with monkeypatch.context() as patch:
+        patch.setattr("rp2_utils.exports.export.remove_work", lambda *_: None)
+        pool(out, root, OLD)
+    (out / f"data/{OLD}/0000/it_head.parquet").unlink()
+    documents(root, OLD, "en_head").unlink()
+    pool(out, root, OLD, listing=root / "listing.txt")
+    assert data(out) == data(tmp_path / "fresh")
