@@ -326,3 +326,20 @@ def test_staged_rows_stand_in_for_source_files_that_are_gone(root, out, tmp_path
     documents(root, OLD, "en_head").unlink()
     pool(out, root, OLD, listing=root / "listing.txt")
     assert data(out) == data(tmp_path / "fresh")
+
+
+def test_excluding_from_the_pool_takes_a_survivors_copies_in_other_snapshots(out, tmp_path):
+    root, near = tmp_path / "in", LONG + " Near."
+    texts = {f"{OLD}/0000/en_head": [near, LONG, "Old."], f"{NEW}/0000/en_head": [near, "New."]}
+    made_up.write_corpus(root, texts)
+    (legal := tmp_path / "legal.txt").write_text(f"{OLD}/0000/en_head.json.gz/1\n")
+
+    def left(dest):
+        return [row["raw_content"] for row in plain.exported(dest)]
+
+    pool(out, root, [OLD, NEW], languages="en", exclude=legal)
+    assert left(out) == ["Old.", near, "New."]
+    pool(tmp_path / "whole", root, [OLD, NEW], languages="en")
+    for source in (out, tmp_path / "whole"):
+        rp2_utils.export(later := tmp_path / f"{source.name}-clean", source=source, exclude=legal)
+        assert left(later) == ["Old.", "New."]
