@@ -169,8 +169,11 @@ class EarlierExport:
                 )
         for snapshot in sorted(written):
             then, now = (one.having("snapshot", snapshot) for one in (earlier, selection))
-            if then and then.runs != now.runs:
-                shard = next(one for one in chain(now, then) if (one in now) != (one in then))
+            if not then or then.runs == now.runs:
+                continue
+            added = (one for one in now if one not in then)
+            lacking = (one for one in then if one not in now and not shards.was_skipped(one))
+            if shard := next(chain(added, lacking), None):
                 raise UsageError(
                     f"{label} has rows of snapshot {snapshot}, which were compared among "
                     f"{len(then):,} shard(s). This selection {'adds' if shard in now else 'lacks'} "

@@ -94,6 +94,9 @@ class ExportShards:
     def note_comparison(self, group: str | None, skipped: Selection, inputs: str | None) -> None:
         """From now on, a shard of the group is finished only if it was compared under these."""
         selection = self.selection_of(group)
+        if group and skipped:  # to skip a shard gives the same rows as to leave it out
+            selection = Selection.of(shard for shard in selection if shard not in skipped)
+            skipped = Selection(())
         gaps = gaps_digest(replace(self.reader, selection=selection), skipped)
         # The settings cannot vouch for a snapshot's shards, since the selection may change.
         self._comparisons[group] = digest_of([gaps, selection.digest()]) if group else gaps, inputs
@@ -121,6 +124,10 @@ class ExportShards:
     def is_own(self, shard: Shard) -> bool:
         """Whether the shard is this rank's to write."""
         return self.share.has(shard, self.reader.selection)
+
+    def was_skipped(self, shard: Shard) -> bool:
+        """Whether the latest try skipped the shard, which need not be selected now."""
+        return bool(self._record_of(shard).error)
 
     def owns(self, shard: Shard, path: str) -> bool:
         """Whether the export has claimed or recorded this path, even in a damaged record."""

@@ -343,3 +343,17 @@ def test_excluding_from_the_pool_takes_a_survivors_copies_in_other_snapshots(out
     for source in (out, tmp_path / "whole"):
         rp2_utils.export(later := tmp_path / f"{source.name}-clean", source=source, exclude=legal)
         assert left(later) == ["Old.", "New."]
+
+
+def test_a_skipped_shard_can_be_left_out(root, served, out, tmp_path):
+    server, remote = served
+    bad = [f"{MIDDLE}/0000/en_head", f"{NEW}/0000/en_head", f"{NEW}/0000/it_head"]
+    for tag in bad:
+        (root / f"documents/{tag}.json.gz").unlink()
+    pool(out, on_error="skip", **remote)
+    remote["listing"].write_text("\n".join(tag for tag in TEXTS if tag not in bad))
+    server.reset()
+    assert pool(out, snapshots=[OLD, MIDDLE], **remote).shards_reused == 3
+    assert manifest(out)["complete"] and not asked_for(server)
+    pool(tmp_path / "fresh", root, [OLD, MIDDLE], listing=remote["listing"])
+    assert data(out) == data(tmp_path / "fresh")
