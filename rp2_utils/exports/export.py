@@ -19,7 +19,7 @@ from rp2_utils.dest.records import Totals
 from rp2_utils.dest.writers import JsonLines, Parquet, Writer, format_named
 from rp2_utils.errors import FileError, UsageError, storage_errors
 from rp2_utils.exports.dedupe import Survivors, with_comparison_columns
-from rp2_utils.exports.first_pass import Round, across_selection, by_snapshot
+from rp2_utils.exports.first_pass import Round, across_selection, by_snapshot, has_work_for_skipped
 from rp2_utils.exports.manifest import ManifestWriter
 from rp2_utils.exports.remembering import Remembering, ShardChanges
 from rp2_utils.exports.settings import EarlierExport
@@ -113,8 +113,8 @@ def _export(
         else:
             report = _write_export(manifest, [(manifest.survey(), None)], loop)
         # After a skip the work folder stays, so that the next run fetches only what is lacking.
-        # Within snapshots it has only the last one's work, and skipped shards are tried alone.
-        if report.ok or settings.within:
+        # Within snapshots it has only the last one's work, which is of no use if that is finished.
+        if report.ok or (settings.within and not has_work_for_skipped(shards, work)):
             remove_work(store, work)
     return report
 

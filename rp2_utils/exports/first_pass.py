@@ -54,7 +54,18 @@ def by_snapshot(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Iterat
         if not survivors:
             _check_can_compare(shards, snapshot, "it is unfinished", work)
             survivors = _compare(shards, shards.selection_of(snapshot), work, loop)
+        if 0 < len(survivors.skipped) < len(shards.selection_of(snapshot)):
+            log.warning(
+                "Keep snapshot %s in the source: all of it is compared again once a skipped shard, "
+                "such as %s, can be read. To do without those, leave them out with --listing.",
+                *(snapshot, survivors.skipped[0].tag),
+            )
         yield manifest.survey(snapshot), survivors
+
+
+def has_work_for_skipped(shards: ExportShards, work: Folder) -> bool:
+    """Whether the snapshot whose work is in the folder has a skipped shard."""
+    return any(record.error and has_staged(work, one.snapshot) for one, record in shards.records())
 
 
 def _unfinished_snapshots(survey: Survey) -> set[str]:

@@ -357,3 +357,17 @@ def test_a_skipped_shard_can_be_left_out(root, served, out, tmp_path):
     assert manifest(out)["complete"] and not asked_for(server)
     pool(tmp_path / "fresh", root, [OLD, MIDDLE], listing=remote["listing"])
     assert data(out) == data(tmp_path / "fresh")
+
+
+def test_the_last_snapshot_keeps_its_work_after_a_skip(root, served, out, tmp_path, caplog):
+    server, remote = served
+    documents(root, NEW).rename(away := tmp_path / "away")
+    for _ in range(2):
+        pool(out, snapshots=NEW, on_error="skip", **remote)
+    assert f"Keep snapshot {NEW} in the source" in caplog.text
+    away.rename(documents(root, NEW))
+    server.reset()
+    pool(out, snapshots=NEW, **remote)
+    assert not server.requests(f"{NEW}/0000/en_head") and not list(out.glob(".rp2/work*"))
+    pool(tmp_path / "fresh", root, NEW)
+    assert data(out) == data(tmp_path / "fresh")
