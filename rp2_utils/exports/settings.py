@@ -12,6 +12,7 @@ from rp2_utils.dest.provenance import advice_on, describe, files_of_steps, lists
 from rp2_utils.errors import UsageError
 from rp2_utils.exports.shards import ExportShards, shard_of_output
 from rp2_utils.read.reader import Reader
+from rp2_utils.read.selection import GROWING_BY_LISTING
 from rp2_utils.steps.continuing import continuing
 from rp2_utils.storage.fetch import fetch_struct, put_struct
 from rp2_utils.storage.manifests import CARD, EXPORT_SETTINGS, MANIFEST
@@ -191,6 +192,7 @@ class EarlierExport:
                 "may hold rows that are gone from there. Delete it, or give another DEST."
             )
         names, why = [name for name in changed if name != Settings.shards], "its rows would change"
+        hint = ""
         if Settings.shards in changed:
             selectors = self._other_selectors(reader)
             # A filter changes the default partition.
@@ -206,9 +208,11 @@ class EarlierExport:
                 why = "some of its shards would be left out"
                 if is_wider:
                     why = "its rows would change, since they are compared across shards"
+                elif now.within:
+                    hint = f" {GROWING_BY_LISTING}"
         return UsageError(
             f"{label} holds an export that differs in {' and '.join(names)}, so {why}. "
-            f"Use the options in its {MANIFEST}, or give another DEST."
+            f"Use the options in its {MANIFEST}, or give another DEST.{hint}"
             + advice_on(changed, then, now, reader)
         )
 

@@ -42,6 +42,10 @@ from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Source, Store
 
 SAMPLE_LIST = "sample_listings.txt"
+GROWING_BY_LISTING = (
+    "To add to a pool whose finished snapshots have left the source, name all its shards and the "
+    "new ones with --listing."
+)
 log = logging.getLogger("rp2_utils")
 
 
@@ -238,6 +242,8 @@ def _select(
         return _grid_in_store(options, source, holdings), partial(holds_tail, source, options)
     selection = found.in_buckets(options.buckets)
     hint = source.hint() if source and where == source.label and not selection else ""
+    if options.within and selection and source and where == source.label:
+        hint = f" {GROWING_BY_LISTING}"
     check_matched(selection, options, where, hint)
     if source and where == source.label:
         selection = _checked_numbers(selection, options, where)

@@ -371,3 +371,14 @@ def test_the_last_snapshot_keeps_its_work_after_a_skip(root, served, out, tmp_pa
     assert not server.requests(f"{NEW}/0000/en_head") and not list(out.glob(".rp2/work*"))
     pool(tmp_path / "fresh", root, NEW)
     assert data(out) == data(tmp_path / "fresh")
+
+
+def test_growth_after_a_snapshot_has_left_the_mirror_is_told_to_use_a_listing(root, out):
+    pool(out, root, OLD)
+    for folder in root.glob(f"*/{OLD}"):
+        shutil.rmtree(folder)
+    for snapshots in (SNAPSHOTS, f"{OLD}..{NEW}", NEW):
+        with pytest.raises(UsageError, match="--listing"):
+            pool(out, root, snapshots)
+    assert pool(out, root, listing=root / "listing.txt").shards_reused == 2
+    assert manifest(out)["complete"]
