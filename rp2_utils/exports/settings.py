@@ -113,7 +113,9 @@ class EarlierExport:
         if changed:
             self.is_replaced = True
             shards.forget_records()
-        if changed or not self.settings:
+        # A pool that is to grow by snapshots needs the note, which alone names all its shards.
+        has_lost_note = not self.note and not self.settings.differences(shards.settings)
+        if changed or not self.settings or (has_lost_note and shards.settings.within):
             save_settings(shards)
 
     def _superseded(self, shards: ExportShards) -> dict[str, str]:
@@ -165,8 +167,8 @@ class EarlierExport:
             if earlier.digest() != self.settings.shards:
                 raise UsageError(
                     f"{label}/{EXPORT_SETTINGS} is lost, and this selection may have other shards "
-                    "of the snapshots that are finished there. Use the options in its "
-                    f"{MANIFEST}, or give another DEST."
+                    "of the snapshots that are finished there. Run once with the options in its "
+                    f"{MANIFEST}, and then widen the selection. Or give another DEST."
                 )
         for snapshot in sorted(written):
             then, now = (one.having("snapshot", snapshot) for one in (earlier, selection))

@@ -382,3 +382,17 @@ def test_growth_after_a_snapshot_has_left_the_mirror_is_told_to_use_a_listing(ro
             pool(out, root, snapshots)
     assert pool(out, root, listing=root / "listing.txt").shards_reused == 2
     assert manifest(out)["complete"]
+
+
+def test_a_rerun_writes_a_lost_note_again_so_that_the_pool_can_grow(root, out):
+    (gone := root / "gone.txt").write_text(
+        "".join(f"{OLD}/0000/en_head.json.gz/{row}\n" for row in range(3))
+    )
+    options = {"source": root, "dedupe": "selection", "within": "snapshot", "exclude": gone}
+    options |= SELECTORS | {"languages": "en"}
+    rp2_utils.export(out, snapshots=[OLD, MIDDLE], **options)
+    (out / ".rp2/export.json").unlink()
+    with pytest.raises(UsageError, match=r"Run once with the options .* then widen"):
+        rp2_utils.export(out, **options)
+    rp2_utils.export(out, snapshots=[OLD, MIDDLE], **options)
+    assert rp2_utils.export(out, **options).shards_reused == 2
