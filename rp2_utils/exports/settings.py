@@ -210,6 +210,7 @@ class EarlierExport:
                 why = "some of its shards would be left out"
                 if is_wider:
                     why = "its rows would change, since they are compared across shards"
+                    hint = " A pool that is made with --within snapshot can grow by snapshots."
                 elif now.within:
                     hint = f" {GROWING_BY_LISTING}"
         return UsageError(

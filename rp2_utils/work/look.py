@@ -160,9 +160,10 @@ class _Look:
         if self._has_clusters_by_snapshot and self.exclusion.takes_copies:
             log.warning(
                 "Near-dedupe compares rows only within each snapshot here, so a near-copy of an "
-                "excluded text may stay in a snapshot that has no exact copy of it, and a text "
-                "with no hit is reported as unknown. To exclude those too, run near-dedupe on a "
-                "mirror with this exclusion and without within, in a new DEST."
+                "excluded text may stay in a snapshot that has no exact copy of it. A digest, or "
+                "a URL or id that was found, is reported as unknown if it has no hit. To exclude "
+                "the near-copies too, run near-dedupe on a mirror with this exclusion and without "
+                "--within, in a new DEST."
             )
         if not (entries := self.exclusion.entries):
             return NamedTexts(linked=linked)

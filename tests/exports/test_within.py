@@ -279,6 +279,7 @@ def test_a_takedown_takes_each_snapshots_copies_and_their_clusters(
     assert [text for text in left if text.startswith(LONG)] == [LONG + " New."]
     assert (report.rows_written, report.entries_unknown) == (9, 0)
     assert "may stay in a snapshot that has no exact copy" in caplog.text
+    assert "without --within" in caplog.text and "a URL or id that was found" in caplog.text
     # The near-copy is still there, so the entry must not pass for one that names nothing.
     found = rp2_utils.find(legal, source=out)
     assert (found.documents, found.entries_without_hits, found.entries_unknown) == ([], 0, 1)
@@ -396,3 +397,9 @@ def test_a_rerun_writes_a_lost_note_again_so_that_the_pool_can_grow(root, out):
         rp2_utils.export(out, **options)
     rp2_utils.export(out, snapshots=[OLD, MIDDLE], **options)
     assert rp2_utils.export(out, **options).shards_reused == 2
+
+
+def test_a_pool_across_snapshots_is_told_how_one_can_grow(root, out):
+    pool(out, root, OLD, within=None)
+    with pytest.raises(UsageError, match="made with --within snapshot can grow"):
+        pool(out, root, within=None)
