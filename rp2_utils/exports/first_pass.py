@@ -73,15 +73,19 @@ def _unfinished_snapshots(survey: Survey) -> set[str]:
     return {snapshot for snapshot in counts if finished[snapshot] < counts[snapshot]}
 
 
-def _check_can_compare(shards: ExportShards, snapshot: str, why: str, work: Folder) -> None:
+def _check_can_compare(
+    shards: ExportShards, snapshot: str, why: str, work: Folder, cure: str = ""
+) -> None:
     notes = Fingerprints.of(shards.reader, shards.settings.similarity)
     staging = Staging(stager_of(shards.reader, notes, work))
-    shards.check_can_compare(snapshot, why, lambda shard: bool(staging.usable_record(shard)))
+    shards.check_can_compare(snapshot, why, lambda shard: bool(staging.usable_record(shard)), cure)
 
 
-def _announce_redo(shards: ExportShards, snapshot: str, why: str, work: Folder) -> None:
+def _announce_redo(
+    shards: ExportShards, snapshot: str, why: str, work: Folder, cure: str = ""
+) -> None:
     """Say why a snapshot is compared again, or refuse if it cannot be."""
-    _check_can_compare(shards, snapshot, why, work)
+    _check_can_compare(shards, snapshot, why, work, cure)
     log.warning("Snapshot %s is compared again, since %s.", snapshot, why)
 
 
@@ -132,7 +136,8 @@ def _skipped_again(
         return None
     survivors = _survivors_among(shards, left, work, loop)
     if back := next((shard for shard in left if shard not in survivors.skipped), None):
-        _announce_redo(shards, snapshot, f"{back.tag} was skipped and can be read now", work)
+        why = f"{back.tag} was skipped and can be read now"
+        _announce_redo(shards, snapshot, why, work, " Or leave that shard out, with --listing.")
         return None
     return survivors
 

@@ -231,7 +231,7 @@ class ExportShards:
         return None
 
     def check_can_compare(
-        self, snapshot: str, why: str, is_staged: Callable[[Shard], bool]
+        self, snapshot: str, why: str, is_staged: Callable[[Shard], bool], cure: str = ""
     ) -> None:
         """Refuse to compare a snapshot again if its files in DEST could not be made again."""
         records, place = list(self.records(snapshot)), StoredFiles(self.dest.store)
@@ -247,7 +247,7 @@ class ExportShards:
                     f"snapshot {snapshot} of {self.dest.store.label} must be compared again, since "
                     f"{why}. But {self.reader.source.label} no longer has {path}. Bring that "
                     "snapshot's files back, as with `rp2 download`, or give a source that has "
-                    "them. Or select only the other snapshots, and give another DEST. The "
+                    f"them.{cure} Or select only the other snapshots, and give another DEST. The "
                     "snapshot is left as it was."
                 )
 

@@ -311,6 +311,12 @@ def test_a_snapshot_is_not_redone_without_its_source_files(root, out, tmp_path, 
     with pytest.raises(UsageError, match=f"{OLD}.* {why}.* no longer has documents/{OLD}/0000/en"):
         pool(out, root, **options)
     assert plain.files(out) == before
+    if why == "can be read now":
+        (listing := tmp_path / "less.txt").write_text(
+            "\n".join(tag for tag in TEXTS if tag != f"{OLD}/0000/it_head")
+        )
+        shutil.copytree(out, less := tmp_path / "less")
+        assert pool(less, root, **options | {"listing": listing}).shards_reused == 3
     (tmp_path / "away").rename(path)
     pool(out, root, **options)
     assert why in caplog.text
