@@ -409,3 +409,37 @@ def test_a_pool_across_snapshots_is_told_how_one_can_grow(root, out):
     pool(out, root, OLD, within=None)
     with pytest.raises(UsageError, match="made with --within snapshot can grow"):
         pool(out, root, within=None)
+
+
+def test_a_snapshot_that_has_only_files_of_clusters_takes_no_more_shards(root, out):
+    (gone := root / "gone.txt").write_text(
+        "".join(f"{OLD}/0000/en_head.json.gz/{row}\n" for row in range(3))
+    )
+    tags = [f"{OLD}/0000/en_head", f"{MIDDLE}/0000/it_head"]
+    options = {"snapshots": [OLD, MIDDLE], "exclude": gone, "listing": root / "listing.txt"}
+    options["listing"].write_text("\n".join(tags))
+    pool(out, root, **options)
+    assert not list(out.glob(f"data/{OLD}/*/*"))
+    options["listing"].write_text("\n".join([*tags, f"{OLD}/0000/it_head"]))
+    with pytest.raises(UsageError, match=f"adds {OLD}/0000/it_head"):
+        pool(out, root, **options)
+
+
+def test_a_shard_that_was_compared_and_lost_all_its_rows_cannot_be_left_out(root, out):
+    made_up.write_corpus(root, {f"{OLD}/0000/it_head": [OTHER]})
+    documents(root, NEW).write_bytes(b"junk")
+    pool(out, root, [OLD, NEW], on_error="skip")
+    with pytest.raises(UsageError, match=f"lacks {OLD}/0000/it_head"):
+        pool(out, root, [OLD, NEW], languages="en")
+
+
+def test_a_failure_sets_aside_the_old_files_of_a_snapshot_that_it_did_not_write(root, served, out):
+    _, remote = served
+    remote["listing"].write_text(f"{NEW}/0000/en_head\n{OLD}/0000/it_head")
+    pool(out, root, [OLD, NEW], listing=remote["listing"])
+    # The new source cannot be compared with the old one, so both snapshots are to be done again.
+    documents(root, NEW, "en_head").unlink()
+    with pytest.raises(rp2_utils.MissingFileError):
+        pool(out, snapshots=[OLD, NEW], **remote)
+    assert manifest(out)["shards"]["finished"] == 1
+    assert [path.parts[-3] for path in out.glob("data/*/*/*")] == [OLD]
