@@ -30,6 +30,7 @@ from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.stored.settings import Settings
 
 LEDGER = "exported"
+_OTHER_TEXTS = "the exclusion names other texts now that more shards were looked at"
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,8 @@ class ExportShards:
             if record.files is not None and (correction := basis.correction_of(record)):
                 self._check_can_redo(shard, record, correction)
                 corrections[correction] += 1
+            elif record.is_finished and not self.settings.compares_shards:
+                self._check_can_exclude_more(shard, record, basis, place)
             self._bring_back_if_usable(record, basis)
             if can_reuse(record, basis, place):
                 finished.add(shard)
@@ -210,6 +213,31 @@ class ExportShards:
             dest, source = self.dest.store.label, self.reader.source.label
             raise UsageError(migrations.cannot_redo(shard.tag, dest, correction, source, path))
 
+    def _names_other_texts(self, record: Record, basis: Basis) -> bool:
+        """The settings vouch for all of a shard's identity, except for what the look found."""
+        is_other = record.identity not in (None, basis.identity)
+        return is_other and bool(exclusion_in(self.reader.steps))
+
+    def _absent_input(self, shard: Shard, record: Record) -> str | None:
+        """A file that the shard was made from and still needs, and that the source lacks."""
+        needed = self._compared.paths(shard)
+        inputs = {path: one for path, one in (record.inputs or {}).items() if path in needed}
+        return self._bases.absent_input(structs.replace(record, inputs=inputs))
+
+    def _check_can_exclude_more(
+        self, shard: Shard, record: Record, basis: Basis, place: StoredFiles
+    ) -> None:
+        """Refuse to give up a file that the look has outdated if it could not be made again."""
+        if not self._names_other_texts(record, basis):
+            return
+        if (path := self._absent_input(shard, record)) and _has_output(record, place):
+            raise UsageError(
+                f"{shard.tag} of {self.dest.store.label} must be done again, since {_OTHER_TEXTS}. "
+                f"But {self.reader.source.label} no longer has {path}. Bring the source's files "
+                "back, as with `rp2 download`, or select only the new shards and give another "
+                "DEST. The export is left as it was."
+            )
+
     def why_redone(self, snapshot: str, finished: Selection) -> str | None:
         """What has outdated a snapshot's comparison. None if its shards are merely unwritten."""
         place = StoredFiles(self.dest.store)
@@ -221,8 +249,8 @@ class ExportShards:
                 return correction
             if record.is_stale:
                 return "an earlier run found it out of date"
-            if record.identity != basis.identity and exclusion_in(self.reader.steps):
-                return "the exclusion names other texts now that more shards were looked at"
+            if self._names_other_texts(record, basis):
+                return _OTHER_TEXTS
             if lost := next((one for one in record.files if not place.has_intact(one)), None):
                 return f"{lost.path} is lost or changed"
             if not basis.has_same_inputs(record):
@@ -235,13 +263,10 @@ class ExportShards:
     ) -> None:
         """Refuse to compare a snapshot again if its files in DEST could not be made again."""
         records, place = list(self.records(snapshot)), StoredFiles(self.dest.store)
-        files = (one for _, record in records for one in record.files or ())
-        if not any(place.has_intact(one) for one in files if not is_remembered_file(one)):
+        if not any(_has_output(record, place) for _, record in records):
             return
         for shard, record in records:
-            needed = self._compared.paths(shard)
-            inputs = {path: one for path, one in (record.inputs or {}).items() if path in needed}
-            path = self._bases.absent_input(structs.replace(record, inputs=inputs))
+            path = self._absent_input(shard, record)
             if path and not record.error and not is_staged(shard):
                 raise UsageError(
                     f"snapshot {snapshot} of {self.dest.store.label} must be compared again, since "
@@ -395,6 +420,11 @@ def _in_group(selection: Selection, group: str | None) -> Selection:
 def _claimed_paths(files: list[FileEntry] | None) -> list[str]:
     """A file in `.rp2/` needs no claim."""
     return [entry.path for entry in files or () if not is_remembered_file(entry)]
+
+
+def _has_output(record: Record, place: StoredFiles) -> bool:
+    """Whether one of the record's files outside `.rp2/` is intact."""
+    return any(place.has_intact(one) for one in record.files or () if not is_remembered_file(one))
 
 
 def _as_finished(record: Record) -> Record:

@@ -443,3 +443,19 @@ def test_a_failure_sets_aside_the_old_files_of_a_snapshot_that_it_did_not_write(
         pool(out, snapshots=[OLD, NEW], **remote)
     assert manifest(out)["shards"]["finished"] == 1
     assert [path.parts[-3] for path in out.glob("data/*/*/*")] == [OLD]
+
+
+def test_a_plain_export_is_not_redone_for_a_list_without_its_source_files(root, out):
+    (legal := root / "legal.txt").write_text(f"{NEW}/0000/en_head.json.gz/2\n")
+    options = SELECTORS | {"source": root, "listing": root / "listing.txt", "exclude": legal}
+    documents(root, NEW, "en_head").rename(root / "late")
+    rp2_utils.export(out, snapshots=OLD, **options)
+    (root / "late").rename(documents(root, NEW, "en_head"))
+    documents(root, OLD).rename(root / "away")
+    before = plain.files(out)
+    with pytest.raises(UsageError, match=f"names other texts.* no longer has documents/{OLD}"):
+        rp2_utils.export(out, **options)
+    assert plain.files(out) == before
+    (root / "away").rename(documents(root, OLD))
+    rp2_utils.export(out, **options)
+    assert OTHER not in [row["raw_content"] for row in plain.exported(out)]
