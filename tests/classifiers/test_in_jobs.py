@@ -35,6 +35,7 @@ def recipe(tmp_path):
     return tmp_path / "good.toml"
 
 
+@pytest.mark.slow
 def test_every_kind_of_job_gives_the_same_scores(options, scores, scheduler, tmp_path):
     rp2_utils.build(tmp_path / "build", format="parquet", columns="doc_id", **options)
     found = [

@@ -77,7 +77,12 @@ def test_the_wheel_carries_the_index_the_reader_the_types_and_a_small_demo(insta
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page == PAGES[0] else pytest.mark.slow)
+        for page in PAGES
+        if blocks(page)
+    ],
 )
 def test_the_examples_run(page, installed, s3, tmp_path):
     printed = ""
