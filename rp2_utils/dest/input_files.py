@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rp2_utils.dest.provenance import step_of
 from rp2_utils.errors import storage_errors
 from rp2_utils.kernels.tokenizer import BYTES
 from rp2_utils.read.reader import Reader
+from rp2_utils.read.step import step_of
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.continuing import own_steps
@@ -76,17 +76,17 @@ class InputFiles:
         self.options: dict[str, Any] = {"steps": self._add_steps()}
         if options.listing:
             self.options["listing"] = self._add_file(options.listing)
-        if (recipe := step_of(reader, ApplyRecipe)) and (files := recipe.recipe.files):
+        if (recipe := step_of(reader.steps, ApplyRecipe)) and (files := recipe.recipe.files):
             self.options["filter"] = self._add(files[0], _checksums(files))
-        if options.word_lists and (computing := step_of(reader, ComputeSignals)):
+        if options.word_lists and (computing := step_of(reader.steps, ComputeSignals)):
             self.options["word_lists"] = self._add(
                 options.word_lists, _checksums(computing.paths.values())
             )
-        if test_sets := step_of(reader, Decontaminate):
+        if test_sets := step_of(reader.steps, Decontaminate):
             self.options["decontaminate"] = self._add_test_sets(
                 options.decontaminate, test_sets.paths
             )
-        if score := step_of(reader, Score):
+        if score := step_of(reader.steps, Score):
             self.options["score"] = list(map(self._add_classifier, score.classifiers))
         self.options["exclude"] = list(map(self._add_exclusion, options.exclude))
         if tokenizer and os.path.isabs(tokenizer.home):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from typing import TypeVar
 
 import msgspec
 from msgspec import structs
@@ -12,7 +11,7 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.read.export import ExportOrigin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import step_of
 from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.continuing import own_steps, step_advice
@@ -31,12 +30,6 @@ from rp2_utils.stored.manifests import (
     StepFiles,
 )
 from rp2_utils.stored.settings import Settings
-
-S = TypeVar("S", bound=Step)
-
-
-def step_of(reader: Reader, kind: type[S]) -> S | None:
-    return next((step for step in reader.steps if isinstance(step, kind)), None)
 
 
 def selectors_of(options: Options) -> Selectors:
@@ -64,8 +57,11 @@ def source_name(options: Options) -> str:
 def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> Manifest:
     """The fields that exports and builds share, for work that is unfinished and has no lineage."""
     tally, origin = tally or Tally(), reader.origin
-    recipe, exclusion = step_of(reader, ApplyRecipe), step_of(reader, Exclude)
-    test_sets, computing = step_of(reader, Decontaminate), step_of(reader, ComputeSignals)
+    recipe, exclusion = step_of(reader.steps, ApplyRecipe), step_of(reader.steps, Exclude)
+    test_sets, computing = (
+        step_of(reader.steps, Decontaminate),
+        step_of(reader.steps, ComputeSignals),
+    )
     inherited = origin.manifest.computed_signals if origin.manifest else None
     counts, lists = tally.to_counts(), ListSize.of(reader.steps)
     return Manifest(
@@ -95,7 +91,7 @@ def describe(reader: Reader, settings: Settings, tally: Tally | None = None) -> 
 
 
 def lists_of(reader: Reader) -> migrations.Lists:
-    exclusion, computing = step_of(reader, Exclude), step_of(reader, ComputeSignals)
+    exclusion, computing = step_of(reader.steps, Exclude), step_of(reader.steps, ComputeSignals)
     return migrations.Lists(
         {digest: one.parsed for digest, one in exclusion.lists.items()} if exclusion else {},
         computing.lists if computing else {},

@@ -1,7 +1,8 @@
 """What every step offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read.rows import Rows, Tally
@@ -47,3 +48,11 @@ class Step(ABC):
     @abstractmethod
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         """The rows after the step. It drops rows with `tally.keep`, which counts them."""
+
+
+S = TypeVar("S", bound=Step)
+
+
+def step_of(steps: Iterable[Step], kind: type[S]) -> S | None:
+    """The first step of this kind, if there is one."""
+    return next((step for step in steps if isinstance(step, kind)), None)

@@ -16,7 +16,7 @@ from rp2_utils.read.arrays import Floats, Ints, Mask
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, step_of
 from rp2_utils.statistics.sketches import COLUMN_DIGITS, DIGITS, Sketch, TopDomains
 from rp2_utils.steps.apply_recipe import (
     ApplyRecipe,
@@ -168,14 +168,13 @@ class Comparison(Step):
 
     def steps_of(self, name: str) -> list[Step | None]:
         """A recipe's step and, if the job scores rows, the step that applies its rules on those."""
-        recipe, scores = self.recipes[name], (one for one in self.before if isinstance(one, Score))
-        return [recipe, *(score.with_recipe(recipe) for score in scores)]
+        recipe, score = self.recipes[name], step_of(self.before, Score)
+        return [recipe, score and score.with_recipe(recipe)]
 
     def judged_by(self, recipe: ItemisedRecipe, rows: Rows) -> Rows:
         """The rows, with the values that this recipe's rules judge."""
-        for step in self.before:
-            if isinstance(step, Score):
-                rows = step.with_recipe(recipe).as_after_line_rules(rows)
+        if score := step_of(self.before, Score):
+            rows = score.with_recipe(recipe).as_after_line_rules(rows)
         return recipe.with_its_signals(rows)
 
     def reasons_of(self, name: str) -> list[str]:

@@ -10,6 +10,7 @@ from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import step_of
 from rp2_utils.reports import FailedRule, ShowReport
 from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, passes, value_of
 from rp2_utils.steps.pipeline import open_reader
@@ -23,7 +24,7 @@ def show(doc_id: object, options: Options) -> ShowReport:
         raise UsageError(f"{doc_id!r} is no doc_id. Write one like 2023-06/0000/en_head.json.gz/7.")
     options = replace(options, snapshots=(shard.snapshot,), languages=(shard.language,))
     reader = open_reader(replace(options, partition=shard.bucket, shards=(shard.number,)))
-    recipe = next((step for step in reader.steps if isinstance(step, ApplyRecipe)), None)
+    recipe = step_of(reader.steps, ApplyRecipe)
     offered = filter(reader.origin.offers, [*DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS])
     own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))
     columns = list(dict.fromkeys(["doc_id", *offered, *own, *options.score_names]))
@@ -46,9 +47,8 @@ def show(doc_id: object, options: Options) -> ShowReport:
             f"{outcome.tally.rows_read:,} in {reader.source.label}.{listed} Check the id."
         )
     [row] = outcome.value
-    for step in reader.steps:
-        if isinstance(step, Score):
-            row = step.with_recipe(recipe).as_after_line_rules(row)
+    if score := step_of(reader.steps, Score):
+        row = score.with_recipe(recipe).as_after_line_rules(row)
     values = {name: row.values(name)[0] for name in columns}
     return ShowReport(
         doc_id=values.pop("doc_id"),

@@ -16,7 +16,7 @@ from rp2_utils.options.values import signal_named
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, step_of
 from rp2_utils.reports import StatsReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.statistics.measure import DOMAIN, Comparison, ItemisedRecipe, Measures, measure
@@ -113,7 +113,7 @@ def comparison_for(reader: Reader) -> Comparison:
         step for step in steps if isinstance(step, PublishedDedupe | ComputeSignals)
     )
     tokenizer = open_tokenizer(options.tokenizer).tokenizer if options.tokenizer else None
-    score = next((step for step in steps if isinstance(step, Score)), None)
+    score = step_of(steps, Score)
     bounded = [name for name, *_ in options.bounds if name in options.score_names]
     if bounded and any(step.changes_text for step in applied):
         raise UsageError(

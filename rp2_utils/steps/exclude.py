@@ -23,7 +23,7 @@ from rp2_utils.read.arrays import Ints, Mask
 from rp2_utils.read.origin import Origin
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, step_of
 from rp2_utils.steps.document_keys import EntriesByKey, KeyColumns, hashes_of
 from rp2_utils.steps.entries import DIGEST, DOMAIN, ID, PREFIX, SITES, URL, Entries
 from rp2_utils.steps.excluded_builds import ExcludedBuild
@@ -259,7 +259,7 @@ def hits_of(entries: Entries, keys: pa.RecordBatch) -> list[tuple[int, str]]:
 
 
 def exclusion_in(steps: Iterable[Step]) -> Exclude | None:
-    return next((step for step in steps if isinstance(step, Exclude)), None)
+    return step_of(steps, Exclude)
 
 
 @dataclass(frozen=True)

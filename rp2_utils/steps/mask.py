@@ -18,7 +18,7 @@ from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.signals import WHOLE
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, step_of
 from rp2_utils.steps.mask_patterns import EMAIL, marks_in, without_addresses
 from rp2_utils.steps.recipe import MASK
 from rp2_utils.stored.settings import Settings
@@ -154,4 +154,4 @@ def _is_json(value: bytes) -> bool:
 
 
 def mask_in(steps: Iterable[Step]) -> MaskAddresses | None:
-    return next((step for step in steps if isinstance(step, MaskAddresses)), None)
+    return step_of(steps, MaskAddresses)

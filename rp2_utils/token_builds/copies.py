@@ -23,7 +23,7 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats, Ints
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, step_of
 from rp2_utils.steps.apply_recipe import numbers_in
 from rp2_utils.steps.compute import why_not_computed
 from rp2_utils.steps.decontaminate import Decontaminate
@@ -104,7 +104,7 @@ def copies_of(batch: pa.RecordBatch) -> Ints:
 
 
 def counting_in(reader: Reader) -> CountCopies | None:
-    return next((step for step in reader.steps if isinstance(step, CountCopies)), None)
+    return step_of(reader.steps, CountCopies)
 
 
 def counting_copies(reader: Reader) -> Reader:
