@@ -22,6 +22,7 @@ from benchmarks.measure import RP2, Measured, agree, once, script, table
 from tools.fetch_models import GPT2, folder_of
 
 SEQ_LEN, FILE_TOKENS, SHARD_TOKENS = 4096, 500_000_000, 7_700_000
+STAGE_TOKENS = 20_000_000
 EXCLUDED_DOCUMENTS, LIST_ENTRIES, EXCLUDING_SHARDS = 10_000_000, 1_000_000, 2
 RANKED_SHARDS, RANKED_ROWS = 4000, 25_000
 
@@ -36,7 +37,8 @@ def blend(bench: Bench) -> None:
     large, small, third = built("large", "0-19"), built("small", "20-21"), built("third", "22")
     parts = json.dumps({str(large): 75, str(small): 15, str(third): 10})
     ways = {"One build": json.dumps(str(large)), "Three parts, two of them repeated": parts}
-    results = bench.compare({name: _measuring("items", way) for name, way in ways.items()})
+    ways = {name: _measuring("items", way) for name, way in ways.items()}
+    results = bench.compare(ways | {"The same in five stages": _measuring("items", parts, "5")})
     table("Items of 4,096 tokens, in random order", results, **_figures(results, "Items a second"))
     ways = {"2 shards": small, "20 shards": large}
     results = bench.compare({name: _measuring("documents", way) for name, way in ways.items()})
@@ -54,7 +56,8 @@ def blend(bench: Bench) -> None:
         )
         for name, size in (("1T", 10**12), ("10T", 10**13))
     }
-    results = bench.compare({name: _measuring("start", way) for name, way in ways.items()})
+    staged = {"10T tokens, in five stages": _measuring("start", ways["10T tokens"], "5")}
+    results = bench.compare({name: _measuring("start", way) for name, way in ways.items()} | staged)
     table(
         "A simulated blend, to its last item",
         results,
@@ -262,14 +265,19 @@ def _rate(call, count: int, calls: int) -> float:
     return calls / (time.process_time() - began)
 
 
-def _measure_blend(what: str, parts: str) -> dict[str, float]:
+def _measure_blend(what: str, parts: str, stages: str = "1") -> dict[str, float]:
     from rp2_utils import TokenDataset
 
     began = time.perf_counter()
     if what == "documents":
         tokens = TokenDataset(parts, SEQ_LEN)
         return {"Calls a second": _rate(tokens.documents, len(tokens), 1000)}
-    tokens = TokenDataset(json.loads(parts), SEQ_LEN, max_epochs=3 if parts[0] == "{" else 1)
+    # Each stage but the last is short, and the last takes the rest.
+    sizes = [*[STAGE_TOKENS] * (int(stages) - 1), None]
+    epochs = 3 if parts[0] == "{" else 1
+    tokens = TokenDataset(json.loads(parts), SEQ_LEN, tokens=sizes[0], max_epochs=epochs)
+    for size in sizes[1:]:
+        tokens = tokens.then(json.loads(parts), tokens=size)
     if what == "items":
         return {"Items a second": _rate(tokens.__getitem__, len(tokens), 50_000)}
     tokens[-1]

@@ -4,14 +4,16 @@
     python examples/train_tokens.py built run --stop-after 10
     python examples/train_tokens.py built run
 
-For a blend, give PART=WEIGHT for each part. It takes the items in order, so that a step's documents
-can be found: see docs/loss-spike.md. It runs unchanged under torchrun. Needs transformers 5 and
-accelerate.
+For a blend, give PART=WEIGHT for each part. To change the mix after step 10, even of a run that is
+under way, add `--after 10 --then PART=WEIGHT ...`. It takes the items in order, so that a step's
+documents can be found: see docs/loss-spike.md. It runs unchanged under torchrun. Needs transformers
+5 and accelerate.
 """
 
 import argparse
 from pathlib import Path
 
+import torch
 from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
@@ -37,36 +39,58 @@ class StopAfter(TrainerCallback):
             control.should_save = control.should_training_stop = True
 
 
-def main(words: list[str] | None = None) -> None:
+def weighted(words: list[str]) -> dict[str, str | None]:
+    return {part: weight or None for part, _, weight in (one.partition("=") for one in words)}
+
+
+def main(words: list[str] | None = None) -> Trainer:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", metavar="PART[=WEIGHT]", help="a DEST of rp2 build")
     parser.add_argument("folder", type=Path, help="for the checkpoints")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--max-epochs", type=float, default=1)
     parser.add_argument("--stop-after", type=int)
+    parser.add_argument("--after", type=int, metavar="STEP", help="the last step of the first mix")
+    parser.add_argument("--then", nargs="+", metavar="PART[=WEIGHT]", help="the second mix")
     args = parser.parse_args(words)
+    if bool(args.after) != bool(args.then):
+        parser.error("--after and --then go together")
 
-    parts = {part: weight or None for part, _, weight in (one.partition("=") for one in args.parts)}
-    tokenizer = rp2_utils.inspect(parts, seq_len=CONTEXT).tokenizer
+    training = TrainingArguments(
+        args.folder,
+        max_steps=args.steps,
+        learning_rate=0.01,
+        logging_steps=1,
+        train_sampling_strategy="sequential",  # a build is shuffled already
+        use_cpu=not torch.accelerator.is_available(),  # or CPU ranks would each train alone
+    )
+    batch = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+    dataset = rp2_utils.TokenDataset(
+        weighted(args.parts),
+        seq_len=CONTEXT,
+        reset_positions=True,
+        tokens=args.after * batch * CONTEXT if args.then else None,
+        max_epochs=args.max_epochs,
+    )
+    if args.then:
+        dataset = dataset.then(weighted(args.then))
+
+    tokenizer = rp2_utils.inspect(weighted(args.parts), seq_len=CONTEXT).tokenizer
     if tokenizer is None:
         parser.error("give at least one build, whose manifest says how large the vocabulary is")
     ends = {name: tokenizer[name] for name in ("bos_token_id", "eos_token_id")}
     size = {"n_positions": CONTEXT, "n_embd": 32, "n_layer": 1, "n_head": 2}
+    # With a cache, the documents of an item would attend to each other despite their position_ids.
+    config = GPT2Config(vocab_size=tokenizer["vocabulary_size"], use_cache=False, **size, **ends)
     set_seed(0)
-    model = GPT2LMHeadModel(GPT2Config(vocab_size=tokenizer["vocabulary_size"], **size, **ends))
     trainer = Trainer(
-        model,
-        TrainingArguments(
-            args.folder,
-            max_steps=args.steps,
-            learning_rate=0.01,
-            logging_steps=1,
-            train_sampling_strategy="sequential",  # a build is shuffled already
-        ),
-        train_dataset=rp2_utils.TokenDataset(parts, seq_len=CONTEXT, max_epochs=args.max_epochs),
+        GPT2LMHeadModel(config),
+        training,
+        train_dataset=dataset,
         callbacks=[StopAfter(args.stop_after)],
     )
     trainer.train(resume_from_checkpoint=any(args.folder.glob("checkpoint-*")))
+    return trainer
 
 
 if __name__ == "__main__":

@@ -2,14 +2,15 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
 from typing import Any, Self
 
 from rp2_utils.blends.order import Order
 from rp2_utils.blends.parts import Part, open_part
+from rp2_utils.blends.repeats import refuse_repeats
 from rp2_utils.blends.split import Split
 from rp2_utils.blends.tokenizers import (
     check_builds_agree,
@@ -26,19 +27,23 @@ from rp2_utils.steps.validation import TRAIN, VALIDATION
 Weighted = Sequence[tuple[Part, Fraction | None]]
 
 
-def open_parts(given: object, options: Options) -> Weighted:
+def open_parts(given: object, options: Options, earlier: Sequence[Part] = ()) -> Weighted:
+    """`earlier` are the parts of the stages before this blend. They are not opened again."""
     parts = [
-        (open_part(written, options.network), weight)
+        (open_part(written, options.network, earlier), weight)
         for written, weight in parse_value("parts", given, values.weighted_places)
     ]
+    addresses = {part.address for part, _ in parts}
+    every = [one for one in earlier if one.address not in addresses] + [part for part, _ in parts]
     first_with: dict[str, Part] = {}
-    for part, weight in parts:
+    for part in every:
         if shared := part.contents & first_with.keys():
             raise UsageError(
                 f"{first_with[min(shared)].name} and {part.name} hold the same tokens. Give them "
-                "once, with a larger weight and max_epochs."
+                "under one path, and once in a stage, with a larger weight and max_epochs."
             )
         first_with |= dict.fromkeys(part.contents, part)
+    for part, weight in parts:
         if weight and TRAIN not in part.splits:
             raise UsageError(
                 f"{part.name} has only a validation split, so it takes no weight. Give it None "
@@ -48,7 +53,7 @@ def open_parts(given: object, options: Options) -> Weighted:
     bare = [part.name for part, weight in training if not weight]
     if 0 < len(bare) < len(training):
         raise UsageError(f"{bare[0]} has no weight. Give each part one or, to go by size, none.")
-    check_builds_agree([part for part, _ in parts])
+    check_builds_agree(every)
     return parts
 
 
@@ -62,6 +67,10 @@ class Member:
     items: int
     given: int
     share: Fraction
+    # How many items it gave to the stages before this blend.
+    before: int
+    # How many items of its first epoch are in stored order. The others are in a seeded one.
+    unshuffled: int
 
 
 @dataclass(frozen=True)
@@ -73,31 +82,42 @@ class Blend:
     length: int
 
     @classmethod
-    def of(cls, parts: Weighted, seq_len: int, options: Options) -> Self:
-        is_train = options.split == TRAIN
+    def of(
+        cls,
+        parts: Weighted,
+        seq_len: int,
+        options: Options,
+        earlier: Mapping[str, Member] | None = None,
+    ) -> Self:
+        """`earlier` has each part of the stages before this blend, by address, as it last gave."""
+        is_train, earlier = options.split == TRAIN, earlier or {}
         chosen = _for_training(parts) if is_train else _for_validation(parts)
-        opened = [(part, part.open(options.split)) for part, _ in chosen]
-        check_other_tools_files([part for part, _ in parts], opened)
-        warn_of_other_names(opened)
+        opened = _opened(chosen, [part for part, _ in parts], options.split, earlier)
         has_weights = any(weight for _, weight in chosen)
         opened = _with_an_item(opened, seq_len, options.split, has_weights)
         sizes = [split.tokens // seq_len for _, split in opened]
         weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
         order, length = Order(weights, [part.sort_key for part, _ in opened]), sum(sizes)
+        is_alone = len(earlier.keys() | {part.address for part, _ in opened}) == 1
+        members = [
+            _joining(*one, size, weight / sum(weights), is_alone, earlier.get(one[0].address))
+            for one, size, weight in zip(opened, sizes, weights, strict=True)
+        ]
         if is_train:
-            length = _training_length(order, [part for part, _ in opened], sizes, seq_len, options)
-        shares = (weight / sum(weights) for weight in weights)
-        fields = zip(opened, sizes, order.counts(length), shares, strict=True)
-        members = [Member(*one, size, given, share) for one, size, given, share in fields]
+            length = _training_length(order, members, seq_len, options)
+        counts = zip(members, order.counts(length), strict=True)
+        members = [replace(member, given=count) for member, count in counts]
         return cls(members, order, seq_len, options.seed, length)
 
     def locate(self, item: int) -> tuple[Member, int]:
         """The item's part, and the place of its first token in that part's split."""
         number, earlier = self.order.locate(item)
         member = self.members[number]
-        epoch, own = divmod(earlier, member.items)
-        if epoch:  # the key names no path, so that a part can be moved
-            own = permuted(own, member.items, key_of(self.seed, "epoch", epoch, member.items))
+        epoch, own = divmod(member.before + earlier, member.items)
+        if own >= (first := 0 if epoch else member.unshuffled):
+            # The key names no path, so that a part can be moved.
+            key = key_of(self.seed, "epoch", epoch, member.items)
+            own = first + permuted(own - first, member.items - first, key)
         return member, own * self.seq_len
 
     def documents(self, item: int) -> list[dict[str, Any]]:
@@ -117,6 +137,33 @@ class Blend:
                 for one in pieces
             )
         return found
+
+
+def _opened(
+    chosen: Weighted, given: Sequence[Part], split: str, earlier: Mapping[str, Member]
+) -> list[tuple[Part, Split]]:
+    """The chosen parts with their splits, checked against each other and the earlier stages'."""
+    every = {address: (member.part, member.split) for address, member in earlier.items()}
+    if new := [part for part, _ in chosen if part.address not in every]:
+        every |= {part.address: (part, part.open(split)) for part in new}
+        parts = {part.address: part for part in (*(one for one, _ in every.values()), *given)}
+        check_other_tools_files(list(parts.values()), list(every.values()))
+        refuse_repeats(list(every.values()))
+        warn_of_other_names(list(every.values()))
+    return [every[part.address] for part, _ in chosen]
+
+
+def _joining(
+    part: Part, split: Split, items: int, share: Fraction, is_alone: bool, last: Member | None
+) -> Member:
+    """A part that has yet to give to its blend. `last` is the part in the last stage that had it.
+
+    Another tool's files may never have been shuffled together, and a share would take only the
+    first of them. So once such a part is not alone, what is left of it is read in a seeded order.
+    """
+    before = last.before + last.given if last else 0
+    unshuffled = items if part.manifest or is_alone else min(before, last.unshuffled if last else 0)
+    return Member(part, split, items, 0, share, before, unshuffled)
 
 
 def _with_an_item(
@@ -177,23 +224,36 @@ def limits_of(sizes: Sequence[int], max_epochs: float) -> list[int]:
 
 
 def _training_length(
-    order: Order, parts: Sequence[Part], sizes: Sequence[int], seq_len: int, options: Options
+    order: Order, members: Sequence[Member], seq_len: int, options: Options
 ) -> int:
-    limits = limits_of(sizes, options.max_epochs)
-    most = order.longest_within(limits)
+    limits = limits_of([member.items for member in members], options.max_epochs)
+    left = [limit - member.before for limit, member in zip(limits, members, strict=True)]
+    for member, room in zip(members, left, strict=True):
+        if member.before and room <= 0:
+            raise UsageError(
+                f"the earlier stages take {_epochs(member, 0):g} epochs of {member.part.name}, and "
+                f"max_epochs, which counts over all stages, is {options.max_epochs:g}. Raise it, "
+                "give those stages fewer tokens, or leave that part out of this one."
+            )
+    most = order.longest_within(left)
     length = options.tokens // seq_len if options.tokens else most
     if not length:
         raise UsageError(
             f"the blend has no item of {seq_len:,} tokens. Raise tokens or max_epochs."
         )
     if length > most:
-        counts = order.counts(length)
-        epochs = {part.name: n / size for part, n, size in zip(parts, counts, sizes, strict=True)}
-        name = max(epochs, key=epochs.__getitem__)
-        needed = math.ceil(epochs[name] * 100) / 100
+        counts = zip(members, order.counts(length), strict=True)
+        member, count = max(counts, key=lambda pair: (pair[0].before + pair[1]) / pair[0].items)
+        with_earlier = ", with those of the earlier stages" if member.before else ""
         raise UsageError(
-            f"{options.tokens:,} tokens would take {needed:g} epochs of {name}, and max_epochs is "
-            f"{options.max_epochs:g}. Raise max_epochs (--max-epochs), lower that part's weight, "
-            f"or ask for at most {most * seq_len:,} tokens."
+            f"{options.tokens:,} tokens would take {_epochs(member, count):g} epochs of "
+            f"{member.part.name}{with_earlier}, and max_epochs is {options.max_epochs:g}. Raise "
+            "max_epochs (--max-epochs), lower that part's weight, or ask for at most "
+            f"{most * seq_len:,} tokens."
         )
     return length
+
+
+def _epochs(member: Member, more: int) -> float:
+    """The epochs of a part once it has given so many more items, rounded up to a hundredth."""
+    return math.ceil(Fraction(100 * (member.before + more), member.items)) / 100

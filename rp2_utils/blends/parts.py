@@ -1,7 +1,7 @@
 """The parts of a blend: a token build, or another tool's Megatron or nanotron files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from rp2_utils.blends.files import Expected, Files
 from rp2_utils.blends.split import Split
 from rp2_utils.blends.token_files import (
     EMPTY_INDEX_BYTES,
+    MASK_SUFFIX,
+    NANOTRON,
     SUFFIXES,
     TYPES_BY_WIDTH,
     TokenFile,
@@ -33,6 +35,7 @@ _ENDINGS = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes
 @dataclass(frozen=True)
 class Part:
     name: str  # as the user wrote it, without any password
+    address: str  # in full. A later stage that names this address continues the part
     store: Store
     format: str
     # What shows that two parts share tokens: a digest of a build's, or the paths of other files.
@@ -41,6 +44,8 @@ class Part:
     manifest: BuildManifest | None = field(default=None, repr=False)
     # For another tool's files: the size of each.
     sizes: dict[str, int] = field(default_factory=dict, repr=False)
+    # The same for its loss masks, if it has any.
+    masks: dict[str, int] = field(default_factory=dict, repr=False)
 
     @property
     def splits(self) -> list[str]:
@@ -65,7 +70,8 @@ class Part:
     def open(self, split: str) -> Split:
         suffix = SUFFIXES[self.format][0]
         if not (self.manifest and self.tokenizer):
-            files = Files.open(self.store, {path: Expected(n) for path, n in self.sizes.items()})
+            sizes = self.sizes | self.masks
+            files = Files.open(self.store, {path: Expected(n) for path, n in sizes.items()})
             stems = (path.removesuffix(suffix) for path in self.sizes if path.endswith(suffix))
             token_files = [TokenFile.by_its_index(files, stem, self.format) for stem in stems]
             return Split(files, token_files, ids={})
@@ -88,8 +94,12 @@ def _expected(entries: Iterable[ListedFile]) -> dict[str, Expected]:
     return {entry.path: Expected(entry.bytes, entry.sha256) for entry in entries}
 
 
-def open_part(written: str, network: Network) -> Part:
+def open_part(written: str, network: Network, opened: Sequence[Part] = ()) -> Part:
+    """The part at an address, which is one of `opened` if that has it."""
     store, name = locate(written, network), without_secrets(written)
+    address = store.label
+    if known := next((part for part in opened if part.address == address), None):
+        return known
     if not isinstance(store, Store):
         raise UsageError(f"{store.label} is on a web server. {_WHAT_TO_GIVE}")
     if manifest := finished_build(store, without=[BuildManifest.USED_SHARDS]):
@@ -100,7 +110,7 @@ def open_part(written: str, network: Network) -> Part:
             )
         suffix = SUFFIXES[format][0]
         hashes = (entry.sha256 for entry in manifest.files if entry.path.endswith(suffix))
-        return Part(name, store, format, frozenset([digest_of(list(hashes))]), manifest)
+        return Part(name, address, store, format, frozenset([digest_of(list(hashes))]), manifest)
     store, sizes = _other_tools_files(store)
     _refuse_inside_build(name, store)
     formats = [one for one in SUFFIXES if any(path.endswith(SUFFIXES[one]) for path in sizes)]
@@ -109,7 +119,20 @@ def open_part(written: str, network: Network) -> Part:
         found = "files of both formats" if formats[1:] else "no build, and no file of tokens"
         raise UsageError(f"{name} has {found}. {_WHAT_TO_GIVE}")
     place = os.path.realpath(store.root) if isinstance(store, Folder) else store.label
-    return Part(name, store, formats[0], frozenset(f"{place}/{path}" for path in used), sizes=used)
+    contents, masks = frozenset(f"{place}/{path}" for path in used), _masks(store, used, sizes)
+    return Part(name, address, store, formats[0], contents, sizes=used, masks=masks)
+
+
+def _masks(store: Store, used: dict[str, int], sizes: dict[str, int]) -> dict[str, int]:
+    """The sizes of the loss masks that datatrove may write. All files must have one, or none."""
+    paths = [path + MASK_SUFFIX for path in used if path.endswith(SUFFIXES[NANOTRON][0])]
+    absent = [path for path in paths if path not in sizes]
+    if 0 < len(absent) < len(paths):
+        raise UsageError(
+            f"{store.label}/{absent[0]} is absent, and the other files have such a loss mask. Put "
+            "it back, or move the files that have none to a part of their own."
+        )
+    return {} if absent else {path: sizes[path] for path in paths}
 
 
 def _refuse_inside_build(name: str, folder: Store) -> None:
@@ -148,7 +171,7 @@ def _other_tools_files(store: Store) -> tuple[Store, dict[str, int]]:
         name = store.label.rpartition("/")[2]
         for suffixes in SUFFIXES.values():
             for stem in dict.fromkeys([name, *map(name.removesuffix, suffixes)]):
-                paths = (stem + suffix for suffix in suffixes)
+                paths = (stem + suffix for suffix in (*suffixes, suffixes[0] + MASK_SUFFIX))
                 if sizes := {path: n for path in paths if (n := parent.size(path)) is not None}:
                     return parent, sizes
     found = dict(_files_in(store))

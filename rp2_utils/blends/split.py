@@ -7,9 +7,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rp2_utils.blends.files import Expected, Files, Recent
-from rp2_utils.blends.token_files import StartOf, TokenFile
+from rp2_utils.blends.token_files import MASK_SUFFIX, StartOf, TokenFile
 from rp2_utils.errors import CorruptFileError
 from rp2_utils.read.arrays import Ints
 
@@ -46,12 +47,13 @@ class Split:
     ) -> None:
         """`ids` are a build's files of ids. Training does without them, so they are opened late."""
         self.files, self.token_files, self._ids = files, token_files, ids
-        self._starts = list(accumulate((one.tokens for one in token_files), initial=0))
+        # The place of each file's first token, and then the number of tokens.
+        self.starts = list(accumulate((one.tokens for one in token_files), initial=0))
         self._id_files = Recent[tuple[Any, list[int]]](_MOST_ID_FILES)
 
     @property
     def tokens(self) -> int:
-        return self._starts[-1]
+        return self.starts[-1]
 
     def read(self, start: int, stop: int) -> Ints:
         found = []
@@ -59,6 +61,14 @@ class Split:
             width = file.dtype.itemsize
             found.append(self.files.read(file.path, low * width, high * width).view(file.dtype))
         return np.concatenate(found, dtype=np.int64)
+
+    def without_loss(self, start: int, stop: int) -> NDArray[np.bool]:
+        """Which of these tokens the files' loss masks leave out. The files must have masks."""
+        ranges = self._ranges(start, stop)
+        masks = [
+            self.files.read(file.path + MASK_SUFFIX, low, high) for file, _, low, high in ranges
+        ]
+        return np.concatenate(masks) == 0  # type: ignore[no-any-return]
 
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
         """The documents that have tokens from `start` up to `stop`, in their order."""
@@ -69,8 +79,8 @@ class Split:
 
     def _ranges(self, start: int, stop: int) -> Iterator[tuple[TokenFile, int, int, int]]:
         """Each file with some of these tokens, its first token's place, and the range within it."""
-        number = bisect_right(self._starts, start) - 1
-        while (offset := self._starts[number]) < stop:
+        number = bisect_right(self.starts, start) - 1
+        while (offset := self.starts[number]) < stop:
             file = self.token_files[number]
             yield file, offset, max(start - offset, 0), min(stop - offset, file.tokens)
             number += 1

@@ -17,6 +17,8 @@ StartOf = Callable[[int], int]
 MEGATRON, NANOTRON = "megatron", "nanotron"
 # For each format, the suffixes of its tokens and of its index.
 SUFFIXES = {MEGATRON: (".bin", ".idx"), NANOTRON: (".ds", ".ds.index")}
+# datatrove may add this to a file's name for its loss mask: a byte a token, and 0 for no loss.
+MASK_SUFFIX = ".loss"
 # The size of an index of no documents.
 EMPTY_INDEX_BYTES = {MEGATRON: HEADER.size + 8, NANOTRON: 0}
 # The type of the ids, by its code in Megatron's index, and by the bytes of one.
@@ -43,6 +45,10 @@ class TokenFile:
         found = describe(files, stem, size)
         if not found or found.tokens * found.dtype.itemsize != size:
             raise files.damaged(index, f"it is no {format} index of the {size:,} bytes of {path}")
+        mask = files.expected.get(path + MASK_SUFFIX)
+        if mask and mask.size != found.tokens:
+            cause = f"it has {mask.size:,} bytes, for the {found.tokens:,} tokens of {path}"
+            raise files.damaged(path + MASK_SUFFIX, cause)
         return found
 
     @property

@@ -25,6 +25,11 @@ def check_can_read(trainer: str, parts: Weighted) -> None:
     for part, _ in parts:
         if not isinstance(part.store, Folder):
             raise UsageError(f"{part.name} is in a bucket. For {trainer}, copy it to a disk first.")
+        if part.masks:
+            raise UsageError(
+                f"{part.name} has loss masks, such as {min(part.masks)}, which {trainer} would "
+                "ignore. Use TokenDataset, which applies them, or move them out to do without."
+            )
         if part.format != trainer:
             raise UsageError(
                 f"{part.name} is in the {part.format} format, which {trainer} does not read. "

@@ -1,16 +1,25 @@
 """`TokenDataset`: the tokens of a build, or of a blend, as windows of equal length."""
 
+import copy
 import operator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from rp2_utils.blends.blend import Blend, open_parts
+from rp2_utils.blends.stages import OrderCheck, Stages
+from rp2_utils.errors import UsageError
+from rp2_utils.loading.world import process_group
 from rp2_utils.options import values
 from rp2_utils.options.declared import Parts
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import suggests_keywords
 from rp2_utils.read.arrays import Ints
+from rp2_utils.steps.validation import TRAIN
+
+# The label that torch's cross-entropy and `transformers` compute no loss for.
+_NO_LOSS = -100
 
 
 class TokenDataset:
@@ -20,10 +29,14 @@ class TokenDataset:
     weighted by size. A part is a megatron or nanotron build, or another tool's Megatron prefix or
     folder of .ds files. It is read by ranges, from a folder or a bucket, and no file stays open.
 
-    An item has `input_ids` and `labels`, which are equal, as int64. With `reset_positions`, it also
-    has `position_ids`, which restart at each document. A part's own item `i` is its tokens
-    `i * seq_len` to `(i + 1) * seq_len`, and those after its last whole item are not used. Its
-    first epoch is in that order, and each later one in a new order that `seed` decides.
+    An item has `input_ids` and `labels`, as int64. They are equal, but that a label is -100 where a
+    .ds.loss file masks its token. With `reset_positions`, it also has `position_ids`, which restart
+    at each document. A `transformers` model keeps the documents apart by them only if it is called
+    with `use_cache=False` and no `attention_mask`.
+
+    A part's own item `i` is its tokens `i * seq_len` to `(i + 1) * seq_len`, and those after its
+    last whole item are not used. Its first epoch is in that order, and each later one in a new
+    order that `seed` decides. So is the first, for another tool's part among several.
 
     `tokens` is the blend's size. By default it is the most that the weights allow, if no part is
     read more than `max_epochs` times. Neither applies to `split` "validation", which has every
@@ -48,18 +61,50 @@ class TokenDataset:
         timeout: float = 60.0,
         anonymous: bool = False,
     ) -> None:
-        options = Options.of("TokenDataset", locals())
-        length = parse_value("seq_len", seq_len, values.whole(1))
+        self._options = Options.of("TokenDataset", locals())
+        self._seq_len = parse_value("seq_len", seq_len, values.whole(1))
         self._reset_positions = parse_value("reset_positions", reset_positions, values.flag)
-        self._blend = Blend.of(open_parts(dest, options), length, options)
+        self._stages = Stages().then(dest, self._seq_len, self._options)
+        self._order_check: OrderCheck | None = None
+
+    @suggests_keywords
+    def then(
+        self,
+        dest: Parts,
+        *,
+        tokens: int | float | str | None = None,
+        max_epochs: float | None = None,
+    ) -> Self:
+        """A new dataset: the items of this one, and then a stage with the parts of `dest`.
+
+        Each part goes on where it stopped. `tokens` is the size of the new stage, by default the
+        most that is left. `max_epochs` counts over all stages, and by default stays as it is.
+
+        Stages must be read in order: give Trainer `train_sampling_strategy="sequential"`.
+        """
+        if self._options.split != TRAIN:
+            raise UsageError(
+                "the validation split has no stages. Give all its parts to one TokenDataset."
+            )
+        given = {"tokens": tokens, "max_epochs": max_epochs}
+        own = Options.parse(given, given)
+        epochs = self._options.max_epochs if max_epochs is None else own.max_epochs
+        longer = copy.copy(self)
+        longer._options = replace(self._options, tokens=own.tokens, max_epochs=epochs)
+        longer._stages = self._stages.then(dest, self._seq_len, longer._options)
+        longer._order_check = OrderCheck(longer._stages)
+        return longer
 
     def __len__(self) -> int:
-        return self._blend.length
+        return self._stages.starts[-1]
 
     def __getitem__(self, index: int) -> dict[str, Ints]:
-        member, start = self._blend.locate(self._number_of(index))
-        ids = member.split.read(start, stop := start + self._blend.seq_len)
+        blend, number = self._stages.locate(self._number_of(index))
+        member, start = blend.locate(number)
+        ids = member.split.read(start, stop := start + self._seq_len)
         item = {"input_ids": ids, "labels": ids.copy()}
+        if member.part.masks:
+            item["labels"][member.split.without_loss(start, stop)] = _NO_LOSS
         if self._reset_positions:
             pieces = list(member.split.pieces(start, stop))
             starts = np.array([piece.start for piece in pieces])
@@ -67,15 +112,23 @@ class TokenDataset:
             item["position_ids"] = np.arange(len(ids)) - starts.repeat(lengths)
         return item
 
+    def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Ints]]:
+        """A batch, as a DataLoader asks for it. It must keep to the order of the stages."""
+        if self._order_check:
+            _, ranks = process_group() or (0, 1)
+            self._order_check.check(list(map(self._number_of, indexes)), ranks)
+        return [self[index] for index in indexes]
+
     def documents(self, index: int) -> list[dict[str, Any]]:
         """The documents in an item, each with its `part`, `doc_id`, `url`, `start` and `stop`.
 
         The last two are places in the item. An id or URL that is not known is None.
         """
-        return self._blend.documents(self._number_of(index))
+        blend, number = self._stages.locate(self._number_of(index))
+        return blend.documents(number)
 
     def _number_of(self, index: int) -> int:
-        number, length = operator.index(index), self._blend.length
+        number, length = operator.index(index), self._stages.starts[-1]
         if not -length <= number < length:
             raise IndexError(f"item {number:,} is past the end: there are {length:,}, from 0.")
         return number % length

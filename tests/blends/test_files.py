@@ -21,12 +21,15 @@ def built(corpus, tmp_path_factory):
     return dest
 
 
-def another_tools(built, folder, files=1):
-    """Copies of the build's tokens, with no manifest."""
+def another_tools(built, folder, files=1, mark=None):
+    """Copies of the build's tokens, with no manifest. With a `mark`, each begins differently."""
     folder.mkdir()
     for number in range(files):
         for suffix in (".bin", ".idx"):
             shutil.copy(built / f"train/00000{suffix}", folder / f"{number:05d}{suffix}")
+        if mark is not None:
+            with open(folder / f"{number:05d}.bin", "r+b") as file:
+                file.write(bytes([mark, 0, 200 + number, 0]))
     return folder
 
 
@@ -39,15 +42,15 @@ def part(request, built, tmp_path):
 
 
 def test_a_blend_of_a_thousand_files_is_read_with_few_descriptors(built, tmp_path):
-    parts = [built, *(another_tools(built, tmp_path / str(n), files=52) for n in range(20))]
+    parts = [built, *(another_tools(built, tmp_path / str(n), 52, mark=n) for n in range(20))]
     tokens = [token for row in builds.rows(built) for token in row["input_ids"]]
     code = """import resource, sys, rp2_utils
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 items = rp2_utils.TokenDataset(sys.argv[2:], int(sys.argv[1]), reset_positions=True)
-sums = {int(item["input_ids"].sum()) for item in items}
+sums = {int(item["input_ids"][2:].sum()) for item in items}
 with_ids = sum(bool(items.documents(n)[0]["doc_id"]) for n in range(len(items)))
 print(len(items), *sums, with_ids)"""
-    assert python(code, len(tokens), *parts).split() == ["1041", str(sum(tokens)), "1"]
+    assert python(code, len(tokens), *parts).split() == ["1041", str(sum(tokens[2:])), "1"]
 
 
 def overwrite(path):
