@@ -13,7 +13,7 @@ from msgspec import structs
 from rp2_utils.blends.blend import Blend, Member, Weighted, open_parts
 from rp2_utils.blends.token_files import StartOf
 from rp2_utils.blends.tokenizers import decoder_for
-from rp2_utils.blends.trainers import arguments_for, check_can_read
+from rp2_utils.blends.trainers import for_trainer
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import InspectReport
@@ -37,31 +37,32 @@ def inspect(given: object, options: Options) -> InspectReport:
     if options.tokens and options.split == VALIDATION:
         logging.getLogger("rp2_utils").warning("tokens is the size of the train split alone.")
     parts = open_parts(given, options)
-    if options.trainer:
-        check_can_read(options.trainer, parts)
-    blend = Blend.of(parts, options.seq_len or 1, options)
     asked: dict[str, Any] = {}
     if options.trainer:
-        asked["arguments"] = arguments_for(options.trainer, parts, blend, options)
-    elif options.items:
-        asked["items"] = _items(parts, blend, options.items)
+        blend, length, asked["arguments"] = for_trainer(options.trainer, parts, options)
+        counts = blend.order.counts(length)
     else:
-        asked = _make_up(blend, options.split)
+        blend = Blend.of(parts, options.seq_len or 1, options)
+        length, counts = blend.length, [member.given for member in blend.members]
+        if options.items:
+            asked["items"] = _items(parts, blend, options.items)
+        else:
+            asked = _make_up(blend, options.split)
     return InspectReport(
         split=options.split,
-        tokens=blend.length * blend.seq_len,
-        length=blend.length if options.seq_len else None,
+        tokens=length * blend.seq_len,
+        length=length if options.seq_len else None,
         tokenizer=next(
             (structs.asdict(part.tokenizer) for part, _ in parts if part.tokenizer), None
         ),
         parts={
             member.part.name: {
                 "tokens": member.split.tokens,
-                "tokens_given": member.given * blend.seq_len,
+                "tokens_given": count * blend.seq_len,
                 "share": float(member.share),
-                "epochs": member.given / member.items,
+                "epochs": count / member.items,
             }
-            for member in blend.members
+            for member, count in zip(blend.members, counts, strict=True)
         },
         **asked,
     )

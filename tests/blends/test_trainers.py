@@ -1,9 +1,8 @@
 """Blends with another tool's files, in Trainer, in Megatron's dataset builder, and for nanotron."""
 
-import argparse
 import json
 import os
-import shlex
+import re
 import shutil
 from collections import Counter
 
@@ -14,7 +13,7 @@ import yaml
 
 import rp2_utils
 from rp2_utils import CorruptFileError, TokenDataset, UsageError
-from tests.support import builds, clouds
+from tests.support import builds, clouds, megatron, plain
 from tests.support.isolation import ROOT
 from tests.support.other_tools import tokenised
 from tests.support.running import python, rp2
@@ -136,35 +135,14 @@ for words in ("calm", "stopped --stop-after 2", "stopped"):
 
 @pytest.mark.slow
 def test_megatrons_builder_draws_from_every_file_in_the_right_shares(made):
-    from megatron.core.datasets.blended_megatron_dataset_builder import (
-        BlendedMegatronDatasetBuilder,
-    )
-    from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
-    from megatron.core.datasets.utils import get_blend_from_list
-    from megatron.core.tokenizers import MegatronTokenizer
-
     weights, size = {"main": 0.7, "italian": 0.2, "megatron": 0.1}, 2000
     words = [f"{name}={weight}" for name, weight in weights.items()]
     done = rp2("inspect", *words, "--for", "megatron", "--max-epochs", 3, cwd=made)
     longest = len(TokenDataset({made / name: w for name, w in weights.items()}, 1, max_epochs=3))
     assert f"at most {longest:,} tokens" in done.stderr and done.stdout.count("\n") == 1
-    parser = argparse.ArgumentParser()
-    for option in ("--train-data-path", "--valid-data-path"):
-        parser.add_argument(option, nargs="*")
-    given = vars(parser.parse_args(shlex.split(done.stdout))).values()
-    config = GPTDatasetConfig(
-        random_seed=1,
-        sequence_length=32,
-        blend_per_split=[*map(get_blend_from_list, given), None],
-        tokenizer=MegatronTokenizer.from_pretrained(
-            metadata_path={"library": "null"}, vocab_size=50257
-        ),
-        reset_position_ids=False,
-        reset_attention_mask=False,
-        eod_mask_loss=False,
-        create_attention_mask=False,
-    )
-    builder = BlendedMegatronDatasetBuilder(GPTDataset, [size, size, 0], lambda: True, config)
+    before = plain.files(made)
+    built = megatron.datasets(done.stdout, size, size)
+    assert plain.files(made) == before, "Megatron wrote its indexes into a part"
     train = {
         name: [*made.glob(f"{name}/train/*.bin"), *made.glob(f"{name}/*.bin")] for name in weights
     }
@@ -173,7 +151,7 @@ def test_megatrons_builder_draws_from_every_file_in_the_right_shares(made):
         [(1, list(made.glob("[mi]*/validation/*.bin")))],
     ]
     assert len(train["main"]) > 2
-    for dataset, groups in zip(builder.build(), expected, strict=False):
+    for dataset, groups in zip(built, expected, strict=True):
         drawn = Counter(
             dataset.datasets[dataset[n]["dataset_id"]].dataset_path for n in range(size)
         )
@@ -187,27 +165,185 @@ def test_megatrons_builder_draws_from_every_file_in_the_right_shares(made):
         assert drawn == pytest.approx({name: share * size for name, share in shares.items()}, abs=2)
 
 
-def test_nanotron_gets_its_yaml_and_a_word_on_what_it_would_never_read(made, caplog):
+def for_megatron(parts, **options):
+    return rp2_utils.inspect(parts, trainer="megatron", **options).arguments
+
+
+@pytest.mark.slow
+def test_the_run_that_megatron_is_advised_stays_within_the_epochs(made):
+    parts = {made / "main": 3, made / "italian": 1}
+    report = rp2_utils.inspect(parts, trainer="megatron", max_epochs=3)
+    train, _ = megatron.datasets(report.arguments, size := report.tokens // 32)
+    drawn = Counter(train.dataset_index[:size].tolist())
+    beyond = [
+        drawn[n] - 3 * one.dataset.sequence_lengths.sum() / 32
+        for n, one in enumerate(train.datasets)
+    ]
+    assert -2 < max(beyond) < 1
+
+
+@pytest.mark.slow
+def test_megatrons_full_validation_has_every_held_out_sample_once(made, caplog):
+    parts = [made / "main", made / "italian"]
+    sizes = sorted(one.stat().st_size // 2 for one in made.glob("[mi]*/validation/*.bin"))
+    for seq_len in (32, sizes[0]):
+        more = for_megatron(parts, split="validation", seq_len=seq_len)
+        _, held_out = megatron.datasets(f"{for_megatron(parts)} {more}", 10, seq_len=seq_len)
+        samples = set(map(tuple, megatron.samples(held_out)))
+        assert len(held_out) == len(samples) == sum((size - 1) // seq_len for size in sizes) > 0
+    assert "Too short for one sample" in caplog.text
+    # The list of a single file serves both kinds of evaluation.
+    text = for_megatron(made / "italian")
+    assert len(megatron.datasets(text, 10, 5000)[1]) >= 5000
+    [file] = made.glob("italian/validation/*.bin")
+    _, held_out = megatron.datasets(f"{text} --full-validation", 10)
+    assert len(held_out) == (file.stat().st_size // 2 - 1) // 32
+
+
+@pytest.mark.slow
+def test_megatron_takes_no_index_of_an_earlier_build_at_the_same_path(corpus, tmp_path):
+    for language in ("en", "de"):
+        shutil.rmtree(tmp_path / "web", ignore_errors=True)
+        rp2_utils.build(tmp_path / "web", source=corpus, tokenizer="bytes", languages=language)
+        train, _ = megatron.datasets(for_megatron(tmp_path / "web"), 10)
+        tokens = sum(len(row["input_ids"]) for row in builds.rows(tmp_path / "web"))
+        assert len(train) == (tokens - 1) // 32
+
+
+def test_megatrons_cache_changes_with_the_files_and_with_nothing_else(made, tmp_path):
+    def cache(parts, **options):
+        return megatron.parsed(for_megatron(parts, **options)).data_cache_path
+
+    web, code = tmp_path / "web", shutil.copytree(made / "megatron", tmp_path / "code")
+    shutil.copytree(made / "main", web)
+    first = cache([web, code])
+    assert first.startswith(os.environ["RP2_CACHE"])
+    shutil.rmtree(web)
+    shutil.copytree(made / "main", web, copy_function=shutil.copy)
+    assert first == cache({code: 1, web: 5}) == cache([web, code], split="validation")
+    shutil.rmtree(web)
+    shutil.copytree(made / "italian", web)
+    second = cache([web, code])
+    tokenised(code, "megatron", CODE[::-1], GPT2_FILE, ranks=2)
+    assert len({first, second, cache([web, code])}) == 3
+
+
+@pytest.mark.slow
+def test_the_limit_of_open_files_that_is_named_is_needed_and_is_enough(made, tmp_path):
+    tokenised(tmp_path / "one", "megatron", CODE, GPT2_FILE)
+    (many := tmp_path / "many").mkdir()
+    code = f"""import resource, sys
+sys.path.insert(0, {str(ROOT)!r})
+from tests.support import megatron
+hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+for text, limit in zip(sys.argv[1::2], sys.argv[2::2]):
+    megatron.datasets(text, 2000)  # all ranks but the first find the cache filled, and map it
+    resource.setrlimit(resource.RLIMIT_NOFILE, (int(limit), hard))
+    try:
+        print(len(megatron.samples(megatron.datasets(text, 2000)[0])) >= 2000)
+    except Exception as error:
+        print((error.__cause__ or error).strerror)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))"""
+    done = {}
+    for count in (128, 200):
+        for number in range(count):
+            for file in (tmp_path / "one").iterdir():
+                shutil.copy(file, many / f"{number}{file.suffix}")
+        done[count] = rp2("inspect", many, "--for", "megatron")
+    assert "ulimit" not in done[128].stderr
+    [limit] = re.findall(r"`ulimit -n (\d+)`", done[200].stderr)
+    runs = (done[128].stdout, 1024, done[200].stdout, limit, done[200].stdout, 1024)
+    assert python(code, *runs).splitlines() == ["True", "True", "Too many open files"]
+
+
+def test_megatron_gets_what_it_needs_for_s3(made, s3):
+    clouds.upload(s3.put, made / "italian", "italian")
+    given = megatron.parsed(for_megatron([made / "main", "s3://corpus/italian"]))
+    assert given.train_data_path[-1] == "s3://corpus/italian/train/00000"
+    assert given.no_mmap_bin_files
+    assert given.object_storage_cache_path.startswith(given.data_cache_path)
+    assert not megatron.parsed(for_megatron(made / "main")).no_mmap_bin_files
+
+
+def test_nanotron_gets_its_yaml_and_no_length_without_seq_len(made, caplog):
     report = rp2_utils.inspect({made / "es": 99_999, made / "de": 1}, trainer="nanotron")
     assert yaml.safe_load(report.arguments) == {
         "dataset_folder": [f"{made}/es/train", f"{made}/de/train"],
         "dataset_weights": [0.99999, 0.00001],
         "tokenizer_name_or_path": str(folder_of(GPT2)),
     }
-    size = sum(len(row["input_ids"]) for row in builds.rows(made / "de"))
-    assert f"never read {size - 1:,} tokens (100.0%) of {made}/de" in caplog.text
+    assert "Add --seq-len" in caplog.text and "at most" not in caplog.text
 
 
-def test_what_a_trainer_could_not_read_is_refused(made, s3):
-    clouds.upload(s3.put, made / "italian", "italian")
+def test_nanotron_is_told_the_tokenizer_of_a_part_on_s3(made, s3):
+    for name, folder, tokenizer in (("es", "/train", folder_of(GPT2)), ("nanotron", "", GPT2_FILE)):
+        clouds.upload(s3.put, made / name, f"for/{name}")
+        report = rp2_utils.inspect(f"s3://corpus/for/{name}", trainer="nanotron")
+        assert yaml.safe_load(report.arguments) == {
+            "dataset_folder": [f"s3://corpus/for/{name}{folder}"],
+            "dataset_weights": [1.0],
+            "token_size_in_bytes": 2,
+            "tokenizer_name": str(tokenizer),
+            "vocab_size": 50_257,
+            "tokenizer_name_or_path": str(tokenizer),
+        }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seq_len", [7, 64, 500])
+def test_the_run_that_nanotron_is_advised_fits_and_a_longer_one_does_not(
+    made, corpus, tmp_path, caplog, seq_len
+):
+    from datatrove.utils.dataset import DatatroveFolderDataset
+
+    options = {"source": corpus, "tokenizer": folder_of(GPT2), "format": "nanotron"}
+    rp2_utils.build(
+        tmp_path / "it", languages="it", file_size="6kB", copies="word_count=0:3", **options
+    )
+    names = [tmp_path / "it", made / "es", made / "de"]
+    for parts in (names[0], names, dict(zip(names, (80, 15, 5), strict=True))):
+        report = rp2_utils.inspect(parts, trainer="nanotron", seq_len=seq_len)
+        assert f"at most {report.length:,} samples, or {report.tokens:,} tokens" in caplog.text
+        given = yaml.safe_load(report.arguments)
+        folders = [DatatroveFolderDataset(one, seq_len, "*.ds") for one in given["dataset_folder"]]
+        weights = given["dataset_weights"]
+        order = megatron.blend_order(weights, report.length + 2 * round(1 / min(weights)))
+        for part, number in order[: report.length]:
+            assert len(folders[part][number]["input_ids"]) == seq_len + 1
+        with pytest.raises(IndexError):
+            [folders[part][number] for part, number in order[report.length :]]
+
+
+def test_a_run_that_nanotron_could_not_finish_is_refused(made):
+    def inspect(**options):
+        return rp2_utils.inspect(made / "es", trainer="nanotron", **options)
+
+    size = (made / "es/train/00000.ds").stat().st_size // 2
+    most = size // 9 * 8
+    assert inspect(seq_len=8).tokens == inspect(seq_len=8, tokens=most).tokens == most
+    assert inspect(seq_len=8, max_epochs=0.5).length == size // 9 // 2
+    for options, message in [
+        ({"max_epochs": 3}, "IndexError.*--copies"),
+        ({"seq_len": 8, "tokens": most + 8}, f"at most {most:,} tokens.*--copies"),
+        ({"seq_len": size}, "gives nanotron no sample"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            inspect(**options)
+
+
+def test_what_a_trainer_could_not_read_is_refused(made, gcs):
+    for name in ("italian", "es"):
+        clouds.upload(gcs.put, made / name, name)
     for parts, trainer, message in [
         ([made / "es", made / "nanotron"], "nanotron", "name the tokenizer differently"),
         ([made / "main", made / "es"], "megatron", "es is in the nanotron format"),
         ([made / "main", made / "es"], "nanotron", "main is in the megatron format"),
-        ("s3://corpus/italian", "megatron", "in a bucket"),
+        (min(made.glob("nanotron/*.ds")), "nanotron", "would also read .*/nanotron/00001"),
+        ("gs://corpus/italian", "megatron", "is on gs://.* mount the bucket"),
+        ("gs://corpus/es", "nanotron", "is on gs://.* mount the bucket"),
     ]:
         with pytest.raises(UsageError, match=message):
-            rp2_utils.inspect(parts, trainer=trainer)
+            rp2_utils.inspect(parts, trainer=trainer, anonymous=True)
 
 
 def test_megatron_is_not_given_a_validation_split_that_it_may_train_on(tmp_path):
