@@ -41,6 +41,9 @@ def arguments(parts: Weighted, options: Options) -> tuple[Blend, int, str]:
     in_bucket = any(isinstance(part.store, Bucket) for part, _ in parts)
     cache = cache_folder().absolute() / "megatron" / _digest_of_files(parts)
     words = ["--data-cache-path", str(cache)]
+    advise(
+        "Every node must see %s. If not, set RP2_CACHE to a folder that they share.", cache.parent
+    )
     if in_bucket:
         words += ["--object-storage-cache-path", str(cache / "s3"), "--no-mmap-bin-files"]
     if options.split == VALIDATION:
