@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import structs
 
-from rp2_utils.corpus.columns import REAL_URL, ROW, TEXT
+from rp2_utils.corpus.columns import REAL_URL, ROW, text_column
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.ranks import RankShare
@@ -59,14 +59,18 @@ class Remembering:
     columns: KeyColumns
     masks: bool
     has_clusters: bool
-    # Whether the export has no digests, so that its rows must be known by their text.
-    links_texts: bool
+    # If the export has no digests, so that its rows must be known by their text: that column.
+    linked_text: str | None
 
     @classmethod
     def of(cls, reader: Reader, similarity: str | None) -> Self:
-        links_texts = TEXT in reader.columns and not has_digests(reader.columns)
+        text = None if has_digests(reader.columns) else text_column(reader.columns, reader.added)
         columns = replace(KeyColumns.of(reader.origin), doc_id=None)
-        return cls(columns, bool(reader.options.mask), bool(similarity), links_texts)
+        return cls(columns, bool(reader.options.mask), bool(similarity), text)
+
+    @property
+    def links_texts(self) -> bool:
+        return self.linked_text is not None
 
     @property
     def compares_urls(self) -> bool:
@@ -98,7 +102,8 @@ class ShardChanges:
     def note_written(self, batch: pa.RecordBatch) -> None:
         nulls = pa.nulls(len(batch), pa.string())
         urls = batch.column("url") if self.how.compares_urls else nulls
-        digests = text_digests(batch.column(TEXT)) if self.how.links_texts else nulls
+        text = self.how.linked_text
+        digests = text_digests(batch.column(text)) if text else nulls
         keys = [batch.column(ROW), nulls, urls, digests]
         self._written.append(pa.RecordBatch.from_arrays(keys, schema=KEYS))
 

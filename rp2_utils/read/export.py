@@ -10,7 +10,7 @@ from typing import IO, Self
 
 from msgspec import structs
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TYPED, UPSTREAM
+from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TEXT_ALIAS, TYPED, UPSTREAM
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import MINHASH, NUMBERS, SIGNALS, Shard
@@ -211,7 +211,7 @@ class ExportOrigin(Origin):
             default = TYPED if options.layout == "typed" else UPSTREAM
         columns, valid = expand(options.columns, (*default, *added)), (*held, *added, *optional)
         for column in columns:
-            if column not in (*ALL_COLUMNS, *valid):
+            if column not in (*ALL_COLUMNS, TEXT_ALIAS, *valid):
                 raise UsageError(f"columns: {unknown(column, valid)}")
         return columns
 
@@ -220,7 +220,7 @@ class ExportOrigin(Origin):
     ) -> tuple[Origin, list[str]]:
         held, has_tail = self.stored_columns, "tail" in selection.count_by("bucket")
         lacks_signals = has_tail or self.head.gaps.get("rows_without_signals")
-        if TEXT in needed or self.has_edited_text or (TEXT in held and lacks_signals):
+        if TEXT in needed or self.has_edited_text or (self.offers(TEXT) and lacks_signals):
             return self, [TEXT]
         if WHOLE in held and not has_tail:
             return self, [WHOLE]

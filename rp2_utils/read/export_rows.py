@@ -9,7 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, META_FIELDS, REAL_URL, ROW, TEXT, UPSTREAM
+from rp2_utils.corpus.columns import (
+    ALL_COLUMNS,
+    META_FIELDS,
+    REAL_URL,
+    ROW,
+    TEXT,
+    TEXT_ALIAS,
+    UPSTREAM,
+    text_column,
+)
 from rp2_utils.corpus.shard import BANDS, DUPLICATES, SIGNALS, Shard, bands_column
 from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS
 from rp2_utils.errors import UsageError
@@ -48,13 +57,23 @@ class ExportColumns:
     def held(self) -> list[str]:
         return list(self.head.settings.columns)
 
+    @property
+    def text(self) -> str | None:
+        """The stored column that has the documents' text, if any."""
+        return text_column(self.held, self.head.column_types)
+
+    @property
+    def has_own_text_column(self) -> bool:
+        """Whether it holds a `text` that a user's step made."""
+        return TEXT_ALIAS in self.held and TEXT_ALIAS in self.head.column_types
+
     def _holders(self, column: str) -> list[str] | None:
         """The stored columns to read for this one, or None if the export cannot give it."""
-        if not (self.compute and column in _COMPUTED and TEXT in self.held):
+        if not (self.compute and column in _COMPUTED and self.text):
             return self._stored_in(column)
         fields = [*FIELD_SIGNALS, *FIELD_SIGNALS.values()]
         return [
-            TEXT,
+            self.text,
             *(self._stored_in(column) or ()),
             *(one for one in fields if one in self.held),
         ]
@@ -64,6 +83,8 @@ class ExportColumns:
 
     def _stored_in(self, column: str) -> list[str] | None:
         held = self.held
+        if column == TEXT or (column == TEXT_ALIAS and not self.has_own_text_column):
+            return [self.text] if self.text else None
         if column in held:
             return [column]
         if column == REAL_URL:
@@ -111,10 +132,14 @@ class ExportColumns:
         if not lacking:
             return
         shown = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if lacking[5:] else "")
-        wanted = [name for name in (*self.held, *lacking) if name in (*ALL_COLUMNS, *self.held)]
-        layout = "" if set(wanted) <= set(UPSTREAM) else "--layout typed "
+        known = (*ALL_COLUMNS, TEXT_ALIAS, *self.held)
+        wanted = [name for name in (*self.held, *lacking) if name in known]
+        layout = "" if set(wanted) <= {*UPSTREAM, TEXT_ALIAS} else "--layout typed "
+        is_misleading = TEXT in lacking and self.has_own_text_column
+        own = f"Its column {TEXT_ALIAS} was made by a step, so it does not count as the text. "
         raise UsageError(
             f"the export {self.label} does not hold {shown}, which this job needs. "
+            f"{own if is_misleading else ''}"
             f"Export again to a new DEST with {layout}--columns {','.join(wanted)}, or use the "
             "export's own source."
         )
@@ -124,6 +149,8 @@ def rows_from_batch(
     batch: pa.RecordBatch, shard: Shard, offered: ExportColumns, wanted: Collection[str], start: int
 ) -> Rows:
     built = dict(zip(batch.schema.names, batch.columns, strict=True))
+    if offered.text == TEXT_ALIAS and TEXT_ALIAS in built:
+        built[TEXT] = built.pop(TEXT_ALIAS)
     path = f"data/{shard.tag}.{offered.head.settings.format}"
     count, numbers = len(batch), np.arange(start, start + len(batch))
     if "doc_id" in built:

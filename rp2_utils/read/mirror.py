@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
-from rp2_utils.corpus.columns import REAL_URL, TEXT
+from rp2_utils.corpus.columns import REAL_URL, TEXT, TEXT_ALIAS
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
@@ -101,7 +101,7 @@ class MirrorOrigin(Origin):
     def choose_columns(
         self, options: Options, added: Sequence[str], optional: Sequence[str]
     ) -> tuple[str, ...]:
-        return choose_columns(options.layout, options.columns, added, optional)
+        return choose_columns(options.layout, options.columns, added, (*optional, TEXT_ALIAS))
 
     def for_measuring(
         self, selection: Selection, needed: Collection[str], has_line_rules: bool

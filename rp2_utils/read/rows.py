@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import META_FIELDS, REAL_URL, ROW, TEXT
+from rp2_utils.corpus.columns import META_FIELDS, REAL_URL, ROW, TEXT, TEXT_ALIAS
 from rp2_utils.corpus.shard import BUCKETS, DOCUMENTS, MINHASH, SIGNALS, Shard
 from rp2_utils.corpus.signals import DOCUMENT_SIGNALS, FIELD_SIGNALS, LINE_SIGNALS
 from rp2_utils.errors import FileError
@@ -96,6 +96,9 @@ class Rows:
         return self.documents is not None or TEXT in self.built
 
     def column(self, name: str) -> pa.Array:
+        # The alias is never built, so it cannot fall behind an edit. A built one is a step's own.
+        if name == TEXT_ALIAS and name not in self.built:
+            name = TEXT
         if self.mask is None:
             return self.unmasked(name)
         if name not in self._masked:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rp2_utils.corpus.columns import DOCUMENT_FIELDS, TEXT
+from rp2_utils.corpus.columns import DOCUMENT_FIELDS, TEXT, TEXT_ALIAS
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.errors import UsageError
@@ -26,7 +26,8 @@ def show(doc_id: object, options: Options) -> ShowReport:
     reader = open_reader(replace(options, partition=shard.bucket, shards=(shard.number,)))
     recipe = step_of(reader.steps, ApplyRecipe)
     offered = filter(reader.origin.offers, [*DOCUMENT_FIELDS, "is_duplicate", *ALL_SIGNALS])
-    own = (one for one in reader.origin.stored_columns if one not in ("meta", "quality_signals"))
+    repeated = {"meta", "quality_signals", TEXT_ALIAS} - reader.origin.column_types.keys()
+    own = (one for one in reader.origin.stored_columns if one not in repeated)
     columns = list(dict.fromkeys(["doc_id", *offered, *own, *options.score_names]))
     reader = reader.with_steps([], [*columns, *(recipe.needs(shard) if recipe else ())])
     reader.origin.refuse_lacking(reader.wanted())

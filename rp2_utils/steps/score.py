@@ -9,7 +9,7 @@ import numpy as np
 from rp2_utils.classifiers.finding import find_model
 from rp2_utils.classifiers.folding import CachedTable, label_number
 from rp2_utils.classifiers.model_file import Header, ModelFile
-from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
+from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT, TEXT_ALIAS
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
 from rp2_utils.errors import UsageError, storage_errors
@@ -23,8 +23,8 @@ from rp2_utils.steps.apply_recipe import ApplyRecipe, kept_lines, without_lines
 from rp2_utils.steps.file_digests import sha256_of_file
 from rp2_utils.stored.settings import Settings
 
-# "default" and "lines" are groups in `columns`, and trainers take "text" for the document.
-_TAKEN = (*ALL_COLUMNS, *SPELLINGS, CLUSTER_SIZE, INPUT_IDS, "default", "lines", "text")
+# "default" and "lines" are groups in `columns`.
+_TAKEN = (*ALL_COLUMNS, *SPELLINGS, CLUSTER_SIZE, INPUT_IDS, "default", "lines", TEXT_ALIAS)
 
 
 def check_score_names(names: Sequence[str], stored_columns: Collection[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT
+from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT, TEXT_ALIAS
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import SPELLINGS
 from rp2_utils.errors import UsageError
@@ -49,6 +49,7 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
     for recipe in recipes:
         taken.update(rule.name for rules in recipe.rules.values() for rule in rules)
     known = [*ALL_COLUMNS, *reader.origin.stored_columns, *reader.options.score_names]
+    has_own_text_column = TEXT_ALIAS in known and TEXT_ALIAS in reader.origin.column_types
     declared = (
         (given, step)
         for given, one in enumerate(reader.options.steps)
@@ -62,6 +63,8 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
             columns[column] = (
                 column if column in known else SPELLINGS.get(column.lower(), column.lower())
             )
+            if columns[column] == TEXT_ALIAS and not has_own_text_column:
+                columns[column] = TEXT
             if columns[column] not in known:
                 raise UsageError(f"step {name}: the column {unknown(column, known)}")
         kind = _Annotate if is_column else _Edit if isinstance(step, Edit) else _Keep
@@ -74,6 +77,7 @@ def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
         taken.add(name)
         if is_column:
             known.append(name)
+            has_own_text_column |= name == TEXT_ALIAS
 
 
 def _name_of(step: UserStep, taken: Collection[str]) -> str:
