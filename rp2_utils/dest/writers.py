@@ -5,17 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
 
+from rp2_utils.corpus.columns import TEXT, TEXT_ALIAS
 from rp2_utils.options import values
 from rp2_utils.options.parsed import parse_value
+from rp2_utils.read.arrays import value_bytes
 
-_ROW_GROUP_BYTES = 16 << 20
+_ROW_GROUP_BYTES, _ROW_GROUP_ROWS = 16 << 20, 1000
 # Nearly every value in these columns is different, so a dictionary would only cost time.
-_UNIQUE = ("raw_content", "doc_id", "meta", "quality_signals", "url", "title", "digest")
-_NO_STATISTICS = ("raw_content", "meta", "quality_signals")
+_UNIQUE = (TEXT, TEXT_ALIAS, "doc_id", "meta", "quality_signals", "url", "title", "digest")
+_NO_STATISTICS = (TEXT, TEXT_ALIAS, "meta", "quality_signals")
 
 
 class Writer(ABC):
@@ -26,6 +29,8 @@ class Writer(ABC):
     # True for a token format. Its batches have only `input_ids`, and a build writes the documents'
     # ids to a file of their own.
     holds_tokens_alone = False
+    # Ends the name of the work that writes a build's files, so that no build mixes two layouts.
+    layout = ""
 
     @abstractmethod
     def write(
@@ -62,11 +67,29 @@ class Parquet(Writer):
             yield pa.Table.from_batches(held)
 
 
-class ParquetByBatch(Parquet):
-    """Each batch is a row group, so that the bytes do not depend on how a batch was allocated."""
+class ParquetForRanks(Parquet):
+    """Row groups that a trainer can deal out to its ranks: 1,000 rows, or fewer if they are large.
+
+    They are cut by the rows' values, so the bytes do not depend on how a batch was allocated.
+    """
+
+    layout = f"-{_ROW_GROUP_ROWS}-rows"
 
     def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-        return (pa.Table.from_batches([batch]) for batch in batches)
+        held: list[pa.RecordBatch] = []
+        rows = size = 0
+        for batch in batches:
+            sizes, start = np.sum(list(map(value_bytes, batch.columns)), axis=0), 0
+            while start < len(batch):
+                totals = size + np.cumsum(sizes[start : start + _ROW_GROUP_ROWS - rows])
+                count = min(len(totals), int(totals.searchsorted(_ROW_GROUP_BYTES)) + 1)
+                held.append(batch.slice(start, count))
+                start, rows, size = start + count, rows + count, int(totals[count - 1])
+                if rows == _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
+                    yield pa.Table.from_batches(held)
+                    held, rows, size = [], 0, 0
+        if held:
+            yield pa.Table.from_batches(held)
 
 
 class JsonLines(Writer):

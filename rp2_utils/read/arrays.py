@@ -17,6 +17,7 @@ from rp2_utils.corpus.shard import COMPONENT_COLUMNS
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+_NUMBER_BYTES = 8
 
 
 def offsets_of(items: Sequence[Any]) -> Ints:
@@ -118,6 +119,20 @@ def character_counts(texts: pa.Array) -> Ints:
     import pyarrow.compute as pc
 
     return as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)
+
+
+def value_bytes(column: pa.Array) -> Ints:
+    """About the size of each value. It depends on the value alone, and not on its buffers."""
+    if not (pa.types.is_list(column.type) or column.type in (pa.string(), pa.binary())):
+        return np.full(len(column), _NUMBER_BYTES)
+    offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset :][: len(column) + 1]
+    ends = offsets.astype(np.int64)
+    if pa.types.is_list(column.type):
+        if pa.types.is_primitive(item := column.type.value_type):
+            ends *= max(1, item.bit_width // 8)
+        else:
+            ends = np.append(0, np.cumsum(value_bytes(column.values)))[ends]
+    return np.where(is_valid(column), np.diff(ends), 0) + _NUMBER_BYTES
 
 
 def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from rp2_utils.corpus.columns import INPUT_IDS
-from rp2_utils.dest.writers import GzippedJsonLines, ParquetByBatch, Writer
+from rp2_utils.dest.writers import GzippedJsonLines, ParquetForRanks, Writer
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.stored.settings import Settings
 
@@ -58,7 +58,7 @@ class Nanotron(Writer):
 BUILD_FORMATS: dict[str, Writer] = {
     "megatron": Megatron(),
     "nanotron": Nanotron(),
-    "parquet": ParquetByBatch(),
+    "parquet": ParquetForRanks(),
     "jsonl": GzippedJsonLines(),
 }
 

@@ -60,7 +60,7 @@ def write_splits(
     before_writing([path for task, parts in tasks for n, _ in parts for path in task.paths(n)])
     files = []
     for task, parts in tasks:
-        name = f"write-{task.shuffle.split}"
+        name = f"write-{task.shuffle.split}{setup.writer.layout}"
         if only is not None:
             parts = [part for part in parts if any(path in only for path in task.paths(part[0]))]
             name += f"-{digest_of(sorted(only))}"
