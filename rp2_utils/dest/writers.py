@@ -54,6 +54,7 @@ class Parquet(Writer):
         ) as writer:
             for group in self.row_groups(batches):
                 writer.write_table(group)
+                del group  # or it would stay in memory while the next is gathered
 
     def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         held: list[pa.RecordBatch] = []
