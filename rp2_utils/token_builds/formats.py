@@ -1,7 +1,8 @@
 """The formats of a build. A token format is all ids end to end, and an index of the documents."""
 
+import io
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -18,6 +19,8 @@ from rp2_utils.stored.settings import Settings
 HEADER = struct.Struct("<9sQBQQ")
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 _TYPE_CODES = {2: 8, 4: 4}  # Megatron's codes for uint16 and int32, by bytes per token
+# An index is written in pieces of this many documents, so that memory does not grow with the file.
+_PIECE = 1 << 16
 
 
 class Megatron(Writer):
@@ -30,12 +33,23 @@ class Megatron(Writer):
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
     ) -> None:
         tokens, index = files
-        lengths, width = write_tokens(batches, schema, tokens), token_bytes(schema)
-        count = len(lengths)
+        count, width = 0, token_bytes(schema)
+        index.seek(HEADER.size)
+        for lengths in write_tokens(batches, schema, tokens):
+            index.write(lengths.astype("<i4").data)
+            count += len(lengths)
+        index.seek(0)
         index.write(HEADER.pack(MAGIC, VERSION, _TYPE_CODES[width], count, count + 1))
-        index.write(lengths.astype("<i4").data)
-        index.write(((np.cumsum(lengths) - lengths) * width).astype("<i8").data)
-        index.write(np.arange(count + 1, dtype="<i8").data)
+        offset = 0
+        for first in range(0, count, _PIECE):
+            index.seek(HEADER.size + 4 * first)
+            piece = np.frombuffer(index.read(4 * min(_PIECE, count - first)), "<i4")
+            sizes = piece.astype(np.int64) * width
+            index.seek(0, io.SEEK_END)
+            index.write((offset + np.cumsum(sizes) - sizes).astype("<i8").data)
+            offset += int(sizes.sum())
+        for first in range(0, count + 1, _PIECE):
+            index.write(np.arange(first, min(first + _PIECE, count + 1), dtype="<i8").data)
 
 
 class Nanotron(Writer):
@@ -48,9 +62,10 @@ class Nanotron(Writer):
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
     ) -> None:
         tokens, index, metadata = files
-        ends = np.cumsum(write_tokens(batches, schema, tokens))
-        index.write(ends.astype("<u8").data)
-        name, count = schema.metadata[Settings.tokenizer_name.encode()].decode(), int(ends[-1])
+        name, count = schema.metadata[Settings.tokenizer_name.encode()].decode(), 0
+        for lengths in write_tokens(batches, schema, tokens):
+            index.write((count + np.cumsum(lengths)).astype("<u8").data)
+            count += int(lengths.sum())
         lines = [f"{name}|{token_bytes(schema)}", str(count), tqdm.format_sizeof(count, "T")]
         metadata.write("\n".join(lines).encode())
 
@@ -63,14 +78,14 @@ BUILD_FORMATS: dict[str, Writer] = {
 }
 
 
-def write_tokens(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]) -> Ints:
-    """Write all ids end to end, and return each document's number of tokens."""
-    lengths = [np.empty(0, np.int32)]
+def write_tokens(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]
+) -> Iterator[Ints]:
+    """Write all ids end to end. For each batch, yields its documents' numbers of tokens."""
     for batch in batches:
         column = batch.column(INPUT_IDS)
         file.write(as_numpy(column.flatten(), f"<u{token_bytes(schema)}").data)
-        lengths.append(np.diff(as_numpy(column.offsets, np.int32)))
-    return np.concatenate(lengths, dtype=np.int64)
+        yield np.diff(as_numpy(column.offsets, np.int32)).astype(np.int64)
 
 
 def token_bytes(schema: pa.Schema) -> int:
