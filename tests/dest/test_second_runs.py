@@ -16,7 +16,7 @@ from rp2_utils import CorruptFileError, MissingFileError, StorageError, UsageErr
 from rp2_utils.storage.locate import DEMO
 from tests.support import builds, corpora, faults, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN, SHARD
-from tests.support.interrupts import Killed, killed_at_write
+from tests.support.interrupts import kill_once
 from tests.support.running import export_rows, rp2
 from tools import made_up
 
@@ -39,16 +39,6 @@ def fall_short(out, **options):
     with pytest.raises(UsageError, match="too few") as raised:
         rp2_utils.build(out, **{"rows": 10**4} | options)
     return str(raised.value)
-
-
-def kill_once(condition, job):
-    """Kill `job` at the first write after which `condition` holds."""
-    for write in range(200):
-        with pytest.raises(Killed), killed_at_write(write):
-            job()
-        if condition():
-            return
-    pytest.fail("it never happened")
 
 
 # Rule 1: a job deletes or replaces only what it wrote.

@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pytest
+
 
 class Killed(BaseException):
     pass
@@ -46,3 +48,13 @@ def killed_at_write(number):
         yield
     finally:
         _COUNTDOWN.writes_left = None
+
+
+def kill_once(condition, job):
+    """Kill `job` at the first write after which `condition` holds."""
+    for write in range(200):
+        with pytest.raises(Killed), killed_at_write(write):
+            job()
+        if condition():
+            return
+    pytest.fail("it never happened")
