@@ -124,6 +124,8 @@ def of_build(report: BuildReport) -> Iterator[str]:
     if report.eos_token:
         start = f"the start token {report.bos_token!r}" if report.bos_token else "no start token"
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
+    elif report.bos_token:
+        yield f"Each document has the token {report.bos_token!r} before it, and none after it."
     yield from _what_became_of_rows(report)
     yield from _failures("Skipped, and replaced by the next shards", report.failed)
 
