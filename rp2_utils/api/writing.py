@@ -233,7 +233,7 @@ def build(
     seed: int = 0,
     copies: Words | Mapping[str, str] | None = None,
     split: str = "train",
-    file_size: int | str = 1000000000,
+    file_size: int | str | None = None,
     format: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -281,6 +281,7 @@ def build(
         eos_token: Ends each document. By default the one that the tokenizer's files name. Required
             if that one ends a turn of a chat.
         bos_token: Starts each document, or is none. Required if the tokenizer's files ask for one.
+            In llmc, it takes the end token's place.
         doc_tokens: Keep documents of this many tokens, start and end included, such as 8192:131072
             or :2048.
         tokens: The size of the train split, such as 100B or 2e9. By default all.
@@ -293,8 +294,10 @@ def build(
             as in quality=40%:1,80%:3. With %, FROM is a quantile.
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
-        file_size: About how large each file is. By default 1GB.
-        format: megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.
+        file_size: About how large each file is. By default 1GB (llmc: 200MB), and more in a large
+            build.
+        format: megatron (default with a tokenizer), nanotron, llmc, parquet (default without) or
+            jsonl.
         workers: How many processes to use. By default 1.
         scheduler: Run on the Dask scheduler at this address or, with slurm, on all tasks of the
             allocation.

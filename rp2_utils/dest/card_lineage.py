@@ -147,8 +147,9 @@ def _bounds(rule: StoredRule) -> str:
 def _of_build(stage: Stage, settings: Settings) -> Iterator[str]:
     if settings.tokenizer:
         start = f", and starts with {plain_text(settings.bos_token)}" if settings.bos_token else ""
+        verb = "starts" if settings.format == "llmc" else "ends"
         yield (
-            f"It tokenised with {plain_text(stage.tokenizer)}. Each document ends with "
+            f"It tokenised with {plain_text(stage.tokenizer)}. Each document {verb} with "
             f"{plain_text(settings.eos_token)}{start}."
         )
     if settings.doc_tokens:

@@ -223,7 +223,7 @@ class Declared:
         None,
         NAME,
         "parquet (default) or jsonl. A build also has "
-        "megatron (its default with a tokenizer) and nanotron.",
+        "megatron (its default with a tokenizer), nanotron and llmc.",
     )
 
     on_error: str = _network(
@@ -288,7 +288,8 @@ class Declared:
     bos_token: str | None = _build(
         None,
         TOKEN,
-        "Starts each document, or is none. Required if the tokenizer's files ask for one.",
+        "Starts each document, or is none. Required if the tokenizer's files ask for one. In llmc, "
+        "it takes the end token's place.",
     )
     doc_tokens: tuple[int | None, int | None] | None = _build(
         None,
@@ -319,7 +320,11 @@ class Declared:
         "The share of documents to hold out, such as 0.1% or 0.001. By default none.",
     )
     seed: int = _build(0, count(0), "Decides every random choice. By default 0.")
-    file_size: int = _build(10**9, SIZE, "About how large each file is. By default 1GB.")
+    file_size: int | None = _build(
+        None,
+        SIZE,
+        "About how large each file is. By default 1GB (llmc: 200MB), and more in a large build.",
+    )
 
     quantiles: tuple[float, ...] = _stats(
         (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99),

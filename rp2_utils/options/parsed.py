@@ -91,7 +91,8 @@ _EXCEPTIONS = {
     },
     ("build", "format"): replace(
         DECLARED["format"],
-        help="megatron (default with a tokenizer), nanotron, parquet (default without) or jsonl.",
+        help="megatron (default with a tokenizer), nanotron, llmc, parquet (default without) or "
+        "jsonl.",
     ),
     ("stats", "filter"): replace(
         DECLARED["filter"],

@@ -143,6 +143,7 @@ class Settings(dict[str, Any]):
     validation: Setting[float] = Setting(0.0)
     split: Setting[str] = Setting("")
     tokenizer: Setting[str] = Setting("")
+    # In an llmc build, this is the one token that comes before each document.
     eos_token: Setting[str] = Setting("")
     bos_token: Setting[str | None] = Setting(None)
     # The name that a nanotron build's files give their tokenizer. It may be a local path.
@@ -155,6 +156,7 @@ class Settings(dict[str, Any]):
     copies: Setting[list[tuple[str, list[tuple[str, float]]]]] = Setting([])
     spread: Setting[bool] = Setting(False)
     seed: Setting[int] = Setting(0)
+    # Absent from an unfinished build that was given none, until its shards are drawn.
     file_size: Setting[int] = Setting(0)
 
     # It is there if the source is a mirror with no duplicates files.

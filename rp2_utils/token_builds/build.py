@@ -4,9 +4,11 @@ import logging
 from dataclasses import replace
 
 from rp2_utils.dest.destination import Destination, check_seen
+from rp2_utils.dest.lineage import Lineage
 from rp2_utils.dest.place import open_place
 from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
+from rp2_utils.options.flags import words_of
 from rp2_utils.options.parsed import Options
 from rp2_utils.reports import BuildReport
 from rp2_utils.run.loop import job_loop
@@ -17,11 +19,16 @@ from rp2_utils.storage.locate import store_at
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER
 from rp2_utils.stored.manifests import BUILD
 from rp2_utils.stored.migrations import claims_of_build
+from rp2_utils.stored.records import Size
+from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.copies import with_bounds
 from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
+from rp2_utils.token_builds.file_sizes import default_file_size
 from rp2_utils.token_builds.finished import record_for, run_again
+from rp2_utils.token_builds.formats import LLMC
 from rp2_utils.token_builds.from_options import BuildSetup
+from rp2_utils.token_builds.llmc_limits import advise_on_splits
 from rp2_utils.token_builds.manifest import (
     finished_manifest,
     report_of,
@@ -30,7 +37,7 @@ from rp2_utils.token_builds.manifest import (
     write_manifest,
 )
 from rp2_utils.token_builds.quantiles import bounds_of
-from rp2_utils.token_builds.split_files import paths_of, write_copies, write_splits
+from rp2_utils.token_builds.split_files import bytes_on_disk, paths_of, write_copies, write_splits
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
 
@@ -79,6 +86,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
         setup = replace(setup, reader=with_bounds(reader, bounds))
         drawn = draw_shards(setup, work, loop)
         _check_rows(drawn, setup)
+        setup, lineage = _with_file_size(setup, lineage, drawn)
 
         def before_writing(paths: list[str]) -> None:
             # A bucket has no lock, so a run on another machine may have finished meanwhile.
@@ -105,6 +113,18 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
     for path in written:
         dest.release(path)
     return report_of(store, manifest, record)
+
+
+def _with_file_size(
+    setup: BuildSetup, lineage: Lineage, drawn: list[Drawn]
+) -> tuple[BuildSetup, Lineage]:
+    """Settle the files' size, now that the build's is known. The command names any other one."""
+    format = setup.settings.format
+    size = sum((one.sizes[split] for one in drawn for split in setup.splits), Size())
+    default = default_file_size(format, bytes_on_disk(format, size))
+    if (file_size := setup.settings.file_size or default) != default:
+        lineage = replace(lineage, command=[*lineage.command, *words_of("file_size", file_size)])
+    return replace(setup, settings=setup.settings | Settings.of(file_size=file_size)), lineage
 
 
 def _tokenizer_copies(setup: BuildSetup, dest: Destination) -> dict[str, bytes]:
@@ -136,4 +156,8 @@ def _check_rows(drawn: list[Drawn], setup: BuildSetup) -> None:
         log.warning(
             "No document was held out, so there is no validation split. Build into another DEST "
             "with a larger share."
+        )
+    if options.format == LLMC:
+        advise_on_splits(
+            {split: sum(one.sizes[split].tokens for one in drawn) for split in setup.splits}
         )

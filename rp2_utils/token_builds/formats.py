@@ -1,4 +1,4 @@
-"""The formats of a build. A token format is all ids end to end, and an index of the documents."""
+"""The formats of a build. A token format is all ids end to end, with an index or a header."""
 
 import io
 import struct
@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from rp2_utils.corpus.columns import INPUT_IDS
 from rp2_utils.dest.writers import GzippedJsonLines, ParquetByBatch, Writer
+from rp2_utils.errors import UsageError
 from rp2_utils.read.arrays import Ints, as_numpy
 from rp2_utils.stored.settings import Settings
 
@@ -21,6 +22,12 @@ MAGIC, VERSION = b"MMIDIDX\0\0", 1
 _TYPE_CODES = {2: 8, 4: 4}  # Megatron's codes for uint16 and int32, by bytes per token
 # An index is written in pieces of this many documents, so that memory does not grow with the file.
 _PIECE = 1 << 16
+
+LLMC = "llmc"
+# llm.c's header is 256 int32: a magic number, a version, the number of tokens, and zeros.
+LLMC_HEADER = struct.Struct("<3i1012x")
+LLMC_STARTS = {2: (20240520, 1), 4: (20240801, 7)}  # the first two, by bytes per token
+MOST_LLMC_TOKENS = 2**31 - 1
 
 
 class Megatron(Writer):
@@ -70,9 +77,36 @@ class Nanotron(Writer):
         metadata.write("\n".join(lines).encode())
 
 
+class Llmc(Writer):
+    """The format of llm.c and modded-nanogpt. A document's last token is put before it."""
+
+    suffixes = (".bin",)
+    holds_tokens_alone = True
+
+    def write(
+        self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, files: Sequence[IO[bytes]]
+    ) -> None:
+        [file], count, width = files, 0, token_bytes(schema)
+        file.seek(LLMC_HEADER.size)
+        for batch in batches:
+            ids = as_numpy(batch.column(INPUT_IDS).flatten(), f"<u{width}")
+            if (count := count + len(ids)) > MOST_LLMC_TOKENS:
+                raise UsageError(
+                    f"an llmc file would get more than the {MOST_LLMC_TOKENS:,} tokens that its "
+                    "header can count, since very long documents make the files uneven. Pass a "
+                    "smaller file_size (--file-size): a rerun reuses the shards that were read."
+                )
+            # All documents end with the same token, so moving the last one moves them all.
+            file.write(ids[-1:].data)
+            file.write(ids[:-1].data)
+        file.seek(0)
+        file.write(LLMC_HEADER.pack(*LLMC_STARTS[width], count))
+
+
 BUILD_FORMATS: dict[str, Writer] = {
     "megatron": Megatron(),
     "nanotron": Nanotron(),
+    LLMC: Llmc(),
     "parquet": ParquetByBatch(),
     "jsonl": GzippedJsonLines(),
 }

@@ -30,13 +30,15 @@ from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
 from rp2_utils.token_builds.copies import COPIES, counting_copies
 from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
-from rp2_utils.token_builds.formats import BUILD_FORMATS
+from rp2_utils.token_builds.file_sizes import stored_file_size
+from rp2_utils.token_builds.formats import BUILD_FORMATS, LLMC
+from rp2_utils.token_builds.llmc_limits import check_file_size
 from rp2_utils.token_builds.special_tokens import start_and_end
 
 # The options that decide a build's files, beside those that decide its rows.
 _OWN_SETTINGS = (
     *(Settings.tokens, Settings.rows, Settings.mix, Settings.spread, Settings.seed),
-    *(Settings.format, Settings.file_size),
+    Settings.format,
 )
 ID_COLUMNS = ("doc_id", "url", "digest")
 
@@ -48,7 +50,7 @@ class BuildSetup:
     writer: Writer
     schema: pa.Schema  # of the files
     quotas: list[Quota]
-    settings: Settings
+    settings: Settings  # without `file_size`, until that is known
     tokenizer_files: TokenizerFiles | None
 
     @classmethod
@@ -71,6 +73,8 @@ class BuildSetup:
                 options.tokenizer, finished.settings.tokenizer if finished else None
             )
             tokenize = Tokenize.of(files, *start_and_end(files, options, earlier))
+            if name == LLMC:
+                check_file_size(options.file_size, files.tokenizer.dtype.itemsize)
             if name == "nanotron":
                 # A finished build keeps its name for the tokenizer, even if that has moved.
                 recorded = finished and finished.settings.tokenizer_name
@@ -104,6 +108,8 @@ class BuildSetup:
         settings = staged.identity() | Settings.of(
             **{key: getattr(options, key) for key in _OWN_SETTINGS}
         )
+        if file_size := options.file_size or stored_file_size(earlier, settings):
+            settings |= Settings.of(file_size=file_size)
         marks = (ROW, IS_HELD_OUT, *([COPIES] if options.copies else []))
         staged = staged.with_steps([], (*staged.columns, *marks))
         if writer.holds_tokens_alone:
@@ -125,7 +131,8 @@ class BuildSetup:
         return [TRAIN, VALIDATION] if has_both else [options.split]
 
     def lineage(self) -> Lineage:
-        options = self.reader.options
+        """The command lacks `file_size`, which is settled once the shards are drawn."""
+        options = replace(self.reader.options, file_size=None)
         if self.writer.holds_tokens_alone:  # the user gave none
             options = replace(options, columns=())
         return Lineage.of("build", self.reader, options, self.tokenizer_files)
@@ -211,7 +218,7 @@ def _check(options: Options, writer: Writer) -> None:
         raise UsageError(
             f"format {options.format} holds tokens alone. Drop columns, or use format parquet."
         )
-    if options.file_size < 1:
+    if options.file_size == 0:
         raise UsageError("file_size is 0. Write a size such as 1GB.")
 
 

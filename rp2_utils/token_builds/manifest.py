@@ -44,6 +44,7 @@ from rp2_utils.stored.manifests import (
 from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
+from rp2_utils.token_builds.formats import LLMC
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
 
 
@@ -147,14 +148,17 @@ def report_of(store: Store, manifest: BuildManifest, record: Record) -> BuildRep
             "%d entries had hits, but which is not known: %s is gone or damaged.",
             *(with_hits, FILES_RECORD),
         )
+    start, end = (tokenizer.bos_token, tokenizer.eos_token) if tokenizer else (None, None)
+    if manifest.settings.format == LLMC:
+        start, end = end, None
     report = BuildReport(
         dest=store.label,
         shards=manifest.shards.used + manifest.shards.skipped,
         rows=manifest.rows,
         tokens=manifest.tokens,
         files=len(manifest.all_files),
-        bos_token=tokenizer.bos_token if tokenizer else None,
-        eos_token=tokenizer.eos_token if tokenizer else None,
+        bos_token=start,
+        eos_token=end,
         failed=sorted(
             manifest.failures or (Failure(one.path, one.error) for one in manifest.skipped)
         ),
@@ -184,10 +188,9 @@ def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
         header += data_header({split: f"{split}/*{writer.suffixes[0]}" for split in splits}, schema)
     lines = top_of_card("A training set from RedPajama-Data-V2", header, manifest)
     if writer.holds_tokens_alone:
-        lines += [
-            f"These are {manifest.settings.format} files, which `rp2_utils.TokenDataset` reads.",
-            "",
-        ]
+        format = manifest.settings.format
+        readers = "llm.c reads" if format == LLMC else "`rp2_utils.TokenDataset` reads"
+        lines += [f"These are {format} files, which {readers}.", ""]
     lines += [*_table_of_sizes(manifest, splits), *_table_of_bounds(manifest.copy_bounds)]
     if skipped := manifest.skipped:
         lines += [

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.steps.tokenizer_files import TokenizerFiles
 from rp2_utils.stored.manifests import BuildManifest, TokenizerUsed
+from rp2_utils.token_builds.formats import LLMC
 
 _NONE = "none"
 # Tokens as `_plain` spells them. Those that end a text are in the order in which they are offered.
@@ -18,6 +20,35 @@ def start_and_end(
     files: TokenizerFiles, options: Options, earlier: BuildManifest | None
 ) -> tuple[str | None, str]:
     """The start token, if any, and the end token. `earlier` is DEST's manifest, if it has one."""
+    if options.format == LLMC:
+        return None, _divider(files, options, earlier)
+    return _start_and_end(files, options, earlier)
+
+
+def _divider(files: TokenizerFiles, options: Options, earlier: BuildManifest | None) -> str:
+    """The one token that an llmc build has before each document.
+
+    As in llm.c's own files, that is the start token if there is one, and else the end token.
+    """
+    start, end = options.bos_token, options.eos_token
+    if start and start.lower() != _NONE:
+        if end and end != start:
+            raise UsageError(
+                "format llmc has one token before each document, and none after it. Keep either "
+                "bos_token (--bos-token) or eos_token (--eos-token)."
+            )
+        files.id_of("bos_token", start)
+        return start
+    if not (start or end or (earlier and earlier.complete)) and (
+        doubt := _doubt_about_start(files)
+    ):
+        raise UsageError(f"tokenizer {files.tokenizer.name}: {doubt}")
+    return _start_and_end(files, replace(options, bos_token=_NONE), earlier)[1]
+
+
+def _start_and_end(
+    files: TokenizerFiles, options: Options, earlier: BuildManifest | None
+) -> tuple[str | None, str]:
     start, end = options.bos_token, options.eos_token or files.end_token()
     recorded = earlier.tokenizer if earlier else None
     is_finished = earlier and earlier.complete

@@ -18,9 +18,12 @@ from rp2_utils.read import arrays
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
+from rp2_utils.steps.validation import TRAIN
 from rp2_utils.storage.folder import Folder
 from rp2_utils.stored.records import FileEntry, Size
+from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.drawing import Drawn
+from rp2_utils.token_builds.formats import BUILD_FORMATS, LLMC, MOST_LLMC_TOKENS
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
 from rp2_utils.token_builds.shuffle import Shuffle
 from rp2_utils.work.staging import Stages, digest_of_files
@@ -31,6 +34,8 @@ _COPIES_IN_MEMORY, _MOST_BUCKET_BYTES = 6, 32 << 20
 _BATCH_BYTES = 4 << 20
 # The rough size of compressed text, as a share of its size in memory.
 _COMPRESSED_SHARE = 0.4
+# Chance decides which documents a file gets, so the average one stays well below llmc's limit.
+_MEAN_LLMC_TOKENS = 0.9 * MOST_LLMC_TOKENS
 _IDS = schema_of(ID_COLUMNS)
 
 # A file's number, and the work files of each of its buckets.
@@ -85,6 +90,19 @@ def paths_of(writer: Writer, split: str, number: int) -> list[str]:
     return [*(stem + suffix for suffix in writer.suffixes), *ids]
 
 
+def bytes_on_disk(format: str, size: Size) -> float:
+    """Roughly what documents of this size take in files of this format."""
+    return size.bytes * (1 if BUILD_FORMATS[format].holds_tokens_alone else _COMPRESSED_SHARE)
+
+
+def file_count(settings: Settings, split: str, size: Size) -> int:
+    count = math.ceil(bytes_on_disk(settings.format, size) / settings.file_size)
+    if settings.format != LLMC:
+        return count
+    # modded-nanogpt begins by opening two files of the train split.
+    return max(count, math.ceil(size.tokens / _MEAN_LLMC_TOKENS), 2 if split == TRAIN else 1)
+
+
 def _shuffled(
     setup: BuildSetup, split: str, drawn: Sequence[Drawn], stages: Stages, dest: Destination
 ) -> tuple["_FileWriter", list[_Contents]] | None:
@@ -92,9 +110,8 @@ def _shuffled(
     size, options = sum((one.sizes[split] for one in drawn), Size()), setup.reader.options
     if not size.rows:
         return None
-    on_disk = size.bytes * (1 if setup.writer.holds_tokens_alone else _COMPRESSED_SHARE)
     # Each file takes an equal range of the shuffle's keys, whatever the memory.
-    count = min(size.rows, math.ceil(on_disk / options.file_size))
+    count = min(size.rows, file_count(setup.settings, split, size))
     bucket_bytes = min(_MOST_BUCKET_BYTES, spare_bytes(options.running) // _COPIES_IN_MEMORY)
     shuffle = Shuffle(
         stages.folder,

@@ -20,6 +20,7 @@ from tools import made_up
 SNAPSHOTS = ("2023-06", "2023-14")
 GRID = {"snapshots": SNAPSHOTS, "languages": "en,it", "partition": "head", "shards": range(6)}
 MIXED = {"tokenizer": "bytes", "tokens": 9000, "mix": "en=70,it=30"}
+LLMC = {"tokenizer": "bytes", "format": "llmc"}
 LONGEST = 101
 
 
@@ -178,7 +179,7 @@ def test_a_documents_place_shows_no_relation_to_its_shard_language_or_row(root, 
     assert 15 < neighbours[True] < 65  # 39 are expected
 
 
-@pytest.mark.parametrize("kind", ["megatron", "parquet", "jsonl"])
+@pytest.mark.parametrize("kind", ["megatron", "llmc", "parquet", "jsonl"])
 def test_the_bytes_are_the_same_for_any_workers_or_memory(tmp_path, scheduler, kind):
     rng = random.Random(1)
     for number in range(3):  # 27 MB as tokens: several buckets in the least memory, one by default
@@ -187,7 +188,8 @@ def test_the_bytes_are_the_same_for_any_workers_or_memory(tmp_path, scheduler, k
         documents = (made_up.document(shard, *pair) | {"title": ""} for pair in enumerate(texts))
         made_up.write_lines(tmp_path / "in", shard, "documents", documents)
     options = {"source": tmp_path / "in", "format": kind, "validation": 0.1}
-    options |= {"tokenizer": "bytes"} if kind == "megatron" else {"columns": "doc_id,raw_content"}
+    is_text = kind in ("parquet", "jsonl")
+    options |= {"columns": "doc_id,raw_content"} if is_text else {"tokenizer": "bytes"}
     found = []
     for how in ({}, {"workers": 2, "memory": "600MB"}, {"scheduler": scheduler}):
         rp2_utils.build(dest := tmp_path / str(len(found)), **options, **how)
@@ -268,6 +270,11 @@ def test_plain_datasets_opens_a_text_build_and_its_card_is_ready_for_the_hub(roo
     [
         ({"tokens": "1B"}, "needs a tokenizer"),
         ({"format": "megatron"}, "needs a tokenizer"),
+        ({"format": "llmc"}, "format llmc needs a tokenizer"),
+        ({**LLMC, "file_size": "4GiB"}, "header .* 4,294,967,294 bytes"),
+        ({**LLMC, "eos_token": "a", "bos_token": "b"}, "one token before each document"),
+        ({**LLMC, "bos_token": "<s>"}, "bos_token.*not in the vocabulary"),
+        ({**LLMC, "file_size": 0}, "file_size is 0"),
         ({"rows": 5, "mix": "en=1,de=1"}, "mix names de"),
         ({"mix": "en=1"}, "Add tokens"),
         ({"rows": 5, "tokens": 5}, "Keep one"),
