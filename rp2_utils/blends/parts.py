@@ -22,6 +22,7 @@ from rp2_utils.storage.locate import locate
 from rp2_utils.storage.manifests import finished_build
 from rp2_utils.storage.source import Bucket, Store
 from rp2_utils.stored.manifests import BuildManifest, ListedFile, TokenizerUsed
+from rp2_utils.token_builds.formats import LLMC_HEADER, LLMC_STARTS
 
 _WHAT_TO_GIVE = (
     "Give the DEST of `rp2 build`, a Megatron prefix, or a folder of .bin or .ds files, on a disk "
@@ -103,6 +104,7 @@ def open_part(written: str, network: Network) -> Part:
         return Part(name, store, format, frozenset([digest_of(list(hashes))]), manifest)
     store, sizes = _other_tools_files(store)
     _refuse_inside_build(name, store)
+    _refuse_llmc_files(store, sizes)
     formats = [one for one in SUFFIXES if any(path.endswith(SUFFIXES[one]) for path in sizes)]
     used = _with_tokens(store, sizes, formats[0]) if len(formats) == 1 else {}
     if not used:
@@ -117,6 +119,19 @@ def _refuse_inside_build(name: str, folder: Store) -> None:
     parent = _parent_of(folder) if folder.label.endswith((f"/{TRAIN}", f"/{VALIDATION}")) else None
     if parent and finished_build(parent, without=[BuildManifest.USED_SHARDS]):
         raise UsageError(f"{name} is inside the build {parent.label}. Give that as the part.")
+
+
+def _refuse_llmc_files(store: Store, sizes: dict[str, int]) -> None:
+    """They end in .bin too, and their header must not be taken for tokens."""
+    size = LLMC_HEADER.size
+    paths = {path: Expected(n) for path, n in sizes.items() if path.endswith(".bin") and n > size}
+    files = Files.open(store, paths)
+    for path in paths:
+        if LLMC_HEADER.unpack(files.read(path, 0, size).data)[:2] in LLMC_STARTS.values():
+            raise UsageError(
+                f"{store.label}/{path} is in llm.c's format, which has no index of its documents. "
+                "Make it again in the megatron or nanotron format."
+            )
 
 
 def _with_tokens(store: Store, sizes: dict[str, int], format: str) -> dict[str, int]:
