@@ -23,7 +23,7 @@ BENCHMARKS = {
         ),
         *(text.build, text.compute, text.decontaminate, text.sizes),
         *(training_sets.blend, training_sets.exclude, training_sets.look),
-        training_sets.copies,
+        *(training_sets.copies, training_sets.llmc),
         *(network.overlap, network.connections, reading.workers, reading.near),
         classifier.score,
         snapshots.within,
@@ -38,7 +38,7 @@ def main() -> int:
     parser.add_argument(
         "--mirror", type=Path, help=f"with shards 2023-06/0000-00{MOST_SHARDS - 1}/en_head"
     )
-    parser.add_argument("--prose", type=Path, help="a mirror of natural text, for score and copies")
+    parser.add_argument("--prose", type=Path, help="a mirror of natural text, for score and builds")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
         "--signatures",

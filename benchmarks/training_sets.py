@@ -1,4 +1,4 @@
-"""Blends, exclusion and copies. Run as a module, it takes one measurement and prints it as JSON."""
+"""Blends, exclusion, copies and llmc. As a module, it prints one measurement as JSON."""
 
 import base64
 import gzip
@@ -120,6 +120,18 @@ def copies(bench: Bench) -> None:
     }
     table(f"A small build from {RANKED_SHARDS * RANKED_ROWS:,} rows", bench.compare(ways))
     shutil.rmtree(pool)
+
+
+def llmc(bench: Bench) -> None:
+    """With `bytes`, tokenising costs next to nothing, so the formats' own costs show."""
+    source = bench.prose or bench.mirror(2)
+    for name, tokenizer in (("GPT-2's tokenizer", folder_of(GPT2)), ("bytes", "bytes")):
+        building = [bench.tokenizers_1, "-m", "rp2_utils", "build", "OUT", "--source", source]
+        building += ["--tokenizer", tokenizer, "--format"]
+        results = bench.compare({kind: [*building, kind] for kind in ("megatron", "llmc")})
+        manifests = {kind: (bench.output(kind) / "manifest.json").read_text() for kind in results}
+        agree("tokens", {kind: str(json.loads(one)["tokens"]) for kind, one in manifests.items()})
+        table(f"A build in each format, with {name}", results)
 
 
 def _measuring(*words: object) -> list[str]:
