@@ -11,6 +11,7 @@ documents can be found: see docs/loss-spike.md. It runs unchanged under torchrun
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import torch
@@ -75,6 +76,19 @@ def main(words: list[str] | None = None) -> Trainer:
     if args.then:
         dataset = dataset.then(weighted(args.then))
 
+    # The steps that were trained already must keep their mix.
+    done = max(
+        (int(path.name.partition("-")[2]) for path in args.folder.glob("checkpoint-*")), default=0
+    )
+    noted, change = args.folder / "mix.json", [args.after, args.then]
+    earlier = json.loads(noted.read_text()) if noted.exists() else [None, None]
+    if change != earlier and any(step and step < done for step in (args.after, earlier[0])):
+        parser.error(
+            f"{done} steps are trained, so the mix can change only after step {done} or later"
+        )
+    args.folder.mkdir(parents=True, exist_ok=True)
+    noted.write_text(json.dumps(change))
+
     tokenizer = rp2_utils.inspect(weighted(args.parts), seq_len=CONTEXT).tokenizer
     if tokenizer is None:
         parser.error("give at least one build, whose manifest says how large the vocabulary is")
@@ -89,7 +103,7 @@ def main(words: list[str] | None = None) -> Trainer:
         train_dataset=dataset,
         callbacks=[StopAfter(args.stop_after)],
     )
-    trainer.train(resume_from_checkpoint=any(args.folder.glob("checkpoint-*")))
+    trainer.train(resume_from_checkpoint=done > 0)
     return trainer
 
 

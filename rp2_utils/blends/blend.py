@@ -69,8 +69,8 @@ class Member:
     share: Fraction
     # How many items it gave to the stages before this blend.
     before: int
-    # How many items of its first epoch are in stored order. The others are in a seeded one.
-    unshuffled: int
+    # Its first epoch starts with these, and goes on in a seeded order.
+    items_in_stored_order: int
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class Blend:
         has_weights = any(weight for _, weight in chosen)
         opened = _with_an_item(opened, seq_len, options.split, has_weights)
         sizes = [split.tokens // seq_len for _, split in opened]
-        weights = [weight for _, weight in chosen if weight] or list(map(Fraction, sizes))
+        weights = [weight for _, weight in chosen if weight]
+        weights = weights or _by_size(opened, sizes, earlier, options.max_epochs)
         order, length = Order(weights, [part.sort_key for part, _ in opened]), sum(sizes)
         is_alone = len(earlier.keys() | {part.address for part, _ in opened}) == 1
         members = [
@@ -114,7 +115,7 @@ class Blend:
         number, earlier = self.order.locate(item)
         member = self.members[number]
         epoch, own = divmod(member.before + earlier, member.items)
-        if own >= (first := 0 if epoch else member.unshuffled):
+        if own >= (first := 0 if epoch else member.items_in_stored_order):
             # The key names no path, so that a part can be moved.
             key = key_of(self.seed, "epoch", epoch, member.items)
             own = first + permuted(own - first, member.items - first, key)
@@ -153,6 +154,21 @@ def _opened(
     return [every[part.address] for part, _ in chosen]
 
 
+def _by_size(
+    opened: list[tuple[Part, Split]],
+    sizes: list[int],
+    earlier: Mapping[str, Member],
+    max_epochs: float,
+) -> list[Fraction]:
+    """The weights of a list of parts. In a later stage, they go by the items that are left."""
+    if not earlier:
+        return list(map(Fraction, sizes))
+    lasts = (earlier.get(part.address) for part, _ in opened)
+    used = (last.before + last.given if last else 0 for last in lasts)
+    pairs = zip(limits_of(sizes, max_epochs), used, strict=True)
+    return [Fraction(max(limit - count, 1)) for limit, count in pairs]
+
+
 def _joining(
     part: Part, split: Split, items: int, share: Fraction, is_alone: bool, last: Member | None
 ) -> Member:
@@ -162,8 +178,12 @@ def _joining(
     first of them. So once such a part is not alone, what is left of it is read in a seeded order.
     """
     before = last.before + last.given if last else 0
-    unshuffled = items if part.manifest or is_alone else min(before, last.unshuffled if last else 0)
-    return Member(part, split, items, 0, share, before, unshuffled)
+    items_in_stored_order = (
+        items
+        if part.manifest or is_alone
+        else min(before, last.items_in_stored_order if last else 0)
+    )
+    return Member(part, split, items, 0, share, before, items_in_stored_order)
 
 
 def _with_an_item(

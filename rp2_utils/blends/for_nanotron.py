@@ -10,6 +10,7 @@ import numpy as np
 from rp2_utils.blends.blend import Blend, Member, Weighted, limits_of
 from rp2_utils.blends.tokenizers import names_in_metadata
 from rp2_utils.errors import UsageError
+from rp2_utils.kernels.tokenizer import BYTES
 from rp2_utils.options.parsed import Options
 from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.steps.validation import TRAIN
@@ -76,6 +77,16 @@ def _run_length(blend: Blend, options: Options) -> int:
 def _lines(blend: Blend) -> str:
     name, bar, _ = (line := _metadata_line(blend)).rpartition("|")
     name = name or line
+    if name == BYTES:
+        log.warning("nanotron cannot load the tokenizer bytes. Build with one from the Hub.")
+    for member in blend.members:
+        if not member.part.manifest and member.split.token_files[1:]:
+            log.warning(
+                "nanotron reads the files of %s one after another, so a share of it takes only the "
+                "first. Unless they were shuffled together, run datatrove's "
+                "DocumentTokenizerMerger on them.",
+                member.part.name,
+            )
     fields: dict[str, object] = {
         "dataset_folder": list(map(_folder_of, blend.members)),
         "dataset_weights": [float(member.share) for member in blend.members],

@@ -1,4 +1,4 @@
-"""The DataLoader that is reading a stream, as the call stack shows it.
+"""The DataLoader that is reading a dataset, as the call stack shows it.
 
 A forked worker has its parent's stack. A spawned one has none, so its parent looks for it.
 """
@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 _PLAIN = "torch.utils.data.dataloader"
+_FETCH = "torch.utils.data._utils.fetch"
 _STATEFUL = "torchdata.stateful_dataloader.stateful_dataloader"
 
 
@@ -21,6 +22,14 @@ def calls_in(module: str) -> Iterator[tuple[Any, str]]:
         if frame.f_globals is vars(found):
             yield frame.f_locals.get("self"), frame.f_code.co_name
         frame = frame.f_back
+
+
+def current_pass() -> object | None:
+    """The calling loader's fetcher, of which each pass has its own in each worker. Else None."""
+    for fetcher, method in calls_in(_FETCH):
+        if method == "fetch":
+            return fetcher  # type: ignore[no-any-return]
+    return None
 
 
 def rows_of_a_look() -> int:

@@ -2,15 +2,14 @@
 
 import copy
 import operator
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from rp2_utils.blends.stages import OrderCheck, Stages
+from rp2_utils.blends.stages import Stages
 from rp2_utils.errors import UsageError
-from rp2_utils.loading.world import process_group
+from rp2_utils.loading.stage_order import StageOrder
 from rp2_utils.options import values
 from rp2_utils.options.declared import Parts
 from rp2_utils.options.parsed import Options, parse_value
@@ -65,7 +64,7 @@ class TokenDataset:
         self._seq_len = parse_value("seq_len", seq_len, values.whole(1))
         self._reset_positions = parse_value("reset_positions", reset_positions, values.flag)
         self._stages = Stages().then(dest, self._seq_len, self._options)
-        self._order_check: OrderCheck | None = None
+        self._stage_order: StageOrder | None = None
 
     @suggests_keywords
     def then(
@@ -80,7 +79,8 @@ class TokenDataset:
         Each part goes on where it stopped. `tokens` is the size of the new stage, by default the
         most that is left. `max_epochs` counts over all stages, and by default stays as it is.
 
-        Stages must be read in order: give Trainer `train_sampling_strategy="sequential"`.
+        A list of parts is weighted by what is left of each. Stages must be read in order, from a
+        run's first step: give Trainer `train_sampling_strategy="sequential"`.
         """
         if self._options.split != TRAIN:
             raise UsageError(
@@ -92,14 +92,17 @@ class TokenDataset:
         longer = copy.copy(self)
         longer._options = replace(self._options, tokens=own.tokens, max_epochs=epochs)
         longer._stages = self._stages.then(dest, self._seq_len, longer._options)
-        longer._order_check = OrderCheck(longer._stages)
+        longer._stage_order = StageOrder(longer._stages.stage_of)
         return longer
 
     def __len__(self) -> int:
         return self._stages.starts[-1]
 
     def __getitem__(self, index: int) -> dict[str, Ints]:
-        blend, number = self._stages.locate(self._number_of(index))
+        index = self._number_of(index)
+        if self._stage_order:
+            self._stage_order.check(index)
+        blend, number = self._stages.locate(index)
         member, start = blend.locate(number)
         ids = member.split.read(start, stop := start + self._seq_len)
         item = {"input_ids": ids, "labels": ids.copy()}
@@ -111,13 +114,6 @@ class TokenDataset:
             lengths = [piece.stop - piece.start for piece in pieces]
             item["position_ids"] = np.arange(len(ids)) - starts.repeat(lengths)
         return item
-
-    def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Ints]]:
-        """A batch, as a DataLoader asks for it. It must keep to the order of the stages."""
-        if self._order_check:
-            _, ranks = process_group() or (0, 1)
-            self._order_check.check(list(map(self._number_of, indexes)), ranks)
-        return [self[index] for index in indexes]
 
     def documents(self, index: int) -> list[dict[str, Any]]:
         """The documents in an item, each with its `part`, `doc_id`, `url`, `start` and `stop`.

@@ -64,15 +64,31 @@ def test_pieces_beside_their_merge_are_refused_with_the_prefix(tmp_path, s3, pie
 
 
 @pytest.mark.slow
+def test_pieces_of_any_names_are_known_and_the_cure_loses_no_other_file(tmp_path):
+    parts = [written(tmp_path / name, documents(name, 900)) for name in ("wiki", "books")]
+    written(tmp_path / "merged", merge_of=parts)
+    with pytest.raises(UsageError, match=f"Give the prefix {tmp_path}/merged "):
+        TokenDataset(tmp_path, 8)
+    for suffix in (".bin", ".idx"):
+        (tmp_path / f"wiki{suffix}").rename(tmp_path / f"c_0{suffix}")
+        (tmp_path / f"books{suffix}").rename(tmp_path / f"c_1{suffix}")
+    written(tmp_path / "other", documents("other", 9))
+    with pytest.raises(UsageError, match=r"their merge\. Move one of the two"):
+        TokenDataset(tmp_path, 8)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [20, 4000])
-def test_datatroves_shuffled_merge_is_known_for_its_pieces(tmp_path, count):
+def test_datatroves_shuffled_merge_is_known_for_its_pieces(tmp_path, count, caplog):
     from datatrove.pipeline.tokens import DocumentTokenizerMerger
 
-    texts = [f"def add_{n}(x):\n    return x + {n}\n" * (1 + n % 3) for n in range(count)]
+    texts = [f"def add_{n}(x):\n    return x + {n}\n" * (1 + n % 7) for n in range(count)]
     pieces, merged = tokenised(tmp_path / "pieces", "nanotron", texts, GPT2_FILE, ranks=3), "merged"
     DocumentTokenizerMerger(str(pieces), str(tmp_path / merged), "code", seed=1).run(None)
     with pytest.raises(UsageError, match="hold the same tokens"):
         TokenDataset([pieces, tmp_path / merged], 8)
+    rp2_utils.inspect(pieces, trainer="nanotron")
+    assert "a share of it takes only the first" in caplog.text
     shutil.copytree(tmp_path / merged, pieces, dirs_exist_ok=True)
     with pytest.raises(UsageError, match=f"Give the prefix {pieces}/000_code "):
         TokenDataset(pieces, 8)
@@ -82,8 +98,8 @@ def test_datatroves_shuffled_merge_is_known_for_its_pieces(tmp_path, count):
 @pytest.mark.parametrize("count", [5, 700])
 def test_other_documents_of_the_same_sizes_are_no_repeats(tmp_path, count):
     for seed, name in enumerate(["web_0", "web_1", "code_0", "code_1"]):
-        written(tmp_path / "packed" / name, documents(seed, count, length=63))
-    assert len(TokenDataset(tmp_path / "packed", 64)) == 4 * count
+        written(tmp_path / "packed" / name, [*documents(seed, count, length=63), [seed]])
+    assert len(TokenDataset(tmp_path / "packed", 1)) == 4 * (64 * count + 2)
     for name, shift in (("a", 0), ("b", 1)):
         shifted = [[(one + shift) % 256 for one in ids] for ids in documents(0, 2 * count)]
         written(tmp_path / "uneven" / name, shifted)

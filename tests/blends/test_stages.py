@@ -137,8 +137,6 @@ def test_a_loader_that_mixes_the_stages_is_refused(run, batch):
     for how in ({"sampler": range(len(run))[::-1]}, {"shuffle": True, "num_workers": 1}):
         with pytest.raises(UsageError, match="Stages must be read in order"):
             list(DataLoader(run, batch, **how))
-    with pytest.raises(UsageError, match="item 3, of stage 1, after item 110, of stage 2"):
-        list(DataLoader(run, 2, sampler=[110, 3]))
     assert len([run[n] for n in random.Random(0).sample(range(len(run)), 50)]) == 50
 
 
@@ -152,11 +150,37 @@ def test_loaders_that_read_in_order_may_pad_resume_and_start_again(run, batch, r
     for rank in range(ranks):
         sampler = DistributedSampler(run, ranks, rank, shuffle=False)
         for batches in (BatchSamplerShard(whole, ranks, rank), BatchSampler(sampler, batch, False)):
-            passes = [*list(batches)[1:], *batches, *batches]
-            loader = DataLoader(
-                pickle.loads(pickle.dumps(run)), batch_sampler=passes, collate_fn=tokens_of
-            )
-            assert list(loader) == [[items[n] for n in numbers] for numbers in passes]
+            every = list(batches)
+            for read in (every[1:], every[-1:], every * 3):
+                loader = DataLoader(run, batch_sampler=read, collate_fn=tokens_of)
+                assert list(loader) == [[items[n] for n in numbers] for numbers in read]
+
+
+def test_a_wrapper_is_not_passed_over_and_does_not_hide_the_loader(run):
+    from torch.utils.data import ConcatDataset, DataLoader
+
+    class FirstTokens:
+        def __len__(self):
+            return len(run)
+
+        def __getitem__(self, index):
+            return run[index]["input_ids"][0]
+
+        def __getattr__(self, name):
+            return getattr(run, name)
+
+    assert next(iter(DataLoader(FirstTokens(), 3))).tolist() == [
+        one[0] for one in tokens_of(run)[:3]
+    ]
+    for dataset, batch in ((FirstTokens(), 4), (ConcatDataset([run]), 4), (run, None)):
+        with pytest.raises(UsageError, match=r"item \d+, of stage [23], and then for item"):
+            list(DataLoader(dataset, batch, shuffle=True))
+
+
+def test_a_later_list_of_parts_takes_what_is_left_of_each(made):
+    parts = [made / "en", made / "de"]
+    run = staged(made, [({"de": 1}, len(TokenDataset(made / "de", LENGTH)) - 5)]).then(parts)
+    assert sorted(tokens_of(run)) == sorted(tokens_of(TokenDataset(parts, LENGTH)))
 
 
 def test_items_may_be_shuffled_within_their_stage_and_in_a_blend_of_one(made, run):
@@ -164,7 +188,8 @@ def test_items_may_be_shuffled_within_their_stage_and_in_a_blend_of_one(made, ru
 
     rng = random.Random(0)
     order = [*rng.sample(range(101), 101), *rng.sample(range(101, 131), 30)]
-    assert len(list(DataLoader(run, 4, sampler=order))) == 33
+    loader = DataLoader(pickle.loads(pickle.dumps(run)), 4, sampler=order)
+    assert len([*loader, *loader]) == 66
     assert len(list(DataLoader(staged(made, [({"en": 1}, 40)]), 4, shuffle=True))) == 10
 
 
@@ -225,3 +250,5 @@ def test_the_examples_model_gives_each_document_the_logits_that_it_has_alone(mad
                 later += 1
                 assert not torch.allclose(together[number, span], alone, atol=1e-5)
     assert later > 3
+    with pytest.raises(SystemExit):  # step 2 was trained on the first mix
+        program["main"]([f"{made}/en", str(tmp_path), "--after=1", "--then", f"{made}/de"])
