@@ -20,7 +20,7 @@ from rp2_utils.steps.recipe_files import SHIPPED
 from rp2_utils.steps.score import Classifier, Score
 from rp2_utils.steps.tokenizer_files import TokenizerFiles
 from rp2_utils.steps.user_steps import OwnStep
-from rp2_utils.storage.copies import with_file
+from rp2_utils.storage.copies import sha256_at
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import label_of, locate, scheme_of
 from rp2_utils.storage.manifests import MANIFEST
@@ -133,7 +133,7 @@ class InputFiles:
         place = locate(given, self._reader.options.network)
         if isinstance(place, Folder) and not place.root.is_dir():
             return self._add_file(given)
-        checksum = with_file(place, MANIFEST, sha256_of)
+        checksum = sha256_at(place, MANIFEST)
         return self._add(place.label, {f"{_whole_path(place.label)}/{MANIFEST}": checksum})
 
     def _add_steps(self) -> list[str]:

@@ -21,9 +21,9 @@ from rp2_utils.steps.apply_recipe import ApplyRecipe
 from rp2_utils.steps.compute import ComputeSignals
 from rp2_utils.steps.exclude import exclusion_in
 from rp2_utils.steps.mask import is_maskable, mask_in
-from rp2_utils.storage.copies import local_copy, with_file
+from rp2_utils.storage.copies import local_copy, sha256_at
 from rp2_utils.storage.folder import Folder
-from rp2_utils.storage.source import Bucket, Store, fingerprint_of, sha256_of
+from rp2_utils.storage.source import Bucket, Store, fingerprint_of
 from rp2_utils.stored.migrations import EDITION, Job, correction_of, is_current
 from rp2_utils.stored.records import FileEntry, Record
 
@@ -240,7 +240,7 @@ class StoredFiles:
             return False
         if entry.stamp in (None, found[1]):
             return True
-        if entry.sha256 is None or with_file(self._store, entry.path, sha256_of) != entry.sha256:
+        if entry.sha256 is None or sha256_at(self._store, entry.path) != entry.sha256:
             return False
         self.new_stamps[entry.path] = found[1]
         return True

@@ -11,9 +11,9 @@ from rp2_utils.options.parsed import Options
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.steps import remembered
-from rp2_utils.storage.copies import with_file
+from rp2_utils.storage.copies import sha256_at, with_file
 from rp2_utils.storage.manifests import MANIFEST, manifest_name
-from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
+from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store
 from rp2_utils.stored.codec import Damaged
 from rp2_utils.stored.manifest_files import (
     check_no_field_twice,
@@ -116,6 +116,6 @@ def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
 
 def _sha256(store: Store, entry: _Expected) -> str | None:
     try:
-        return with_file(store, entry.path, sha256_of)
+        return sha256_at(store, entry.path)
     except MissingFileError:
         return None

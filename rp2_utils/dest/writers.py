@@ -29,8 +29,8 @@ class Writer(ABC):
     # True for a token format. Its batches have only `input_ids`, and a build writes the documents'
     # ids to a file of their own.
     holds_tokens_alone = False
-    # Ends the name of the work that writes a build's files, so that no build mixes two layouts.
-    layout = ""
+    # Ends the name of the work that writes a build's files, so that earlier files are not reused.
+    work_suffix = ""
 
     @abstractmethod
     def write(
@@ -74,7 +74,7 @@ class ParquetForRanks(Parquet):
     They are cut by the rows' values, so the bytes do not depend on how a batch was allocated.
     """
 
-    layout = f"-{_ROW_GROUP_ROWS}-rows"
+    work_suffix = f"-{_ROW_GROUP_ROWS}-rows"
 
     def row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         held: list[pa.RecordBatch] = []

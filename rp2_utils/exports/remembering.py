@@ -35,7 +35,7 @@ from rp2_utils.steps.remembered import (
     checked_copy,
     digest_of_data,
 )
-from rp2_utils.storage.copies import with_file
+from rp2_utils.storage.copies import sha256_at
 from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Store, sha256_of
 from rp2_utils.stored.codec import encode
@@ -192,7 +192,7 @@ class PoolIndex:
 
     def _has_copy(self, entry: RememberedFile) -> bool:
         path = _inherited(entry).path
-        return self.store.holds(path) and with_file(self.store, path, sha256_of) == entry.sha256
+        return self.store.holds(path) and sha256_at(self.store, path) == entry.sha256
 
     def write(self, finished: Iterable[tuple[Shard, Record]]) -> None:
         """Write the index of the finished shards, unless the stored one is the same."""

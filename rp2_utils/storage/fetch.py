@@ -46,10 +46,14 @@ class Transfer:
         self.watcher, self.version, self.on_start = watcher or Watcher(), version, on_start
 
     def run(self) -> None:
+        decode_in_place(self.file, self.path, self.fetch())
+        self.file.flush()
+
+    def fetch(self) -> str:
+        """Fetch the bytes as the server sends them, and return their Content-Encoding."""
         self.file.seek(0, io.SEEK_END)
         self.source.retry(self.path, self._attempt, self.watcher, self.file.tell)
-        decode_in_place(self.file, self.path, self.version.encoding if self.version else "")
-        self.file.flush()
+        return self.version.encoding if self.version else ""
 
     def _attempt(self) -> None:
         # Without a strong ETag, the rest could come from another version of the file. Only gzip is
@@ -107,15 +111,19 @@ def put_bytes(store: Store, path: str, data: bytes) -> None:
         store.put(path, file)
 
 
+def without_plain_encodings(encoding: str) -> str:
+    """A Content-Encoding, less the words that leave the bytes as they are."""
+    # aws-chunked tells how boto3 uploaded the file. Some stores keep the word, and send it back.
+    words = (word.strip() for word in encoding.split(","))
+    return ", ".join(word for word in words if word not in ("", "identity", "aws-chunked"))
+
+
 def decode_in_place(file: IO[bytes], path: str, encoding: str) -> None:
     """Undo the Content-Encoding with which the server sent the file.
 
     Bytes that do not decode are left as they are, and the file's own checks then refuse them.
     """
-    # aws-chunked tells how boto3 uploaded the file. Some stores keep the word, and send it back.
-    words = (word.strip() for word in encoding.split(","))
-    encoding = ", ".join(word for word in words if word not in ("", "identity", "aws-chunked"))
-    if not encoding:
+    if not (encoding := without_plain_encodings(encoding)):
         return
     if encoding not in ("gzip", "x-gzip", "deflate"):
         cure = "Have the server send files as they are, or with gzip."

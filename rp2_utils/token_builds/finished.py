@@ -54,7 +54,8 @@ from rp2_utils.token_builds.drawing import Drawn, draw_shards
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD, inputs_by_shard
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.manifest import report_of, write_manifest
-from rp2_utils.token_builds.split_files import write_copies, write_splits
+from rp2_utils.token_builds.split_files import scratch_for, write_copies, write_splits
+from rp2_utils.version import __version__
 from rp2_utils.work.folder import has_work, remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look
 
@@ -262,12 +263,17 @@ def _restore(
                 "The source, the index of missing files, the tokenizer, rp2_utils or a library has "
                 "changed since, or the build has the random ids of BPE dropout."
             )
+            if manifest.lineage and (then := manifest.lineage[-1].version) not in (
+                None,
+                __version__,
+            ):
+                cause += f" It was made by rp2_utils {then}, so run the command with that version."
             raise _cannot_restore(dest.store, entry, f"It comes out with other bytes. {cause}")
     files = {}
     for entry in lost:
         with (
             made.open_in_place(entry.path) as source,
-            dest.store.scratch() as file,
+            scratch_for(dest.store, work) as file,
             storage_errors(f"{dest.store.label}/{entry.path}"),
         ):
             shutil.copyfileobj(source, file)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +21,7 @@ from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
 from rp2_utils.steps.validation import TRAIN
 from rp2_utils.storage.folder import Folder
+from rp2_utils.storage.source import Store
 from rp2_utils.stored.records import FileEntry, Size
 from rp2_utils.stored.settings import Settings
 from rp2_utils.token_builds.drawing import Drawn
@@ -65,7 +67,7 @@ def write_splits(
     before_writing([path for task, parts in tasks for n, _ in parts for path in task.paths(n)])
     files = []
     for task, parts in tasks:
-        name = f"write-{task.shuffle.split}{setup.writer.layout}"
+        name = f"write-{task.shuffle.split}{setup.writer.work_suffix}"
         if only is not None:
             parts = [part for part in parts if any(path in only for path in task.paths(part[0]))]
             name += f"-{digest_of(sorted(only))}"
@@ -81,6 +83,11 @@ def write_copies(contents: Mapping[str, bytes], dest: Destination) -> list[FileE
             file.write(data)
             entries.append(dest.write(path, file))
     return entries
+
+
+def scratch_for(store: Store, work: Folder) -> AbstractContextManager[IO[bytes]]:
+    """A file to fill and put in `store`. A build's files may be too large for TMPDIR."""
+    return (store if isinstance(store, Folder) else work).scratch()
 
 
 def paths_of(writer: Writer, split: str, number: int) -> list[str]:
@@ -148,7 +155,7 @@ class _FileWriter:
     def __call__(self, numbered: _Contents, _: str) -> list[FileEntry]:
         store, paths, rows = self.dest.store, self.paths(numbered[0]), 0
         with ExitStack() as stack, storage_errors(f"{store.label}/{paths[0]}"):
-            files = [stack.enter_context(store.scratch()) for _ in paths]
+            files = [stack.enter_context(scratch_for(store, self.shuffle.folder)) for _ in paths]
             own_files, ids = files[: len(self.writer.suffixes)], None
             if self.writer.holds_tokens_alone:
                 ids = stack.enter_context(

@@ -250,6 +250,25 @@ def test_a_build_goes_to_a_bucket(root, s3, tmp_path):
     assert rp2_utils.verify("s3://corpus/built", workers=1).files_intact == report.files == 3
 
 
+def test_the_files_for_a_bucket_need_no_room_in_tmpdir(root, s3, tmp_path):
+    dest, work, seen = "s3://corpus/large-files", tmp_path / "work", []
+
+    def look_in_the_work_folder(_):
+        seen.extend(path.stat().st_size for path in work.rglob("*.tmp"))
+
+    s3.server.inject("large-files/train/00000.bin", look_in_the_work_folder, method="PUT")
+    report = rp2_utils.build(dest, source=root, tokenizer="bytes", work_dir=work)
+    size = 2 * sum(report.tokens["train"].values())
+    assert size in seen
+
+    for fault in (faults.halfway("reset"), faults.status(503)):
+        s3.server.inject("large-files/train/00000.bin", fault)
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size // 2, size // 2))
+    assert "3 files are intact" in rp2("verify", dest, "--workers=1", preexec_fn=limit).stdout
+    s3.put("large-files/train/00000.bin", bytes(size))
+    assert [one.path for one in rp2_utils.verify(dest, workers=1).damaged] == ["train/00000.bin"]
+
+
 @pytest.mark.parametrize("kind", ["parquet", "jsonl"])
 def test_plain_datasets_opens_a_text_build_and_its_card_is_ready_for_the_hub(root, tmp_path, kind):
     import datasets

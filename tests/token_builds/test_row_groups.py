@@ -98,7 +98,9 @@ def test_a_build_with_earlier_row_groups_is_intact_and_never_gets_other_bytes(tm
     rp2_utils.build(out, **options)
     assert plain.files(out) == before
     (out / "train/00000.parquet").unlink()
-    with pytest.raises(CorruptFileError, match=r"train/00000.* other bytes.* another DEST"):
+    with pytest.raises(
+        CorruptFileError, match=r"train/00000.* other bytes.* by rp2_utils 0.2.0, so run"
+    ):
         rp2_utils.build(out, **options)
     del before["train/00000.parquet"]
     assert plain.files(out) == before
