@@ -106,8 +106,8 @@ def open_part(written: str, network: Network, opened: Sequence[Part] = ()) -> Pa
     if manifest := finished_build(store, without=[BuildManifest.USED_SHARDS]):
         if (format := manifest.settings.format) not in SUFFIXES:
             raise UsageError(
-                f"{name} is not a megatron or nanotron build. Make one with `rp2 build "
-                "--tokenizer`, in one of those formats."
+                f"{name} is a build in the {format} format, which cannot be blended. Build it "
+                "again in another DEST, with --tokenizer and --format megatron or nanotron."
             )
         suffix = SUFFIXES[format][0]
         hashes = (entry.sha256 for entry in manifest.files if entry.path.endswith(suffix))

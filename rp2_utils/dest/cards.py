@@ -15,7 +15,7 @@ _TERMS = "https://commoncrawl.org/terms-of-use"
 SIGNED = "Made with rp2_utils. "
 # Patterns that match no file, so that `datasets` refuses the set with these words.
 UNFINISHED = "this-set-is-unfinished/run-its-command-again"
-TOKENS_ALONE = "these-are-token-files/read-them-with-rp2_utils.TokenDataset"
+TOKENS_ALONE = "these-are-token-files/read-them-with-{reader}"
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _TYPE_NAMES = {pa.float64(): "float64", pa.float32(): "float32", pa.float16(): "float16"}
 

@@ -85,9 +85,12 @@ class UserFunction:
             for values in zip(*(column.to_pylist() for column in columns.values()), strict=True):
                 results.append(self._ready(dict(zip(columns, values, strict=True))))
         except FAILURES as error:
-            raise self.failure(
-                f"on {columns['doc_id'][len(results)]}", _described(error)
-            ) from error
+            cause = _described(error)
+            if isinstance(error, KeyError):
+                cause += (
+                    f". A row has {', '.join(columns)}, and the step's `columns` can add others"
+                )
+            raise self.failure(f"on {columns['doc_id'][len(results)]}", cause) from error
         return results
 
     def _on_batch(self, batch: pa.RecordBatch) -> list[Any]:

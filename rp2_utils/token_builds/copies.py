@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from rp2_utils.corpus.columns import ALL_COLUMNS
+from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT_ALIAS
 from rp2_utils.corpus.permutation import draw, key_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS, FIELD_SIGNALS, LIST_SIGNALS, SPELLINGS, exists_in
@@ -143,7 +143,7 @@ def _checked(rule: CopyRule, reader: Reader) -> CopyRule:
     """The rule, with its column's full name."""
     added = [name for step in reader.steps for name in step.adds]
     own = [*reader.origin.stored_columns, *added]
-    schema = arrays.schema_of(dict.fromkeys([*own, *ALL_COLUMNS]), reader.added)
+    schema = arrays.schema_of(dict.fromkeys([*own, *ALL_COLUMNS, TEXT_ALIAS]), reader.added)
     numeric = [
         one.name
         for one in schema

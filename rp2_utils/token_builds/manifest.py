@@ -173,7 +173,8 @@ def report_of(store: Store, manifest: BuildManifest, record: Record) -> BuildRep
 
 
 def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
-    rows = manifest.rows
+    rows, format = manifest.rows, manifest.settings.format
+    reader = "llm.c" if format == LLMC else "rp2_utils.TokenDataset"
     splits = [split for split in rows if sum(rows[split].values())]
     languages = dict.fromkeys(name for split in splits for name in rows[split])
     header = [
@@ -183,14 +184,12 @@ def card_of(manifest: BuildManifest, writer: Writer, schema: pa.Schema) -> str:
         *(f"- {name}" for name in languages),
     ]
     if writer.holds_tokens_alone:
-        header += data_header({"train": TOKENS_ALONE})
+        header += data_header({"train": TOKENS_ALONE.format(reader=reader)})
     else:
         header += data_header({split: f"{split}/*{writer.suffixes[0]}" for split in splits}, schema)
     lines = top_of_card("A training set from RedPajama-Data-V2", header, manifest)
     if writer.holds_tokens_alone:
-        format = manifest.settings.format
-        readers = "llm.c reads" if format == LLMC else "`rp2_utils.TokenDataset` reads"
-        lines += [f"These are {format} files, which {readers}.", ""]
+        lines += [f"These are {format} files, which `{reader}` reads.", ""]
     lines += [*_table_of_sizes(manifest, splits), *_table_of_bounds(manifest.copy_bounds)]
     if skipped := manifest.skipped:
         lines += [

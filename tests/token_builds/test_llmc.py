@@ -43,7 +43,11 @@ def test_it_has_the_documents_of_a_megatron_build_each_after_its_end_token(built
     assert builds.manifest(built)["tokens"] == report.tokens
     assert sorted(path.name for path in built.glob("train/*"))[:2] == ["00000.bin", "00001.bin"]
     card = (built / "README.md").read_text()
-    assert "llm.c reads" in card and "Each document starts with" in card
+    assert (
+        "`llm.c` reads" in card
+        and "TokenDataset" not in card
+        and "Each document starts with" in card
+    )
 
 
 def test_gpt2_gives_what_modded_nanogpt_looks_for(tmp_path):
@@ -110,7 +114,7 @@ def test_it_goes_to_a_bucket_and_is_searched_and_excluded_there(built, s3, tmp_p
 
 
 def test_its_files_are_never_read_as_megatrons(built, tmp_path):
-    with pytest.raises(UsageError, match="not a megatron or nanotron build"):
+    with pytest.raises(UsageError, match=r"in the llmc format.* --format megatron"):
         rp2_utils.TokenDataset(built, 8)
     loose = shutil.copytree(built / "validation", tmp_path / "loose")
     with pytest.raises(UsageError, match=r"00000\.bin is in llm\.c's format"):
