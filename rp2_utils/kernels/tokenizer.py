@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -20,7 +21,6 @@ from numpy.typing import NDArray
 
 from rp2_utils.errors import Rp2Error, missing_extra
 from rp2_utils.read import arrays
-from rp2_utils.read.arrays import Ints
 
 BYTES = "bytes"
 BYTES_END = "<|end|>"
@@ -72,24 +72,28 @@ class Tokenizer:
 
     def encode(
         self, texts: pa.Array, name_of: Callable[[int], str] = lambda _: "a document"
-    ) -> tuple[NDArray[Any], Ints]:
-        """The ids of all texts end to end, and the offsets at which each text's ids begin.
+    ) -> list[NDArray[Any]]:
+        """Each text's ids, with no special token. `name_of` names the text at an index, for errors.
 
-        No special token is added. `name_of` gives the name of the text at an index, for errors.
+        One call of the library for each text is as fast as its `encode_batch` on one thread.
         """
+        data, offsets = arrays.bytes_of(texts)
+        spans = pairwise(offsets.tolist())
         if self.definition is None:
-            data, offsets = arrays.bytes_of(texts)
-            return data.astype(self.dtype), offsets
+            return [data[start:stop] for start, stop in spans]
         loaded = self._loaded
         if loaded.text_bytes > _RELOAD_AFTER:
             loaded.encode = None  # frees the old one first
         encode = loaded.encode or self.use(load(self.definition))
         loaded.text_bytes += texts.nbytes
         large = _LARGE_TEXT_IN_VERSION_1 if is_version_1() else _LARGE_TEXT
-        sizes, ids = np.diff(arrays.bytes_of(texts)[1]).tolist(), []
-        for place, (text, size) in enumerate(zip(texts.to_pylist(), sizes, strict=True)):
+        utf8, dtype, ids = data.data, self.dtype, []
+        # A text is decoded, and its ids are narrowed, while they are in the processor's cache.
+        for place, (start, stop) in enumerate(spans):
+            text, size = str(utf8[start:stop], "utf-8"), stop - start
             try:
-                ids.append(_encode_apart(self.definition, text) if size > large else encode(text))
+                wide = _encode_apart(self.definition, text) if size > large else encode(text)
+                ids.append(wide.astype(dtype))
             except MemoryError:
                 upgrade = (
                     "" if is_version_1() else 'install "tokenizers>=1", which needs far less, '
@@ -104,8 +108,7 @@ class Tokenizer:
                     f"{name_of(place)}: tokenizer {self.name} cannot encode it ({error}). Use "
                     "another tokenizer, or drop the document with a filter."
                 ) from None
-        joined = np.concatenate([np.empty(0, self.dtype), *ids], dtype=self.dtype, casting="unsafe")
-        return joined, arrays.offsets_of(ids)
+        return ids
 
 
 class _Model(msgspec.Struct):
@@ -169,9 +172,14 @@ def _encoder(tokenizer: Any) -> Encode:
     """
     if is_version_1():
         encode = tokenizer.encode
-        plain = {"add_special_tokens": False, "encode_special_tokens": True}
         return lambda text: np.from_dlpack(
-            encode(text, padding=None, truncation=None, **plain).ids_dlpack
+            encode(
+                text,
+                add_special_tokens=False,
+                encode_special_tokens=True,
+                padding=None,
+                truncation=None,
+            ).ids_dlpack
         )
     tokenizer.no_padding()
     tokenizer.no_truncation()

@@ -338,5 +338,5 @@ def _text_sizes(
     characters = arrays.as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)
     if not tokenizer:
         return characters, 0 * characters
-    _, offsets = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
-    return characters, np.diff(offsets) + 1
+    ids = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
+    return characters, np.diff(arrays.offsets_of(ids)) + 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -67,20 +66,23 @@ class Tokenize(Step):
         )
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        ids, offsets = self.tokenizer.encode(
+        documents = self.tokenizer.encode(
             rows.column(TEXT), lambda place: f"{rows.shard.id_prefix}{rows.numbers[place]}"
         )
+        start = [] if self.bos_id is None else [np.array([self.bos_id], self.tokenizer.dtype)]
+        end = np.array([self.eos_id], self.tokenizer.dtype)
+        ids = np.concatenate([part for one in documents for part in (*start, one, end)])
+        offsets = arrays.offsets_of(documents) + np.arange(len(rows) + 1) * (len(start) + 1)
         for gap, counted in self.counted_ids.items():
             if counted:
                 # Comparing with the range first is cheap, and leaves few ids for np.isin.
-                near = np.flatnonzero((ids >= counted[0]) & (ids <= counted[-1]))
-                holders = offsets.searchsorted(near[np.isin(ids[near], counted)], "right")
-                tally.gaps[gap] += len(set(holders.tolist()))
-        start = np.array([] if self.bos_id is None else [self.bos_id], ids.dtype)
-        end = np.array([self.eos_id], ids.dtype)
-        documents = (ids[first:stop] for first, stop in pairwise(offsets.tolist()))
-        ids = np.concatenate([part for document in documents for part in (start, document, end)])
-        offsets = offsets + np.arange(len(offsets)) * (len(start) + len(end))
+                is_near = (ids >= counted[0]) & (ids <= counted[-1])
+                is_near[offsets[1:] - 1] = False
+                if start:
+                    is_near[offsets[:-1]] = False
+                if len(near := np.flatnonzero(is_near)):
+                    holders = offsets.searchsorted(near[np.isin(ids[near], counted)], "right")
+                    tally.gaps[gap] += len(set(holders.tolist()))
         return rows.with_column(INPUT_IDS, arrays.lists(arrays.numbers(ids), offsets, None))
 
 

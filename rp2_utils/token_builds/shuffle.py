@@ -103,11 +103,29 @@ class Shuffle:
         put_bytes(self.folder, path, msgspec.json.encode(plan))
         return plan
 
-    def sorted_bucket(self, paths: Iterable[str]) -> pa.RecordBatch:
-        """The rows of one bucket's files, in their final order."""
-        batch = arrays.joined([batch for path in paths for batch in batches_in(self.folder, path)])
-        order = np.argsort(arrays.as_numpy(batch.column(_KEY), np.uint64), kind="stable")
-        batch = batch.drop_columns([_KEY]).take(arrays.numbers(order))
+    def in_order(self, buckets: Iterable[list[str]], rows: int) -> Iterator[pa.RecordBatch]:
+        """The rows of these buckets' files, in their final order.
+
+        They come in batches of one length, so that a file's bytes do not depend on the buckets.
+        """
+        held: list[pa.RecordBatch] = []
+        room = rows
+        for paths in buckets:
+            bucket = arrays.joined([one for path in paths for one in batches_in(self.folder, path)])
+            order = np.argsort(arrays.as_numpy(bucket.column(_KEY), np.uint64), kind="stable")
+            bucket = bucket.drop_columns([_KEY])
+            while len(order):
+                held.append(bucket.take(arrays.numbers(order[:room])))
+                order, room = order[room:], room - len(held[-1])
+                if not room:
+                    yield self._as_written(held)
+                    held, room = [], rows
+            del bucket  # before the next is read
+        if held:
+            yield self._as_written(held)
+
+    def _as_written(self, pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+        batch = arrays.joined(pieces) if pieces[1:] else pieces[0]
         if self.id_type:
             return _with_ids(batch, _unpacked(batch.column(INPUT_IDS), self.id_type))
         return batch

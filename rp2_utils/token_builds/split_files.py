@@ -1,7 +1,7 @@
 """Writing the splits of a build: shuffle each, and cut it into files."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -14,7 +14,6 @@ from rp2_utils.dest.destination import Destination
 from rp2_utils.dest.writers import Writer
 from rp2_utils.digests import digest_of
 from rp2_utils.errors import storage_errors
-from rp2_utils.read import arrays
 from rp2_utils.read.arrays import schema_of
 from rp2_utils.run.loop import JobLoop
 from rp2_utils.run.memory import spare_bytes
@@ -157,9 +156,7 @@ class _FileWriter:
 
             def batches() -> Iterator[pa.RecordBatch]:
                 nonlocal rows
-                for batch in _in_even_batches(
-                    map(self.shuffle.sorted_bucket, numbered[1]), self.batch_rows
-                ):
+                for batch in self.shuffle.in_order(numbered[1], self.batch_rows):
                     rows += len(batch)
                     if ids:
                         staged = batch.select(["doc_id", LISTED_URL, LISTED_DIGEST]).columns
@@ -172,18 +169,3 @@ class _FileWriter:
             return [
                 self.dest.write(path, file, rows) for path, file in zip(paths, files, strict=True)
             ]
-
-
-def _in_even_batches(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """The rows in batches of one length, so that a file's bytes do not depend on the buckets."""
-    held: list[pa.RecordBatch] = []
-    room = rows
-    for batch in batches:
-        while len(batch) >= room:
-            yield arrays.joined([*held, batch.slice(0, room)])
-            batch, held, room = batch.slice(room), [], rows
-        if len(batch):
-            held.append(arrays.joined([batch]))  # a copy, so that the bucket can be freed
-            room -= len(batch)
-    if held:
-        yield arrays.joined(held)
