@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import classifier, driver, network, reading, snapshots, text, training_sets
+from benchmarks import builds, classifier, driver, network, reading, snapshots, text, training_sets
 from benchmarks.bench import MOST_SHARDS, Bench
 from benchmarks.measure import Failed
 
@@ -21,9 +21,9 @@ BENCHMARKS = {
             reading.load,
             reading.stream,
         ),
-        *(text.build, text.compute, text.decontaminate, text.sizes),
+        *(builds.build, builds.llmc, text.compute, text.decontaminate, text.sizes),
         *(training_sets.blend, training_sets.exclude, training_sets.look),
-        *(training_sets.copies, training_sets.llmc),
+        training_sets.copies,
         *(network.overlap, network.connections, reading.workers, reading.near),
         classifier.score,
         snapshots.within,

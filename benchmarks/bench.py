@@ -16,6 +16,8 @@ from benchmarks.measure import RP2, Measured, agree, folder_of, script, side_by_
 TYPED = ["--layout", "typed", "--columns", "doc_id,raw_content,url"]
 FILTERED = ["--dedupe", "--filter", "gopher-basic", *TYPED]
 MOST_SHARDS = 32
+# The natural text is read this many times, so that starting a process is a small part of the time.
+REPEATS = 6
 
 
 def selectors(count: int) -> list[str]:
@@ -30,11 +32,24 @@ class Bench:
     given: Path | None
     against: str | None
     tokenizers_1: str
-    prose: Path | None
+    given_prose: Path | None
 
     @cached_property
     def _whole(self) -> Path:
         return self.given or generate.mirror(self.work / "mirror", MOST_SHARDS)
+
+    @property
+    def prose(self) -> Path:
+        """A mirror of natural text. Without one, figures for tokenising and scoring mislead."""
+        return self.given_prose or self.mirror(1)
+
+    @cached_property
+    def repeated_prose(self) -> Path:
+        root = self.work / "repeated"
+        for number, path in enumerate(sorted(self.prose.glob("documents/*/*/*.json.gz")) * REPEATS):
+            (folder := root / f"documents/2023-06/{number:04}").mkdir(parents=True)
+            (folder / path.name).symlink_to(path.absolute())
+        return root
 
     def mirror(self, shards: int, rows: int | None = None) -> Path:
         """The first shards of the input, whole or cut to their first rows."""

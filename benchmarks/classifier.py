@@ -6,28 +6,18 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from benchmarks.bench import Bench
+from benchmarks.bench import REPEATS, Bench
 from benchmarks.measure import Failed, once, script, table
 from benchmarks.text_peers import texts_in
 from tests.support import classifiers
 
-# The text is read this many times, so that starting a process is a small part of the time.
-REPEATS = 6
-
-
-def _repeated(prose: Path, root: Path) -> Path:
-    for number, path in enumerate(sorted(prose.glob("documents/*/*/*.json.gz")) * REPEATS):
-        (folder := root / f"documents/2023-06/{number:04}").mkdir(parents=True)
-        (folder / path.name).symlink_to(path.absolute())
-    return root
-
 
 def score(bench: Bench) -> None:
-    prose, model = bench.prose or bench.mirror(1), bench.work / "model.bin"
+    prose, model = bench.prose, bench.work / "model.bin"
     texts = [text for batch in texts_in(prose) for text in batch]
     labelled = (("hq" if text.count(",") > 45 else "cc", text) for text in texts)
     classifiers.train(model, labelled, dim=100, wordNgrams=2, bucket=2_000_000, epoch=1)
-    source = _repeated(prose, bench.work / "repeated")
+    source = bench.repeated_prose
     plain = bench.exporting(source, "--layout=typed", "--workers=1")
     plain += ["--columns=doc_id,raw_content"]
     scoring = ["env", f"RP2_CACHE={bench.work}/cache", *plain, f"--score=quality={model}:hq"]

@@ -1,4 +1,4 @@
-"""Tokenising, computing signals and decontaminating."""
+"""Computing signals, decontaminating, and the sizes of a shard and of one document's build."""
 
 import json
 import random
@@ -9,55 +9,16 @@ import pyarrow.parquet as pq
 
 from benchmarks import generate
 from benchmarks.bench import Bench, by_speed
+from benchmarks.builds import building
 from benchmarks.measure import RP2, agree, once, script, table
-from benchmarks.text_peers import texts_in
+from benchmarks.text_peers import megabytes_in, texts_in
 from rp2_utils.corpus.shard import DOCUMENTS
 from tools import made_up
-from tools.fetch_models import GPT2, folder_of
-
-
-def _megabytes(mirror: Path) -> float:
-    return sum(len(text.encode()) for batch in texts_in(mirror) for text in batch) / 1e6
-
-
-def _building(python: str, mirror: Path) -> list:
-    words = ["build", "OUT", "--source", mirror, "--tokenizer", folder_of(GPT2)]
-    return [python, "-m", "rp2_utils", *words]
-
-
-def build(bench: Bench) -> None:
-    whole, part, texts = bench.mirror(2), bench.mirror(1, 3000), bench.work / "texts.arrow"
-    once(script("text_peers", "save_texts", whole, texts))
-    alone = [bench.tokenizers_1, *script("text_peers", "tokenize", texts, "OUT")[1:]]
-    inputs = {
-        "rp2 build, tokenizers 1": (_building(bench.tokenizers_1, whole), whole),
-        "Tokenising alone, tokenizers 1": (alone, whole),
-        "rp2 build, tokenizers 0.2x": (_building(sys.executable, part), part),
-        "datatrove, tokenizers 0.2x": (script("text_peers", "datatrove_tokens", part, "OUT"), part),
-    }
-    results = bench.compare({name: command for name, (command, _) in inputs.items()})
-    ours, library, ours_older, peer = inputs
-
-    def tokens(name: str, pattern: str) -> int:
-        return sum(path.stat().st_size for path in bench.output(name).glob(pattern)) // 2
-
-    agree("tokens", {ours: tokens(ours, "train/*.bin"), library: int(results[library].printed[0])})
-    agree(
-        "tokens", {ours_older: tokens(ours_older, "train/*.bin"), peer: tokens(peer, "data/*.ds")}
-    )
-    sizes = {whole: _megabytes(whole), part: _megabytes(part)}
-    by_speed("Build", results, {name: sizes[mirror] for name, (_, mirror) in inputs.items()})
-    words = ["--tokenizer=bytes", "--memory=400MB", "--source"]
-    commands = {
-        f"{count} shards": [RP2, "build", "OUT", *words, bench.mirror(count, 4000)]
-        for count in (3, 30)
-    }
-    table("Build with --memory 400MB, shards of 4,000 rows", bench.compare(commands))
 
 
 def compute(bench: Bench) -> None:
     whole, part = bench.mirror(3), bench.mirror(1, 600)
-    sizes = {whole: _megabytes(whole), part: _megabytes(part)}
+    sizes = {whole: megabytes_in(whole), part: megabytes_in(part)}
     words, cache = script("text_peers", "our_signals", part, "OUT"), bench.work / "numba"
     runs = {name: once(["env", f"NUMBA_CACHE_DIR={cache}", *words]) for name in ("First", "Second")}
     table("Compiling the kernels", runs)
@@ -100,7 +61,7 @@ def decontaminate(bench: Bench) -> None:
     )
     dropped = json.loads((warm / "manifest.json").read_text())["dropped"]["contaminated"]
     agree("drops", {ours: dropped, peer: int(results[peer].printed[0])})
-    sizes = {ours: _megabytes(mirror), peer: _megabytes(part)}
+    sizes = {ours: megabytes_in(mirror), peer: megabytes_in(part)}
     by_speed("Decontamination against a million n-grams", results, sizes)
 
 
@@ -123,5 +84,5 @@ def sizes(bench: Bench) -> None:
         source, shard = bench.work / f"document-{length}", generate.shard(0)
         made_up.write_lines(source, shard, DOCUMENTS, [made_up.document(shard, 0, text[:length])])
         for version, python in (("1", bench.tokenizers_1), ("0.2x", sys.executable)):
-            commands[f"{length:,} characters, tokenizers {version}"] = _building(python, source)
+            commands[f"{length:,} characters, tokenizers {version}"] = building(python, source)
     table("Building one document", bench.compare(commands))

@@ -23,24 +23,19 @@ def texts_in(mirror: Path) -> Iterator[list[str]]:
                 yield batch
 
 
-def save_texts(mirror: Path, out: Path) -> None:
-    import pyarrow as pa
-
-    with pa.ipc.new_stream(str(out), pa.schema([("text", pa.string())])) as writer:
-        for batch in texts_in(mirror):
-            writer.write_batch(pa.record_batch({"text": batch}))
+def megabytes_in(mirror: Path) -> float:
+    return sum(len(text.encode()) for batch in texts_in(mirror) for text in batch) / 1e6
 
 
-def tokenize(texts: Path, out: Path) -> None:
-    """From texts that are already in memory's form to counts. No id is converted or written."""
-    import pyarrow as pa
+def inflate_and_encode(mirror: Path, out: Path) -> None:
+    """From the files to a count of tokens. No id is converted or written."""
     import tokenizers
 
     tokenizers.set_max_threads(1)
     tokenizer = tokenizers.Tokenizer.from_file(str(folder_of(GPT2) / "tokenizer.json")).compile()
     how, count = {"add_special_tokens": False, "encode_special_tokens": True}, 0
-    for batch in pa.ipc.open_stream(pa.OSFile(str(texts))):
-        count += len(batch) + sum(map(len, tokenizer.encode_batch(batch[0].to_pylist(), **how)))
+    for batch in texts_in(mirror):
+        count += len(batch) + sum(map(len, tokenizer.encode_batch(batch, **how)))
     print(count)
 
 

@@ -18,8 +18,8 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.bench import Bench
+from benchmarks.builds import building
 from benchmarks.measure import RP2, Measured, agree, once, script, table
-from tools.fetch_models import GPT2, folder_of
 
 SEQ_LEN, FILE_TOKENS, SHARD_TOKENS = 4096, 500_000_000, 7_700_000
 STAGE_TOKENS = 20_000_000
@@ -104,37 +104,17 @@ def look(bench: Bench) -> None:
 
 
 def copies(bench: Bench) -> None:
-    inputs = {
-        "1": (bench.tokenizers_1, bench.prose or bench.mirror(2)),
-        "0.2x": (sys.executable, bench.prose or bench.mirror(1, 3000)),
-    }
-    for version, (python, source) in inputs.items():
-        building = ["build", "OUT", "--source", source, "--tokenizer", folder_of(GPT2)]
-        ways = {
-            name: [python, "-m", "rp2_utils", *building, f"--copies=length=0:{count}"]
-            for name, count in (("One copy", 1), ("Three copies", 3))
-        }
-        table(f"A build with copies, tokenizers {version}", bench.compare(ways))
+    words = building(bench.tokenizers_1, bench.prose, "--copies")
+    ways = {"One copy": [*words, "length=0:1"], "Three copies": [*words, "length=0:3"]}
+    table("A build with copies", bench.compare(ways))
     pool = _pool_of_scores(bench.work / "scores")
-    building = [RP2, "build", "OUT", "--source", pool, "--rows=1000", "--memory=300MB", "--copies"]
+    words = [RP2, "build", "OUT", "--source", pool, "--rows=1000", "--memory=300MB", "--copies"]
     ways = {
-        "Values as bounds": [*building, "quality=0.4:1,0.8:3,0.95:7"],
-        "Quantiles": [*building, "quality=40%:1,80%:3,95%:7"],
+        "Values as bounds": [*words, "quality=0.4:1,0.8:3,0.95:7"],
+        "Quantiles": [*words, "quality=40%:1,80%:3,95%:7"],
     }
     table(f"A small build from {RANKED_SHARDS * RANKED_ROWS:,} rows", bench.compare(ways))
     shutil.rmtree(pool)
-
-
-def llmc(bench: Bench) -> None:
-    """With `bytes`, tokenising costs next to nothing, so the formats' own costs show."""
-    source = bench.prose or bench.mirror(2)
-    for name, tokenizer in (("GPT-2's tokenizer", folder_of(GPT2)), ("bytes", "bytes")):
-        building = [bench.tokenizers_1, "-m", "rp2_utils", "build", "OUT", "--source", source]
-        building += ["--tokenizer", tokenizer, "--format"]
-        results = bench.compare({kind: [*building, kind] for kind in ("megatron", "llmc")})
-        manifests = {kind: (bench.output(kind) / "manifest.json").read_text() for kind in results}
-        agree("tokens", {kind: str(json.loads(one)["tokens"]) for kind, one in manifests.items()})
-        table(f"A build in each format, with {name}", results)
 
 
 def _measuring(*words: object) -> list[str]:
