@@ -7,9 +7,15 @@ alone.
 import errno
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
+
+# A file that each of these leaves in the environment that it makes for a command. pip does not
+# reach such an environment.
+_TOOL_INSTALLERS = {"uv-receipt.toml": "uv tool", "pipx_metadata.json": "pipx"}
 
 _SECRETS = re.compile(
     r"""
@@ -108,7 +114,11 @@ def storage_errors(place: object) -> Iterator[None]:
 
 
 def missing_extra(what: str, extra: str, error: ImportError) -> UsageError:
-    return UsageError(f'{what}: {error}. Run: pip install "rp2_utils[{extra}]"')
+    cure = f'Run: pip install "rp2_utils[{extra}]"'
+    for receipt, installer in _TOOL_INSTALLERS.items():
+        if Path(sys.prefix, receipt).exists():
+            cure = f"Run `{installer} install --force` as before, with {extra} among the extras."
+    return UsageError(f"{what}: {error}. {cure}")
 
 
 def without_secrets(text: object) -> str:

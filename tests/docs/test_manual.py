@@ -11,6 +11,7 @@ import sys
 
 import pytest
 
+from tests.support import classifiers
 from tests.support.isolation import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -52,6 +53,20 @@ def installed(tmp_path_factory):
     return site
 
 
+def with_a_classifier(cache):
+    """The Hub's cache, with a toy in place of the published classifier that the README names."""
+    cache.mkdir()
+    for model in (ROOT / ".hub_cache").glob("models--*"):
+        (cache / model.name).symlink_to(model)
+    root, commit = cache / "models--mlfoundations--fasttext-oh-eli5", "0" * 40
+    for folder in ("refs", f"snapshots/{commit}"):
+        (root / folder).mkdir(parents=True)
+    (root / "refs/main").write_text(commit)
+    labelled = [("hq", "the river is old"), ("cc", "buy now")] * 20
+    classifiers.train(root / f"snapshots/{commit}/model.bin", labelled)
+    return cache
+
+
 def environment(site):
     path = os.pathsep.join([str(site / "bin"), os.environ["PATH"]])
     return os.environ | {
@@ -84,7 +99,8 @@ def test_the_wheel_carries_the_index_the_reader_the_types_and_a_small_demo(insta
         if blocks(page)
     ],
 )
-def test_the_examples_run(page, installed, s3, tmp_path):
+def test_the_examples_run(page, installed, s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(with_a_classifier(tmp_path / "hub")))
     printed = ""
     for language, code in blocks(page):
         if language == "output":
