@@ -58,7 +58,48 @@ class Report:
 
 
 @dataclass(frozen=True)
-class DownloadReport(Report):
+class Seconds:
+    """Where this run's time went. `elapsed` is by the clock, and the rest are summed over workers.
+
+    `waiting` is for a remote source, and `reading` is inflating, parsing and checking its files, or
+    those of a folder. `steps` and `passes` are by name. A pass is other work on the rows, such as
+    clustering or shuffling. `other` is the job's own: setting up, and keeping its records.
+    """
+
+    elapsed: float = 0.0
+    waiting: float = 0.0
+    reading: float = 0.0
+    steps: dict[str, float] = field(default_factory=dict)
+    passes: dict[str, float] = field(default_factory=dict)
+    writing: float = 0.0
+    other: float = 0.0
+
+    def parts(self) -> list[tuple[str, float]]:
+        """All but `elapsed`, in the order of the work."""
+        first = [("waiting for the source", self.waiting), ("reading", self.reading)]
+        last = [("writing", self.writing), ("other", self.other)]
+        return [*first, *self.steps.items(), *self.passes.items(), *last]
+
+    def __str__(self) -> str:
+        """The elapsed time, and the share of each part that has at least 1%."""
+        total = sum(seconds for _, seconds in self.parts()) or 1.0
+        shares = [f"{name} {one / total:.0%}" for name, one in self.parts() if one >= total / 100]
+        time = f"{self.elapsed:.1f} s"
+        if self.elapsed >= 120:
+            minutes = self.elapsed / 60
+            time = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:.1f} h"
+        return f"{time} ({', '.join(shares)})" if shares else time
+
+
+@dataclass(frozen=True)
+class TimedReport(Report):
+    """A report that says where the time went. Reports that differ only in that are equal."""
+
+    seconds: Seconds = field(default_factory=Seconds, compare=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class DownloadReport(TimedReport):
     """What `download` did. Files are left untried only after the whole source has failed."""
 
     dest: str
@@ -80,7 +121,7 @@ class WithdrawReport(Report):
 
 
 @dataclass(frozen=True)
-class VerifyReport(Report):
+class VerifyReport(TimedReport):
     """What `verify` found. `absent` and `damaged` are what is still wrong, after any repair.
 
     `unread` files look like shards, but have names that no job reads. Such a file is also under
@@ -127,7 +168,7 @@ class ReadReport(Report):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportReport(ReadReport):
+class ExportReport(ReadReport, TimedReport):
     """What `export` or `near_dedupe` wrote: this rank's shards, those of earlier runs included."""
 
     dest: str
@@ -155,7 +196,7 @@ class StepOfCopies:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildReport(ReadReport):
+class BuildReport(ReadReport, TimedReport):
     """What `build` wrote. `rows` and `tokens` are by split, and then by language.
 
     `bos_token` starts each document and `eos_token` ends it, unless they are None.
@@ -191,7 +232,7 @@ class FoundDocument:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FindReport(Report):
+class FindReport(TimedReport):
     """What `find` found. `hits` counts the documents by entry.
 
     `entries_without_hits` name nothing in the selection. `entries_unknown` had no hit either, but
@@ -256,7 +297,7 @@ class ShowReport(Report):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatsReport(ReadReport):
+class StatsReport(ReadReport, TimedReport):
     """What `stats` measured. `signals` and `rules` are by language, and then by name.
 
     `recipes` has an entry for each recipe that was given. `rules`, `rows_kept` and the other counts

@@ -12,7 +12,7 @@ from rp2_utils.cli import summaries
 from rp2_utils.cli.parser import Command, Parser
 from rp2_utils.errors import Rp2Error, UsageError, printable
 from rp2_utils.options.parsed import ACCEPTED, Options
-from rp2_utils.reports import FOR_SUMMARY, IN_REPORT, IS_ADVICE
+from rp2_utils.reports import FOR_SUMMARY, IN_REPORT, IS_ADVICE, FindReport, advise
 from rp2_utils.run.cores import blas_limit
 
 _DEST = ("dest", "DEST", "a folder, or an s3:// or gs:// address")
@@ -148,7 +148,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return command.name != "plan" or as_json or bool(given.get("urls"))
 
     handler.addFilter(note_for_summary)
-    logging.getLogger("rp2_utils").addHandler(handler)
+    log = logging.getLogger("rp2_utils")
+    log.addHandler(handler)
+    level = log.level
+    if given.pop("verbose", False):
+        log.setLevel(logging.INFO)
+    else:  # a step's module may turn INFO on for its own records
+        handler.setLevel(logging.WARNING)
     # When its scheduler is lost, Dask's client logs tracebacks beside our own message.
     for name in ("distributed.client", "tornado.application"):
         logging.getLogger(name).addFilter(lambda record: not record.exc_info)
@@ -160,9 +166,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary, report = command.summary_for(given), command.run(given)
         if as_json:
             print(json.dumps(report.to_dict(), indent=1))
-        elif lines := [*summary(report), *dict.fromkeys(notes)]:
+        elif lines := [*summary(report), *dict.fromkeys(notes), *summaries.of_time(report)]:
             print(printable("\n".join(lines)))
         sys.stdout.flush()
+        if isinstance(report, FindReport) and not as_json:
+            advise("Time: %s", str(report.seconds))
     except Rp2Error as error:
         print(f"rp2: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -173,7 +181,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     finally:
-        logging.getLogger("rp2_utils").removeHandler(handler)
+        log.removeHandler(handler)
+        log.setLevel(level)
     return 0 if report.ok else 1
 
 

@@ -54,6 +54,10 @@ class Command:
                 parser.add_argument("argument", nargs="?", metavar=metavar.strip("[]"), help=text)
         _add_flags(parser, self.function.__name__)
         parser.add_argument("--json", action="store_true", help="print the report as JSON")
+        if "progress" in ACCEPTED[self.function.__name__]:
+            parser.add_argument(
+                "--verbose", action="store_true", help="log a line for each shard, with its times"
+            )
 
     def summary_for(self, given: dict[str, Any]) -> Callable[[Any], Iterable[str]]:
         if not self.longer_summary:

@@ -19,9 +19,11 @@ from rp2_utils.reports import (
     ReadReport,
     RecipesReport,
     RefreshReport,
+    Report,
     ShowReport,
     StatsReport,
     StepOfCopies,
+    TimedReport,
     VerifyReport,
     WithdrawReport,
     lines_by_cause,
@@ -299,6 +301,12 @@ def of_index_refresh(report: RefreshReport) -> Iterator[str]:
         f"{report.path}: {report.files:,} missing files from {report.source}; "
         f"{len(report.added):,} added, {len(report.removed):,} removed."
     )
+
+
+def of_time(report: Report) -> Iterator[str]:
+    """The output of `find` is a list that users keep, so its time goes to stderr."""
+    if isinstance(report, TimedReport) and not isinstance(report, FindReport):
+        yield f"Time: {report.seconds}"
 
 
 def _what_became_of_rows(report: ReadReport) -> Iterator[str]:

@@ -100,7 +100,7 @@ def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
 
     with job_loop(options.running) as loop, loop.progress("verify", None, "file") as progress:
         loop.check_workers_see(store)
-        loop.run(partial(_sha256, store), entries(), record, progress)
+        loop.run(partial(_sha256, store), entries(), record, progress, name_of=lambda one: one.path)
         intact = len(named) - len(absent) - len(damaged)
         # The index of what a pool remembers is written when no shard is outstanding.
         if isinstance(head, ExportManifest) and not head.shards.outstanding:

@@ -55,6 +55,7 @@ from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.timing import READING, charged, pass_named
 from rp2_utils.work.staging import (
     Notes,
     Stager,
@@ -105,7 +106,9 @@ class Survivors:
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
     ) -> Outcome[T]:
         staged = outcome_of(self.stager.record_of(shard))
-        value = None if staged.error else consume(self._batches(shard, staged.tally))
+        value = (
+            None if staged.error else consume(charged(READING, self._batches(shard, staged.tally)))
+        )
         return Outcome(value, staged.tally, staged.error, staged.inputs)
 
     def _batches(self, shard: Shard, tally: Tally) -> Batches:
@@ -266,7 +269,8 @@ def find_survivors(
             skipped.add(shard)
     limit = _limit_in(work, rows_within(reader.options.running))
     history = [files.hexdigest(), *notes.kinds]
-    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
+    part = pass_named("clustering" if similarity else "comparing")
+    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history, part), limit)
 
     def staged() -> Iterator[Shard]:
         return (shard for shard in reader.selection if shard not in skipped)

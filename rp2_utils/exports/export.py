@@ -37,6 +37,7 @@ from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.locate import store_at
 from rp2_utils.stored.records import FileEntry
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import WRITING, timed
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
 
@@ -44,11 +45,13 @@ from rp2_utils.work.look import after_look, refuse_urls
 EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}
 
 
+@timed
 def export(dest: object, options: Options) -> ExportReport:
     earlier = _open(dest, options)
     return _export("export", earlier, open_reader(options), None)
 
 
+@timed
 def near_dedupe(dest: object, options: Options) -> ExportReport:
     earlier, job = _open(dest, options), "near-dedupe"
     reader = open_reader(options, Demands(job, MINHASH), [CLUSTER_SIZE])
@@ -171,7 +174,14 @@ def _write_shards(
         progress.advance(len(survey.finished))
         prefetcher = None if survivors else wide
         try:
-            loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
+            loop.run(
+                task,
+                shards.unfinished(survey),
+                record,
+                progress,
+                prefetcher=prefetcher,
+                part=WRITING,
+            )
         finally:
             shards.save()
 

@@ -40,6 +40,7 @@ from rp2_utils.storage.fetch import fetch_bytes, put_bytes
 from rp2_utils.storage.source import Store, sha256_of
 from rp2_utils.stored.codec import encode
 from rp2_utils.stored.records import FileEntry, Record, RememberedFile, RememberedIndex
+from rp2_utils.timing import WRITING
 
 # The start of the name by which the members of a cluster are linked to its survivor.
 _CLUSTER = "cluster:"
@@ -188,7 +189,7 @@ class PoolIndex:
             files = {one.sha256: one for one in parent.index.files}
             own = list(files.values())[share.rank :: share.world_size]
             left = (one for one in own if not self._has_copy(one))
-            loop.run(partial(_copy, parent.store, self.store), left, lambda *_: None)
+            loop.run(partial(_copy, parent.store, self.store), left, lambda *_: None, part=WRITING)
 
     def _has_copy(self, entry: RememberedFile) -> bool:
         path = _inherited(entry).path

@@ -30,10 +30,12 @@ from rp2_utils.storage.download_requests import (
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import source_of, store_at
+from rp2_utils.timing import timed
 
 log = logging.getLogger("rp2_utils")
 
 
+@timed
 def download(dest: object, options: Options) -> DownloadReport:
     """Fetch the selected files that the mirror lacks, and record what was asked for."""
     refuse_whole_corpus(options)

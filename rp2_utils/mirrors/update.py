@@ -37,6 +37,7 @@ from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import Source, Version
 from rp2_utils.stored.codec import Damaged, TooNew, decode, encode
 from rp2_utils.stored.records import CheckedFiles, PartialNote
+from rp2_utils.timing import WRITING, spent
 
 CURE = 'load the mirror with on_error="skip" to leave this shard out'
 log = logging.getLogger("rp2_utils")
@@ -128,7 +129,9 @@ def update_mirror(
     loop = JobLoop(ThreadPool(show_bytes), options.progress)
     with ledger, loop.progress("repair" if options.repair else "download", count) as progress:
         try:
-            loop.run(copier, wanted, record, progress, is_done, copier)
+            loop.run(
+                copier, wanted, record, progress, is_done, copier, name_of=lambda one: one.shard.tag
+            )
         except SourceError as error:
             update.failed[error.path] = Failure.of(error)
     return update
@@ -200,7 +203,8 @@ class ShardCopier:
                 check.check(component, file)
             except Damage as damage:
                 return damage
-            self._mirror.put(check.shard.path(component), file)
+            with spent(WRITING):
+                self._mirror.put(check.shard.path(component), file)
         return None
 
     def _obtain(

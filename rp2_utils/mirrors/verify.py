@@ -25,12 +25,14 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import DEMO, source_of, store_at
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Store
+from rp2_utils.timing import timed
 
 _MOST_DEFAULT_WORKERS = 8
 # The cause for each damaged file, and None for each absent one.
 Findings = dict[str, str | None]
 
 
+@timed
 def verify(target: object, options: Options) -> VerifyReport:
     """Check an export or a build against its manifest, or else check a mirror."""
     workers = options.workers or min(_MOST_DEFAULT_WORKERS, usable_cores())
@@ -61,7 +63,8 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
 
     with job_loop(options.running) as loop, loop.progress("verify", len(selection)) as progress:
         loop.check_workers_see(store)
-        loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
+        task, shards = partial(_inspect, store), expectation.of(selection)
+        loop.run(task, shards, record, progress, name_of=lambda files: files[0].tag)
     intact, repaired = expectation.files - len(found), set[str]()
 
     # A file under a wrong name is never read, so the file that it was meant to be is absent.

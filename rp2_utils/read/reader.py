@@ -19,7 +19,7 @@ from rp2_utils.read.arrays import schema_of
 from rp2_utils.read.joins import OutOfOrder
 from rp2_utils.read.origin import THROUGH_AN_EXPORT, Origin, Wanted
 from rp2_utils.read.rows import Outcome, Rows, Tally
-from rp2_utils.read.step import Step
+from rp2_utils.read.step import Step, through
 from rp2_utils.storage.copies import local_copy
 from rp2_utils.storage.damage import Damage, Files, LocalFiles
 from rp2_utils.storage.folder import Folder
@@ -27,6 +27,7 @@ from rp2_utils.storage.read_ahead import FetchQueue
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.storage.source import Source
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import READING, charged
 
 T = TypeVar("T")
 _SKIP_CURE = 'pass on_error="skip" (--on-error skip) to leave this shard out'
@@ -186,15 +187,13 @@ class Reader:
     ) -> Iterator[Rows]:
         self._set_up_steps()
         needed = self.needs(shard)
-        for rows in self.origin.rows(shard, files, needed, tally, sort):
+        for rows in charged(READING, self.origin.rows(shard, files, needed, tally, sort)):
             if watcher:
                 watcher.pause()
             rows = replace(rows, needed=needed)
             if before_steps and rows:
                 before_steps(rows)
-            for step in self.steps:
-                rows = step.apply(rows, tally) if rows else rows
-            if rows:
+            if rows := through(self.steps, rows, tally):
                 yield rows
 
     def _set_up_steps(self) -> None:
@@ -202,7 +201,8 @@ class Reader:
         with state.lock:
             if not state.is_set_up:
                 for step in self.steps:
-                    step.setup()
+                    with step.timed():
+                        step.setup()
                 state.is_set_up = True
 
     # Setting a job up.
@@ -223,7 +223,8 @@ class Reader:
         self.origin.refuse_lacking(wanted := self.wanted())
         self.origin.warn_of_gaps(wanted)
         for one in self.steps:
-            one.prepare()
+            with one.timed():
+                one.prepare()
 
     # What the rows depend on.
 

@@ -22,6 +22,10 @@ from rp2_utils.read.documents import Documents
 from rp2_utils.read.scores import Scores
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.stored.records import Counts, Fingerprint
+from rp2_utils.timing import READING, spent, step_named
+
+# A column is masked when it is asked for, and the time goes to the step of this name.
+MASK_LABEL = "mask"
 
 _ORIGINAL = "_original_text"
 # How the `quality_signals` column ends.
@@ -102,13 +106,15 @@ class Rows:
         if self.mask is None:
             return self.unmasked(name)
         if name not in self._masked:
-            self._masked[name] = self.mask(name, self.unmasked(name))
+            with spent(step_named(MASK_LABEL)):
+                self._masked[name] = self.mask(name, self.unmasked(name))
         return self._masked[name]
 
     def unmasked(self, name: str) -> pa.Array:
         """A column before `mask`, which must not reach an output."""
         if name not in self.built:
-            self.built[name] = self._build(name)
+            with spent(READING):  # whichever step or writer is the first to ask
+                self.built[name] = self._build(name)
         elif name in self.places:
             self.built[name] = self.built[name].take(arrays.numbers(self.places.pop(name)))
         return self.built[name]

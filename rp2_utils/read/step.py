@@ -1,16 +1,27 @@
 """What every step offers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import READING, spent, step_named
 
 
 class Step(ABC):
     """Something that happens to each batch after the join. It is pickled once for each worker."""
+
+    @property
+    def label(self) -> str | None:
+        """Its name in a report's times. With None, it counts as reading."""
+        return " ".join(re.findall("[A-Z][a-z]*", type(self).__name__)).lower()
+
+    def timed(self) -> AbstractContextManager[None]:
+        return spent(step_named(label) if (label := self.label) else READING)
 
     @property
     def adds(self) -> Mapping[str, str]:
@@ -51,6 +62,15 @@ class Step(ABC):
 
 
 S = TypeVar("S", bound=Step)
+
+
+def through(steps: Iterable[Step | None], rows: Rows, tally: Tally) -> Rows:
+    """The rows that are left after the steps."""
+    for step in steps:
+        if step and rows:
+            with step.timed():
+                rows = step.apply(rows, tally)
+    return rows
 
 
 def step_of(steps: Iterable[Step], kind: type[S]) -> S | None:

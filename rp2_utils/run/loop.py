@@ -1,9 +1,10 @@
 """The one job loop: skip what is done, run the rest, record it, and show progress."""
 
+import logging
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
@@ -13,10 +14,24 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from tqdm import tqdm
 
-from rp2_utils.errors import missing_extra
+from rp2_utils.corpus.shard import Shard
+from rp2_utils.errors import Rp2Error, missing_extra
 from rp2_utils.options.groups import Running
+from rp2_utils.read.rows import Outcome
 from rp2_utils.storage.read_ahead import Prefetcher, in_thread, prefetched
 from rp2_utils.storage.source import Source
+from rp2_utils.timing import (
+    IDLE,
+    OTHER,
+    READING,
+    Part,
+    TimedTask,
+    Times,
+    add_to_job,
+    charged,
+    seconds_of,
+    spent,
+)
 
 # Seconds between progress lines, when stderr is not a terminal.
 LOG_EVERY = 60.0
@@ -25,6 +40,7 @@ _LINES_FOR_RATE = 10
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+log = logging.getLogger("rp2_utils")
 
 
 class Pool(Protocol):
@@ -44,6 +60,10 @@ class ClusterPool(Pool, Protocol):
     def check_workers_see(
         self, source: Source | None, written: dict[str, Source | None]
     ) -> None: ...
+
+
+def _tag_of(item: object) -> str | None:
+    return item.tag if isinstance(item, Shard) else None
 
 
 @dataclass(frozen=True)
@@ -69,16 +89,24 @@ class JobLoop:
         progress: "Progress | None" = None,
         is_done: Callable[[Item], bool] = lambda _: False,
         prefetcher: Prefetcher | None = None,
+        part: Part = READING,
+        name_of: Callable[[Item], str | None] = _tag_of,
     ) -> None:
-        """Run `task` in the pool on each item that is not done. `record` runs in this thread."""
+        """Run `task` in the pool on each item that is not done. `record` runs in this thread.
+
+        The task's time is charged to `part`, unless it says otherwise. An item with a name is
+        logged as it finishes.
+        """
 
         def advance() -> None:
             if progress:
                 progress.advance()
 
         def left_to_do() -> Iterator[Item]:
-            for item in items:
-                if is_done(item):
+            for item in charged(OTHER, items):
+                with spent(OTHER):
+                    was_done = is_done(item)
+                if was_done:
                     advance()
                 else:
                     yield item
@@ -87,13 +115,33 @@ class JobLoop:
         left = left_to_do()
         if not (first := list(islice(left, 1))):
             return
-        results: Any = self.pool.run(task, chain(first, left), prefetcher)
+        results: Any = self.pool.run(TimedTask(task, part), chain(first, left), prefetcher)
+        total, started = defaultdict[Part, float](float), time.monotonic()
         try:
-            for item, result in results:
+            for item, (result, times) in charged(IDLE, results):
+                for one, seconds in times.items():
+                    total[one] += seconds
+                if log.isEnabledFor(logging.INFO) and (name := name_of(item)):
+                    _log_item(f"{progress.title if progress else 'read'} {name}", result, times)
                 record(item, result)
                 advance()
         finally:
             results.close()
+            # A ThreadPool is one worker, whose threads mostly wait side by side.
+            elapsed, summed = time.monotonic() - started, sum(total.values())
+            overlaps = isinstance(self.pool, ThreadPool) and summed > elapsed
+            add_to_job(total, elapsed / summed if overlaps else 1.0)
+
+
+def _log_item(name: str, result: object, times: Times) -> None:
+    what = ""
+    if isinstance(result, Rp2Error):
+        what = "failed, "
+    elif isinstance(result, Outcome):
+        rows = f"kept {result.tally.rows_kept:,} of {result.tally.rows_read:,} rows, "
+        what = "skipped, " if result.error else rows
+    with tqdm.external_write_mode(sys.stderr, nolock=True):  # a bar makes way for the line
+        log.info("%s: %s%s", name, what, str(seconds_of(times, sum(times.values()))))
 
 
 @contextmanager

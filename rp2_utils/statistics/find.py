@@ -32,11 +32,14 @@ from rp2_utils.storage.locate import source_of
 from rp2_utils.storage.manifests import finished_build, has_manifest
 from rp2_utils.storage.source import Store
 from rp2_utils.stored.manifests import BuildManifest
+from rp2_utils.timing import READING, charged, pass_named, timed
 from rp2_utils.work.look import after_look, by_number, hashed_hits, hidden_by_masks, numbers_of
 
+_MATCHING = pass_named("matching")
 log = logging.getLogger("rp2_utils")
 
 
+@timed
 def find(entries: object, options: Options) -> FindReport:
     if not (lists := Options.parse({"exclude": entries}, ["exclude"]).exclude):
         raise UsageError("find needs a list. Give the path of a file with an entry on each line.")
@@ -111,7 +114,7 @@ def _in_shards(reader: Reader) -> tuple[Exclude, list[FoundDocument], Totals]:
         reader = replace(reader, steps=(), selection=left)
         with loop.progress("find", len(reader.selection)) as progress:
             task = partial(_in_shard, reader, columns, exclusion)
-            loop.run(task, reader.selection, record, progress, prefetcher=reader)
+            loop.run(task, reader.selection, record, progress, prefetcher=reader, part=_MATCHING)
     in_order = sorted(found, key=lambda shard: shard.ordinal)
     return exclusion, [one for shard in in_order for one in found[shard]], totals
 
@@ -151,12 +154,19 @@ def _in_build(
             hits: list[tuple[int, int]] = []
             if located := entries.only(URL, ID):
                 task = partial(_hits_in_file, build, located)
-                loop.run(task, build.files, lambda _, more: hits.extend(more))
+                loop.run(
+                    task,
+                    build.files,
+                    lambda _, more: hits.extend(more),
+                    part=_MATCHING,
+                    name_of=str,
+                )
             named = _named_in_build(build, manifest, entries, hits, settled)
         exclusion = replace(exclusion, named=named)
         exclusion.prepare()
         with loop.progress("find", len(build.files), "file") as progress:
-            loop.run(partial(_in_file, build, exclusion, selection), build.files, record, progress)
+            finding = partial(_in_file, build, exclusion, selection)
+            loop.run(finding, build.files, record, progress, part=_MATCHING, name_of=str)
     once = {one.doc_id: one for path in build.files for one in documents[path]}  # despite `copies`
     return exclusion, list(once.values()), totals
 
@@ -182,7 +192,7 @@ def _for_build(
 
 def _keys_in(build: ExcludedBuild, path: str) -> Iterator[pa.RecordBatch]:
     """In a build with no digests, a document's id stands for its text."""
-    for keys in build.keys_in(path, ("doc_id", "url", "digest")):
+    for keys in charged(READING, build.keys_in(path, ("doc_id", "url", "digest"))):
         place = keys.schema.get_field_index("digest")
         has_digests = build.offers("digest")
         yield keys if has_digests else keys.set_column(place, "digest", keys.column("doc_id"))

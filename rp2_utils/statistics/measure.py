@@ -16,7 +16,7 @@ from rp2_utils.read.arrays import Floats, Ints, Mask
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.scores import JsonScores
-from rp2_utils.read.step import Step, step_of
+from rp2_utils.read.step import Step, step_of, through
 from rp2_utils.statistics.sketches import COLUMN_DIGITS, DIGITS, Sketch, TopDomains
 from rp2_utils.steps.apply_recipe import (
     ApplyRecipe,
@@ -31,6 +31,7 @@ from rp2_utils.steps.mask import MaskAddresses, mask_in
 from rp2_utils.steps.recipe import Rule
 from rp2_utils.steps.score import Score
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import spent, step_named
 
 # An array of three counts: rows, characters and tokens.
 Size = Ints
@@ -154,6 +155,10 @@ class Comparison(Step):
     tokenizer: Tokenizer | None
 
     @property
+    def label(self) -> None:
+        return None
+
+    @property
     def _steps(self) -> list[Step]:
         return [*self.before, *filter(None, self.recipes.values()), *self.after]
 
@@ -194,11 +199,13 @@ class Comparison(Step):
 
     def prepare(self) -> None:
         for step in self._steps:
-            step.prepare()
+            with step.timed():
+                step.prepare()
 
     def setup(self) -> None:
         for step in self._steps:
-            step.setup()
+            with step.timed():
+                step.setup()
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
         return rows
@@ -250,13 +257,6 @@ def measure(reader: Reader, comparison: Comparison, shard: Shard) -> Outcome[Mea
         return found
 
     return reader.read_rows(shard, consume)
-
-
-def through(steps: Collection[Step | None], rows: Rows, tally: Tally) -> Rows:
-    """The rows that are left after the steps."""
-    for step in filter(None, steps):
-        rows = step.apply(rows, tally) if rows else rows
-    return rows
 
 
 class _Columns(defaultdict[str, list[Floats]]):
@@ -338,5 +338,6 @@ def _text_sizes(
     characters = arrays.as_numpy(pc.utf8_length(texts), np.int32).astype(np.int64)
     if not tokenizer:
         return characters, 0 * characters
-    _, offsets = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
+    with spent(step_named("tokenize")):
+        _, offsets = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
     return characters, np.diff(offsets) + 1

@@ -16,6 +16,7 @@ from rp2_utils.corpus.signals import LINE_SIGNALS, short_name
 from rp2_utils.read.arrays import Mask
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.step import through
 from rp2_utils.reports import StatsReport, lines_by_cause
 from rp2_utils.statistics.measure import (
     Comparison,
@@ -23,7 +24,6 @@ from rp2_utils.statistics.measure import (
     Measures,
     SizeTally,
     measured,
-    through,
 )
 from rp2_utils.statistics.sketches import Sketch
 from rp2_utils.steps.apply_recipe import value_of

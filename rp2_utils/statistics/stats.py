@@ -29,11 +29,13 @@ from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.steps.score import Score
 from rp2_utils.steps.tokenizer_files import open_tokenizer
+from rp2_utils.timing import pass_named, timed
 from rp2_utils.work.look import after_look
 
 NO_FILTER = "no filter"
 
 
+@timed
 def stats(options: Options) -> StatsReport:
     _check(options)
     reader = open_reader(options, Demands("stats", SIGNALS))
@@ -60,7 +62,14 @@ def stats(options: Options) -> StatsReport:
             reading = reading_for(reader, comparison)
         with loop.progress("stats", len(reader.selection)) as progress:
             task = partial(measure, reading, comparison)
-            loop.run(task, reader.selection, record, progress, prefetcher=reading)
+            loop.run(
+                task,
+                reader.selection,
+                record,
+                progress,
+                prefetcher=reading,
+                part=pass_named("measuring"),
+            )
     names = [name for name in ALL_SIGNALS if name in reading.columns]
     names += reader.numeric_columns
     fields = summarise(measured, comparison, names, options.quantiles)

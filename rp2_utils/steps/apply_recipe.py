@@ -76,6 +76,10 @@ class ApplyRecipe(Step):
     scores: Sequence[str] = ()
 
     @property
+    def label(self) -> str:
+        return "filter"
+
+    @property
     def changes_text(self) -> bool:
         return any(self.recipe.line_rules.values())
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from rp2_utils.corpus.columns import REAL_URL, TEXT
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.read import arrays
-from rp2_utils.read.rows import Rows, Tally
+from rp2_utils.read.rows import MASK_LABEL, Rows, Tally
 from rp2_utils.read.signals import WHOLE
 from rp2_utils.read.step import Step, step_of
 from rp2_utils.steps.mask_patterns import EMAIL, marks_in, without_addresses
@@ -43,6 +43,10 @@ def is_maskable(name: str, kind: pa.DataType) -> bool:
 @dataclass(frozen=True)
 class MaskAddresses(Step):
     kinds: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return MASK_LABEL
 
     @property
     def changes_text(self) -> bool:

@@ -87,6 +87,10 @@ class PublishedDedupe(Step):
     """`dedupe=True`: drop the rows that the producer lists as duplicates."""
 
     @property
+    def label(self) -> str:
+        return "dedupe"
+
+    @property
     def reasons(self) -> Sequence[str]:
         return (DUPLICATE,)
 

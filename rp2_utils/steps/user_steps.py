@@ -127,6 +127,10 @@ class OwnStep(Step):
         return self.function.name
 
     @property
+    def label(self) -> str:
+        return self.name
+
+    @property
     def _recorded_files(self) -> Collection[str]:
         return self.description.inputs.files if self.description.inputs else ()
 

@@ -53,6 +53,10 @@ class KeepSplit(Step):
     share: float
     split: str
 
+    @property
+    def label(self) -> None:
+        return None
+
     def needs(self, shard: Shard) -> Collection[str]:
         return ("digest",)
 
@@ -71,6 +75,10 @@ class MarkSplit(Step):
     """Adds a column that says which rows are held out, for a job that writes both splits."""
 
     share: float
+
+    @property
+    def label(self) -> None:
+        return None
 
     @property
     def adds(self) -> Mapping[str, str]:

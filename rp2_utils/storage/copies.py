@@ -13,6 +13,7 @@ from rp2_utils.storage.source import (
     scratch_errors,
     temporary_file,
 )
+from rp2_utils.timing import WAITING, spent
 
 T = TypeVar("T")
 
@@ -23,7 +24,8 @@ def local_copy(source: Source, path: str, watcher: Watcher | None = None) -> IO[
         if isinstance(source, Folder):
             return source.open_in_place(path)
         file = on_error.enter_context(temporary_file())
-        Transfer(source, path, file, watcher).run()
+        with spent(WAITING):
+            Transfer(source, path, file, watcher).run()
         on_error.pop_all()
         return file
 

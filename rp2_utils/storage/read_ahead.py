@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, Protocol, TypeVar
 
 from rp2_utils.storage.retry import Watcher
+from rp2_utils.timing import WAITING, spent
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -37,7 +38,8 @@ class FetchQueue(Generic[T]):
         """Wait for the file, and hand it over. One that was not requested is fetched now."""
         with self._lock:
             future = self._futures.pop(path, None)
-        return future.result() if future else self._fetch(path, self.watcher)
+        with spent(WAITING):
+            return future.result() if future else self._fetch(path, self.watcher)
 
     def discard(self, paths: Iterable[str]) -> None:
         """Forget these files. Their temporary copies are removed once nothing refers to them."""

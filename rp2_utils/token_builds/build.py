@@ -21,6 +21,7 @@ from rp2_utils.stored.manifests import BUILD
 from rp2_utils.stored.migrations import claims_of_build
 from rp2_utils.stored.records import Size
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import timed
 from rp2_utils.token_builds.copies import with_bounds
 from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
@@ -44,6 +45,7 @@ from rp2_utils.work.look import after_look, refuse_urls
 log = logging.getLogger("rp2_utils")
 
 
+@timed
 def build(dest: object, options: Options) -> BuildReport:
     store = store_at(dest, options.network)
     place = open_place(store)

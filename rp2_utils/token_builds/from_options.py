@@ -170,6 +170,10 @@ class _ListKey(Step):
     columns: KeyColumns
 
     @property
+    def label(self) -> None:
+        return None
+
+    @property
     def adds(self) -> Mapping[str, str]:
         return {self.listed_as: "string"}
 

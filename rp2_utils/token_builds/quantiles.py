@@ -154,6 +154,10 @@ class _Values(Step):
     columns: tuple[str, ...]
 
     @property
+    def label(self) -> None:
+        return None
+
+    @property
     def adds(self) -> Mapping[str, str]:
         return dict.fromkeys(map(_staged_name, self.columns), "float64")
 

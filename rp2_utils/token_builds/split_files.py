@@ -22,6 +22,7 @@ from rp2_utils.steps.validation import TRAIN
 from rp2_utils.storage.folder import Folder
 from rp2_utils.stored.records import FileEntry, Size
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import pass_named
 from rp2_utils.token_builds.drawing import Drawn
 from rp2_utils.token_builds.formats import BUILD_FORMATS, LLMC, MOST_LLMC_TOKENS
 from rp2_utils.token_builds.from_options import ID_COLUMNS, BuildSetup
@@ -57,7 +58,8 @@ def write_splits(
     `only`, just the numbered parts that have one of those paths are written.
     """
     inputs = [[one.record.files, one.highest_draw] for one in drawn]
-    stages = Stages(work, "build", loop, [digest_of_files([setup.settings, inputs])])
+    history = [digest_of_files([setup.settings, inputs])]
+    stages = Stages(work, "build", loop, history, pass_named("shuffling"))
     # A file's bytes do not depend on how the shuffle was done, so the shuffle runs on a branch of
     # the history. Written files are then reused even if the shuffle is done again.
     shuffled = [_shuffled(setup, split, drawn, stages.branch(), dest) for split in setup.splits]

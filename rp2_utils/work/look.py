@@ -50,6 +50,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 from rp2_utils.stored.codec import version_of
 from rp2_utils.stored.records import RememberedFile, ShardLook
+from rp2_utils.timing import pass_named
 
 # The hashes of some digests, and for each the number of an entry that names it.
 Found = tuple[Hashes, Ints]
@@ -59,6 +60,7 @@ _NO_SKIPPING = (
     "run `rp2 find LIST --on-error skip` and exclude its output in place of the list. With the "
     "list itself this shard cannot be skipped: the copies of a text that it names there would stay"
 )
+_LOOKING = pass_named("look")
 log = logging.getLogger("rp2_utils")
 
 
@@ -297,7 +299,7 @@ class _Look:
             task = _ShardReading(reader, columns, located, within)
             with kept, self.loop.progress("look", len(left)) as progress:
                 progress.leaves_a_line = False
-                self.loop.run(task, left, record, progress, prefetcher=reader)
+                self.loop.run(task, left, record, progress, prefetcher=reader, part=_LOOKING)
         return [by_number(entries, hits)], unread
 
     def _kept(self, located: Entries) -> Ledger[ShardLook]:
@@ -325,7 +327,7 @@ class _Look:
         self, pool: Remembered, task: Callable[[RememberedFile], list[Found]]
     ) -> list[Found]:
         found: list[Found] = []
-        self.loop.run(task, pool.index.files, lambda _, more: found.extend(more))
+        self.loop.run(task, pool.index.files, lambda _, more: found.extend(more), part=_LOOKING)
         return found
 
     def _in_remembered(

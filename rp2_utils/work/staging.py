@@ -27,6 +27,7 @@ from rp2_utils.storage.fetch import put_struct
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.timing import OTHER, WRITING, Part
 
 Note = TypeVar("Note")
 
@@ -149,7 +150,7 @@ class Staging:
             save_in_place(folder, _record_path(shard), record)
             return finished(shard, record)
 
-        loop.run(stager, shards, save, progress, is_done, stager.reading)
+        loop.run(stager, shards, save, progress, is_done, stager.reading, WRITING)
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,8 @@ class Stages:
     # A digest of the first stage's inputs, and then one of each stage's files. All copies made by
     # `within` share the list.
     history: list[str] = field(default_factory=list)
+    # What their time is charged to, unless a stage writes the job's result.
+    part: Part = OTHER
 
     def within(self, name: str) -> "Stages":
         """The same stages, with their files in a subfolder."""
@@ -202,7 +205,15 @@ class Stages:
         total = len(items) if isinstance(items, Sized) else None
         with self.loop.progress(name, total, "part") as progress:
             progress.leaves_a_line = False
-            self.loop.run(partial(_run, task, place), enumerate(items), save, progress, is_done)
+            self.loop.run(
+                partial(_run, task, place),
+                enumerate(items),
+                save,
+                progress,
+                is_done,
+                part=WRITING if store else self.part,
+                name_of=lambda numbered: f"part {numbered[0]}",
+            )
         entries = [entry for number in sorted(files) for entry in files[number]]
         self.history.append(digest_of_files(entries))
         return entries

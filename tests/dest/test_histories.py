@@ -119,7 +119,7 @@ def run(job, dest, source, options):
 
 
 def counts_in(report):
-    about_this_run = ("dest", "shards_reused", "failed")
+    about_this_run = ("dest", "shards_reused", "failed", "seconds")
     fields = {key: value for key, value in report.to_dict().items() if key not in about_this_run}
     return fields, [failure.path for failure in report.failed]
 
