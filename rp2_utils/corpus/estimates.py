@@ -4,8 +4,18 @@ They use the corpus's averages, and a single snapshot can be far from those.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 
-from rp2_utils.corpus.shard import DOCUMENTS, DUPLICATES, MINHASH, NUMBERS, SIGNALS, SNAPSHOTS
+from rp2_utils.corpus.selection import Selection
+from rp2_utils.corpus.shard import (
+    DOCUMENTS,
+    DUPLICATES,
+    MINHASH,
+    NUMBERS,
+    SIGNALS,
+    SNAPSHOTS,
+    Shard,
+)
 
 # Billions of documents and trillions of tokens, in head and middle together.
 _RAW = {"en": (24.5, 37.0), "de": (2.7, 4.1), "fr": (2.2, 3.7), "es": (2.3, 3.9), "it": (1.2, 1.9)}
@@ -24,10 +34,32 @@ LISTED_AS_DUPLICATES = 1 - (
     / sum(row[_DOCUMENT_COUNT] for row in _RAW.values())
 )
 _BYTES = {DOCUMENTS: 170e12, SIGNALS: 28e12, DUPLICATES: 260e9, MINHASH: 62e12}
+# A rule of thumb, and no published figure.
+_TEXT_BYTES_A_TOKEN = 4
 _SHARDS_PER_BUCKET = len(SNAPSHOTS) * NUMBERS
 
 # Numbers of shards, by language and by whether they are tail.
 Counts = Counter[tuple[str, bool]]
+
+
+def counts_of(selection: Selection, rank: int = 0, world_size: int = 1) -> Counts:
+    """How many shards there are, or how many a rank has that takes every `world_size`th."""
+    counts: Counts = Counter()
+    position = 0
+    for first, length in selection.runs:
+        shard, own = Shard.at(first), range((rank - position) % world_size, length, world_size)
+        counts[shard.language, shard.is_tail] += len(own)
+        position += length
+    return counts
+
+
+def example_of(language: str, is_tail: bool) -> Shard:
+    """A shard that has the same components as all others of its kind."""
+    return Shard(language, SNAPSHOTS[0], "tail" if is_tail else "head", 0)
+
+
+def text_bytes(counts: Counts, deduped: bool) -> float:
+    return _TEXT_BYTES_A_TOKEN * documents_and_tokens(counts, deduped)[1]
 
 
 def documents_and_tokens(counts: Counts, deduped: bool) -> tuple[float, float]:
@@ -45,6 +77,16 @@ def bytes_of(component: str, counts: Counts) -> float:
     if component == DOCUMENTS:
         whole += _TAIL[column]
     return _BYTES.get(component, 0) * _total(counts, column, _RAW) / whole
+
+
+def bytes_of_files(components: Iterable[str], counts: Counts) -> float:
+    """The size of those files of these components that such shards have."""
+    return sum(
+        bytes_of(name, Counts({kind: count}))
+        for name in components
+        for kind, count in counts.items()
+        if example_of(*kind).has(name)
+    )
 
 
 def _total(counts: Counts, column: int, table: dict[str, tuple[float, float]]) -> float:

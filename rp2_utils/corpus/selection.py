@@ -108,6 +108,11 @@ class Selection:
         firsts = (Shard.at(first) for first, _ in self.runs)
         return iter({(shard.language, shard.bucket): shard for shard in firsts}.values())
 
+    def sample(self, most: int) -> list[Shard]:
+        """Up to this many shards, evenly spaced."""
+        count = min(most, len(self))
+        return [self[place * len(self) // count] for place in range(count)]
+
     def count_by(self, coordinate: str) -> Counter[str]:
         """How many shards each "language", "snapshot" or "bucket" has."""
         counts: Counter[str] = Counter()

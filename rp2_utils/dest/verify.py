@@ -8,10 +8,12 @@ from typing import IO, NamedTuple
 
 from rp2_utils.errors import CorruptFileError, MissingFileError, UsageError
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.large_fetch import tell_of_fetch
 from rp2_utils.reports import Failure, VerifyReport
 from rp2_utils.run.loop import job_loop
 from rp2_utils.steps import remembered
 from rp2_utils.storage.copies import with_file
+from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.manifests import MANIFEST, manifest_name
 from rp2_utils.storage.source import BUILD_FOLDERS, TOKENIZER_FOLDER, Store, sha256_of
 from rp2_utils.stored.codec import Damaged
@@ -57,9 +59,12 @@ def _verify(store: Store, file: IO[bytes], options: Options) -> VerifyReport:
     stale: Iterable[ListedFile] = ()
     if isinstance(head, BuildManifest):  # an unfinished one does not know how many shards it needs
         unfinished, listed = 0 if head.complete else 1, head.all_files
+        tell_of_fetch(store, sum(entry.bytes for entry in head.all_files), None)
     elif head:
         unfinished = head.shards.selected - head.shards.finished
         each = partial(listed_in, file, name, head)
+        if not isinstance(store, Folder):  # which spares a folder's long list a second reading
+            tell_of_fetch(store, sum(entry.bytes for entry in each(ExportManifest.FILES)), None)
         listed = chain(each(ExportManifest.FILES), each(ExportManifest.CLUSTER_FILES))
         stale = each(ExportManifest.STALE_FILES)
         check_no_field_twice(file, name)

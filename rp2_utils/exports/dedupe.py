@@ -44,6 +44,7 @@ from rp2_utils.exports.sorted_runs import (
 )
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, as_numpy, bytes_of, schema_of
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step
@@ -458,6 +459,11 @@ def stager_of(reader: Reader, notes: Fingerprints, work: Folder) -> Stager:
     bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
     return Stager(reader, work, schema, notes)
+
+
+def tell_of_first_pass(reader: Reader, similarity: str | None, work: Folder) -> None:
+    stager = stager_of(reader, Fingerprints.of(reader, similarity), work)
+    tell_of_reading(stager.reading, done=lambda: Staging(stager).counts_done(reader.selection))
 
 
 def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:

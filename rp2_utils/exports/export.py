@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE
+from rp2_utils.corpus.estimates import counts_of
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.dest.cards import unfinished_card
 from rp2_utils.dest.destination import Destination, refuse_source
@@ -26,6 +27,7 @@ from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of, strings
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -168,6 +170,9 @@ def _write_shards(
         totals.add(shard, outcome)
         progress.note = totals.note
 
+    if not survivors:
+        own = counts_of(survey.selection, shards.share.rank, shards.share.world_size)
+        tell_of_reading(wide, own - counts_of(survey.finished))
     snapshot = survivors and shards.group_of(survey.selection[0])
     title = f"export {snapshot}" if snapshot else "export"
     with loop.progress(title, shards.share.count(survey.selection)) as progress:

@@ -6,8 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rp2_utils.corpus.selection import Selection, SelectionBuilder
+from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.records import Totals, outcome_of
-from rp2_utils.exports.dedupe import Fingerprints, Survivors, find_survivors, stager_of
+from rp2_utils.exports.dedupe import (
+    Fingerprints,
+    Survivors,
+    find_survivors,
+    stager_of,
+    tell_of_first_pass,
+)
 from rp2_utils.exports.manifest import ManifestWriter
 from rp2_utils.exports.shards import Check, ExportShards, Survey
 from rp2_utils.run.loop import JobLoop
@@ -25,6 +32,7 @@ def across_selection(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> R
     survey = _as_last_compared(manifest)
     if len(survey.finished) == len(survey.selection):
         return survey, None
+    tell_of_first_pass(manifest.shards.reader, manifest.shards.settings.similarity, work)
     survivors = _compare(manifest.shards, survey.selection, work, loop)
     return manifest.survey(), survivors
 
@@ -43,6 +51,11 @@ def by_snapshot(manifest: ManifestWriter, work: Folder, loop: JobLoop) -> Iterat
 
     whole = _as_last_compared(manifest, check)
     left = _unfinished_snapshots(whole)
+    if left:
+        to_do = Selection(run for run in whole.selection.runs if Shard.at(run[0]).snapshot in left)
+        tell_of_first_pass(
+            replace(shards.reader, selection=to_do), shards.settings.similarity, work
+        )
     if len(left) < len(shards.groups):
         yield _of_other_snapshots(shards, left), None
     # The snapshot at which a run stopped comes first, since any other would clear its work.

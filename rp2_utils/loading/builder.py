@@ -14,6 +14,7 @@ import datasets
 import pyarrow as pa
 from datasets.exceptions import DatasetGenerationError
 
+from rp2_utils.corpus.estimates import Counts, counts_of
 from rp2_utils.corpus.shard import HUB_REPOSITORY
 from rp2_utils.dest.reuse import digest_of_inputs
 from rp2_utils.digests import digest_of
@@ -23,6 +24,7 @@ from rp2_utils.loading.datasets_stream import ShardStream, groups_of, spools
 from rp2_utils.loading.spool import Journal, warn_of_nulls
 from rp2_utils.options.declared import CONFIGS
 from rp2_utils.options.parsed import ACCEPTED, Options
+from rp2_utils.read.large_fetch import tell_of_reading, tell_of_stream
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.read.selection import Demands
 from rp2_utils.reports import ReadReport
@@ -83,6 +85,7 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
     def as_streaming_dataset(self, *args: Any, **arguments: Any) -> Any:
         refuse_urls(self.reader, "A stream")
         self._look()
+        tell_of_stream(self.reader)
         return super().as_streaming_dataset(*args, **arguments)
 
     def _look(self, workers: int | None = None) -> None:
@@ -175,6 +178,9 @@ class RedPajamaV2Builder(datasets.ArrowBasedBuilder):
                 for split, reader in self._readers.items():
                     first_pass = cache.survivors_of(reader, root, f"{self._key}-{split}", workers)
                     self._survivors[split] = stack.enter_context(first_pass)
+            else:  # each split reads every shard
+                counts = sum((counts_of(one.selection) for one in self._readers.values()), Counts())
+                tell_of_reading(self._readers[self._splits[0]], counts)
             super()._download_and_prepare(dl_manager, verification_mode, **arguments)
         for split in self._readers:
             if not self.info.splits[split].num_examples:

@@ -16,7 +16,7 @@ from typing import Any
 from rp2_utils.dest.ranks import holding
 from rp2_utils.dest.reuse import Basis, can_reuse
 from rp2_utils.errors import UsageError
-from rp2_utils.exports.dedupe import find_survivors
+from rp2_utils.exports.dedupe import find_survivors, tell_of_first_pass
 from rp2_utils.read.reader import Reader, ShardReader
 from rp2_utils.reports import ReadReport
 from rp2_utils.run.loop import job_loop
@@ -104,6 +104,7 @@ def survivors_of(
     reader = replace(reader, options=options)
     # The same call comes to the same folder, so it resumes after a kill.
     with holding(Folder.at(Path(cache, f"rp2-{WORK}-{key}").absolute()), "run") as work:
+        tell_of_first_pass(reader, None, work)
         with job_loop(options.running) as loop:
             survivors = find_survivors(reader, None, work, loop)
         yield survivors

@@ -28,6 +28,7 @@ from rp2_utils.loading.spool import Journal, warn_of_nulls
 from rp2_utils.loading.world import launcher, loader_worker, process_group
 from rp2_utils.options import values
 from rp2_utils.options.parsed import Options, parse_value
+from rp2_utils.read.large_fetch import tell_of_stream
 from rp2_utils.reports import ReadReport
 from rp2_utils.steps.continuing import refuse_unidentified_steps
 from rp2_utils.steps.pipeline import open_reader
@@ -82,6 +83,7 @@ class Stream(IterableDataset):  # type: ignore[type-arg,unused-ignore]
         reader.announce()
         reader = after_look(reader)
         warn_of_nulls(reader)
+        tell_of_stream(reader)
 
         self._reader, self._shares = reader, shares or {"the selection": 1.0}
         self._is_endless = is_endless

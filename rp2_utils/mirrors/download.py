@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
+from rp2_utils.corpus.estimates import Counts, bytes_of_files, counts_of
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import COMPONENTS, DEFAULT_COMPONENTS, DOCUMENTS, Shard, shard_of_file
@@ -13,6 +14,7 @@ from rp2_utils.dest.ranks import RankShare
 from rp2_utils.errors import UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
+from rp2_utils.read.large_fetch import is_large_fetch, tell_of_fetch
 from rp2_utils.read.selection import (
     SAMPLE_LIST,
     refuse_export,
@@ -30,6 +32,7 @@ from rp2_utils.storage.download_requests import (
 from rp2_utils.storage.fetch import put_bytes
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import source_of, store_at
+from rp2_utils.storage.source import Source
 from rp2_utils.timing import timed
 
 log = logging.getLogger("rp2_utils")
@@ -73,6 +76,7 @@ def download(dest: object, options: Options) -> DownloadReport:
         if options.name == "sample":  # so that the mirror loads without the Hub
             tags = "".join(f"{shard.tag}\n" for shard in sample_shards(options, source, None))
             put_bytes(mirror, SAMPLE_LIST, tags.encode())
+        _tell_of_download(source, mirror, selection, options)
         update = update_mirror(source, mirror, shards, count, options)
     for _ in shards:  # finish the counts, if a failing source left some shards untried
         pass
@@ -87,6 +91,25 @@ def download(dest: object, options: Options) -> DownloadReport:
         failed=failed,
         files_untried=expected - update.files_fetched - update.files_present - len(failed),
     )
+
+
+def _tell_of_download(
+    source: Source, mirror: Folder, selection: Selection, options: Options
+) -> None:
+    """Only a download that may be large looks at what the mirror holds already."""
+    share = RankShare.of(options.running)
+    own = counts_of(selection, share.rank, share.world_size)
+    components = options.components or DEFAULT_COMPONENTS
+
+    def present(component: str) -> Counts:
+        folders = (f"{component}/{snapshot}" for snapshot in selection.count_by("snapshot"))
+        shards = (shard_of_file(path) for folder in folders for path in mirror.walk(folder))
+        ours = (one for one in shards if one and one in selection and share.has(one, selection))
+        return Counts((shard.language, shard.is_tail) for shard in ours)
+
+    if is_large_fetch(source, bytes_of_files(components, own)):
+        size = sum(bytes_of_files([name], own - present(name)) for name in components)
+        tell_of_fetch(source, size, options)
 
 
 def withdraw(target: object, options: Options) -> WithdrawReport:

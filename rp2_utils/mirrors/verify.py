@@ -1,10 +1,12 @@
 """`rp2 verify`: checking a mirror's files, alone and against each other, and repairing them."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from rp2_utils.corpus.estimates import Counts, bytes_of, bytes_of_files, counts_of
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
 from rp2_utils.dest.ranks import RankShare
@@ -13,6 +15,7 @@ from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.holdings import Holdings
+from rp2_utils.read.large_fetch import tell_of_fetch
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
@@ -61,6 +64,8 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         if findings:
             unsound.append(files)
 
+    size = bytes_of_files(options.components or expectation.held, counts_of(selection))
+    tell_of_fetch(store, size, options)
     with job_loop(options.running) as loop, loop.progress("verify", len(selection)) as progress:
         loop.check_workers_see(store)
         task, shards = partial(_inspect, store), expectation.of(selection)
@@ -78,6 +83,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         assert isinstance(store, Folder)
         with RankShare().lock(store) as mirror:
             merged = _by_shard(unsound)
+            tell_of_fetch(source, _estimated_bytes(merged, found), options, " for the repair")
             repaired = update_mirror(source, mirror, merged, len(merged), options).fetched
         # A file that disagreed with the documents may be sound, now that those have been replaced.
         for shard, components in merged:
@@ -102,6 +108,17 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         repaired=sorted(repaired),
         unread=sorted(unread),
     )
+
+
+def _estimated_bytes(unsound: list[ShardFiles], found: Findings) -> float:
+    """Of the files that are absent or damaged."""
+    files = Counter(
+        (name, shard.language, shard.is_tail)
+        for shard, names in unsound
+        for name in names
+        if shard.path(name) in found
+    )
+    return sum(bytes_of(key[0], Counts({key[1:]: count})) for key, count in files.items())
 
 
 def _by_shard(unsound: list[ShardFiles]) -> list[ShardFiles]:

@@ -3,7 +3,7 @@
 import logging
 from array import array
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import IO, Self
@@ -11,6 +11,7 @@ from typing import IO, Self
 from msgspec import structs
 
 from rp2_utils.corpus.columns import ALL_COLUMNS, TEXT, TEXT_ALIAS, TYPED, UPSTREAM
+from rp2_utils.corpus.estimates import Counts, counts_of, documents_and_tokens
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import MINHASH, NUMBERS, SIGNALS, Shard
@@ -66,6 +67,8 @@ class ExportOrigin(Origin):
     # For each shard that has a file, in row order. Packed, since there can be millions.
     ordinals: "array[int]"
     checksums: bytes
+    # The size of all those files.
+    size: int = 0
 
     @classmethod
     def open(cls, store: Store, options: Options) -> Self:
@@ -87,12 +90,13 @@ class ExportOrigin(Origin):
         if not head:
             raise damaged_manifest(name, "it is not that of an export")
         _check_finished(store, head.shards, options)
-        ordinals, checksums = array("I"), bytearray()
+        ordinals, checksums, size = array("I"), bytearray(), 0
         with damage_to_manifest(name):
             for entry in listed_in(file, name, head, ExportManifest.FILES):
                 ordinals.append(_ordinal_of(entry.path))
                 checksums += bytes.fromhex(entry.sha256)
-        return cls(store, Index.in_force(), options.compute, head, ordinals, bytes(checksums))
+                size += entry.bytes
+        return cls(store, Index.in_force(), options.compute, head, ordinals, bytes(checksums), size)
 
     @classmethod
     def as_described(cls, store: Store, child: Manifest, compute: str | None) -> Self:
@@ -246,6 +250,18 @@ class ExportOrigin(Origin):
                 "the command that made it again, or add --mask %s to this one.",
                 *(self.source.label, ",".join(kinds)),
             )
+
+    @cached_property
+    def _rows_by_averages(self) -> float:
+        """What its shards would have if they were the corpus's own."""
+        return documents_and_tokens(counts_of(self.shards), False)[0] or 1.0
+
+    def estimated_bytes(self, counts: Counts, needs: Callable[[Shard], Collection[str]]) -> float:
+        """A file comes whole, whatever columns are read of it."""
+        return self.size * documents_and_tokens(counts, False)[0] / self._rows_by_averages
+
+    def fullness(self, selection: Selection) -> float:
+        return self.head.rows_written / self._rows_by_averages
 
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
         return [f"data/{shard.tag}.{self.settings.format}"]

@@ -2,12 +2,13 @@
 
 import logging
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
 from rp2_utils.corpus.columns import REAL_URL, TEXT, TEXT_ALIAS
+from rp2_utils.corpus.estimates import Counts, bytes_of, bytes_of_files, counts_of, example_of
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
@@ -38,6 +39,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Source, Store
 from rp2_utils.stored.settings import Settings
 
+_SIZES_SAMPLED = 32
 log = logging.getLogger("rp2_utils")
 
 
@@ -190,6 +192,20 @@ class MirrorOrigin(Origin):
 
     def _to_fetch(self, columns: Collection[str]) -> list[str]:
         return [name for name in self.components(columns) if name not in self.unread]
+
+    def estimated_bytes(self, counts: Counts, needs: Callable[[Shard], Collection[str]]) -> float:
+        return sum(
+            bytes_of_files(self._to_fetch(needs(example_of(*kind))), Counts({kind: count}))
+            for kind, count in counts.items()
+        )
+
+    def fullness(self, selection: Selection) -> float:
+        """A folder shows it by some files' sizes. Any other source is taken for the real corpus."""
+        if not isinstance(self.source, Folder):
+            return 1.0
+        sample = Selection.of(selection.sample(_SIZES_SAMPLED))
+        size = sum(self.source.size(shard.path(DOCUMENTS)) or 0 for shard in sample)
+        return size / bytes_of(DOCUMENTS, counts_of(sample))
 
     def paths(self, shard: Shard, columns: Collection[str]) -> list[str]:
         expected = self.index.expected(shard, self._to_fetch(columns), self.source.holds)

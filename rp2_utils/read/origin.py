@@ -1,12 +1,13 @@
 """What a source holds: a mirror's files, or an export's. No other code tells the two apart."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
+from rp2_utils.corpus.estimates import Counts
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
@@ -143,6 +144,16 @@ class Origin(ABC):
 
     def warn_of_gaps(self, wanted: Wanted) -> None:  # noqa: B027
         """Say what the index of missing files will do to the rows."""
+
+    # Estimates, for the notices before a large job.
+
+    @abstractmethod
+    def estimated_bytes(self, counts: Counts, needs: Callable[[Shard], Collection[str]]) -> float:
+        """The size of the files to fetch for so many shards. `needs` gives a shard's columns."""
+
+    @abstractmethod
+    def fullness(self, selection: Selection) -> float:
+        """How much text its shards have, where the corpus's average is 1."""
 
     # Reading a shard.
 

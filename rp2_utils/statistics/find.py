@@ -17,6 +17,7 @@ from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError
 from rp2_utils.options.parsed import Options
 from rp2_utils.read import arrays
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.selection import check_matched, listed_shards, refuse_whole_corpus
@@ -112,6 +113,7 @@ def _in_shards(reader: Reader) -> tuple[Exclude, list[FoundDocument], Totals]:
             record(shard, Outcome(None, Tally(), error))
         left = Selection.of(shard for shard in reader.selection if shard not in skipped)
         reader = replace(reader, steps=(), selection=left)
+        tell_of_reading(reader)
         with loop.progress("find", len(reader.selection)) as progress:
             task = partial(_in_shard, reader, columns, exclusion)
             loop.run(task, reader.selection, record, progress, prefetcher=reader, part=_MATCHING)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rp2_utils.corpus.estimates import bytes_of, documents_and_tokens
+from rp2_utils.corpus.estimates import bytes_of, counts_of, documents_and_tokens
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import (
@@ -26,7 +26,7 @@ from rp2_utils.read.selection import (
 from rp2_utils.reports import PlanReport
 from rp2_utils.steps.recipe_files import load_recipes, signals_judged_by
 from rp2_utils.storage.locate import label_of, scheme_of, source_of
-from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.token_builds.budget import Quota, quotas_of, with_mixed_languages
 
 # Most tokenizers' ids fit in two bytes. The work folder holds the rows as they are staged, and
 # again for each of up to two rounds of shuffling.

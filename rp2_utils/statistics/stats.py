@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from rp2_utils.corpus.columns import TEXT
+from rp2_utils.corpus.estimates import counts_of, text_bytes
 from rp2_utils.corpus.shard import SIGNALS, Shard
 from rp2_utils.corpus.signals import ALL_SIGNALS
 from rp2_utils.dest.records import Totals
 from rp2_utils.errors import UsageError, storage_errors
 from rp2_utils.options.parsed import Options, parse_value
 from rp2_utils.options.values import signal_named
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -28,6 +30,7 @@ from rp2_utils.steps.exclude import ListSize
 from rp2_utils.steps.pipeline import PublishedDedupe, open_reader
 from rp2_utils.steps.recipe_files import load_recipe
 from rp2_utils.steps.score import Score
+from rp2_utils.steps.slow_tokenizers import is_slow, tell_of_faster_version
 from rp2_utils.steps.tokenizer_files import open_tokenizer
 from rp2_utils.timing import pass_named, timed
 from rp2_utils.work.look import after_look
@@ -45,6 +48,9 @@ def stats(options: Options) -> StatsReport:
     comparison = comparison_for(reader)
     reading = reading_for(reader, comparison)
     reading.announce()
+    if is_slow(comparison.tokenizer):  # every row is counted, even one that is then dropped
+        size = text_bytes(counts_of(reader.selection), False)
+        tell_of_faster_version(size * reader.origin.fullness(reader.selection), options.workers)
     if options.samples:
         for_samples = reading_for(reader, comparison, COLUMNS)
         for_samples.origin.refuse_lacking(for_samples.wanted())
@@ -60,6 +66,7 @@ def stats(options: Options) -> StatsReport:
         if options.exclude:
             comparison = comparison_for(reader := after_look(reader, loop))
             reading = reading_for(reader, comparison)
+        tell_of_reading(reading)
         with loop.progress("stats", len(reader.selection)) as progress:
             task = partial(measure, reading, comparison)
             loop.run(

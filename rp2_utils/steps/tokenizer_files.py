@@ -18,7 +18,6 @@ from rp2_utils.kernels.tokenizer import (
     BYTES_END,
     Outline,
     Tokenizer,
-    is_version_1,
     load,
     sha256_of_definition,
     without_dropout,
@@ -175,12 +174,6 @@ def open_tokenizer(name: str, known_as: str | None = None) -> TokenizerFiles:
         ) from None
     if outline.model.dropout:
         advise("The BPE dropout of tokenizer %s is turned off, so that ids are not random.", name)
-    if not is_version_1():
-        advise(
-            "tokenizers %s is installed. Version 1 gives the same ids over ten times as fast: pip "
-            'install "tokenizers>=1", in an environment where nothing needs the older one.',
-            tokenizers.__version__,
-        )
     tokenizer = Tokenizer(name, definition, max(vocabulary.values(), default=0))
     tokenizer.use(loaded)
     home = os.path.abspath(path.parent) if local.exists() else name.partition("@")[0]

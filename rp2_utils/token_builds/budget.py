@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -136,11 +135,3 @@ def with_mixed_languages(options: Options) -> Options:
     if unmixed := [name for name in options.languages if name not in mixed]:
         log.warning("The mix gives no share to %s, so it is left out.", ", ".join(unmixed))
     return replace(options, languages=tuple(mixed))
-
-
-def counts_of(selection: Selection) -> Counts:
-    """How many shards there are, by language and by whether they are tail."""
-    counts: Counts = Counter()
-    for first, length in selection.runs:
-        counts[Shard.at(first).language, Shard.at(first).is_tail] += length
-    return counts

@@ -27,6 +27,7 @@ from rp2_utils.token_builds.drawing import Drawn, draw_shards, what_was_left_out
 from rp2_utils.token_builds.earlier_builds import FILES_RECORD
 from rp2_utils.token_builds.file_sizes import default_file_size
 from rp2_utils.token_builds.finished import record_for, run_again
+from rp2_utils.token_builds.forecast import tell_of_tokenising
 from rp2_utils.token_builds.formats import LLMC
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.token_builds.llmc_limits import advise_on_splits
@@ -81,6 +82,7 @@ def _run(setup: BuildSetup, dest: Destination, work: Folder, is_begun: bool) -> 
     lineage = setup.lineage()
     if not is_begun:
         write_manifest(dest, setup, unfinished_manifest(setup, lineage))
+    tell_of_tokenising(setup, work)
     with job_loop(options.running) as loop:
         loop.check_workers_see(setup.reader.source, store, work)
         reader = after_look(setup.reader, loop, store)

@@ -26,6 +26,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.stored.records import FileEntry, Record, Size
 from rp2_utils.token_builds.budget import Quota
 from rp2_utils.token_builds.copies import COPIES, copies_of
+from rp2_utils.token_builds.forecast import tell_of_drawing
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Notes, Stager, Staging, batches_in, rows_path
 
@@ -64,7 +65,8 @@ def draw_shards(setup: BuildSetup, work: Folder, loop: JobLoop) -> list[Drawn]:
     stager = Stager(
         reader, work, reader.schema, SplitSizes(bool(reader.options.copies)), setup.work_compression
     )
-    return _Drawing(Staging(stager), work, setup.quotas).run(loop)
+    tell_of_drawing(setup, staging := Staging(stager))
+    return _Drawing(staging, work, setup.quotas).run(loop)
 
 
 class _Drawing:

@@ -7,6 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import INPUT_IDS, LISTED_DIGEST, LISTED_URL, ROW
+from rp2_utils.corpus.estimates import counts_of
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.lineage import Lineage
 from rp2_utils.dest.writers import Writer, format_named
@@ -27,7 +28,7 @@ from rp2_utils.steps.validation import IS_HELD_OUT, TRAIN, VALIDATION, MarkSplit
 from rp2_utils.storage.source import TOKENIZER_FOLDER
 from rp2_utils.stored.manifests import BuildManifest
 from rp2_utils.stored.settings import Settings
-from rp2_utils.token_builds.budget import Quota, counts_of, quotas_of, with_mixed_languages
+from rp2_utils.token_builds.budget import Quota, quotas_of, with_mixed_languages
 from rp2_utils.token_builds.copies import COPIES, counting_copies
 from rp2_utils.token_builds.earlier_builds import used_up_by_excluded
 from rp2_utils.token_builds.file_sizes import stored_file_size

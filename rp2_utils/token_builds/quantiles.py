@@ -20,6 +20,7 @@ from rp2_utils.errors import FileError, Rp2Error, UsageError, storage_errors
 from rp2_utils.options.copies import CopyRule
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Floats
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Rows, Tally
 from rp2_utils.read.step import Step
@@ -139,6 +140,8 @@ def _stage_values(reader: Reader, folder: Folder, loop: JobLoop) -> None:
     with storage_errors(folder.root):
         (folder.root / folder.temporary).mkdir(parents=True, exist_ok=True)
     staging = Staging(Stager(reader, folder, reader.schema, _NoNotes(), None))
+    note = " for the quantiles in copies, which need every selected shard"
+    tell_of_reading(reader, done=lambda: staging.counts_done(reader.selection), note=note)
     with loop.progress("quantiles", len(reader.selection)) as progress:
         staging.run(loop, reader.selection, finished, progress)
 

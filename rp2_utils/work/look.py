@@ -5,7 +5,6 @@ remembers are looked at too. Each shard's result is kept, so that a rerun reads 
 """
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -17,7 +16,7 @@ from msgspec import structs
 
 from rp2_utils.cache_folder import cache_folder
 from rp2_utils.corpus.columns import ROW, TEXT
-from rp2_utils.corpus.estimates import bytes_of
+from rp2_utils.corpus.estimates import bytes_of, counts_of
 from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import DOCUMENTS, Shard
 from rp2_utils.dest.ledger import Ledger
@@ -28,6 +27,7 @@ from rp2_utils.errors import FileError, MissingFileError, UsageError
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints
 from rp2_utils.read.export import ExportOrigin
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.reports import advise
@@ -296,6 +296,7 @@ class _Look:
         kept = self._kept(located)
         if left := Selection.of(filter(is_left, shards)):
             self._tell_of_reading(left, URL in kinds)
+            tell_of_reading(reader, counts_of(left), note=" to look for what a list names")
             task = _ShardReading(reader, columns, located, within)
             with kept, self.loop.progress("look", len(left)) as progress:
                 progress.leaves_a_line = False
@@ -315,12 +316,11 @@ class _Look:
 
     def _tell_of_reading(self, shards: Selection, has_urls: bool) -> None:
         if not self._pool:
-            counts = Counter((shard.language, shard.is_tail) for shard in shards)
             advise(
                 "To find the copies of what a list names by %s, the documents of %s shard(s) are "
                 "read first: about %s GB by the corpus's averages. A rerun keeps the result.",
                 *("URL" if has_urls else "id", f"{len(shards):,}"),
-                f"{bytes_of(DOCUMENTS, counts) / 1e9:,.2f}",
+                f"{bytes_of(DOCUMENTS, counts_of(shards)) / 1e9:,.2f}",
             )
 
     def _each_file(

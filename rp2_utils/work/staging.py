@@ -13,6 +13,8 @@ from typing import IO, Any, Generic, TypeVar
 import msgspec
 import pyarrow as pa
 
+from rp2_utils.corpus.estimates import Counts, counts_of
+from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.destination import check_seen
 from rp2_utils.dest.records import load_record, save_in_place
@@ -28,6 +30,8 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 from rp2_utils.stored.records import FileEntry, Record
 from rp2_utils.timing import OTHER, WRITING, Part
+
+_RECORDS_SAMPLED = 32
 
 Note = TypeVar("Note")
 
@@ -124,6 +128,13 @@ class Staging:
         paths = {entry.path for entry in record.files or ()}
         may_reuse = self._may_reuse and paths >= set(self._stager.notes.paths(shard))
         return record if may_reuse and can_reuse(record, self._bases.of(shard), stored) else None
+
+    def counts_done(self, selection: Selection) -> Counts:
+        """About how many of these shards need no staging. Only a few records are checked."""
+        staged = shards_with_record(self._stager.folder, selection)
+        usable = [bool(self.usable_record(shard)) for shard in staged.sample(_RECORDS_SAMPLED)]
+        counts = counts_of(staged).items()
+        return Counts({kind: count * sum(usable) // len(usable) for kind, count in counts})
 
     def run(
         self,
@@ -229,6 +240,11 @@ def rows_path(shard: Shard) -> str:
 
 def has_staged(folder: Folder, snapshot: str) -> bool:
     return (folder.root / "rows" / snapshot).is_dir()
+
+
+def shards_with_record(folder: Folder, selection: Selection) -> Selection:
+    stems = (path.removesuffix(".json") for path in folder.walk("rows") if path.endswith(".json"))
+    return Selection.of(one for one in map(Shard.named, stems) if one and one in selection)
 
 
 def _record_path(shard: Shard) -> str:

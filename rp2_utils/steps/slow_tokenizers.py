@@ -1,0 +1,35 @@
+"""The notice that a large job would tokenise much faster with version 1 of `tokenizers`."""
+
+from rp2_utils.kernels.tokenizer import Tokenizer, is_version_1
+from rp2_utils.reports import advise
+
+# Bytes of text for each second of a core, with version 0.2x and with version 1.
+OLD_BYTES_A_SECOND, NEW_BYTES_A_SECOND = 2.5e6, 50e6
+# A job whose workers each tokenise for less than this is not worth a second installation.
+_LONG_SECONDS = 300
+
+
+def is_slow(tokenizer: Tokenizer | None) -> bool:
+    return bool(tokenizer and tokenizer.definition is not None and not is_version_1())
+
+
+def tell_of_faster_version(text_bytes: float, workers: int | None) -> None:
+    """For a job with a slow tokenizer, and this much text still to do."""
+    import tokenizers
+
+    if text_bytes / OLD_BYTES_A_SECOND / (workers or 1) > _LONG_SECONDS:
+        advise(
+            "Tokenising about %s GB of text will take about %s core-hours with tokenizers %s, and "
+            "would take %s with version 1, for the same ids. To get that, give the command an "
+            "environment of its own: `uv tool install 'PLACE[tokens]'` or `pipx install "
+            "'PLACE[tokens]'`, where PLACE is a checkout or wheel of rp2_utils, or with "
+            "'rp2_utils[tokens] @ git+URL'. A build that is stopped goes on there.",
+            _rounded(text_bytes / 1e9),
+            _rounded(text_bytes / OLD_BYTES_A_SECOND / 3600),
+            tokenizers.__version__,
+            _rounded(text_bytes / NEW_BYTES_A_SECOND / 3600),
+        )
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
