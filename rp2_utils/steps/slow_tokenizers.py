@@ -19,11 +19,11 @@ def tell_of_faster_version(text_bytes: float, workers: int | None) -> None:
 
     if text_bytes / OLD_BYTES_A_SECOND / (workers or 1) > _LONG_SECONDS:
         advise(
-            "Tokenising about %s GB of text will take about %s core-hours with tokenizers %s, and "
-            "would take %s with version 1, for the same ids. To get that, give the command an "
-            "environment of its own: `uv tool install 'PLACE[tokens]'` or `pipx install "
-            "'PLACE[tokens]'`, where PLACE is a checkout or wheel of rp2_utils, or with "
-            "'rp2_utils[tokens] @ git+URL'. A build that is stopped goes on there.",
+            "Tokenising up to about %s GB of text takes about %s core-hours with tokenizers %s, "
+            "and would take %s with version 1, for the same ids. To get that version, give the "
+            "command an environment of its own: run `uv tool install '.[tokens]'` or `pipx install "
+            "'.[tokens]'` in a checkout of rp2_utils, or install 'WHEEL[tokens]' or "
+            "'rp2_utils[tokens] @ git+URL' so. A build that you stop now goes on under it.",
             _rounded(text_bytes / 1e9),
             _rounded(text_bytes / OLD_BYTES_A_SECOND / 3600),
             tokenizers.__version__,

@@ -59,6 +59,7 @@ def test_a_download_counts_no_moment_twice(host, out):
     host.policy = lambda method, path: lambda reply: time.sleep(PAUSE / 3)
     selectors = ONE | {"partition": "head_middle"}
     seconds = rp2_utils.download(out, source=host.url, **selectors).seconds
+    assert seconds.waiting >= PAUSE
     assert total(seconds) == pytest.approx(seconds.elapsed, abs=0.1)
 
 
