@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import time
+import uuid
 from contextlib import suppress
 
 import pytest
@@ -27,16 +28,17 @@ def told(host, tmp_path, caplog):
 
     def gigabytes(job, *first, **options):
         caplog.clear()
-        host.reset()
+        # A request of the job before may still be under way, so each has a path of its own.
+        own = f"/{uuid.uuid4().hex}"
         host.policy = lambda method, path: faults.status(403)
         since = time.time() - time.monotonic()
         with suppress(rp2_utils.AccessError):
-            getattr(rp2_utils, job)(*first, **LARGE | {"source": host.url} | options)
+            getattr(rp2_utils, job)(*first, **LARGE | {"source": host.url + own} | options)
         notices = [one for one in caplog.records if "fetch an estimated" in one.getMessage()]
         if not notices:
             return None
         [notice] = notices
-        assert all(notice.created < since + one.time for one in host.requests(".gz"))
+        assert all(notice.created < since + one.time for one in host.requests(f"{own}/documents"))
         number, unit = re.search(r"([\d.]+) ([GT])B from http", notice.getMessage()).groups()
         return pytest.approx(float(number) * (1000 if unit == "T" else 1), rel=0.06)
 
