@@ -44,6 +44,7 @@ from rp2_utils.exports.sorted_runs import (
 )
 from rp2_utils.read import arrays
 from rp2_utils.read.arrays import Ints, as_numpy, bytes_of, schema_of
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome, Rows, Tally
 from rp2_utils.read.step import Step
@@ -55,6 +56,7 @@ from rp2_utils.steps.recipe import DUPLICATE, EXCLUDED, NEAR_DUPLICATE
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.retry import Watcher
 from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.timing import READING, charged, pass_named
 from rp2_utils.work.staging import (
     Notes,
     Stager,
@@ -105,7 +107,9 @@ class Survivors:
         self, shard: Shard, consume: Callable[[Batches], T], watcher: Watcher | None = None
     ) -> Outcome[T]:
         staged = outcome_of(self.stager.record_of(shard))
-        value = None if staged.error else consume(self._batches(shard, staged.tally))
+        value = (
+            None if staged.error else consume(charged(READING, self._batches(shard, staged.tally)))
+        )
         return Outcome(value, staged.tally, staged.error, staged.inputs)
 
     def _batches(self, shard: Shard, tally: Tally) -> Batches:
@@ -266,7 +270,8 @@ def find_survivors(
             skipped.add(shard)
     limit = _limit_in(work, rows_within(reader.options.running))
     history = [files.hexdigest(), *notes.kinds]
-    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history), limit)
+    part = pass_named("clustering" if similarity else "comparing")
+    workspace = Workspace(Stages(work, f"compare-{limit}", loop, history, part), limit)
 
     def staged() -> Iterator[Shard]:
         return (shard for shard in reader.selection if shard not in skipped)
@@ -454,6 +459,11 @@ def stager_of(reader: Reader, notes: Fingerprints, work: Folder) -> Stager:
     bands = notes.similarity and bands_column(notes.similarity)
     schema = schema_of((name for name in reader.columns if name != bands), reader.added)
     return Stager(reader, work, schema, notes)
+
+
+def tell_of_first_pass(reader: Reader, similarity: str | None, work: Folder) -> None:
+    stager = stager_of(reader, Fingerprints.of(reader, similarity), work)
+    tell_of_reading(stager.reading, done=lambda: Staging(stager).counts_done(reader.selection))
 
 
 def stage_shards(reader: Reader, notes: Fingerprints, work: Folder, loop: JobLoop) -> Stager:

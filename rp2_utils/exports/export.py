@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rp2_utils.corpus.columns import CLUSTER_SIZE
+from rp2_utils.corpus.estimates import counts_of
 from rp2_utils.corpus.shard import MINHASH, Shard
 from rp2_utils.dest.cards import unfinished_card
 from rp2_utils.dest.destination import Destination, refuse_source
@@ -26,6 +27,7 @@ from rp2_utils.exports.settings import EarlierExport
 from rp2_utils.exports.shards import ExportShards, Survey
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.arrays import schema_of, strings
+from rp2_utils.read.large_fetch import tell_of_reading
 from rp2_utils.read.reader import Batches, Reader
 from rp2_utils.read.rows import Outcome
 from rp2_utils.read.selection import Demands, refuse_whole_corpus
@@ -37,6 +39,7 @@ from rp2_utils.steps.pipeline import open_reader
 from rp2_utils.storage.locate import store_at
 from rp2_utils.stored.records import FileEntry
 from rp2_utils.stored.settings import Settings
+from rp2_utils.timing import WRITING, timed
 from rp2_utils.work.folder import remove_work, work_folder, working_in
 from rp2_utils.work.look import after_look, refuse_urls
 
@@ -44,11 +47,13 @@ from rp2_utils.work.look import after_look, refuse_urls
 EXPORT_FORMATS: dict[str, Writer] = {"parquet": Parquet(), "jsonl": JsonLines()}
 
 
+@timed
 def export(dest: object, options: Options) -> ExportReport:
     earlier = _open(dest, options)
     return _export("export", earlier, open_reader(options), None)
 
 
+@timed
 def near_dedupe(dest: object, options: Options) -> ExportReport:
     earlier, job = _open(dest, options), "near-dedupe"
     reader = open_reader(options, Demands(job, MINHASH), [CLUSTER_SIZE])
@@ -165,13 +170,23 @@ def _write_shards(
         totals.add(shard, outcome)
         progress.note = totals.note
 
+    if not survivors:
+        own = counts_of(survey.selection, shards.share.rank, shards.share.world_size)
+        tell_of_reading(wide, own - counts_of(survey.finished))
     snapshot = survivors and shards.group_of(survey.selection[0])
     title = f"export {snapshot}" if snapshot else "export"
     with loop.progress(title, shards.share.count(survey.selection)) as progress:
         progress.advance(len(survey.finished))
         prefetcher = None if survivors else wide
         try:
-            loop.run(task, shards.unfinished(survey), record, progress, prefetcher=prefetcher)
+            loop.run(
+                task,
+                shards.unfinished(survey),
+                record,
+                progress,
+                prefetcher=prefetcher,
+                part=WRITING,
+            )
         finally:
             shards.save()
 

@@ -1,10 +1,12 @@
 """`rp2 verify`: checking a mirror's files, alone and against each other, and repairing them."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from rp2_utils.corpus.estimates import Counts, bytes_of, bytes_of_files, counts_of
 from rp2_utils.corpus.index import Index
 from rp2_utils.corpus.shard import COMPONENTS, DOCUMENTS, Shard, shard_of_file
 from rp2_utils.dest.ranks import RankShare
@@ -13,6 +15,7 @@ from rp2_utils.errors import MissingFileError, UsageError
 from rp2_utils.mirrors.update import ShardFiles, update_mirror
 from rp2_utils.options.parsed import Options
 from rp2_utils.read.holdings import Holdings
+from rp2_utils.read.large_fetch import tell_of_fetch
 from rp2_utils.read.mirror import ShardCheck
 from rp2_utils.read.selection import select_to_verify
 from rp2_utils.reports import Failure, VerifyReport
@@ -25,12 +28,14 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.locate import DEMO, source_of, store_at
 from rp2_utils.storage.manifests import has_manifest
 from rp2_utils.storage.source import Store
+from rp2_utils.timing import timed
 
 _MOST_DEFAULT_WORKERS = 8
 # The cause for each damaged file, and None for each absent one.
 Findings = dict[str, str | None]
 
 
+@timed
 def verify(target: object, options: Options) -> VerifyReport:
     """Check an export or a build against its manifest, or else check a mirror."""
     workers = options.workers or min(_MOST_DEFAULT_WORKERS, usable_cores())
@@ -59,9 +64,12 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         if findings:
             unsound.append(files)
 
+    size = bytes_of_files(options.components or expectation.held, counts_of(selection))
+    tell_of_fetch(store, size, options)
     with job_loop(options.running) as loop, loop.progress("verify", len(selection)) as progress:
         loop.check_workers_see(store)
-        loop.run(partial(_inspect, store), expectation.of(selection), record, progress)
+        task, shards = partial(_inspect, store), expectation.of(selection)
+        loop.run(task, shards, record, progress, name_of=lambda files: files[0].tag)
     intact, repaired = expectation.files - len(found), set[str]()
 
     # A file under a wrong name is never read, so the file that it was meant to be is absent.
@@ -75,6 +83,7 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         assert isinstance(store, Folder)
         with RankShare().lock(store) as mirror:
             merged = _by_shard(unsound)
+            tell_of_fetch(source, _estimated_bytes(merged, found), options, " for the repair")
             repaired = update_mirror(source, mirror, merged, len(merged), options).fetched
         # A file that disagreed with the documents may be sound, now that those have been replaced.
         for shard, components in merged:
@@ -99,6 +108,17 @@ def verify_mirror(store: Store, options: Options) -> VerifyReport:
         repaired=sorted(repaired),
         unread=sorted(unread),
     )
+
+
+def _estimated_bytes(unsound: list[ShardFiles], found: Findings) -> float:
+    """Of the files that are absent or damaged."""
+    files = Counter(
+        (name, shard.language, shard.is_tail)
+        for shard, names in unsound
+        for name in names
+        if shard.path(name) in found
+    )
+    return sum(bytes_of(key[0], Counts({key[1:]: count})) for key, count in files.items())
 
 
 def _by_shard(unsound: list[ShardFiles]) -> list[ShardFiles]:

@@ -13,6 +13,8 @@ from typing import IO, Any, Generic, TypeVar
 import msgspec
 import pyarrow as pa
 
+from rp2_utils.corpus.estimates import Counts, counts_of
+from rp2_utils.corpus.selection import Selection
 from rp2_utils.corpus.shard import Shard
 from rp2_utils.dest.destination import check_seen
 from rp2_utils.dest.records import load_record, save_in_place
@@ -27,6 +29,9 @@ from rp2_utils.storage.fetch import put_struct
 from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Store
 from rp2_utils.stored.records import FileEntry, Record
+from rp2_utils.timing import OTHER, WRITING, Part
+
+_RECORDS_SAMPLED = 32
 
 Note = TypeVar("Note")
 
@@ -124,6 +129,13 @@ class Staging:
         may_reuse = self._may_reuse and paths >= set(self._stager.notes.paths(shard))
         return record if may_reuse and can_reuse(record, self._bases.of(shard), stored) else None
 
+    def counts_done(self, selection: Selection) -> Counts:
+        """About how many of these shards need no staging. Only a few records are checked."""
+        staged = shards_with_record(self._stager.folder, selection)
+        usable = [bool(self.usable_record(shard)) for shard in staged.sample(_RECORDS_SAMPLED)]
+        counts = counts_of(staged).items()
+        return Counts({kind: count * sum(usable) // len(usable) for kind, count in counts})
+
     def run(
         self,
         loop: JobLoop,
@@ -149,7 +161,7 @@ class Staging:
             save_in_place(folder, _record_path(shard), record)
             return finished(shard, record)
 
-        loop.run(stager, shards, save, progress, is_done, stager.reading)
+        loop.run(stager, shards, save, progress, is_done, stager.reading, WRITING)
 
 
 @dataclass(frozen=True)
@@ -165,6 +177,8 @@ class Stages:
     # A digest of the first stage's inputs, and then one of each stage's files. All copies made by
     # `within` share the list.
     history: list[str] = field(default_factory=list)
+    # What their time is charged to, unless a stage writes the job's result.
+    part: Part = OTHER
 
     def within(self, name: str) -> "Stages":
         """The same stages, with their files in a subfolder."""
@@ -202,7 +216,15 @@ class Stages:
         total = len(items) if isinstance(items, Sized) else None
         with self.loop.progress(name, total, "part") as progress:
             progress.leaves_a_line = False
-            self.loop.run(partial(_run, task, place), enumerate(items), save, progress, is_done)
+            self.loop.run(
+                partial(_run, task, place),
+                enumerate(items),
+                save,
+                progress,
+                is_done,
+                part=WRITING if store else self.part,
+                name_of=lambda numbered: f"part {numbered[0]}",
+            )
         entries = [entry for number in sorted(files) for entry in files[number]]
         self.history.append(digest_of_files(entries))
         return entries
@@ -218,6 +240,11 @@ def rows_path(shard: Shard) -> str:
 
 def has_staged(folder: Folder, snapshot: str) -> bool:
     return (folder.root / "rows" / snapshot).is_dir()
+
+
+def shards_with_record(folder: Folder, selection: Selection) -> Selection:
+    stems = (path.removesuffix(".json") for path in folder.walk("rows") if path.endswith(".json"))
+    return Selection.of(one for one in map(Shard.named, stems) if one and one in selection)
 
 
 def _record_path(shard: Shard) -> str:
