@@ -15,11 +15,18 @@ ON_THE_REST += tests/mirrors/test_download.py tests/storage/test_buckets.py
 
 # These run on the plain reader too.
 OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/steps/test_filter.py
+# For `make test-fast`: the quickest files of each folder.
+QUICK = $(addprefix tests/,api corpus formats kernels options stored test_sets \
+	blends/test_blend.py classifiers/test_models.py cli/test_commands.py cli/test_cures.py \
+	dest/test_corrections.py exports/test_export.py exports/test_selection_dedupe.py \
+	loading/test_token_dataset.py mirrors/test_index.py read/test_odd_lines.py \
+	statistics/test_stats_and_plan.py steps/test_filter.py steps/test_lists.py steps/test_mask.py \
+	steps/test_recipe_files.py storage/test_http.py token_builds/test_copies.py)
 # An editable install compiles these files, so every environment depends on them.
 COMPILED = rp2_utils/read/_scan.c rp2_utils/kernels/_score.c
 FUZZ_SECONDS ?= 1200
 
-.PHONY: demo test test-slow test-versions test-services fuzz lint bench
+.PHONY: demo test test-fast test-slow test-versions test-services fuzz lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/rp2 export demo-export --source demo --dedupe
@@ -33,6 +40,9 @@ demo: .venv-demo/ready
 test: lint .hub_cache/ready
 	.venv/bin/python $(PYTEST) -m "not slow"
 	RP2_PLAIN_READER=1 .venv/bin/python $(PYTEST) $(OF_THE_READER)
+
+test-fast: lint .hub_cache/ready
+	.venv/bin/python $(PYTEST) -m "not slow" $(QUICK)
 
 test-slow: .venv/ready .hub_cache/ready
 	.venv/bin/python $(PYTEST) -m slow
@@ -69,6 +79,15 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/mypy --platform darwin --python-version 3.11 --cache-dir .mypy_cache/darwin
 	.venv/bin/lint-imports
+
+# Needs micromamba.
+.PHONY: lint-workflow
+lint-workflow: .actionlint/bin/actionlint
+	$< .github/workflows/*.yml
+
+.actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.actionlint" \
+		--override-channels --channel conda-forge actionlint
 
 # For example: make bench BENCH="--mirror FOLDER export load"
 bench: .venv-bench/ready .venv-tokenizers1/ready .hub_cache/ready

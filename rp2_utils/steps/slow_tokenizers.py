@@ -21,9 +21,9 @@ def tell_of_faster_version(text_bytes: float, workers: int | None) -> None:
         advise(
             "Tokenising up to about %s GB of text takes about %s core-hours with tokenizers %s, "
             "and would take %s with version 1, for the same ids. To get that version, give the "
-            "command an environment of its own: run `uv tool install '.[tokens]'` or `pipx install "
-            "'.[tokens]'` in a checkout of rp2_utils, or install 'WHEEL[tokens]' or "
-            "'rp2_utils[tokens] @ git+URL' so. A build that you stop now goes on under it.",
+            "command an environment of its own: in a checkout of rp2_utils, run `uv tool install "
+            "'.[tokens,text]'` or `pipx install '.[tokens,text]'`. The README has other ways. If "
+            "you stop a build now, it continues under that version.",
             _rounded(text_bytes / 1e9),
             _rounded(text_bytes / OLD_BYTES_A_SECOND / 3600),
             tokenizers.__version__,

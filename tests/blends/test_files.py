@@ -42,7 +42,10 @@ def part(request, built, tmp_path):
 
 
 def test_a_blend_of_a_thousand_files_is_read_with_few_descriptors(built, tmp_path):
-    parts = [built, *(another_tools(built, tmp_path / str(n), 52, mark=n) for n in range(20))]
+    parts = [
+        built,
+        *(another_tools(built, tmp_path / str(n), 33 + 2 * n, mark=n) for n in range(20)),
+    ]
     tokens = [token for row in builds.rows(built) for token in row["input_ids"]]
     code = """import resource, sys, rp2_utils
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
