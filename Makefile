@@ -17,11 +17,11 @@ ON_THE_REST += tests/mirrors/test_download.py tests/storage/test_buckets.py
 OF_THE_READER = tests/read/test_reader.py tests/read/test_odd_lines.py tests/steps/test_filter.py
 # For `make test-fast`: the quickest files of each folder.
 QUICK = $(addprefix tests/,api corpus formats kernels options stored test_sets \
-	blends/test_blend.py classifiers/test_models.py cli/test_commands.py cli/test_cures.py \
+	blends/test_blend.py classifiers/test_models.py cli/test_cures.py \
 	dest/test_corrections.py exports/test_export.py exports/test_selection_dedupe.py \
-	loading/test_token_dataset.py mirrors/test_index.py read/test_odd_lines.py \
+	loading/test_token_dataset.py mirrors/test_index.py read/test_text_column.py \
 	statistics/test_stats_and_plan.py steps/test_filter.py steps/test_lists.py steps/test_mask.py \
-	steps/test_recipe_files.py storage/test_http.py token_builds/test_copies.py)
+	steps/test_recipe_files.py token_builds/test_copies.py)
 # An editable install compiles these files, so every environment depends on them.
 COMPILED = rp2_utils/read/_scan.c rp2_utils/kernels/_score.c
 FUZZ_SECONDS ?= 1200
