@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from rp2_utils.errors import Rp2Error, missing_extra
 from rp2_utils.read import arrays
+from rp2_utils.read.arrays import Ints
 
 BYTES = "bytes"
 BYTES_END = "<|end|>"
@@ -33,7 +34,8 @@ _LARGE_TEXT, _LARGE_TEXT_IN_VERSION_1 = 10**6, 16 * 10**6
 # That process's return code when memory runs out: the library aborts, or the kernel kills it.
 _OUT_OF_MEMORY = (-signal.SIGABRT, -signal.SIGKILL)
 
-Encode = Callable[[str], NDArray[Any]]
+# Gives an array of ids, or an `Encoding` of version 1. See `_ids_in`.
+Encode = Callable[[str], Any]
 
 
 class _Loaded(threading.local):
@@ -71,29 +73,49 @@ class Tokenizer:
         return encode
 
     def encode(
-        self, texts: pa.Array, name_of: Callable[[int], str] = lambda _: "a document"
-    ) -> list[NDArray[Any]]:
-        """Each text's ids, with no special token. `name_of` names the text at an index, for errors.
+        self,
+        texts: pa.Array,
+        name_of: Callable[[int], str],
+        start_id: int | None,
+        end_id: int,
+    ) -> tuple[NDArray[Any], Ints]:
+        """The ids of all texts end to end, and the offsets at which each text's ids begin.
 
-        One call of the library for each text is as fast as its `encode_batch` on one thread.
+        A text gets these ids around it, and no other special token.
+        """
+        encoded, before = self._each(texts, name_of), int(start_id is not None)
+        offsets = arrays.offsets_of(encoded) + np.arange(len(texts) + 1) * (before + 1)
+        ids = np.empty(offsets[-1], self.dtype)
+        for one, (start, stop) in zip(encoded, pairwise(offsets.tolist()), strict=True):
+            ids[start + before : stop - 1] = _ids_in(one)
+        ids[offsets[1:] - 1] = end_id
+        if before:
+            ids[offsets[:-1]] = start_id
+        return ids, offsets
+
+    def lengths(self, texts: pa.Array, name_of: Callable[[int], str]) -> Ints:
+        """Each text's number of ids, with no special token."""
+        return np.diff(arrays.offsets_of(self._each(texts, name_of)))
+
+    def _each(self, texts: pa.Array, name_of: Callable[[int], str]) -> list[Any]:
+        """What `Encode` gives for each text. `name_of` names the text at an index, for errors.
+
+        With no other work between them, these calls keep the library's tables in the processor's
+        cache, and are as fast as its `encode_batch` on one thread.
         """
         data, offsets = arrays.bytes_of(texts)
-        spans = pairwise(offsets.tolist())
         if self.definition is None:
-            return [data[start:stop] for start, stop in spans]
+            return [data[start:stop] for start, stop in pairwise(offsets.tolist())]
         loaded = self._loaded
         if loaded.text_bytes > _RELOAD_AFTER:
             loaded.encode = None  # frees the old one first
         encode = loaded.encode or self.use(load(self.definition))
         loaded.text_bytes += texts.nbytes
         large = _LARGE_TEXT_IN_VERSION_1 if is_version_1() else _LARGE_TEXT
-        utf8, dtype, ids = data.data, self.dtype, []
-        # A text is decoded, and its ids are narrowed, while they are in the processor's cache.
-        for place, (start, stop) in enumerate(spans):
-            text, size = str(utf8[start:stop], "utf-8"), stop - start
+        sizes, ids = np.diff(offsets).tolist(), []
+        for place, (text, size) in enumerate(zip(texts.to_pylist(), sizes, strict=True)):
             try:
-                wide = _encode_apart(self.definition, text) if size > large else encode(text)
-                ids.append(wide.astype(dtype))
+                ids.append(_encode_apart(self.definition, text) if size > large else encode(text))
             except MemoryError:
                 upgrade = (
                     "" if is_version_1() else 'install "tokenizers>=1", which needs far less, '
@@ -171,20 +193,21 @@ def _encoder(tokenizer: Any) -> Encode:
     Text that spells a special token is encoded as ordinary text.
     """
     if is_version_1():
-        encode = tokenizer.encode
-        return lambda text: np.from_dlpack(
-            encode(
-                text,
-                add_special_tokens=False,
-                encode_special_tokens=True,
-                padding=None,
-                truncation=None,
-            ).ids_dlpack
+        return lambda text: tokenizer.encode(
+            text,
+            add_special_tokens=False,
+            encode_special_tokens=True,
+            padding=None,
+            truncation=None,
         )
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True
     return lambda text: np.array(tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+
+
+def _ids_in(encoded: Any) -> NDArray[Any]:
+    return encoded if isinstance(encoded, np.ndarray) else np.from_dlpack(encoded.ids_dlpack)
 
 
 def _encode_apart(definition: str, text: str) -> NDArray[Any]:
@@ -211,6 +234,6 @@ def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort would dump gigabytes
     try:
         definition, text = pickle.load(sys.stdin.buffer)
-        sys.stdout.buffer.write(_encoder(load(definition))(text).astype(np.uint32).data)
+        sys.stdout.buffer.write(_ids_in(_encoder(load(definition))(text)).astype(np.uint32).data)
     except MemoryError:
         os.abort()

@@ -339,5 +339,5 @@ def _text_sizes(
     if not tokenizer:
         return characters, 0 * characters
     with spent(step_named("tokenize")):
-        ids = tokenizer.encode(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
-    return characters, np.diff(arrays.offsets_of(ids)) + 1
+        counts = tokenizer.lengths(texts, lambda place: f"{shard.id_prefix}{numbers[place]}")
+    return characters, counts + 1

@@ -66,19 +66,16 @@ class Tokenize(Step):
         )
 
     def apply(self, rows: Rows, tally: Tally) -> Rows:
-        documents = self.tokenizer.encode(
-            rows.column(TEXT), lambda place: f"{rows.shard.id_prefix}{rows.numbers[place]}"
-        )
-        start = [] if self.bos_id is None else [np.array([self.bos_id], self.tokenizer.dtype)]
-        end = np.array([self.eos_id], self.tokenizer.dtype)
-        ids = np.concatenate([part for one in documents for part in (*start, one, end)])
-        offsets = arrays.offsets_of(documents) + np.arange(len(rows) + 1) * (len(start) + 1)
+        def name_of(place: int) -> str:
+            return f"{rows.shard.id_prefix}{rows.numbers[place]}"
+
+        ids, offsets = self.tokenizer.encode(rows.column(TEXT), name_of, self.bos_id, self.eos_id)
         for gap, counted in self.counted_ids.items():
             if counted:
                 # Comparing with the range first is cheap, and leaves few ids for np.isin.
                 is_near = (ids >= counted[0]) & (ids <= counted[-1])
                 is_near[offsets[1:] - 1] = False
-                if start:
+                if self.bos_id is not None:
                     is_near[offsets[:-1]] = False
                 if len(near := np.flatnonzero(is_near)):
                     holders = offsets.searchsorted(near[np.isin(ids[near], counted)], "right")
