@@ -1,11 +1,13 @@
-"""Rebuild the demo corpus: python -m tools.make_demo
+"""Rebuild the demo corpus and the demo classifier: python -m tools.make_demo
 
 A language model wrote these sentences for this project. No document is from the real corpus.
 """
 
 import random
 import shutil
+import tempfile
 
+from rp2_utils.classifiers.finding import DEMO_MODEL_FILE
 from rp2_utils.corpus.shard import DUPLICATES, Shard
 from rp2_utils.storage.locate import DEMO
 from tools.made_up import write_corpus
@@ -63,6 +65,29 @@ JUNK = {
 LISTED = "2023-06/0171/it_head"  # its duplicates file is in the index of missing files
 
 
+def train_classifier() -> None:
+    """It tells the sentences from the junk. Parts of words give any text a score of its own.
+
+    Stored work knows a model by its SHA-256, so a new file cannot continue what the old one began.
+    """
+    import fasttext
+
+    kinds = {"hq": SENTENCES, "junk": JUNK}
+    lines = [
+        f"__label__{label} {line.strip()}\n"
+        for label, texts in kinds.items()
+        for text in texts.values()
+        for line in text.strip().split("\n")
+    ]
+    random.Random(0).shuffle(lines)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.writelines(lines)
+        file.flush()
+        # With fewer than 11 threads, the library leaves some of the first weights unset.
+        how = {"dim": 4, "minn": 2, "maxn": 4, "bucket": 1009, "epoch": 200, "thread": 12}
+        fasttext.train_supervised(file.name, verbose=0, **how).save_model(str(DEMO_MODEL_FILE))
+
+
 def main() -> None:
     rng = random.Random(0)
 
@@ -82,6 +107,8 @@ def main() -> None:
     shutil.rmtree(DEMO, ignore_errors=True)
     write_corpus(DEMO, texts)
     (DEMO / Shard.named(LISTED).path(DUPLICATES)).unlink()
+    if not DEMO_MODEL_FILE.exists():
+        train_classifier()
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def export(
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
-            file or a repository on the Hub.
+            file, a repository on the Hub, or the toy `demo`.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -166,7 +166,7 @@ def near_dedupe(
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
-            file or a repository on the Hub.
+            file, a repository on the Hub, or the toy `demo`.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.
@@ -264,7 +264,7 @@ def build(
         compute: missing or all: compute signals and minhash from the text, for those rows.
         word_lists: For compute: a folder with lists such as stopwords/en.json and ldnoobw/en.
         score: Add the column NAME: the probability of LABEL under a fastText classifier, which is a
-            file or a repository on the Hub.
+            file, a repository on the Hub, or the toy `demo`.
         exclude: Leave out the texts of a finished build, or what a text file names by domain, URL,
             id or digest. A text goes with its copies.
         steps: Your own Keep, Edit and Annotate steps. FILE.py:NAME names those in a file.

@@ -9,6 +9,8 @@ from rp2_utils.storage.hub_repository import HubRepository
 
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:/([^@]+))?(?:@(.+))?")
 _FORMS = "a file, ORG/REPO or ORG/REPO/FILE"
+# A toy for trying the commands. tools/make_demo.py trains it.
+DEMO_MODEL, DEMO_MODEL_FILE = "demo", Path(__file__).with_name("demo.bin")
 
 
 def _is_local(model: str) -> bool:
@@ -21,6 +23,8 @@ def _is_local(model: str) -> bool:
 
 def find_model(model: str) -> tuple[str, Path]:
     """The model's file, after a name that gives it again, even if its repository moves on."""
+    if model.lower() == DEMO_MODEL and not os.path.isfile(model):
+        return DEMO_MODEL, DEMO_MODEL_FILE
     if _is_local(model):
         if not (path := Path(os.path.abspath(os.path.expanduser(model)))).is_file():
             raise UsageError(f"score: {path} is no file. Give a fastText model as {_FORMS}.")
@@ -28,7 +32,8 @@ def find_model(model: str) -> tuple[str, Path]:
     named = _ON_THE_HUB.fullmatch(model)
     assert named
     name, file, revision = named.groups()
-    repository = HubRepository("score: the model", model, name, revision, "the path of a file")
+    other_ways = f"the path of a file. To try the command out, the model {DEMO_MODEL} is a toy"
+    repository = HubRepository("score: the model", model, name, revision, other_ways)
     if not file:
         found = sorted(one for one in repository.file_names() if one.endswith(".bin"))
         if len(found) != 1:

@@ -82,7 +82,9 @@ class CachedTable:
         return None
 
     def _fold(self, path: Path) -> None:
-        advise("Folding %s into %s. This is done once.", path, self._folder.label)
+        advise(
+            "Making a table of scores from %s, in %s. This is done once.", path, self._folder.label
+        )
         # The name is fixed, so that the next attempt overwrites what a killed one left.
         unfinished = self._folder.root / self._name(".tmp")
         with path.open("rb") as file, unfinished.open("w+b") as table:

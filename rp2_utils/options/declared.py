@@ -173,7 +173,7 @@ class Declared:
         (),
         Kind(values.scores, "Words | Mapping[str, str]", "NAME=MODEL:LABEL..."),
         "Add the column NAME: the probability of LABEL under a fastText classifier, which is a "
-        "file or a repository on the Hub.",
+        "file, a repository on the Hub, or the toy `demo`.",
     )
     steps: tuple[StepLike, ...] = _rows(
         (),

@@ -1,12 +1,13 @@
 """`score`: a column with a label's probability under a fastText classifier."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from rp2_utils.classifiers.finding import find_model
+from rp2_utils.classifiers.finding import DEMO_MODEL, find_model
 from rp2_utils.classifiers.folding import CachedTable, label_number
 from rp2_utils.classifiers.model_file import Header, ModelFile
 from rp2_utils.corpus.columns import ALL_COLUMNS, CLUSTER_SIZE, INPUT_IDS, TEXT, TEXT_ALIAS
@@ -45,7 +46,7 @@ def score_steps(
 @dataclass(frozen=True)
 class Classifier:
     column: str
-    # An absolute path, or ORG/REPO/FILE@COMMIT on the Hub.
+    # An absolute path, ORG/REPO/FILE@COMMIT on the Hub, or DEMO_MODEL.
     model: str
     table: CachedTable
 
@@ -58,6 +59,10 @@ class Classifier:
             table = CachedTable(str(sha256_of_file(str(path))), label.removeprefix(LABEL_PREFIX))
             if not table.is_there:  # or else this has been checked, which can take seconds
                 label_number(ModelFile(file, name), table.label)
+        if name == DEMO_MODEL:
+            logging.getLogger("rp2_utils").warning(
+                "The model %s is a toy, so the column %s says nothing of quality.", name, column
+            )
         return cls(column, name, table)
 
     def open(self) -> Folded:

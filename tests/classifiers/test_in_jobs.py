@@ -8,6 +8,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import UsageError
+from rp2_utils.classifiers.finding import DEMO_MODEL_FILE
 from tests.support import builds, classifiers, plain
 from tests.support.corpora import ONLY_PLAIN, PLAIN
 from tests.support.interrupts import Killed, killed_at_write
@@ -151,3 +152,19 @@ def test_quantiles_of_copies_follow_a_rule_on_the_jobs_own_score(options, recipe
     now = rp2_utils.build(tmp_path / "now", source=tmp_path / "plain", **how, **options)
     earlier = rp2_utils.build(tmp_path / "earlier", source=tmp_path / "scored", **how)
     assert now.copy_bounds == earlier.copy_bounds
+
+
+def test_the_demo_model_scores_any_text_and_is_called_a_toy(corpus, tmp_path, caplog):
+    rows = export_rows(tmp_path / "pool", source=corpus, score={"quality": "demo:hq"})
+    assert "demo is a toy" in caplog.text
+    expected = [classifiers.library_score(DEMO_MODEL_FILE, "hq", r["raw_content"]) for r in rows]
+    assert [row["quality"] for row in rows] == pytest.approx(expected, abs=0.001)
+    assert len(set(expected)) > len(rows) / 2
+    assert "--score quality=demo:hq" in (tmp_path / "pool/README.md").read_text()
+
+
+def test_a_file_called_demo_is_used_in_place_of_the_toy(options, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(model, "demo")
+    named = options | {"score": {"quality": "demo:hq"}}
+    assert export_rows(tmp_path / "a", **named) == export_rows(tmp_path / "b", **options)
