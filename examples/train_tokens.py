@@ -45,7 +45,9 @@ def weighted(words: list[str]) -> dict[str, str | None]:
 
 
 def main(words: list[str] | None = None) -> Trainer:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="+", metavar="PART[=WEIGHT]", help="a DEST of rp2 build")
     parser.add_argument("folder", type=Path, help="for the checkpoints")
     parser.add_argument("--steps", type=int, default=20)
@@ -80,14 +82,19 @@ def main(words: list[str] | None = None) -> Trainer:
     done = max(
         (int(path.name.partition("-")[2]) for path in args.folder.glob("checkpoint-*")), default=0
     )
-    noted, change = args.folder / "mix.json", [args.after, args.then]
-    earlier = json.loads(noted.read_text()) if noted.exists() else [None, None]
-    if change != earlier and any(step and step < done for step in (args.after, earlier[0])):
+    noted = args.folder / "parts.json"
+    mix = {"parts": args.parts, "after": args.after, "then": args.then}
+    earlier = json.loads(noted.read_text()) if done and noted.exists() else mix
+    if earlier["parts"] != args.parts:
+        parser.error(f"{args.folder} was trained on {' '.join(earlier['parts'])}. Give another")
+    if mix != earlier and any(step and step < done for step in (args.after, earlier["after"])):
         parser.error(
             f"{done} steps are trained, so the mix can change only after step {done} or later"
         )
+    if done >= args.steps:  # Trainer would take one more
+        parser.exit(message=f"{done} steps are trained already. For more, raise --steps.\n")
     args.folder.mkdir(parents=True, exist_ok=True)
-    noted.write_text(json.dumps(change))
+    noted.write_text(json.dumps(mix))
 
     tokenizer = rp2_utils.inspect(weighted(args.parts), seq_len=CONTEXT).tokenizer
     if tokenizer is None:

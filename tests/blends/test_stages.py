@@ -250,5 +250,11 @@ def test_the_examples_model_gives_each_document_the_logits_that_it_has_alone(mad
                 later += 1
                 assert not torch.allclose(together[number, span], alone, atol=1e-5)
     assert later > 3
-    with pytest.raises(SystemExit):  # step 2 was trained on the first mix
-        program["main"]([f"{made}/en", str(tmp_path), "--after=1", "--then", f"{made}/de"])
+    for part, more, status in (
+        ("en", ["--after=1", "--then", f"{made}/de"], 2),  # step 2 was trained on the first mix
+        ("de", [], 2),
+        ("en", ["--steps=2"], 0),
+    ):
+        with pytest.raises(SystemExit, match=str(status)):
+            program["main"]([f"{made}/{part}", str(tmp_path), *more])
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-2"]
