@@ -1,5 +1,6 @@
 """From a build's options to its reader, format and quotas. Unusable options are refused here."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -149,13 +150,14 @@ class BuildSetup:
         return None if self.writer.holds_tokens_alone else "zstd"
 
     def warn_of_shortfalls(self) -> None:
-        for quota in self.quotas:
-            estimate = quota.estimate(counts_of(quota.selection))
-            if estimate < quota.target < float("inf"):
+        for quota in (one for one in self.quotas if one.target < math.inf):
+            fullness = self.reader.origin.fullness(quota.selection)
+            if (estimate := fullness * quota.estimate(counts_of(quota.selection))) < quota.target:
+                rounded = float(f"{estimate:.2g}")
                 advise(
                     "By the corpus's averages, %s has about %s %s before any filter, and %s are "
                     "asked for. If it falls short, the build fails once every shard has been read.",
-                    *(quota.name, f"{estimate:,.0f}", quota.unit, f"{quota.target:,}"),
+                    *(quota.name, f"{rounded:,.0f}", quota.unit, f"{quota.target:,}"),
                 )
 
 

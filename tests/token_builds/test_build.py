@@ -94,9 +94,12 @@ def test_a_shortfall_says_how_much_and_the_corrected_build_fetches_nothing(serve
     assert plain.files(tmp_path / "out") == plain.files(tmp_path / "fresh")
 
 
-def test_a_budget_beyond_the_estimate_warns_at_the_start(root, tmp_path, caplog):
+@pytest.mark.parametrize("is_pool", [False, True])
+def test_a_budget_beyond_the_estimate_warns_at_the_start(root, tmp_path, caplog, is_pool):
+    """One real shard would fill this budget, so the estimate must go by the source's own size."""
+    source = rp2_utils.export(tmp_path / "pool", source=root).dest if is_pool else root
     with pytest.raises(UsageError, match="too few"):
-        rp2_utils.build(tmp_path, source=root, tokenizer="bytes", tokens="1.5T")
+        rp2_utils.build(tmp_path / "out", source=source, tokenizer="bytes", tokens="10M")
     assert "By the corpus's averages" in caplog.text
 
 
