@@ -77,7 +77,7 @@ class Seconds:
     def parts(self) -> list[tuple[str, float]]:
         """All but `elapsed`, in the order of the work."""
         first = [("waiting for the source", self.waiting), ("reading", self.reading)]
-        last = [("writing", self.writing), ("other", self.other)]
+        last = [("writing", self.writing), ("set-up and records", self.other)]
         return [*first, *self.steps.items(), *self.passes.items(), *last]
 
     def __str__(self) -> str:

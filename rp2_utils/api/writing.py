@@ -92,7 +92,8 @@ def export(
         progress: Show progress on stderr.
         rank: Which share of the work to do, from 0.
         world_size: How many ranks share the work.
-        within: snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.
+        within: With 'snapshot', near-dedupe and dedupe selection compare rows only within each
+            snapshot.
         memory: For work across shards, shared by the workers, or for each with a scheduler. By
             default 2GB, or 500MB a worker if more.
         work_dir: Where work across shards keeps its files. By default inside DEST.
@@ -147,7 +148,8 @@ def near_dedupe(
 
     Options:
         similarity: How alike near-duplicates are: 0.7, 0.8 (default), 0.9 or 1.0.
-        within: snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.
+        within: With 'snapshot', near-dedupe and dedupe selection compare rows only within each
+            snapshot.
         name: The config: default, sample, sample-10B, sample-100B, sample-1T.
         snapshots: Such as 2023-06,2023-14 or 2022 or 2022-05..2023-14. By default all.
         languages: Of en, de, fr, es and it. By default all.
@@ -290,8 +292,8 @@ def build(
         spread: Draw from all selected snapshots. By default the newest come first.
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
-        copies: Take each document COUNT times, by the last FROM that its value in COLUMN reaches,
-            as in quality=40%:1,80%:3. With %, FROM is a quantile.
+        copies: Keep or repeat documents by a column. quality=40%:1,80%:3 drops each language's
+            lowest 40%, takes the next 40% once, and the rest 3 times. Without %, FROM is a value.
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
         file_size: About how large each file is. By default 1GB (llmc: 200MB), and more in a large

@@ -1,6 +1,7 @@
 """Making argparse's flags from the declared options, and a function call from what was typed."""
 
 import argparse
+import difflib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -94,6 +95,16 @@ class Command:
 
 
 class Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A command's own parser refuses what it does not know, so that its usage is shown."""
+        parsed, spare = super().parse_known_args(args, namespace)
+        if spare and self.get_default("command"):
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            nearest = difflib.get_close_matches(spare[0].partition("=")[0], flags, 1, cutoff=0.75)
+            cure = f"Did you mean {nearest[0]}?" if nearest else f"See {self.prog} --help."
+            self.error(f"unrecognized arguments: {' '.join(spare)}. {cure}")
+        return parsed, spare
+
     def error(self, message: str) -> NoReturn:
         super().error(without_secrets(message))
 

@@ -53,7 +53,8 @@ def of_plan(report: PlanReport) -> Iterator[str]:
         size = _rounded(output, _BYTES)
         yield f"  about {size} for the build, with 16-bit ids; twice that with 32"
         yield f"  up to {_rounded(peak, _BYTES)} of disk while it runs"
-    yield from _counts("The selection falls short by", report.estimated_shortfall)
+    for name, lacking in report.estimated_shortfall.items():
+        yield f"  {name} is about {_rounded(lacking, _WORDS)} short of its budget"
     yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
     yield "newest snapshots keep more than that, and old ones far less."
 
@@ -106,9 +107,9 @@ def of_near_dedupe(report: ExportReport) -> Iterator[str]:
     ranges: dict[str, int] = {}
     for size, count in report.cluster_sizes.items():
         top = 1 << (size - 1).bit_length()
-        name = f"of {size}:" if size <= 2 else f"of {top // 2 + 1}-{top}:"
+        name = f"{size}:" if size <= 2 else f"{top // 2 + 1}-{top}:"
         ranges[name] = ranges.get(name, 0) + count
-    yield from _counts("Clusters", ranges)
+    yield from _counts("Clusters, by their number of documents", ranges)
 
 
 def of_build(report: BuildReport) -> Iterator[str]:
@@ -128,6 +129,8 @@ def of_build(report: BuildReport) -> Iterator[str]:
         yield f"Each document has {start}, and the end token {report.eos_token!r}."
     elif report.bos_token:
         yield f"Each document has the token {report.bos_token!r} before it, and none after it."
+    elif not report.tokens:
+        yield "It holds text. For tokens, give --tokenizer and another DEST."
     yield from _what_became_of_rows(report)
     yield from _failures("Skipped, and replaced by the next shards", report.failed)
 

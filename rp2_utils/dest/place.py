@@ -75,8 +75,12 @@ class Place:
         if self.damage and self.holds is Holds.NOTHING:
             raise self._without_records()
         claims = set(Destination(self.store).claims())
-        taken = [EXPORT_SETTINGS] if self.store.holds(EXPORT_SETTINGS) else []
-        taken += [name for name in self.found if name in (MANIFEST, CARD)]
+        if self.store.holds(EXPORT_SETTINGS):
+            raise UsageError(
+                f"{self.store.label} holds an export. To build from it, make it the source. Give "
+                "an empty folder as DEST."
+            )
+        taken = [name for name in self.found if name in (MANIFEST, CARD)]
         taken += [
             one for name in BUILD_FOLDERS for one in self.store.walk(name) if one not in claims
         ]

@@ -210,7 +210,7 @@ class Declared:
     within: str | None = _rows(
         None,
         one_of("snapshot"),
-        "snapshot: near-dedupe, or dedupe selection, compares rows only within each snapshot.",
+        "With 'snapshot', near-dedupe and dedupe selection compare rows only within each snapshot.",
     )
 
     layout: str | None = _output(
@@ -308,8 +308,8 @@ class Declared:
     copies: tuple[CopyRule, ...] = _build(
         (),
         Kind(copy_rules, "Words | Mapping[str, str]", "COLUMN=FROM:COUNT..."),
-        "Take each document COUNT times, by the last FROM that its value in COLUMN reaches, as in "
-        "quality=40%:1,80%:3. With %, FROM is a quantile.",
+        "Keep or repeat documents by a column. quality=40%:1,80%:3 drops each language's lowest "
+        "40%, takes the next 40% once, and the rest 3 times. Without %, FROM is a value.",
     )
     spread: bool = _build(
         False, FLAG, "Draw from all selected snapshots. By default the newest come first."

@@ -43,7 +43,8 @@ def source_of(chosen: ChosenSource, token: str | bool | None = None) -> Source:
     source = locate(place, chosen.network)
     if isinstance(source, Folder) and not source.holds_corpus():
         found = "holds no documents folder" if source.root.is_dir() else "is not a folder"
-        hint = source.hint() or " Give the folder that holds documents/, a URL, or demo."
+        found = found if source.root.exists() else "does not exist"
+        hint = source.hint() or " Give the folder that holds documents/, an export, a URL, or demo."
         raise UsageError(f"the source {source.label} {found}.{hint}")
     return source
 

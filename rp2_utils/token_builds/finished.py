@@ -99,7 +99,11 @@ def run_again(place: Place, manifest: BuildManifest, options: Options) -> BuildR
     elif not place.manifest:
         log.warning("Restored %s/%s, which was lost or damaged.", store.label, MANIFEST)
     else:
-        log.warning("%s holds this build, finished and intact, so nothing is done.", store.label)
+        log.warning(
+            "%s holds this build, finished and intact, so nothing is done. It takes in nothing "
+            "that its source has gained since: for that, build to another DEST.",
+            store.label,
+        )
     if manifest.skipped:
         log.warning(
             "The shards that this build skipped stay out, even if they can be read again. "
@@ -175,7 +179,7 @@ def _same_command(
     if changed := [name for name in then.differences(now) if name not in ignored]:
         raise UsageError(
             f"{store.label} holds a finished build that differs in {' and '.join(changed)}. "
-            f"Use the options in its {MANIFEST}, or give another DEST."
+            f"Give another DEST, or the options that its {MANIFEST} and {CARD} record."
             + advice_on(changed, then, now, setup.reader)
         )
     takes_copies = bool((exclusion := exclusion_in(setup.reader.steps)) and exclusion.takes_copies)

@@ -85,7 +85,8 @@ def _measured(
         if step.is_quantile and reaching[number] - asked > max(1, total * _NOTABLE_TIES):
             logging.getLogger("rp2_utils").warning(
                 "copies: in %s, so many documents tie at %s = %s that %.1f%% reach the step from "
-                "%s. To choose their side, give FROM as a value.",
+                "%s. To leave the tied ones out of it, give a higher value in its place, with no "
+                "%%. Check too that the column suits this language.",
                 *(
                     language,
                     rule.column,

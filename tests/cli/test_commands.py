@@ -61,7 +61,10 @@ def test_a_list_flag_given_twice_means_both():
         (["export", "out"], "--all"),
         (["export", "--source", "demo"], "DEST is missing"),
         (["export", "out", "--source", "demo", "--workers", "none"], "whole number"),
-        (["export", "out", "--source", "absent"], "is not a folder"),
+        (["export", "out", "--source", "absent"], "absent does not exist"),
+        (["export", "out", "--source", "demo", "--langauges=en"], "Did you mean --languages?"),
+        (["export", "out", "--source", "demo", "--overwrite"], "See rp2 export --help"),
+        (["index", "refresh", ".", "spare"], "See rp2 index refresh --help"),
         (["stats", "--source", "demo", "--samples", "3"], "Add --html"),
         (["verify", "."], "holds no documents"),
     ],
@@ -129,3 +132,16 @@ def test_quiet_shows_no_progress_json_has_ok_and_help_has_headings(tmp_path, cap
     assert all(
         f"\n{name}:\n" in rp2("export", "--help").stdout for name in ("Which rows", "Network")
     )
+
+
+def test_a_plan_says_how_far_each_language_falls_short():
+    done = rp2("plan", "--snapshots=2023-06", "--shards=0", "--tokens=100B", "--mix=en=1,it=1")
+    assert "  en is about 49.9 billion short of its budget\n" in done.stdout
+
+
+def test_a_build_says_what_it_does_not_hold(tmp_path):
+    rp2("export", "pool", "--source=demo", cwd=tmp_path)
+    assert "holds an export" in rp2("build", "pool", "--source=demo", cwd=tmp_path).stderr
+    first, again = (rp2("build", "out", "--source=pool", cwd=tmp_path) for _ in range(2))
+    assert "It holds text. For tokens" in first.stdout
+    assert "nothing that its source has gained" in again.stderr
