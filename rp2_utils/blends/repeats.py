@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -85,7 +85,8 @@ def _alike(groups: list[_Group], tokens: int) -> Iterator[tuple[_Group, _Group]]
         earlier.append(group)
     # A merge may shuffle, which changes a sample. Sizes alone then decide, but not where they may
     # agree by chance: between two of many single files, or for rows that were packed to one length.
-    if tokens > _SAMPLE_TOKENS and not _is_packed(groups[0][0]):
+    largest = max(chain(*groups), key=lambda one: one.file.tokens)
+    if tokens > _SAMPLE_TOKENS and not _is_packed(largest):
         yield from product(groups, [group for group in groups if len(group) > 1])
 
 

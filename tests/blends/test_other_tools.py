@@ -95,6 +95,16 @@ def test_datatroves_shuffled_merge_is_known_for_its_pieces(tmp_path, count, capl
 
 
 @pytest.mark.slow
+def test_a_shuffled_merge_is_known_though_the_first_piece_is_tiny(tmp_path):
+    tiny, large = documents(0, 2), documents(1, 4000)
+    written(tmp_path / "pieces/a_0", tiny)
+    written(tmp_path / "pieces/a_1", large)
+    merged = written(tmp_path / "merged", random.Random(0).sample(tiny + large, 4002))
+    with pytest.raises(UsageError, match="hold the same tokens"):
+        TokenDataset([tmp_path / "pieces", merged], 8)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [5, 700])
 def test_other_documents_of_the_same_sizes_are_no_repeats(tmp_path, count):
     for seed, name in enumerate(["web_0", "web_1", "code_0", "code_1"]):
