@@ -12,7 +12,7 @@ from rp2_utils.storage.folder import Folder
 from rp2_utils.storage.source import Source
 
 LARGE_FETCH_BYTES = 100e9
-_NARROWING = ("tokens", "snapshots", "languages", "shards", "partition", "components")
+_NARROWING = ("snapshots", "languages", "shards", "partition", "components")
 
 
 def is_large_fetch(source: Source, size: float) -> bool:
@@ -34,12 +34,21 @@ def tell_of_reading(
     counts: Counts | None = None,
     done: Callable[[], Counts] = Counts,
     note: str = "",
+    fewest: Counts | None = None,
 ) -> None:
-    """For these shards, or all that are selected. Only a large job looks at what is `done`."""
+    """For these shards, or all that are selected. Only a large job looks at what is `done`.
+
+    A build that must make up for what it drops gives `counts` for the case that it keeps a tenth,
+    and `fewest` for the case that it keeps all.
+    """
     counts = counts_of(reader.selection) if counts is None else counts
     size_of = partial(reader.origin.estimated_bytes, needs=reader.needs)
     if is_large_fetch(reader.source, size_of(counts)):
-        tell_of_fetch(reader.source, size_of(counts - done()), reader.options, note)
+        finished = done()
+        if fewest is not None and fewest != counts:
+            least = _in_words(size_of(fewest - finished))
+            note = f" if it keeps a tenth of what it reads, and {least} if it keeps all"
+        tell_of_fetch(reader.source, size_of(counts - finished), reader.options, note)
 
 
 def tell_of_stream(reader: Reader) -> None:
@@ -58,7 +67,10 @@ def _in_words(size: float) -> str:
 
 
 def _ways_to_narrow(options: Options | None) -> str:
-    if not (names := [name for name in _NARROWING if options and name in options.accepted]):
+    if not options:
+        return ""
+    budget = "rows" if options.rows or not options.tokenizer else "tokens"
+    if not (names := [name for name in (budget, *_NARROWING) if name in options.accepted]):
         return ""
     *first, last = names
     flags = ", ".join(map(flag_of, names))

@@ -13,21 +13,22 @@ def is_slow(tokenizer: Tokenizer | None) -> bool:
     return bool(tokenizer and tokenizer.definition is not None and not is_version_1())
 
 
-def tell_of_faster_version(text_bytes: float, workers: int | None) -> None:
+def tell_of_faster_version(text_bytes: float, workers: int | None, note: str = "") -> None:
     """For a job with a slow tokenizer, and this much text still to do."""
     import tokenizers
 
     if text_bytes / OLD_BYTES_A_SECOND / (workers or 1) > _LONG_SECONDS:
         advise(
-            "Tokenising up to about %s GB of text takes about %s core-hours with tokenizers %s, "
-            "and would take %s with version 1, for the same ids. To get that version, give the "
-            "command an environment of its own: in a checkout of rp2_utils, run `uv tool install "
-            "'.[tokens,text]'` or `pipx install '.[tokens,text]'`. The README has other ways. If "
-            "you stop a build now, it continues under that version.",
+            "This job may tokenise about %s GB of text. That takes about %s core-hours with "
+            "tokenizers %s, and would take %s with version 1, for the same ids. To get that "
+            "version, install rp2_utils in an environment without transformers. In a checkout, "
+            "run `uv tool install '.[tokens,text]'` or `pipx install '.[tokens,text]'`, with any "
+            "other extras that the job needs. For steps of your own, use pip in a new venv.%s",
             _rounded(text_bytes / 1e9),
             _rounded(text_bytes / OLD_BYTES_A_SECOND / 3600),
             tokenizers.__version__,
             _rounded(text_bytes / NEW_BYTES_A_SECOND / 3600),
+            note,
         )
 
 

@@ -14,16 +14,19 @@ from rp2_utils.token_builds.budget import Quota
 from rp2_utils.token_builds.from_options import BuildSetup
 from rp2_utils.work.staging import Staging, shards_with_record
 
+# What a build drops is not known at its start, so the notices allow for keeping only this share.
+_TENTH = 0.1
+
 
 def tell_of_drawing(setup: BuildSetup, staging: Staging) -> None:
     reader, options = setup.reader, setup.reader.options
     if isinstance(reader.source, Folder):
         return
     drops = (options.filter, options.steps, options.exclude, options.doc_tokens, options.copies)
-    may_need_more = (options.tokens or options.rows) and any(drops)
-    note = ", and more to make up for the documents that it drops" if may_need_more else ""
-    counts = _expected(setup.quotas, reader.origin.fullness(reader.selection))
-    tell_of_reading(reader, counts, partial(staging.counts_done, reader.selection), note)
+    fullness = reader.origin.fullness(reader.selection)
+    fewest = _expected(setup.quotas, fullness)
+    counts = _expected(setup.quotas, fullness * _TENTH) if any(drops) else fewest
+    tell_of_reading(reader, counts, partial(staging.counts_done, reader.selection), fewest=fewest)
 
 
 def tell_of_tokenising(setup: BuildSetup, work: Folder) -> None:
@@ -31,8 +34,11 @@ def tell_of_tokenising(setup: BuildSetup, work: Folder) -> None:
         return
     reader, options = setup.reader, setup.reader.options
     fullness = reader.origin.fullness(reader.selection)
-    left = _expected(setup.quotas, fullness) - counts_of(shards_with_record(work, reader.selection))
-    tell_of_faster_version(fullness * text_bytes(left, bool(options.dedupe)), options.workers)
+    # Of all that drops documents, only doc_tokens comes after tokenising.
+    needed = _expected(setup.quotas, fullness * (_TENTH if options.doc_tokens else 1))
+    left = needed - counts_of(shards_with_record(work, reader.selection))
+    size = fullness * text_bytes(left, bool(options.dedupe))
+    tell_of_faster_version(size, options.workers, " If you stop this build, it continues there.")
 
 
 def _expected(quotas: list[Quota], fullness: float) -> Counts:

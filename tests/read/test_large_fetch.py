@@ -97,6 +97,21 @@ def test_a_build_announces_what_its_budget_takes(told, tmp_path):
     assert told("build", tmp_path / "b", tokenizer="bytes", tokens="1B") is None
 
 
+@pytest.mark.parametrize("drops", [{"doc_tokens": "32768:"}, {"filter": "gopher"}])
+def test_a_budget_that_is_filled_after_drops_gets_a_range(told, tmp_path, caplog, drops):
+    options, components = {"tokenizer": "bytes"} | drops, "documents"
+    components += ",quality_signals" if "filter" in drops else ""
+    most, least = (planned(components, tokens=tokens) for tokens in ("200B", "20B"))
+    assert told("build", tmp_path / "a", tokens="20B", **options) == most > 100 > least
+    assert f"a tenth of what it reads, and {least:.0f} GB if it keeps all" in caplog.text
+    assert told("build", tmp_path / "b", tokens="1B", **options) is None
+
+
+def test_a_budget_in_rows_is_narrowed_by_rows(told, out, caplog):
+    assert told("build", out, rows="100M") == planned("documents", rows="100M")
+    assert "--rows" in caplog.text and "--tokens" not in caplog.text
+
+
 def test_files_that_a_mirror_has_are_not_counted(told, out):
     (out / "documents").mkdir(parents=True)
     for number in range(4000, 5000):
@@ -141,7 +156,7 @@ def test_the_command_names_the_flags(host, out):
 
 def test_a_large_build_on_old_tokenizers_says_what_version_1_saves(told, out, caplog):
     told("build", out, tokenizer=folder_of(GPT2), tokens="9B")
-    found = re.findall(r"about (\d+) GB of text .* about (\S+) core-h.* take (\S+)", caplog.text)
+    found = re.findall(r"about (\d+) GB of text.* about (\S+) core-h.* take (\S+)", caplog.text)
     if not tokenizers.__version__.startswith("0."):
         assert not found
         return
@@ -151,9 +166,15 @@ def test_a_large_build_on_old_tokenizers_says_what_version_1_saves(told, out, ca
     assert "uv tool install" in caplog.text and "pipx install" in caplog.text
 
 
+def test_documents_that_are_dropped_for_their_tokens_count_as_tokenised(told, out, caplog):
+    told("build", out, tokenizer=folder_of(GPT2), tokens="900M", doc_tokens="32768:")
+    assert ("about 36 GB of text" in caplog.text) == tokenizers.__version__.startswith("0.")
+
+
 def test_stats_says_so_too_and_a_small_folder_nothing(told, corpus, out, caplog):
     told("stats", tokenizer=folder_of(GPT2))
     assert ("core-hours" in caplog.text) == tokenizers.__version__.startswith("0.")
+    assert "continues" not in caplog.text
     caplog.clear()
     rp2_utils.build(out, source=corpus, tokenizer=folder_of(GPT2))
     assert "core-hours" not in caplog.text
