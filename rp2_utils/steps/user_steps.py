@@ -35,7 +35,7 @@ from rp2_utils.steps.recipe import (
 from rp2_utils.steps.step_inputs import StepInputs
 from rp2_utils.steps.user_function import FAILURES, UserFunction
 from rp2_utils.stored.manifests import StepFiles
-from rp2_utils.stored.settings import PlacedStep, Settings, StepDescription
+from rp2_utils.stored.settings import PlacedStep, Settings, StepDescription, step_key
 
 
 def user_steps(reader: Reader, recipes: Sequence[Recipe]) -> Iterator[Step]:
@@ -128,7 +128,7 @@ class OwnStep(Step):
 
     @property
     def label(self) -> str:
-        return self.name
+        return step_key(self.name)
 
     @property
     def _recorded_files(self) -> Collection[str]:

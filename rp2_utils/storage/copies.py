@@ -43,7 +43,7 @@ def sha256_at(source: Source, path: str) -> str:
     """A file's SHA-256. A remote one is hashed as it comes, since it may not fit in TMPDIR."""
     if not isinstance(source, Folder):
         transfer = Transfer(source, path, cast(IO[bytes], sink := _Hashing()))
-        with explaining_absence(source, path):
+        with explaining_absence(source, path), spent(WAITING):
             encoding = transfer.fetch()
         if not without_plain_encodings(encoding):
             return sink.hash.hexdigest()

@@ -39,7 +39,10 @@ def run(job, folder, **options):
 @pytest.mark.parametrize("job", ["export", "near_dedupe", "build", "stats"])
 def test_a_slow_step_is_charged_under_its_name_and_the_parts_add_up(corpus, tmp_path, job):
     seconds = run(job, tmp_path, source=corpus, steps=sleepy(), dedupe=True, **ONE).seconds
-    assert list(seconds.steps) == ["dedupe", "dawdle"] and seconds.steps["dawdle"] >= PAUSE
+    assert (
+        list(seconds.steps) == ["dedupe", "step dawdle"]
+    assert seconds.steps["step dawdle"] >= PAUSE
+    )
     assert seconds.waiting == 0 < seconds.reading
     assert total(seconds) == pytest.approx(seconds.elapsed, abs=0.1)
     later = {"near_dedupe": ["clustering"], "build": ["shuffling"], "stats": ["measuring"]}
@@ -55,6 +58,19 @@ def test_a_slow_server_is_charged_to_waiting(host, tmp_path, job):
     assert total(seconds) == pytest.approx(seconds.elapsed, abs=0.1)
 
 
+@pytest.mark.slow
+def test_verifying_in_a_slow_bucket_is_charged_to_waiting(s3):
+    rp2_utils.export(pool := "s3://corpus/timed", source="demo", languages="es")
+    s3.server.inject(".parquet", lambda reply: time.sleep(PAUSE), times=2)
+    assert rp2_utils.verify(pool, workers=1).seconds.waiting >= 2 * PAUSE
+
+
+def test_a_step_of_ones_own_is_told_from_ours_of_that_name(out):
+    step = rp2_utils.Keep(lambda row: True, name="tokenize", version="1")
+    report = rp2_utils.build(out, source="demo", tokenizer="bytes", steps=step)
+    assert {"step tokenize", "tokenize"} <= set(report.seconds.steps)
+
+
 def test_a_download_counts_no_moment_twice(host, out):
     host.policy = lambda method, path: lambda reply: time.sleep(PAUSE / 3)
     selectors = ONE | {"partition": "head_middle"}
@@ -68,14 +84,14 @@ def test_a_download_counts_no_moment_twice(host, out):
 def test_times_are_summed_over_workers(corpus, out, pool, request):
     how = {pool: 2 if pool == "workers" else request.getfixturevalue("scheduler")}
     report = rp2_utils.export(out, source=corpus, snapshots="2023-14", steps=sleepy(), **how)
-    assert report.seconds.steps["dawdle"] >= 3 * PAUSE
+    assert report.seconds.steps["step dawdle"] >= 3 * PAUSE
 
 
 def test_times_are_of_this_run_and_are_neither_stored_nor_compared(corpus, out):
     first, second, third = (
         rp2_utils.export(out, source=corpus, steps=sleepy(), **ONE) for _ in range(3)
     )
-    assert first.seconds.steps["dawdle"] >= PAUSE > second.seconds.steps.get("dawdle", 0)
+    assert first.seconds.steps["step dawdle"] >= PAUSE > second.seconds.steps.get("step dawdle", 0)
     assert second == third and rp2_utils.verify(out, workers=1) == rp2_utils.verify(out, workers=1)
     loaded = rp2_utils.load_dataset(source=corpus, cache_dir=out / "cache", **ONE)
     assert "seconds" not in rp2_utils.report_of(loaded).to_dict()
