@@ -56,6 +56,8 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
+      - name: Check that the tag is the wheels' version
+        run: ls rp2_utils-"${GITHUB_REF_NAME#v}"-*.whl
       - run: gh release create "$GITHUB_REF_NAME" ./*.whl --repo "$GITHUB_REPOSITORY" --verify-tag --notes "See CHANGELOG.md."
         env:
           GH_TOKEN: ${{ github.token }}
