@@ -108,7 +108,8 @@ def test_a_budget_that_is_filled_after_drops_gets_a_range(told, tmp_path, caplog
 
 
 def test_a_budget_in_rows_is_narrowed_by_rows(told, out, caplog):
-    assert told("build", out, rows="100M") == planned("documents", rows="100M")
+    size = planned("documents", rows="100M")
+    assert told("build", out, rows="100M", columns="raw_content") == size
     assert "--rows" in caplog.text and "--tokens" not in caplog.text
 
 

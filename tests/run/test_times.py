@@ -39,10 +39,8 @@ def run(job, folder, **options):
 @pytest.mark.parametrize("job", ["export", "near_dedupe", "build", "stats"])
 def test_a_slow_step_is_charged_under_its_name_and_the_parts_add_up(corpus, tmp_path, job):
     seconds = run(job, tmp_path, source=corpus, steps=sleepy(), dedupe=True, **ONE).seconds
-    assert (
-        list(seconds.steps) == ["dedupe", "step dawdle"]
+    assert list(seconds.steps) == ["dedupe", "step dawdle"]
     assert seconds.steps["step dawdle"] >= PAUSE
-    )
     assert seconds.waiting == 0 < seconds.reading
     assert total(seconds) == pytest.approx(seconds.elapsed, abs=0.1)
     later = {"near_dedupe": ["clustering"], "build": ["shuffling"], "stats": ["measuring"]}
