@@ -31,9 +31,12 @@ def build(bench: Bench) -> None:
 
     floor, ours = "Inflating and encode_batch alone", "rp2 build, tokenizers 1"
     ways = {floor: alone, ours: lambda mirror: building(bench.tokenizers_1, mirror)}
-    results = _beyond_the_start(bench, ways, source := bench.repeated_prose)
+    # This ratio is of four timings, so it needs more runs to be as steady as the others.
+    steadier = replace(bench, runs=3 * bench.runs)
+    results = _beyond_the_start(steadier, ways, source := bench.repeated_prose)
     agree("tokens", {ours: tokens(ours, "train/*.bin"), floor: int(results[floor].printed[0])})
     by_speed("Build, beyond its start", results, dict.fromkeys(ways, megabytes_in(source)))
+    print(f"\nThe build's own report, with its start: {results[ours].printed[-1].splitlines()[-1]}")
 
     older, peer = "rp2 build, tokenizers 0.2x", "datatrove, tokenizers 0.2x"
     slow = {
