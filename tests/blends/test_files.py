@@ -29,7 +29,7 @@ def another_tools(built, folder, files=1, mark=None):
             shutil.copy(built / f"train/00000{suffix}", folder / f"{number:05d}{suffix}")
         if mark is not None:
             with open(folder / f"{number:05d}.bin", "r+b") as file:
-                file.write(bytes([mark, 0, 200 + number, 0]))
+                file.write(bytes([mark, 0, 150 + number, 0]))
     return folder
 
 

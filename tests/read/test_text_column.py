@@ -95,7 +95,7 @@ def test_it_is_built_measured_and_shown_alike(pools, tmp_path):
     ours, usual = (plain.files(tmp_path / pool.name, "train", "ids") for pool in pools)
     assert ours and ours == usual
     ours, usual = (rp2_utils.stats(source=pool, tokenizer="bytes") for pool in pools)
-    assert vars(ours) | {"source": None} == vars(usual) | {"source": None}
+    assert ours == usual
     ours, usual = (rp2_utils.show(FIRST, source=pool) for pool in pools)
     assert ours.text and ours == usual
 
