@@ -381,6 +381,7 @@ class History(RuleBasedStateMachine):
             self.state_when_complete = self.source_state()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_no_history_breaks_a_rule(job):
     machine = type(f"History_of_{job}", (History,), {"job": job})

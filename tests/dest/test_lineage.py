@@ -41,6 +41,7 @@ def run_again(stages, source, folder):
     return source
 
 
+@pytest.mark.slow
 def test_the_commands_of_a_builds_lineage_give_the_same_bytes_elsewhere(corpus, tmp_path):
     home, elsewhere = tmp_path / "alice", tmp_path / "bob"
     rows = [row for row in plain.rows(corpus) if "_head" in row["doc_id"]]

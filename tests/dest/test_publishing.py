@@ -57,6 +57,7 @@ def test_the_address_of_the_users_server_is_withheld_and_the_report_has_it(job, 
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["id", "url", "site"])
 @pytest.mark.parametrize("role", ["doc_id", "survivor_id"])
 def test_clusters_names_no_document_that_a_list_excluded(corpus, tmp_path, out, role, kind):
@@ -76,6 +77,7 @@ def test_clusters_names_no_document_that_a_list_excluded(corpus, tmp_path, out, 
     assert named in found and pairs(out) == expected != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["export", "grown export", "build"])
 def test_datasets_gives_every_row_or_an_error_wherever_the_job_is_killed(job, tmp_path):
     options = {"source": "demo", "languages": "es,it", "columns": "doc_id"}

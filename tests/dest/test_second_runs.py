@@ -437,6 +437,7 @@ def test_a_first_pass_is_done_again_if_it_lacks_what_is_now_compared(copy, out, 
 # Rule 5: "complete" means that every file was seen.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", [rp2_utils.export, rp2_utils.near_dedupe, rp2_utils.build])
 @pytest.mark.parametrize("is_late", [False, True])
 def test_workers_with_a_disk_of_their_own_are_an_error(
@@ -499,6 +500,7 @@ def test_a_build_that_was_killed_in_its_clean_up_removes_its_work_folder(out):
     assert not list(out.glob(".rp2/work*")) + list(out.glob(".rp2/claims/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memories", [("2GB", "300MB"), ("300MB", "2GB")], ids=str)
 def test_a_shuffle_continues_with_other_workers_and_memory(tmp_path, out, memories):
     rng = random.Random(1)

@@ -88,6 +88,7 @@ def test_a_workers_error_reaches_the_trainer_with_its_class_and_text(mirror, way
         list(DataLoader(rows, batch_size=None, num_workers=2))
 
 
+@pytest.mark.slow
 def test_a_shuffled_datasets_stream_gives_every_worker_a_share(tmp_path):
     from torch.utils.data import get_worker_info
 
@@ -130,6 +131,7 @@ def test_the_example_loop_is_killed_and_resumes_to_the_same_batches_and_losses(s
     assert log(calm, 0)[steps]["loss"] < log(calm, 0)[1]["loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_only_the_first_pass_after_an_elastic_resume_starts_from_the_checkpoint(corpus, context):
     seen = ids(first := loader(corpus, 0), 10)

@@ -252,6 +252,7 @@ print({held() - before for _ in rows}, held() - before)
         )
 
 
+@pytest.mark.slow
 def test_nothing_is_written_beside_the_package_which_may_be_read_only(corpus, tmp_path):
     site = tmp_path / "site"
     shutil.copytree(ROOT / "rp2_utils", site / "rp2_utils")

@@ -152,6 +152,7 @@ def test_accelerate_counts_on_from_a_checkpoint_in_the_stream(root, stateful):
         assert [read(batches), read(batches)] == [ids(stream(root, 3))[20:], ids(stream(root, 4))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_accelerates_stateful_loader_resumes_in_its_epoch(root, workers):
     def order(epoch):
@@ -229,6 +230,7 @@ def test_a_look_at_a_resumed_finite_stream_keeps_the_checkpoint(root, workers):
     assert len(read(batches)) == len(read(batches)) == 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, None])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_look_at_a_resumed_loader_keeps_the_checkpoint_or_is_refused(root, workers, epochs):
@@ -290,6 +292,7 @@ def test_an_endless_stream_starts_again_until_2048_rows_are_taken(large):
     assert ids(rows, 50) != ids(stream(large), 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["new workers", "persistent workers", "Accelerate"])
 def test_a_repeated_pass_is_refused_through_a_loader(large, way):
     rows = stream(large, epochs=None)

@@ -150,6 +150,7 @@ def test_weights_set_the_mix_and_each_language_repeats(root):
     )
 
 
+@pytest.mark.slow
 def test_faults_do_not_change_the_sequence(root):
     with Server(root) as host:
         host.policy = policy = faults.at_random(seed=2, share=0.4)

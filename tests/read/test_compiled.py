@@ -71,6 +71,7 @@ def test_the_compiled_path_takes_the_producers_lines(corpus, each_build):
         assert compiled.scores(values.block, values.spans_of("rps_lines_num_words"))
 
 
+@pytest.mark.slow
 def test_both_paths_agree_on_lines_that_are_changed_at_random(each_build):
     rng, lines = random.Random(0), both_paths.ordinary_lines()
     for _ in range(500):

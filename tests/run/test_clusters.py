@@ -36,6 +36,7 @@ def test_three_slurm_ranks_equal_a_local_run_and_say_what_is_outstanding(corpus,
     assert plain.files(out) == plain.files(tmp_path / "local")
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_results_though_a_worker_is_killed(corpus, listing, tmp_path):
     import distributed
 

@@ -17,6 +17,7 @@ def characters(rows):
     return sum(len(row["raw_content"]) for row in rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["mirror", "tokens", "upstream export", "typed export"])
 def test_the_figures_equal_those_of_real_exports(corpus, tmp_path, source):
     options = {"source": corpus, **WITH_SIGNALS}

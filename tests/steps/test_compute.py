@@ -95,6 +95,7 @@ def test_a_folder_of_documents_alone_is_filtered_as_with_stored_signals(
     assert rp2_utils.stats(source=tmp_path / "alone", **options).rows_kept == len(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "held", [{}, {"columns": "doc_id,raw_content"}, {"layout": "typed"}], ids=str
 )

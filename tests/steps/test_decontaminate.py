@@ -189,6 +189,7 @@ def folder(tmp_path):
     return tmp_path / "mmlu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -13,6 +13,7 @@ from tests.support.running import export_rows, python, rp2, without
 from tests.support.server import Server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["503", "reset", "cut", "html"])
 def test_a_bucket_is_listed_through_faults(bucket, corpus, tmp_path, name):
     fault = faults.TRANSIENT.get(name) or faults.serving(faults.DAMAGE[name])
@@ -159,6 +160,7 @@ def test_a_cut_and_a_20_second_outage_of_s3_inside_a_dataloader_worker(s3, corpu
     assert s3.server.log[-1].time > cuts[0] + 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "context"), [(2, "fork"), (1, "spawn")])
 @pytest.mark.any_version
 def test_workers_get_their_own_clients_after_the_parent_has_used_one(
@@ -188,6 +190,7 @@ def test_without_the_extra_the_error_gives_the_pip_command(tmp_path, source, mod
     assert f'pip install "rp2_utils[{extra}]"' in done.stderr
 
 
+@pytest.mark.slow
 def test_an_export_to_a_bucket_retries_resumes_and_verifies(bucket, host, listing, tmp_path):
     dest, anonymous = (
         bucket.options["source"].replace("v1", "z-out"),

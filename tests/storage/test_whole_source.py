@@ -161,6 +161,7 @@ def test_a_password_in_a_mistyped_url_is_never_echoed(tmp_path, words):
     assert (done.returncode, "hunter2" in done.stdout + done.stderr) == (2, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["download", "export"])
 def test_absent_shards_take_one_line_for_each_cause(host, tmp_path, job):
     words = [job, tmp_path, "--source", host.url, "--snapshots=2023-06", "--languages=en"]

@@ -103,6 +103,7 @@ def test_a_budget_beyond_the_estimate_warns_at_the_start(root, tmp_path, caplog,
     assert "By the corpus's averages" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [404, 403])
 def test_a_shard_beyond_the_budget_adds_no_error(root, tmp_path, code):
     source = shutil.copytree(root, tmp_path / "in")
@@ -182,6 +183,7 @@ def test_a_documents_place_shows_no_relation_to_its_shard_language_or_row(root, 
     assert 15 < neighbours[True] < 65  # 39 are expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["megatron", "llmc", "parquet", "jsonl"])
 def test_the_bytes_are_the_same_for_any_workers_or_memory(tmp_path, scheduler, kind):
     rng = random.Random(1)

@@ -134,6 +134,7 @@ def test_a_shard_is_fetched_unless_that_is_sure_to_change_nothing(root, tmp_path
     assert (set(builds.ids(tmp_path / "b")), report.shards_used_up) == (left - listed, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nanotron", "parquet", "jsonl"])
 def test_a_build_of_any_format_is_excluded_from_a_bucket(root, s3, tmp_path, kind):
     options = {"source": root, "rows": 70, "format": kind, "file_size": "9kB", **TOKENS}
