@@ -1,7 +1,7 @@
 """What a build costs its driver and its Dask scheduler, for each shard.
 
 The shards are tiny, so that the driver's share shows. `--scheduler slurm` runs as on a cluster,
-with TLS, but a script stands in for srun, and starts two workers on this machine.
+with TLS, but scripts stand in for Slurm, and start two workers on this machine.
 """
 
 import json
@@ -22,14 +22,21 @@ _SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
 tee >("$@") | "$@"
 """
+_SCONTROL = """#!/bin/bash
+if [[ $2 == hostnames ]]; then echo here; exit; fi
+echo "JobId=1 JobName=benchmark
+   NumNodes=1 NumCPUs=2 NumTasks=2 CPUs/Task=1
+     Nodes=here CPU_IDs=0-1 Mem=8000"
+"""
 _ALLOCATION = ["SLURM_JOB_ID=1", "SLURM_NTASKS=2", "SLURMD_NODENAME=here"]
 
 
 def driver(bench: Bench) -> None:
     folder = bench.work / "driver"
     folder.mkdir()
-    (folder / "srun").write_text(_SRUN)
-    (folder / "srun").chmod(0o755)
+    for name, text in (("srun", _SRUN), ("scontrol", _SCONTROL)):
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
     for place in range(max(SIZES)):
         shard = Shard.named(f"{SNAPSHOTS[-1 - place // NUMBERS]}/{place % NUMBERS:04d}/en_head")
         rows = [made_up.document(shard, 0, f"shard {place}")]

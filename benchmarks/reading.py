@@ -95,7 +95,9 @@ def stats(bench: Bench) -> None:
     sources = {"A typed export": typed, "Its mirror": bench.mirror(4)}
     words = [RP2, "stats", "--filter", "c4", "--quantiles=0.5", "--source"]
     results = bench.compare({name: [*words, source] for name, source in sources.items()})
-    agree("counts", {name: one.printed[0] for name, one in results.items()})
+    printed = {name: once([*words, source]).printed for name, source in sources.items()}
+    # Only the first paragraph, since a typed export has no quantiles of line signals.
+    agree("counts", {name: tuple(lines[: lines.index("")]) for name, lines in printed.items()})
     table("Stats, 4 shards", results)
     shutil.rmtree(typed)
 
