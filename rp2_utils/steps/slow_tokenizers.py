@@ -3,8 +3,8 @@
 from rp2_utils.kernels.tokenizer import Tokenizer, is_version_1
 from rp2_utils.reports import advise
 
-# Bytes of text for each second of a core, with version 0.2x and with version 1.
-OLD_BYTES_A_SECOND, NEW_BYTES_A_SECOND = 1.6e6, 50e6
+# Bytes of text for each second of a core, with 0.2x and with 1. See docs/performance.md.
+OLD_BYTES_A_SECOND, NEW_BYTES_A_SECOND = 1.1e6, 39e6
 # A job whose workers each tokenise for less than this is not worth a second installation.
 _LONG_SECONDS = 300
 
