@@ -151,13 +151,16 @@ class BuildSetup:
 
     def warn_of_shortfalls(self) -> None:
         for quota in (one for one in self.quotas if one.target < math.inf):
-            fullness = self.reader.origin.fullness(quota.selection)
-            if (estimate := fullness * quota.estimate(counts_of(quota.selection))) < quota.target:
+            if_average = quota.estimate(counts_of(quota.selection))
+            estimate = if_average * self.reader.origin.fullness(quota.selection)
+            # The source's size is a rough guide, so alone it must fall short tenfold.
+            if estimate < quota.target and min(if_average, 10 * estimate) < quota.target:
                 rounded = float(f"{estimate:.2g}")
                 advise(
-                    "By the corpus's averages, %s has about %s %s before any filter, and %s are "
-                    "asked for. If it falls short, the build fails once every shard has been read.",
-                    *(quota.name, f"{rounded:,.0f}", quota.unit, f"{quota.target:,}"),
+                    "By the corpus's averages and the source's size, there are about %s %s (%s) "
+                    "before any filter, and %s are asked for. If they fall short, the build fails "
+                    "once every shard has been read.",
+                    *(f"{rounded:,.0f}", quota.unit, quota.name, f"{quota.target:,}"),
                 )
 
 

@@ -96,11 +96,17 @@ def test_a_shortfall_says_how_much_and_the_corrected_build_fetches_nothing(serve
 
 @pytest.mark.parametrize("is_pool", [False, True])
 def test_a_budget_beyond_the_estimate_warns_at_the_start(root, tmp_path, caplog, is_pool):
-    """One real shard would fill this budget, so the estimate must go by the source's own size."""
+    """Two real shards would fill this budget, so the estimate must go by the source's own size."""
     source = rp2_utils.export(tmp_path / "pool", source=root).dest if is_pool else root
     with pytest.raises(UsageError, match="too few"):
-        rp2_utils.build(tmp_path / "out", source=source, tokenizer="bytes", tokens="10M")
+        rp2_utils.build(tmp_path / "out", source=source, tokenizer="bytes", tokens="50M")
     assert "By the corpus's averages" in caplog.text
+
+
+@pytest.mark.parametrize("budget", [{"rows": 10}, {"tokens": 10_000, "tokenizer": "bytes"}])
+def test_a_budget_that_a_small_source_fills_gets_no_warning(tmp_path, caplog, budget):
+    rp2_utils.build(tmp_path, source="demo", **budget)
+    assert "averages" not in caplog.text
 
 
 @pytest.mark.slow
