@@ -83,10 +83,11 @@ def main(words: list[str] | None = None) -> Trainer:
         (int(path.name.partition("-")[2]) for path in args.folder.glob("checkpoint-*")), default=0
     )
     noted = args.folder / "parts.json"
-    mix = {"parts": args.parts, "after": args.after, "then": args.then}
+    parts = {str(Path(part)): weight for part, weight in weighted(args.parts).items()}
+    mix = {"parts": parts, "after": args.after, "then": args.then}
     earlier = json.loads(noted.read_text()) if done and noted.exists() else mix
-    if earlier["parts"] != args.parts:
-        parser.error(f"{args.folder} was trained on {' '.join(earlier['parts'])}. Give another")
+    if list(earlier["parts"].items()) != list(parts.items()):
+        parser.error(f"give the parts and weights in {noted}, or another folder")
     if mix != earlier and any(step and step < done for step in (args.after, earlier["after"])):
         parser.error(
             f"{done} steps are trained, so the mix can change only after step {done} or later"

@@ -253,7 +253,7 @@ def test_the_examples_model_gives_each_document_the_logits_that_it_has_alone(mad
     for part, more, status in (
         ("en", ["--after=1", "--then", f"{made}/de"], 2),  # step 2 was trained on the first mix
         ("de", [], 2),
-        ("en", ["--steps=2"], 0),
+        ("en/", ["--steps=2"], 0),
     ):
         with pytest.raises(SystemExit, match=str(status)):
             program["main"]([f"{made}/{part}", str(tmp_path), *more])
