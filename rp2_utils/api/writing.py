@@ -293,7 +293,8 @@ def build(
         validation: The share of documents to hold out, such as 0.1% or 0.001. By default none.
         seed: Decides every random choice. By default 0.
         copies: Keep or repeat documents by a column. quality=40%:1,80%:3 drops each language's
-            lowest 40%, takes the next 40% once, and the rest 3 times. Without %, FROM is a value.
+            lowest 40%, takes the next 40% once, and the rest 3 times. Without %, a bound is a
+            value.
         split: The split that the size and mix apply to: train (default), or validation, which is
             then the only one written.
         file_size: About how large each file is. By default 1GB (llmc: 200MB), and more in a large

@@ -100,7 +100,12 @@ class Parser(argparse.ArgumentParser):
         parsed, spare = super().parse_known_args(args, namespace)
         if spare and self.get_default("command"):
             flags = [flag for action in self._actions for flag in action.option_strings]
-            nearest = difflib.get_close_matches(spare[0].partition("=")[0], flags, 1, cutoff=0.75)
+            typed = spare[0].partition("=")[0]
+            # The nearest to --no-dedupe would be its opposite.
+            alike = [
+                flag for flag in flags if flag.startswith("--no-") == typed.startswith("--no-")
+            ]
+            nearest = difflib.get_close_matches(typed, alike, 1, cutoff=0.75)
             cure = f"Did you mean {nearest[0]}?" if nearest else f"See {self.prog} --help."
             self.error(f"unrecognized arguments: {' '.join(spare)}. {cure}")
         return parsed, spare

@@ -54,7 +54,7 @@ def of_plan(report: PlanReport) -> Iterator[str]:
         yield f"  about {size} for the build, with 16-bit ids; twice that with 32"
         yield f"  up to {_rounded(peak, _BYTES)} of disk while it runs"
     for name, lacking in report.estimated_shortfall.items():
-        yield f"  {name} is about {_rounded(lacking, _WORDS)} short of its budget"
+        yield f"  about {_rounded(lacking, _WORDS)} short of the budget ({name})"
     yield "They ignore any filter, and take every snapshot for an average one. After --dedupe, the"
     yield "newest snapshots keep more than that, and old ones far less."
 

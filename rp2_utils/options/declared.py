@@ -309,7 +309,7 @@ class Declared:
         (),
         Kind(copy_rules, "Words | Mapping[str, str]", "COLUMN=FROM:COUNT..."),
         "Keep or repeat documents by a column. quality=40%:1,80%:3 drops each language's lowest "
-        "40%, takes the next 40% once, and the rest 3 times. Without %, FROM is a value.",
+        "40%, takes the next 40% once, and the rest 3 times. Without %, a bound is a value.",
     )
     spread: bool = _build(
         False, FLAG, "Draw from all selected snapshots. By default the newest come first."

@@ -64,6 +64,7 @@ def test_a_list_flag_given_twice_means_both():
         (["export", "out", "--source", "absent"], "absent does not exist"),
         (["export", "out", "--source", "demo", "--langauges=en"], "Did you mean --languages?"),
         (["export", "out", "--source", "demo", "--overwrite"], "See rp2 export --help"),
+        (["export", "out", "--source", "demo", "--no-dedupe"], "See rp2 export --help"),
         (["index", "refresh", ".", "spare"], "See rp2 index refresh --help"),
         (["stats", "--source", "demo", "--samples", "3"], "Add --html"),
         (["verify", "."], "holds no documents"),
@@ -136,7 +137,7 @@ def test_quiet_shows_no_progress_json_has_ok_and_help_has_headings(tmp_path, cap
 
 def test_a_plan_says_how_far_each_language_falls_short():
     done = rp2("plan", "--snapshots=2023-06", "--shards=0", "--tokens=100B", "--mix=en=1,it=1")
-    assert "  en is about 49.9 billion short of its budget\n" in done.stdout
+    assert "  about 49.9 billion short of the budget (en)\n" in done.stdout
 
 
 def test_a_build_says_what_it_does_not_hold(tmp_path):
