@@ -249,7 +249,10 @@ for text, limit in zip(sys.argv[1::2], sys.argv[2::2]):
         for number in range(count):
             for file in (tmp_path / "one").iterdir():
                 shutil.copy(file, many / f"{number}{file.suffix}")
+            with (many / f"{number}.bin").open("r+b") as tokens:  # true copies would be refused
+                tokens.write(bytes([number]))
         done[count] = rp2("inspect", many, "--for", "megatron")
+        assert done[count].returncode == 0, done[count].stderr
     assert "ulimit" not in done[128].stderr
     [limit] = re.findall(r"`ulimit -n (\d+)`", done[200].stderr)
     runs = (done[128].stdout, 1024, done[200].stdout, limit, done[200].stdout, 1024)
