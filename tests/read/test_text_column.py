@@ -6,7 +6,7 @@ import pytest
 
 import rp2_utils
 from rp2_utils import Annotate, Edit, Keep, UsageError
-from tests.support import builds, classifiers, corpora, plain
+from tests.support import builds, corpora, plain
 from tests.support.running import export_rows
 from tools import made_up
 
@@ -103,9 +103,8 @@ def test_it_is_built_measured_and_shown_alike(pools, tmp_path):
 @pytest.mark.slow
 def test_it_is_scored_and_near_deduped_alike(pools, tmp_path):
     texts = [row["text"] for row in plain.exported(pools[0])]
-    model = classifiers.train(tmp_path / "model.bin", zip("ab" * 20, texts, strict=False))
     for pool in pools:
-        options = {"source": pool, "compute": "all", "score": {"quality": f"{model}:a"}}
+        options = {"source": pool, "compute": "all", "score": {"quality": "demo:hq"}}
         rp2_utils.near_dedupe(tmp_path / pool.name, **options)
     ours, usual = (plain.exported(tmp_path / pool.name) for pool in pools)
     assert ours == renamed(usual)
