@@ -36,7 +36,7 @@ def build(bench: Bench) -> None:
     results = _beyond_the_start(steadier, ways, source := bench.repeated_prose)
     agree("tokens", {ours: tokens(ours, "train/*.bin"), floor: int(results[floor].printed[0])})
     by_speed("Build, beyond its start", results, dict.fromkeys(ways, megabytes_in(source)))
-    print(f"\nThe build's own report, with its start: {results[ours].printed[-1].splitlines()[-1]}")
+    print(f"\nThe build's own report, with its start: {results[ours].printed[-1]}")
 
     older, peer = "rp2 build, tokenizers 0.2x", "datatrove, tokenizers 0.2x"
     slow = {
